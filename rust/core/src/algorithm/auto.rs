@@ -1,0 +1,177 @@
+//! Chooses among the second-order methods by loss, penalty and shape.
+
+use super::descent::MatrixFree;
+use super::driver::{Driver, Goal, Outcome, Verdict};
+use super::duality::centre_classes;
+use super::newton::{CAPACITY, Newton};
+use super::objective::{Frame, Meter, Objective, Point};
+use super::smoothing::{self, Smooth};
+use super::wide;
+use crate::Result;
+use crate::loss::{Kind, Link, Smoothing, by_name};
+use crate::risk::Want;
+
+/// L-BFGS iterations before Newton-CG takes over.
+const QUASI_ITERATIONS: usize = 150;
+
+impl Smooth for Newton {
+    fn minimize(&mut self, objective: &Objective, start: Vec<f64>, goal: Goal, driver: &mut Driver) -> Result<Outcome> {
+        Newton::minimize(self, objective, start, goal, driver)
+    }
+
+    fn leap(&mut self, model: &Objective, objective: &Objective, params: Vec<f64>) -> Result<Vec<f64>> {
+        Newton::leap(self, model, objective, params)
+    }
+}
+
+fn minimize(
+    algorithm: &mut dyn Smooth,
+    objective: &Objective,
+    start: Vec<f64>,
+    width: &mut f64,
+    goal: Goal,
+    driver: &mut Driver,
+) -> Result<Outcome> {
+    if objective.kind() == Kind::Kinked {
+        smoothing::minimize(algorithm, objective, start, width, goal, driver)
+    } else {
+        algorithm.minimize(objective, start, goal, driver)
+    }
+}
+
+/// A start from rough fits to growing samples, each as precise as its own sampling error.
+fn warm_up(objective: &Objective, start: Vec<f64>, width: &mut f64, driver: &Driver) -> Result<Vec<f64>> {
+    let (rows, size) = (objective.shape().rows, objective.size());
+    let least = (if objective.kind() == Kind::Kinked { 40 } else { 20 } * size).max(2000);
+    let (mut params, mut stride) = (start.clone(), 1);
+    while objective.can_sample()
+        && objective.kind() != Kind::Quadratic
+        && rows / (8 * stride) >= least
+        && stride < 1 << 20
+    {
+        stride *= 8;
+    }
+    while stride > 1 {
+        let sample = objective.sampled(stride);
+        let [null, warm] = [&start, &params].map(|params| sample.evaluate_with(Want::Value, params.clone()));
+        let (null, warm) = (null?, warm?);
+        // A smaller sample may have been misled by rare rows.
+        let best = if warm.value <= null.value { warm } else { null };
+        if best.value.is_finite() {
+            let goal = Goal::Rough(0.1 * best.value * size as f64 / sample.shape().rows as f64);
+            let mut aside = driver.aside(0.0, if objective.kind() == Kind::Kinked { 60 } else { 12 });
+            params =
+                minimize(&mut Newton::new(&sample, false), &sample, best.params, width, goal, &mut aside)?.point.params;
+        }
+        stride /= 8;
+    }
+    Ok(params)
+}
+
+/// `cold` says that the start is only a guess, which samples may improve.
+pub fn solve(objective: &Objective, mut start: Vec<f64>, cold: bool, driver: &mut Driver) -> Result<Outcome> {
+    let (shape, mut width) = (objective.shape(), 0.0);
+    let dense = objective.size() <= CAPACITY;
+    if cold && dense && shape.rows > objective.columns() {
+        let warm = warm_up(objective, start.clone(), &mut width, driver)?;
+        if warm != start {
+            let mut newton = Newton::new(objective, false);
+            newton.fall_back_on(start);
+            let outcome = minimize(&mut newton, objective, warm, &mut width, Goal::Proof, driver)?;
+            return Ok(tidy(objective, outcome));
+        }
+    }
+    // Where a support too large for a Hessian is likely, working sets would be wasted.
+    let sparse_and_large = shape.dense_columns < shape.columns && shape.rows > 8 * CAPACITY;
+    if !dense && !objective.penalty.is_smooth() && sparse_and_large {
+        return solve_without_matrices(objective, start, QUASI_ITERATIONS, driver);
+    }
+    // A ridge often makes a wide problem easy, and then factorising it is the slow way.
+    if wide::applies(objective)
+        && !objective.is_small()
+        && objective.penalty.l2[0] > 0.0
+        && objective.kind() != Kind::Kinked
+    {
+        let budget = driver.budget;
+        driver.budget = budget.min(driver.iterations + shape.rows / 8);
+        let outcome = solve_without_matrices(objective, start, usize::MAX, driver);
+        driver.budget = budget;
+        match outcome? {
+            outcome if outcome.verdict == Verdict::Met && outcome.certified || driver.is_spent() => return Ok(outcome),
+            outcome => start = outcome.point.params,
+        }
+    }
+    second_order(objective, start, false, driver)
+}
+
+/// Newton's method in the form that the shape allows. `exact` asks for the exact Hessian at every step.
+pub fn second_order(objective: &Objective, mut start: Vec<f64>, exact: bool, driver: &mut Driver) -> Result<Outcome> {
+    if wide::applies(objective) {
+        return wide::solve(objective, start, driver, |reduced, start, driver| {
+            second_order(reduced, start, exact, driver)
+        });
+    }
+    if objective.penalty.is_smooth() {
+        centre_classes(&mut start, objective.outputs);
+    }
+    if objective.movable().len() * objective.outputs <= CAPACITY || !objective.penalty.is_smooth() {
+        let outcome = minimize(&mut Newton::new(objective, exact), objective, start, &mut 0.0, Goal::Proof, driver)?;
+        // An infinite gap says that the working set overflowed.
+        if outcome.gap.is_finite() {
+            return Ok(tidy(objective, outcome));
+        }
+        start = outcome.point.params;
+    }
+    solve_without_matrices(objective, start, if exact { 0 } else { QUASI_ITERATIONS }, driver)
+}
+
+fn solve_without_matrices(
+    objective: &Objective,
+    start: Vec<f64>,
+    quasi: usize,
+    driver: &mut Driver,
+) -> Result<Outcome> {
+    let mut outcome =
+        minimize(&mut MatrixFree::new(objective, quasi), objective, start, &mut 0.0, Goal::Proof, driver)?;
+    if objective.penalty.untouched().into_iter().all(|untouched| untouched) && outcome.verdict == Verdict::Met {
+        wide::least_norm(objective, &mut outcome.point)?;
+    }
+    Ok(tidy(objective, outcome))
+}
+
+/// Makes the class coefficients of each unpenalised column, and the intercepts, sum to zero.
+fn tidy(objective: &Objective, mut outcome: Outcome) -> Outcome {
+    let outputs = objective.outputs;
+    if outputs > 1 {
+        let runs = outcome
+            .point
+            .params
+            .chunks_exact_mut(outputs)
+            .zip(objective.penalty.untouched().into_iter().step_by(outputs));
+        runs.filter(|(_, untouched)| *untouched).for_each(|(run, _)| centre_classes(run, outputs));
+    }
+    outcome
+}
+
+/// A start for a loss that ignores far rows, and so has local minima: a rough fit under absolute loss.
+pub fn robust_start(objective: &Objective, start: Vec<f64>) -> Result<Vec<f64>> {
+    if objective.loss.traits().link != Link::Identity {
+        return Ok(start);
+    }
+    let absolute = by_name("absolute", &[])?;
+    let mut driver = Driver::new(1e-4, 200, None, &|_| ());
+    Ok(solve(&Objective { loss: &*absolute, ..*objective }, start, true, &mut driver)?.point.params)
+}
+
+/// A cheap estimate of the gap: one Newton step on a small sample's Hessian, or else `fallback`.
+pub fn estimate_gap(objective: &Objective, point: &Point, fallback: f64) -> Result<f64> {
+    let meter = Meter::default();
+    let mut aside = Objective { meter: &meter, frame: Frame::Shifted, ..*objective };
+    if objective.size() > CAPACITY / 4 || !objective.can_sample() {
+        return Ok(fallback);
+    }
+    if objective.kind() == Kind::Kinked {
+        aside.smoothing = Smoothing::new(0.1 * smoothing::first_width(point));
+    }
+    Newton::new(&aside, false).estimate(&aside, aside.adopt_point(point, objective.frame))
+}

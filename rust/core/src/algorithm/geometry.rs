@@ -1,0 +1,108 @@
+//! The rank and null space of the columns, and coordinates in which they are orthonormal.
+
+use faer::linalg::solvers::{Solve, SolveLstsq};
+use faer::{Mat, MatRef, Side};
+
+use super::driver::Projector;
+use super::objective::Objective;
+use crate::risk::Want;
+use crate::{Error, Result};
+
+/// Whether `matrix` stays positive definite after losing ten digits and `noise` from its diagonal.
+/// Cholesky then solves it well enough for the next step to correct the rest.
+pub fn is_well_conditioned(mut matrix: Mat<f64>, noise: impl Fn(usize) -> f64) -> bool {
+    for i in 0..matrix.nrows() {
+        matrix[(i, i)] -= 1e-10 * matrix[(i, i)] + 4.0 * noise(i);
+    }
+    matrix.llt(Side::Lower).is_ok()
+}
+
+pub struct Geometry {
+    /// Of the centred columns.
+    pub rank: usize,
+    /// Spans the coefficients of least norm. The columns of X times it are orthonormal, ridge included.
+    pub basis: Mat<f64>,
+    /// Whether products must be formed in the basis, because transforming them afterwards would lose too much.
+    pub harsh: bool,
+    pub projector: Option<Projector>,
+}
+
+/// R of the columns' QR factorisation, and whether they are certainly independent.
+fn factor(objective: &Objective, columns: &[usize]) -> Result<(Mat<f64>, bool)> {
+    let sample = objective.shape().rows / (100 * columns.len());
+    for stride in [sample, 1].into_iter().skip(usize::from(sample < 4 || !objective.can_sample())) {
+        let (gram, _) = objective.sampled(stride).gram(columns)?;
+        if is_well_conditioned(gram.clone(), |i| objective.survey.noise[columns[i]].powi(2))
+            && let Ok(cholesky) = gram.llt(Side::Lower)
+        {
+            return Ok((cholesky.L().transpose().to_owned(), true));
+        }
+    }
+    let sums = objective.run(Want::Triangle(columns), &vec![0.0; objective.size()])?;
+    Ok((sums.matrix.expect("asked for") * (1.0 / sums.loss.weight().sqrt()), false))
+}
+
+/// The combinations of the `chosen` columns of `r` that are no larger than their noise, and for each a column that
+/// only it uses. Each involves as few columns as it can, so that columns in unlike units do not pollute each other.
+fn null_space(r: MatRef<f64>, noise: &[f64], chosen: &[usize]) -> Result<(Mat<f64>, Vec<usize>)> {
+    let scaled = Mat::from_fn(r.nrows(), chosen.len(), |i, c| r[(i, chosen[c])] / noise[chosen[c]]);
+    let svd = scaled.thin_svd().map_err(|_| Error::Input("the columns of X cannot be factorised".into()))?;
+    let rank = svd.S().column_vector().iter().filter(|value| **value > 1.0).count();
+    let (vectors, count) = (svd.V().subcols(rank, chosen.len() - rank), chosen.len() - rank);
+    let mut null = Mat::zeros(r.ncols(), count);
+    if count == 0 {
+        return Ok((null, Vec::new()));
+    }
+    let pivots = vectors.transpose().col_piv_qr().P().arrays().0[..count].to_vec();
+    let sparse = Mat::from_fn(count, count, |i, k| vectors[(pivots[k], i)]).partial_piv_lu().solve(vectors.transpose());
+    for (c, column) in chosen.iter().enumerate() {
+        let negligible = (4.0 / scaled.col(c).norm_l2()).min(1e-4);
+        for k in (0..count).filter(|k| sparse[(*k, c)].abs() > negligible) {
+            null[(*column, k)] = sparse[(k, c)] / noise[*column];
+        }
+    }
+    Ok((null, pivots.into_iter().map(|c| chosen[c]).collect()))
+}
+
+impl Geometry {
+    /// `stiffness` is the loss's typical curvature, which weighs the data against the ridge.
+    pub fn new(objective: &Objective, columns: &[usize], stiffness: f64) -> Result<Self> {
+        let (Objective { survey, penalty, outputs, .. }, size) = (*objective, columns.len());
+        let (r, independent) = factor(objective, columns)?;
+        let noise: Vec<f64> = columns.iter().map(|j| survey.noise[*j].max(f64::MIN_POSITIVE)).collect();
+        let untouched = penalty.untouched();
+        let all: Vec<usize> = (0..size).collect();
+        let free: Vec<usize> = (0..size).filter(|c| untouched[columns[*c] * outputs]).collect();
+        let search = |chosen: &[usize]| match independent || chosen.is_empty() {
+            true => Ok((Mat::zeros(size, 0), Vec::new())),
+            false => null_space(r.as_ref(), &noise, chosen),
+        };
+        let (null, dropped) = search(&free)?;
+        let nullity = if free.len() == size { dropped.len() } else { search(&all)?.1.len() };
+
+        let kept: Vec<usize> = all.into_iter().filter(|c| !dropped.contains(c)).collect();
+        let mut span = Mat::from_fn(size, kept.len(), |c, k| f64::from(c == kept[k]));
+        let mut projector = None;
+        if !dropped.is_empty() {
+            // The intercept is no part of the norm.
+            let counted = size - usize::from(survey.intercept);
+            let qr = null.subrows(0, counted).qr();
+            let project = move |params: &mut Mat<f64>| *params -= &null * qr.solve_lstsq(params.subrows(0, counted));
+            project(&mut span);
+            let columns = columns.to_vec();
+            projector = Some(std::rc::Rc::new(move |params: &mut [f64]| {
+                let mut part = Mat::from_fn(size, outputs, |c, k| params[columns[c] * outputs + k]);
+                project(&mut part);
+                (0..size * outputs).for_each(|i| {
+                    params[columns[i / outputs] * outputs + i % outputs] = part[(i / outputs, i % outputs)]
+                });
+            }) as Projector);
+        }
+        let ridge =
+            Mat::from_fn(size, kept.len(), |c, k| (penalty.l2[columns[c] * outputs] / stiffness).sqrt() * span[(c, k)]);
+        let stacked = faer::concat![[&r * &span], [ridge]].qr();
+        stacked.thin_R().transpose().solve_lower_triangular_in_place(span.as_mut().transpose_mut());
+        let harsh = (0..size).any(|c| span.row(c).squared_norm_l2() * survey.square[columns[c]] > 1e7);
+        Ok(Self { rank: (size - nullity).saturating_sub(usize::from(survey.intercept)), basis: span, harsh, projector })
+    }
+}

@@ -1,0 +1,182 @@
+//! A quadratic model of the risk over some columns, and the step that minimises it with the penalty.
+
+use faer::linalg::solvers::Solve;
+use faer::{Col, Mat, MatRef, Side};
+
+use super::subproblem::Subproblem;
+use crate::algorithm::geometry::{Geometry, is_well_conditioned};
+use crate::algorithm::objective::{Objective, Point, moved};
+use crate::penalty::Penalty;
+use crate::risk::Want;
+use crate::simd::dot;
+use crate::{Error, Result};
+
+/// The least damping that keeps a singular matrix solvable.
+pub const LEAST_DAMPING: f64 = 1e-13;
+
+/// The coordinates of a model: the parameters of some columns, or a basis for them.
+pub struct Space {
+    pub columns: Vec<usize>,
+    parameters: Vec<usize>,
+    penalty: Penalty,
+    /// The basis for each output side by side, and the ridge's Hessian in it.
+    whitening: Option<(Mat<f64>, Mat<f64>)>,
+    /// The basis in which passes form their products, if they must.
+    harsh: Option<Mat<f64>>,
+}
+
+pub struct Step {
+    pub to: Vec<f64>,
+    /// The step in the coordinates of the space.
+    reduced: Col<f64>,
+    /// How much the model falls.
+    pub decrease: f64,
+    /// Whether the model is so nearly singular that the decrease may be understated.
+    pub doubtful: bool,
+}
+
+impl Space {
+    pub fn new(objective: &Objective, columns: Vec<usize>, geometry: Option<&Geometry>) -> Self {
+        let (parameters, outputs) = (objective.parameters_of(&columns), objective.outputs);
+        let penalty = objective.penalty.restricted(&parameters);
+        let geometry = geometry.filter(|_| penalty.is_smooth());
+        let whitening = geometry.map(|geometry| {
+            let basis = geometry.basis.kron(Mat::<f64>::identity(outputs, outputs));
+            let ridge =
+                basis.transpose() * Mat::from_fn(basis.nrows(), basis.ncols(), |i, k| penalty.l2[i] * basis[(i, k)]);
+            (basis, ridge)
+        });
+        let harsh = geometry.filter(|geometry| geometry.harsh).map(|geometry| geometry.basis.clone());
+        Self { columns, parameters, penalty, whitening, harsh }
+    }
+
+    pub fn size(&self) -> usize {
+        self.parameters.len()
+    }
+
+    pub fn pass_basis(&self) -> Option<MatRef<'_, f64>> {
+        self.harsh.as_ref().map(Mat::as_ref)
+    }
+
+    pub fn want(&self) -> Want<'_> {
+        Want::Hessian { columns: &self.columns, basis: self.pass_basis() }
+    }
+
+    /// A Hessian from a pass, in the coordinates of the space.
+    pub fn reduce_matrix(&self, hessian: Mat<f64>) -> Mat<f64> {
+        match &self.whitening {
+            Some((basis, _)) if self.harsh.is_none() => basis.transpose() * hessian * basis,
+            _ => hessian,
+        }
+    }
+
+    fn reduce(&self, gradient: &[f64]) -> Col<f64> {
+        let part = Col::from_fn(self.size(), |i| gradient[self.parameters[i]]);
+        self.whitening.as_ref().map(|(basis, _)| basis.transpose() * &part).unwrap_or(part)
+    }
+
+    /// The curvature that a coordinate would have under a loss of unit curvature.
+    fn unit(&self, objective: &Objective, i: usize) -> f64 {
+        let square =
+            if self.whitening.is_some() { 1.0 } else { objective.square(self.parameters[i] / objective.outputs) };
+        if square > 0.0 { square } else { 1.0 }
+    }
+
+    /// Adds curvature along a shift of all of a column's classes, which changes no probability.
+    fn pin_classes(
+        &self,
+        objective: &Objective,
+        stiffness: f64,
+        matrix: &mut Mat<f64>,
+        pinned: impl Fn(usize) -> bool,
+    ) {
+        let outputs = objective.outputs;
+        for first in (0..matrix.nrows()).step_by(outputs).filter(|first| outputs > 1 && pinned(*first)) {
+            let curvature = stiffness * self.unit(objective, first) / outputs as f64;
+            (0..outputs * outputs).for_each(|at| matrix[(first + at / outputs, first + at % outputs)] += curvature);
+        }
+    }
+
+    /// The risk's Hessian plus the ridge and the damping.
+    fn complete(&self, objective: &Objective, point: &Point, mut matrix: Mat<f64>, damping: f64) -> Mat<f64> {
+        let (stiffness, smooth) = (point.stiffness(), self.penalty.is_smooth());
+        let untouched = if smooth || objective.outputs == 1 { Vec::new() } else { self.penalty.untouched() };
+        self.pin_classes(objective, stiffness, &mut matrix, |i| smooth || untouched[i]);
+        match &self.whitening {
+            Some((_, ridge)) => matrix += ridge,
+            None => (0..self.size()).for_each(|i| matrix[(i, i)] += self.penalty.l2[i]),
+        }
+        for i in (0..matrix.nrows()).filter(|_| damping > 0.0) {
+            matrix[(i, i)] += LEAST_DAMPING * matrix[(i, i)] + damping * stiffness * self.unit(objective, i);
+        }
+        matrix
+    }
+
+    /// Whether the columns are clearly independent under this Hessian, with or without help from the ridge.
+    pub fn is_sound(&self, objective: &Objective, point: &Point, hessian: &Mat<f64>, with_ridge: bool) -> bool {
+        let mut matrix = hessian.clone();
+        if with_ridge {
+            matrix = self.complete(objective, point, matrix, 0.0);
+        } else {
+            self.pin_classes(objective, point.stiffness(), &mut matrix, |_| true);
+        }
+        let noise = |i: usize| point.curvature * objective.survey.noise[self.parameters[i] / objective.outputs].powi(2);
+        is_well_conditioned(matrix, noise)
+    }
+
+    /// Minimises the model at `point`. `damping` is relative to the loss's typical curvature.
+    pub fn step(&self, objective: &Objective, point: &Point, hessian: &Mat<f64>, damping: f64) -> Result<Step> {
+        let (gradient, mut to) = (self.reduce(&point.gradient), point.params.clone());
+        if !self.penalty.is_smooth() {
+            let matrix = self.complete(objective, point, hessian.clone(), damping.max(LEAST_DAMPING));
+            let from: Vec<f64> = self.parameters.iter().map(|i| to[*i]).collect();
+            let mut subproblem =
+                Subproblem::new(&matrix, &self.penalty, from.clone(), gradient.iter().copied().collect());
+            let solved = subproblem.solve(1e-3 * objective.rounding(point), objective.watch)?;
+            let reduced = Col::from_fn(from.len(), |i| subproblem.params[i] - from[i]);
+            let smooth_rise = reduced.transpose() * (gradient + &matrix * &reduced * 0.5);
+            let decrease = (-smooth_rise - self.penalty.sharp_change(&from, &subproblem.params)).max(0.0);
+            self.parameters.iter().zip(&subproblem.params).for_each(|(i, value)| to[*i] = *value);
+            return Ok(Step { to, reduced, decrease, doubtful: subproblem.doubtful || !solved });
+        }
+        let fallbacks = (0..10).map(|k| damping.max(LEAST_DAMPING) * 100f64.powi(k));
+        for (attempt, damping) in [damping].into_iter().chain(fallbacks).enumerate() {
+            let Ok(cholesky) = self.complete(objective, point, hessian.clone(), damping).llt(Side::Lower) else {
+                continue;
+            };
+            let reduced = -cholesky.solve(&gradient);
+            let step = self.whitening.as_ref().map_or_else(|| reduced.clone(), |(basis, _)| basis * &reduced);
+            self.parameters.iter().zip(step.iter()).for_each(|(i, step)| to[*i] += step);
+            let decrease = -0.5 * (gradient.transpose() * &reduced);
+            return Ok(Step { to, reduced, decrease: decrease.max(0.0), doubtful: attempt > 0 });
+        }
+        Err(Error::Input("the curvature of the objective overflows: rescale y or the offset".into()))
+    }
+
+    /// The BFGS update: makes `hessian` agree with the change of gradient over `length` × `step`.
+    pub fn learn(&self, objective: &Objective, hessian: &mut Mat<f64>, step: &Step, length: f64, ends: [&Point; 2]) {
+        let risk_gradient = |point: &Point| {
+            let terms = point.gradient.iter().zip(&point.params).zip(&objective.penalty.l2);
+            terms.map(|((g, w), l2)| g - l2 * w).collect::<Vec<f64>>()
+        };
+        let change = self.reduce(&moved(&risk_gradient(ends[1]), -1.0, &risk_gradient(ends[0])));
+        let step = &step.reduced * length;
+        let expected = &*hessian * &step;
+        let (seen, modelled) = (step.transpose() * &change, step.transpose() * &expected);
+        if seen > 1e-4 * modelled && modelled > 0.0 && seen > objective.rounding(ends[1]) {
+            *hessian +=
+                &change * change.transpose() * (1.0 / seen) - &expected * expected.transpose() * (1.0 / modelled);
+        }
+    }
+}
+
+/// The largest move of any score along `direction`, bounded from the survey if that is enough to stay below `enough`.
+pub fn reach(objective: &Objective, direction: &[f64], enough: f64) -> Result<f64> {
+    let extents: Vec<f64> = (0..direction.len()).map(|i| objective.survey.extent[i / objective.outputs]).collect();
+    let bound = dot(&direction.iter().map(|step| step.abs()).collect::<Vec<_>>(), &extents);
+    let intercepts_only = direction[..direction.len() - objective.outputs].iter().all(|step| *step == 0.0);
+    if intercepts_only || bound <= enough && objective.survey.exact {
+        return Ok(bound);
+    }
+    Ok(objective.run(Want::Reach, direction)?.reach)
+}

@@ -1,0 +1,137 @@
+//! Turns a small Newton decrease into a duality gap, or into the finding that there is no minimiser.
+//!
+//! Let Δ minimise the model whose Hessian sums hᵢ·xᵢxᵢᵀ over some rows. Adding hᵢ·xᵢᵀΔ to those rows' slopes gives a
+//! dual point that is feasible for the penalty. Its gap is the model's decrease, times a factor for how far each row's
+//! curvature may be from hᵢ. A sample's Hessian is *not* scaled up here, so rows that it missed can only help.
+
+use super::model::{LEAST_DAMPING, Step, reach};
+use super::{Hessian, Newton};
+use crate::Result;
+use crate::algorithm::driver::{Outcome, Verdict};
+use crate::algorithm::geometry::Geometry;
+use crate::algorithm::objective::{Objective, Point, moved};
+use crate::loss::Kind;
+use crate::risk::Want;
+
+/// A direction along which no penalty grows, no bound is met, and some scores move.
+pub struct Recession {
+    pub columns: Vec<usize>,
+    /// The largest move that ends up raising a row's loss, relative to the largest of all. Zero proves separation.
+    pub adverse: f64,
+}
+
+pub fn recession(objective: &Objective, mut direction: Vec<f64>) -> Result<Option<Recession>> {
+    let (penalty, outputs) = (objective.penalty, objective.outputs);
+    for (i, (step, penalised)) in direction.iter_mut().zip(penalty.penalised()).enumerate() {
+        if penalised || (if *step > 0.0 { penalty.upper[i] } else { penalty.lower[i] }).is_finite() {
+            *step = 0.0;
+        }
+    }
+    let sums = objective.run(Want::Reach, &direction)?;
+    let size = |j: usize| direction[j * outputs..][..outputs].iter().map(|step| step.abs()).fold(0.0, f64::max);
+    let columns = (0..objective.columns()).filter(|j| size(*j) * objective.survey.extent[*j] > 1e-4 * sums.reach);
+    Ok((sums.reach > 0.1).then(|| Recession { columns: columns.collect(), adverse: sums.adverse / sums.reach }))
+}
+
+impl Newton {
+    /// The verdict and the gap, or `None` if more iterations are needed. It may replace the step by a better one.
+    pub(super) fn prove(
+        &mut self,
+        objective: &Objective,
+        point: &mut Point,
+        step: &mut Step,
+        target: f64,
+        stuck: bool,
+    ) -> Result<Option<(Verdict, f64)>> {
+        let rounding = if stuck { objective.noise(point) } else { objective.rounding(point) };
+        // These models are exact only where they stand, so they prove nothing until they have nowhere left to go.
+        let local = objective.is_piecewise() || matches!(objective.kind(), Kind::NonConvex | Kind::Opaque);
+        let target = if local || self.partial || step.doubtful { rounding } else { target.max(rounding) };
+        let hessian = self.hessian.as_ref().expect("measured before each step");
+        if step.decrease > target * hessian.share && !stuck {
+            return Ok(None);
+        }
+        if local && hessian.age > 0 {
+            self.measure(objective, point)?;
+        }
+        if local && step.decrease > 0.0 || self.secure(objective, point)? {
+            *step = self.step(objective, point)?;
+        }
+        let Hessian { measured, learned, at, stride, share, age } = self.hessian.as_ref().expect("still there");
+        let own = match *stride > 1 || learned.is_some() {
+            true => Some(self.space.step(objective, point, &(measured * *share), self.damping.min(LEAST_DAMPING))?),
+            false => None,
+        };
+        let Step { to, decrease, .. } = own.as_ref().unwrap_or(step);
+        let Kind::Smooth { rate } = objective.kind() else {
+            return Ok((*decrease <= target).then_some((Verdict::Met, *decrease)));
+        };
+        if *decrease > target {
+            return Ok(None);
+        }
+        let (sample, direction) = (objective.sampled(*stride), moved(to, -1.0, &point.params));
+        let drift = (rate * reach(&sample, &moved(&point.params, -1.0, at), 0.1)?).exp();
+        let slip = rate * drift * reach(&sample, &direction, 0.1 / (rate * drift))?;
+        let gap = decrease * drift / (1.0 - slip);
+        if slip <= 0.5 && gap <= target {
+            return Ok(Some((Verdict::Met, gap)));
+        }
+        if *age > 0 || *stride > 1 {
+            if slip > 0.5 || drift > 3.0 {
+                self.stride_limit = if *age == 0 { 1 } else { self.stride_limit };
+                self.measure(objective, point)?;
+                *step = self.step(objective, point)?;
+            }
+            return Ok(None);
+        }
+        // The objective is all but flat, and yet the step still moves some scores far.
+        let (gap, spent) = (2.0 * decrease, stuck || step.doubtful || *decrease < 1e-6 * rounding);
+        Ok(match recession(objective, direction)?.filter(|_| slip > 0.5) {
+            Some(Recession { columns, adverse }) if adverse <= if spent { 1e-6 } else { 1e-11 } => {
+                Some((Verdict::Unbounded(columns), gap))
+            }
+            _ if stuck && gap <= rounding => Some((Verdict::Met, rounding)),
+            _ => None,
+        })
+    }
+
+    /// Ends with last steps where they are cheap, and finds the rank.
+    pub(super) fn conclude(
+        &mut self,
+        objective: &Objective,
+        mut point: Point,
+        mut step: Step,
+        verdict: Verdict,
+        gap: f64,
+    ) -> Result<Outcome> {
+        let (lower_bound, met) = (point.value - gap, verdict == Verdict::Met);
+        let last_steps = if objective.kind() == Kind::Quadratic { 2 } else { usize::from(objective.is_small()) };
+        for round in (0..last_steps).filter(|_| met) {
+            if round > 0 {
+                step = self.step(objective, &point)?;
+            }
+            if !objective.is_small() && step.decrease <= f64::EPSILON.powf(1.5) * point.value {
+                point.params = step.to;
+                break;
+            }
+            let next = objective.evaluate(std::mem::take(&mut step.to))?;
+            if next.value <= point.value + objective.noise(&point) {
+                point = next;
+            }
+        }
+        let sound = |hessian: &Hessian| self.space.is_sound(objective, &point, &hessian.measured, false);
+        let columns = self.space.columns.len();
+        let rank = match &self.geometry {
+            Some(geometry) => Some(geometry.rank),
+            None if self.partial => None,
+            None if self.hessian.as_ref().is_some_and(sound) => Some(columns - usize::from(objective.survey.intercept)),
+            None if objective.is_small() => {
+                Some(Geometry::new(objective, &self.space.columns, point.stiffness())?.rank)
+            }
+            None => None,
+        };
+        let gap = (point.value - lower_bound).clamp(0.0, gap) + 2.0 * f64::EPSILON * point.value.abs();
+        let projector = self.geometry.as_ref().and_then(|geometry| geometry.projector.clone());
+        Ok(Outcome { point, verdict, gap, certified: met, rank, projector })
+    }
+}

@@ -1,0 +1,152 @@
+//! Minimises a quadratic plus the sharp penalty. Coordinate descent finds which parameters are free, and Newton steps
+//! on those finish the job, however correlated they are.
+
+use faer::linalg::solvers::Solve;
+use faer::{Col, Mat, Side};
+
+use crate::algorithm::objective::moved;
+use crate::penalty::Penalty;
+use crate::simd::{axpy, dot};
+use crate::{Result, Watch};
+
+pub struct Subproblem<'a> {
+    matrix: &'a Mat<f64>,
+    penalty: &'a Penalty,
+    pub params: Vec<f64>,
+    gradient: Vec<f64>,
+    /// Inverse curvatures. Within a group they are small enough for all members to move at once.
+    steps: Vec<f64>,
+    ungrouped: Vec<usize>,
+    /// Whether the free parameters were too nearly dependent for the result to be trusted to many digits.
+    pub doubtful: bool,
+}
+
+impl<'a> Subproblem<'a> {
+    /// The quadratic has this gradient at `params`, and a positive diagonal.
+    pub fn new(matrix: &'a Mat<f64>, penalty: &'a Penalty, params: Vec<f64>, gradient: Vec<f64>) -> Self {
+        let mut steps: Vec<f64> = (0..params.len()).map(|i| 1.0 / matrix[(i, i)]).collect();
+        let mut grouped = vec![false; params.len()];
+        for members in penalty.groups.iter().map(|group| &group.members) {
+            for i in members {
+                let correlation = |j: &usize| matrix[(*j, *i)].abs() / (matrix[(*i, *i)] * matrix[(*j, *j)]).sqrt();
+                steps[*i] /= members.iter().map(correlation).sum::<f64>();
+                grouped[*i] = true;
+            }
+        }
+        let ungrouped = (0..params.len()).filter(|i| !grouped[*i]).collect();
+        Self { matrix, penalty, params, gradient, steps, ungrouped, doubtful: false }
+    }
+
+    /// Sets a parameter, and returns a lower bound on the decrease.
+    fn set(&mut self, i: usize, value: f64) -> f64 {
+        let change = value - std::mem::replace(&mut self.params[i], value);
+        if change != 0.0 {
+            axpy(change, self.matrix.col_as_slice(i), &mut self.gradient);
+        }
+        0.5 * change * change / self.steps[i]
+    }
+
+    fn sweep(&mut self) -> f64 {
+        let (penalty, mut decrease) = (self.penalty, 0.0);
+        for at in 0..self.ungrouped.len() {
+            let i = self.ungrouped[at];
+            decrease +=
+                self.set(i, penalty.prox_one(i, self.params[i] - self.steps[i] * self.gradient[i], self.steps[i]));
+        }
+        let mut trial = if penalty.groups.is_empty() { Vec::new() } else { self.params.clone() };
+        for group in &penalty.groups {
+            group.members.iter().for_each(|i| trial[*i] -= self.steps[*i] * self.gradient[*i]);
+            group.prox(penalty, &mut trial, &|i| self.steps[i]);
+            decrease += group.members.iter().map(|i| self.set(*i, trial[*i])).sum::<f64>();
+        }
+        decrease
+    }
+
+    /// Moves to `to` if that is lower, and returns the decrease.
+    fn try_move(&mut self, to: Vec<f64>) -> Option<f64> {
+        let (step, mut change) = (moved(&to, -1.0, &self.params), vec![0.0; to.len()]);
+        for (i, length) in step.iter().enumerate().filter(|(_, length)| **length != 0.0) {
+            axpy(*length, self.matrix.col_as_slice(i), &mut change);
+        }
+        let rise = dot(&step, &moved(&self.gradient, 0.5, &change)) + self.penalty.sharp_change(&self.params, &to);
+        (rise < 0.0).then(|| {
+            axpy(1.0, &change, &mut self.gradient);
+            self.params = to;
+            -rise
+        })
+    }
+
+    /// The Newton direction of the free parameters.
+    fn direction(&mut self, cornered: &[bool]) -> Option<Vec<f64>> {
+        let free: Vec<usize> = (0..cornered.len()).filter(|i| !cornered[*i]).collect();
+        let mut matrix = Mat::from_fn(free.len(), free.len(), |a, b| self.matrix[(free[a], free[b])]);
+        let (mut unit, mut column) = (vec![0.0; cornered.len()], vec![0.0; cornered.len()]);
+        for group in &self.penalty.groups {
+            let places: Vec<usize> = group.members.iter().filter_map(|i| free.binary_search(i).ok()).collect();
+            for b in &places {
+                unit[free[*b]] = 1.0;
+                group.add_product(&self.params, &unit, &mut column);
+                places.iter().for_each(|a| matrix[(*a, *b)] += std::mem::take(&mut column[free[*a]]));
+                unit[free[*b]] = 0.0;
+            }
+        }
+        self.doubtful = true;
+        let cholesky = matrix.llt(Side::Lower).ok()?;
+        self.doubtful = (0..free.len()).any(|a| cholesky.L()[(a, a)].powi(2) < 1e-9 * matrix[(a, a)]);
+        let slopes = self.penalty.steepest(&self.params, &self.gradient);
+        let solved = cholesky.solve(Col::from_fn(free.len(), |a| -slopes[free[a]]));
+        free.iter().zip(solved.iter()).for_each(|(i, step)| unit[*i] = *step);
+        Some(unit)
+    }
+
+    /// One Newton step on the free parameters. Returns the decrease, and whether a corner cut the step short.
+    fn newton(&mut self) -> (f64, bool) {
+        let (penalty, cornered) = (self.penalty, self.penalty.cornered(&self.params));
+        let Some(direction) = self.direction(&cornered) else { return (0.0, false) };
+        let mut full = moved(&self.params, 1.0, &direction);
+        penalty.confine(&self.params, &mut full);
+        let share = |i: usize| (full[i] - self.params[i]) / direction[i];
+        let arrivals = penalty.cornered(&full).into_iter().enumerate().filter(|(i, now)| *now && !cornered[*i]);
+        let nearest = arrivals.map(|(i, _)| share(i)).filter(|share| *share > 0.0).fold(1.0, f64::min);
+        let halvings = (0..30).map(|k| 0.5f64.powi(k));
+        let lengths =
+            halvings.clone().take(5).filter(|t| *t > nearest).chain(halvings.map(|t| t * nearest * (1.0 + 1e-12)));
+        for length in lengths.take(if penalty.groups.is_empty() { 7 } else { 35 }) {
+            let mut to = moved(&self.params, if nearest == 1.0 { length.min(1.0) } else { length }, &direction);
+            penalty.confine(&self.params, &mut to);
+            if let Some(decrease) = self.try_move(to) {
+                return (decrease, penalty.cornered(&self.params) != cornered);
+            }
+        }
+        (0.0, false)
+    }
+
+    /// Returns whether it reached the minimum, up to a decrease of `negligible`.
+    pub fn solve(&mut self, negligible: f64, watch: &Watch) -> Result<bool> {
+        let (mut total, mut quiet_rounds) = (0.0, 0);
+        for _ in 0..300 {
+            let before = (total, self.penalty.cornered(&self.params));
+            for _ in 0..20 + self.params.len() / 10 {
+                let decrease = self.sweep();
+                total += decrease;
+                if decrease <= 1e-6 * total + negligible {
+                    break;
+                }
+            }
+            for _ in 0..self.params.len() {
+                watch.check()?;
+                let (decrease, cut_short) = self.newton();
+                total += decrease;
+                if !cut_short {
+                    break;
+                }
+            }
+            let quiet = total - before.0 <= 1e-6 * total + negligible;
+            quiet_rounds = if quiet { quiet_rounds + 1 } else { 0 };
+            if quiet && (quiet_rounds > 2 || before.1 == self.penalty.cornered(&self.params)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}

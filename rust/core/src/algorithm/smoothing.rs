@@ -1,0 +1,82 @@
+//! Minimises a loss with kinks through ever narrower smoothings of it.
+//!
+//! The smoothed slopes α are a dual point of the true problem, with the value F_smooth + width·mean(α²)/2. So each
+//! stage ends with a true duality gap, and the width need only shrink until that is small.
+
+use super::driver::{Driver, Goal, Outcome, Verdict};
+use super::objective::{Objective, Point};
+use crate::Result;
+use crate::loss::Smoothing;
+
+/// An algorithm for smooth objectives.
+pub trait Smooth {
+    fn minimize(&mut self, objective: &Objective, start: Vec<f64>, goal: Goal, driver: &mut Driver) -> Result<Outcome>;
+
+    /// A start for `objective`, from the minimiser under the wider smoothing of `model`'s band.
+    fn leap(&mut self, _model: &Objective, _objective: &Objective, params: Vec<f64>) -> Result<Vec<f64>> {
+        Ok(params)
+    }
+}
+
+/// A smoothing so wide that a typical row is near its kink.
+pub fn first_width(point: &Point) -> f64 {
+    if point.risk > 0.0 && point.slope_squares > 0.0 { point.risk / point.slope_squares } else { 1.0 }
+}
+
+/// `width` is where to begin, or zero, and is left at where it ended.
+pub fn minimize(
+    algorithm: &mut dyn Smooth,
+    objective: &Objective,
+    start: Vec<f64>,
+    width: &mut f64,
+    goal: Goal,
+    driver: &mut Driver,
+) -> Result<Outcome> {
+    let mut point = objective.evaluate(start)?;
+    driver.begin(objective, &point)?;
+    if *width == 0.0 {
+        *width = first_width(&point);
+    }
+    let (was_muted, mut params) = (driver.muted, point.params.clone());
+    let (mut stage_goal, mut failures) = (Goal::Rough(0.01 * point.value.min(*width * point.slope_squares)), 0);
+    if let Goal::Proof = goal {
+        stage_goal = Goal::Rough((0.01 * (*width * point.slope_squares).powi(2) / point.value).min(0.01 * point.value));
+    }
+    loop {
+        driver.muted = true;
+        let stage = algorithm.minimize(&objective.smoothed(Smoothing::new(*width)), params, stage_goal, driver);
+        driver.muted = was_muted;
+        let stage = stage?;
+        let dual = stage.point.value + 0.5 * *width * stage.point.slope_squares;
+        point = objective.evaluate(stage.point.params.clone())?;
+        if !was_muted {
+            driver.record(objective, &point, driver.stamp(objective))?;
+        }
+        let slack = (point.value - dual).max(0.0);
+        let gap = (slack + stage.gap).min(point.value) + 2.0 * f64::EPSILON * point.value;
+        let target = match goal {
+            Goal::Proof => driver.target(objective, &point, gap)?,
+            Goal::Rough(gap) => gap.max(objective.rounding(&point)),
+        };
+        let proved = stage_goal == Goal::Proof && stage.verdict == Verdict::Met;
+        failures += usize::from(stage.verdict == Verdict::Stalled);
+        if gap <= target && (proved || goal != Goal::Proof) {
+            return Ok(Outcome { point, gap, verdict: Verdict::Met, ..stage });
+        }
+        if driver.is_spent() || failures > 3 || stage.gap.is_infinite() {
+            let verdict = if driver.is_spent() { Verdict::Stopped } else { Verdict::Stalled };
+            return Ok(Outcome { point, gap, verdict, ..stage });
+        }
+        params = point.params;
+        if slack <= 0.8 * target && stage_goal != Goal::Proof && goal == Goal::Proof {
+            stage_goal = Goal::Proof;
+            continue;
+        }
+        // With many rows near the kink the slack falls as the square of the width.
+        let factor = (0.3 * target / slack).sqrt().clamp(0.1, 0.5);
+        let model = objective.smoothed(Smoothing { width: factor * *width, band: *width });
+        *width *= factor;
+        params = algorithm.leap(&model, &objective.smoothed(Smoothing::new(*width)), params)?;
+        stage_goal = Goal::Rough((0.1 * factor * factor * slack).max(0.01 * target));
+    }
+}

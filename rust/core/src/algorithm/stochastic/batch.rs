@@ -1,0 +1,71 @@
+//! The gradient of one mini-batch.
+
+use crate::Result;
+use crate::algorithm::objective::Objective;
+use crate::data::{Batch, Rows, Source, Subset, room};
+use crate::kernel::{Stream, Tile};
+use crate::loss::{Smoothing, Terms};
+use crate::risk::{Local, Oracle, Request, Want, fill_scores};
+use crate::simd::{axpy, sum};
+
+/// Batches with more products than this are worth a pass of their own, on all threads.
+pub const LARGE: usize = 1 << 18;
+
+#[derive(Default)]
+pub struct Workspace {
+    z: Vec<f64>,
+    slope: Vec<f64>,
+    tile: Tile,
+}
+
+impl Workspace {
+    /// Adds `scale` × the batch's summed gradient. The driver's own passes check the values.
+    pub fn add(
+        &mut self,
+        objective: &Objective,
+        batch: &Batch,
+        params: &[f64],
+        scale: f64,
+        out: &mut [f64],
+    ) -> Result<()> {
+        let (rows, outputs) = (batch.y.len(), objective.outputs);
+        let (z, slope) = (room(&mut self.z, rows * outputs), room(&mut self.slope, rows * outputs));
+        fill_scores(batch, params, objective.shift(), Stream::Cached, &mut self.tile, z);
+        objective.loss.evaluate(
+            batch.y,
+            z,
+            Smoothing::default(),
+            Terms { value: &mut [], slope, curvature: &mut [] },
+        )?;
+        let (coef, intercepts) = out.split_at_mut(params.len() - outputs);
+        for (slope, intercept) in slope.chunks_exact_mut(rows).zip(intercepts) {
+            if batch.weight.is_empty() {
+                slope.iter_mut().for_each(|slope| *slope *= scale);
+            }
+            for (slope, weight) in slope.iter_mut().zip(batch.weight) {
+                *slope = if *weight > 0.0 { *slope * weight * scale } else { 0.0 };
+            }
+            if objective.survey.intercept {
+                *intercept += sum(slope);
+            }
+        }
+        batch.x.add_transposed(objective.shift(), slope, coef, Stream::Cached, &self.tile);
+        Ok(())
+    }
+}
+
+/// As `Workspace::add`, through a full pass over the rows.
+pub fn add_large(
+    objective: &Objective,
+    source: &dyn Source,
+    rows: &Rows,
+    params: &[f64],
+    scale: f64,
+    out: &mut [f64],
+) -> Result<()> {
+    let request = Request { shift: objective.shift(), ..Request::new(Want::Gradient, params, objective.outputs) };
+    let gradient = Local(&Subset { source, rows: rows.clone() }).run(objective.loss, &request, objective.watch)?.vector;
+    let moving = params.len() - if objective.survey.intercept { 0 } else { objective.outputs };
+    axpy(scale, &gradient[..moving], out);
+    Ok(())
+}

@@ -1,0 +1,216 @@
+//! A strided matrix of any numeric type. Floats in C or Fortran order are read in place, the rest a block at a time.
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::{Design, DesignScratch, Rows, Shape, room};
+use crate::kernel::{Block, Dense, Floats, NARROW};
+use crate::simd::{Float, dispatch, prefetch};
+
+/// Bytes that outlive every array over them.
+pub type Buffer = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Dtype {
+    F64,
+    F32,
+    I64,
+    I32,
+    I16,
+    I8,
+    U64,
+    U32,
+    U16,
+    U8,
+}
+
+#[derive(Clone)]
+pub struct Array {
+    pub buffer: Buffer,
+    /// The byte at which entry (0, 0) starts.
+    pub start: usize,
+    pub rows: usize,
+    pub columns: usize,
+    /// Bytes to the next row and to the next column.
+    pub strides: [isize; 2],
+    pub dtype: Dtype,
+    /// Whether the byte order is not this machine's.
+    pub swapped: bool,
+}
+
+struct Owned(Vec<f64>);
+
+impl AsRef<[u8]> for Owned {
+    fn as_ref(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.0)
+    }
+}
+
+impl Array {
+    /// Takes over `values`, which hold the matrix column by column.
+    pub fn from_columns(values: Vec<f64>, rows: usize) -> Self {
+        let (columns, strides) = (values.len() / rows, [8, 8 * rows as isize]);
+        Self { buffer: Arc::new(Owned(values)), start: 0, rows, columns, strides, dtype: Dtype::F64, swapped: false }
+    }
+
+    fn bytes(&self) -> &[u8] {
+        (*self.buffer).as_ref()
+    }
+
+    fn position(&self, row: usize, column: usize) -> usize {
+        self.start.wrapping_add_signed(row as isize * self.strides[0] + column as isize * self.strides[1])
+    }
+
+    /// The memory from the start of `row`, if it is aligned for `T` and in this machine's byte order.
+    pub(super) fn typed<T: Pod>(&self, row: usize) -> Option<&[T]> {
+        let bytes = self.bytes().get(self.position(row, 0)..).filter(|_| !self.swapped)?;
+        bytemuck::try_cast_slice(bytes).ok()
+    }
+
+    pub(super) fn floats(&self, row: usize) -> Option<Floats<'_>> {
+        match self.dtype {
+            Dtype::F64 => self.typed(row).map(Floats::F64),
+            Dtype::F32 => self.typed(row).map(Floats::F32),
+            _ => None,
+        }
+    }
+
+    /// All rows from `first`, if the kernels can read them where they are.
+    #[inline]
+    fn in_place(&self, first: usize, rows: usize) -> Option<Dense<'_>> {
+        let values = self.floats(first)?;
+        let size = if self.dtype == Dtype::F64 { 8 } else { 4 };
+        let by_rows = self.columns > 1 && self.strides[1] == size;
+        let [within, between] = if by_rows { [self.strides[1], self.strides[0]] } else { self.strides };
+        let stride = if self.columns == 1 { 0 } else { between };
+        let usable = within == size && stride >= 0 && stride % size == 0;
+        usable.then_some(Dense { values, rows, columns: self.columns, stride: (stride / size) as usize, by_rows })
+    }
+
+    fn copies_by_rows(&self) -> bool {
+        self.columns >= NARROW && self.strides[1].abs() <= self.strides[0].abs()
+    }
+
+    /// The rows as f64, column after column.
+    #[inline]
+    pub fn by_columns<'s>(&'s self, rows: &Rows, scratch: &'s mut Vec<f64>) -> &'s [f64] {
+        if let Rows::Range(range) = rows
+            && (self.columns, self.dtype, self.strides[0]) == (1, Dtype::F64, 8)
+            && let Some(values) = self.typed(range.start)
+        {
+            return &values[..range.len()];
+        }
+        let out = room(scratch, rows.count() * self.columns);
+        self.copy(rows, false, out);
+        out
+    }
+
+    /// Converts the rows to f64 in `out`, row after row or column after column.
+    pub fn copy(&self, rows: &Rows, by_rows: bool, out: &mut [f64]) {
+        macro_rules! copy_as {
+            ($($dtype:ident $type:ty),*) => {
+                match (self.dtype, self.swapped) {$(
+                    (Dtype::$dtype, false) => self.convert(rows, by_rows, out, |b| <$type>::from_ne_bytes(b) as f64),
+                    (Dtype::$dtype, true) => self.convert(rows, by_rows, out, |mut b: [u8; size_of::<$type>()]| {
+                        b.reverse();
+                        <$type>::from_ne_bytes(b) as f64
+                    }),
+                )*}
+            };
+        }
+        copy_as!(F64 f64, F32 f32, I64 i64, I32 i32, I16 i16, I8 i8, U64 u64, U32 u32, U16 u16, U8 u8)
+    }
+
+    fn convert<const N: usize>(&self, rows: &Rows, by_rows: bool, out: &mut [f64], read: impl Fn([u8; N]) -> f64) {
+        let bytes = self.bytes();
+        let entry = |at: usize| read(*bytes[at..].first_chunk().expect("entries lie within the buffer"));
+        let line = |start: usize, step: isize, out: &mut [f64]| {
+            if step == N as isize {
+                let line = bytes[start..][..out.len() * N].as_chunks().0;
+                dispatch!(|_| out.iter_mut().zip(line).for_each(|(out, bytes)| *out = read(*bytes)));
+            } else {
+                (0..).zip(out).for_each(|(i, out)| *out = entry(start.wrapping_add_signed(i * step)));
+            }
+        };
+        if by_rows {
+            let lines = out.chunks_exact_mut(self.columns).enumerate();
+            return lines.for_each(|(i, out)| line(self.position(rows.at(i), 0), self.strides[1], out));
+        }
+        for (j, out) in out.chunks_exact_mut(rows.count()).enumerate() {
+            match rows {
+                Rows::Range(range) => line(self.position(range.start, j), self.strides[0], out),
+                Rows::Picked(rows) => out.iter_mut().zip(*rows).for_each(|(out, i)| *out = entry(self.position(*i, j))),
+            }
+        }
+    }
+}
+
+/// Turns packed rows of `D` values into columns. With `D` known, the compiler uses vector shuffles.
+fn transpose<T: Float, const D: usize>(rows: &[T], out: &mut [f64]) {
+    let count = out.len() / D;
+    let (groups, rest) = rows.as_chunks::<D>().0[..count].as_chunks::<8>();
+    dispatch!(|_| for (g, group) in groups.iter().enumerate() {
+        (0..D).for_each(|line| prefetch(group.as_ptr().wrapping_add(count).cast::<u8>().wrapping_add(64 * line)));
+        let group = *group;
+        for j in 0..D {
+            let column: [f64; 8] = std::array::from_fn(|i| group[i][j].into());
+            out[j * count + 8 * g..][..8].copy_from_slice(&column);
+        }
+    });
+    for (i, row) in rest.iter().enumerate() {
+        (0..D).for_each(|j| out[j * count + 8 * groups.len() + i] = row[j].into());
+    }
+}
+
+fn transpose_narrow<T: Float>(rows: &[T], columns: usize, out: &mut [f64]) {
+    let kernels: [fn(&[T], &mut [f64]); NARROW - 2] = [
+        transpose::<T, 2>,
+        transpose::<T, 3>,
+        transpose::<T, 4>,
+        transpose::<T, 5>,
+        transpose::<T, 6>,
+        transpose::<T, 7>,
+    ];
+    kernels[columns - 2](rows, out);
+}
+
+impl Design for Array {
+    fn shape(&self) -> Shape {
+        let shape = Shape::dense(self.rows, self.columns, self.copies_by_rows());
+        Shape { epsilon: if self.dtype == Dtype::F32 { f32::EPSILON.into() } else { shape.epsilon }, ..shape }
+    }
+
+    fn block<'s>(&'s self, rows: &Rows, scratch: &'s mut DesignScratch) -> Block<'s> {
+        let (count, by_rows) = (rows.count(), self.copies_by_rows());
+        let stored = if let Rows::Range(range) = rows { self.in_place(range.start, count) } else { None };
+        if let Some(dense) = stored.filter(|dense| dense.by_rows == by_rows) {
+            return dense.into();
+        }
+        let out = room(&mut scratch.values, count * self.columns);
+        match stored
+            .filter(|dense| dense.by_rows && !by_rows && dense.stride == dense.columns && dense.columns < NARROW)
+        {
+            Some(Dense { values: Floats::F64(values), .. }) => transpose_narrow(values, self.columns, out),
+            Some(Dense { values: Floats::F32(values), .. }) => transpose_narrow(values, self.columns, out),
+            None => self.copy(rows, by_rows, out),
+        }
+        (if by_rows { Dense::by_rows } else { Dense::by_columns })(out, count, self.columns).into()
+    }
+
+    fn prefetch(&self, rows: &[usize]) {
+        let (base, step) = (self.bytes().as_ptr(), self.strides[1]);
+        // One hint a cache line, and one for the row's end. The processor follows a long row by itself.
+        let skip = (64 / step.unsigned_abs().max(1)).max(1);
+        let last = self.columns.saturating_sub(1).min(127);
+        for row in rows {
+            let start = base.wrapping_add(self.position(*row, 0));
+            let mut column = 0;
+            while column < last {
+                prefetch(start.wrapping_offset(column as isize * step));
+                column += skip;
+            }
+            prefetch(start.wrapping_offset(last as isize * step));
+        }
+    }
+}

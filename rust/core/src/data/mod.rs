@@ -1,0 +1,142 @@
+//! Sources of row blocks.
+
+mod array;
+mod compressed;
+mod features;
+mod subset;
+mod table;
+
+use std::ops::Range;
+
+pub use array::{Array, Buffer, Dtype};
+pub use compressed::Compressed;
+pub use features::{FeatureMap, Mapped};
+pub use subset::Subset;
+pub use table::Table;
+
+use crate::kernel::{Block, SparseScratch};
+use crate::{BadValue, Error, Result};
+
+/// Which rows to fetch.
+#[derive(Clone)]
+pub enum Rows<'a> {
+    Range(Range<usize>),
+    Picked(&'a [usize]),
+}
+
+impl Rows<'_> {
+    pub fn count(&self) -> usize {
+        match self {
+            Self::Range(range) => range.len(),
+            Self::Picked(rows) => rows.len(),
+        }
+    }
+
+    /// The position in the source of the `i`-th of these rows.
+    #[inline]
+    pub fn at(&self, i: usize) -> usize {
+        match self {
+            Self::Range(range) => range.start + i,
+            Self::Picked(rows) => rows[i],
+        }
+    }
+}
+
+/// What a pass and an algorithm need to know to plan their work.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    pub rows: usize,
+    pub columns: usize,
+    /// The leading columns that store every entry. The others are sparse.
+    pub dense_columns: usize,
+    /// Stored entries in an average row.
+    pub entries: usize,
+    /// How many rows to fetch at a time.
+    pub block_rows: usize,
+    /// Whether `Rows::Picked` can be fetched.
+    pub picks: bool,
+    /// The relative rounding of the stored values.
+    pub epsilon: f64,
+}
+
+impl Shape {
+    /// A dense matrix of f64 whose blocks are stored by rows or by columns.
+    pub fn dense(rows: usize, columns: usize, by_rows: bool) -> Self {
+        // Rows stay in the first-level cache. Columns settle for the second, as memory is fast only in long runs.
+        let (values, least, most) = if by_rows { (2048, 16, 256) } else { (16_384, 256, 512) };
+        let block_rows = (values / columns.max(1)).clamp(least, most).next_multiple_of(8);
+        Self { rows, columns, dense_columns: columns, entries: columns, block_rows, picks: true, epsilon: f64::EPSILON }
+    }
+}
+
+/// Space for the rows that cannot be read in place.
+#[derive(Default)]
+pub struct DesignScratch {
+    pub values: Vec<f64>,
+    pub sparse: SparseScratch,
+}
+
+#[derive(Default)]
+pub struct Scratch {
+    pub x: DesignScratch,
+    pub y: Vec<f64>,
+    pub weight: Vec<f64>,
+    pub offset: Vec<f64>,
+    /// For a source that wraps another.
+    pub inner: Option<Box<Scratch>>,
+}
+
+/// A matrix of inputs.
+pub trait Design: Send + Sync {
+    fn shape(&self) -> Shape;
+    fn block<'s>(&'s self, rows: &Rows, scratch: &'s mut DesignScratch) -> Block<'s>;
+    /// Says that these rows come next.
+    fn prefetch(&self, _rows: &[usize]) {}
+}
+
+/// Some rows with all that belongs to them. What the data lacks is empty.
+#[derive(Clone, Copy)]
+pub struct Batch<'a> {
+    pub x: Block<'a>,
+    pub y: &'a [f64],
+    pub weight: &'a [f64],
+    /// One run of rows for each output.
+    pub offset: &'a [f64],
+}
+
+/// A data set. Values are checked by the pass that reads them, not here.
+pub trait Source: Send + Sync {
+    fn shape(&self) -> Shape;
+    fn batch<'s>(&'s self, rows: &Rows, scratch: &'s mut Scratch) -> Result<Batch<'s>>;
+    /// Says that these rows come next.
+    fn prefetch(&self, _rows: &[usize]) {}
+}
+
+/// The first `len` values of a scratch buffer, grown as needed and starting on a cache line.
+#[inline]
+pub fn room(buffer: &mut Vec<f64>, len: usize) -> &mut [f64] {
+    if buffer.len() < len + 8 {
+        buffer.resize(len + 8, 0.0);
+    }
+    let start = buffer.as_ptr().addr().wrapping_neg() % 64 / 8;
+    &mut buffer[start..start + len]
+}
+
+/// Fails with the first entry of the block that is NaN or infinite.
+pub fn check_finite(x: &Block, rows: &Rows) -> Result<()> {
+    let scratch = &mut Default::default();
+    let x = x.row_wise(scratch);
+    for i in 0..x.rows() {
+        let mut first: Option<(usize, f64)> = None;
+        x.each_in_row(i, &[], |j, value| {
+            if !value.is_finite() && first.is_none_or(|(earlier, _)| j < earlier) {
+                first = Some((j, value));
+            }
+        });
+        if let Some((column, value)) = first {
+            let rule = "values must be finite".into();
+            return Err(Error::Value(BadValue { argument: "X", row: rows.at(i), column: Some(column), value, rule }));
+        }
+    }
+    Ok(())
+}

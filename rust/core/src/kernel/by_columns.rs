@@ -1,0 +1,130 @@
+//! X·v and Xᵀ·v for column-major blocks.
+#![allow(unsafe_code)]
+
+use super::dense::{Dense, Shift, Stream, load_unchecked};
+use crate::simd::{Float, Simd, V, prefetch};
+
+/// The values of `C` columns from `first`, checked once for all the loads that follow.
+#[inline(always)]
+fn group<'x, T, const C: usize>(block: &Dense, x: &'x [T], first: usize) -> &'x [T] {
+    &x[first * block.stride..][..(C - 1) * block.stride + block.rows]
+}
+
+/// The last, partial register of a column. Spare lanes repeat the last value.
+#[inline(always)]
+fn load_end<S: Simd, T: Float>(simd: S, end: &[T]) -> V<S> {
+    V::from_fn(simd, |lane| end[lane.min(end.len() - 1)].into())
+}
+
+/// Calls `$kernel::<.., C>(.., first)` over all columns, in groups as large as possible.
+macro_rules! in_groups {
+    ($block:ident, $kernel:ident($($argument:expr),*)) => {{
+        let mut first = 0;
+        while first + 4 <= $block.columns {
+            $kernel::<S, T, 4>($($argument),*, first);
+            first += 4;
+        }
+        for first in first..$block.columns {
+            $kernel::<S, T, 1>($($argument),*, first);
+        }
+    }};
+}
+
+#[inline(always)]
+#[allow(clippy::too_many_arguments)]
+fn score_columns<S: Simd, T: Float, const C: usize>(
+    simd: S,
+    block: &Dense,
+    x: &[T],
+    shift: impl Shift,
+    coef: &[f64],
+    z: &mut [f64],
+    stream: Stream,
+    first: usize,
+) {
+    let (columns, z) = (group::<T, C>(block, x, first), &mut z[..block.rows]);
+    let coef: [f64; C] = std::array::from_fn(|c| coef[first + c]);
+    // This kernel fetches the first half of each column's next run, and the transposed product the second.
+    let pace = usize::from(stream == Stream::ThenTransposed);
+    let mut at = 0;
+    while at + V::<S>::LANES <= z.len() {
+        let mut sum = V::load(simd, &z[at..]);
+        for (c, coef) in coef.iter().enumerate() {
+            prefetch(columns.as_ptr().wrapping_add(c * block.stride + block.rows + (at >> pace)));
+            // SAFETY: c < C and at + LANES ≤ rows, which `group` has checked to lie within `columns`.
+            let x = unsafe { load_unchecked(simd, columns, c * block.stride + at) };
+            sum = shift.of_column(x, first + c).mul_add(*coef, sum);
+        }
+        sum.store(&mut z[at..]);
+        at += V::<S>::LANES;
+    }
+    if at < z.len() {
+        let mut sum = V::splat(simd, 0.0);
+        for (c, coef) in coef.iter().enumerate() {
+            let x = load_end(simd, &columns[c * block.stride..][at..block.rows]);
+            sum = shift.of_column(x, first + c).mul_add(*coef, sum);
+        }
+        z[at..].iter_mut().zip(sum.as_slice()).for_each(|(z, sum)| *z += sum);
+    }
+}
+
+#[inline(always)]
+pub(super) fn add_scores<S: Simd, T: Float>(
+    simd: S,
+    block: &Dense,
+    x: &[T],
+    shift: impl Shift,
+    coef: &[f64],
+    z: &mut [f64],
+    stream: Stream,
+) {
+    in_groups!(block, score_columns(simd, block, x, shift, coef, z, stream));
+}
+
+#[inline(always)]
+fn dot_columns<S: Simd, T: Float, const C: usize>(
+    simd: S,
+    block: &Dense,
+    x: &[T],
+    shift: impl Shift,
+    slope: &[f64],
+    gradient: &mut [f64],
+    first: usize,
+) {
+    let (columns, slope) = (group::<T, C>(block, x, first), &slope[..block.rows]);
+    let mut sums = [V::splat(simd, 0.0); C];
+    let mut at = 0;
+    while at + V::<S>::LANES <= slope.len() {
+        let slope = V::load(simd, &slope[at..]);
+        for (c, sum) in sums.iter_mut().enumerate() {
+            prefetch(columns.as_ptr().wrapping_add(c * block.stride + (3 * block.rows + at) / 2));
+            // SAFETY: c < C and at + LANES ≤ rows, which `group` has checked to lie within `columns`.
+            let x = unsafe { load_unchecked(simd, columns, c * block.stride + at) };
+            *sum = shift.of_column(x, first + c).mul_add(slope, *sum);
+        }
+        at += V::<S>::LANES;
+    }
+    if at < slope.len() {
+        let slope = V::from_fn(simd, |lane| slope.get(at + lane).copied().unwrap_or(0.0));
+        for (c, sum) in sums.iter_mut().enumerate() {
+            let x = load_end(simd, &columns[c * block.stride..][at..block.rows]);
+            *sum = shift.of_column(x, first + c).mul_add(slope, *sum);
+        }
+    }
+    for (gradient, sum) in gradient[first..].iter_mut().zip(sums) {
+        *gradient += sum.total();
+    }
+}
+
+#[inline(always)]
+pub(super) fn add_transposed<S: Simd, T: Float>(
+    simd: S,
+    block: &Dense,
+    x: &[T],
+    shift: impl Shift,
+    slope: &[f64],
+    gradient: &mut [f64],
+    _: Stream,
+) {
+    in_groups!(block, dot_columns(simd, block, x, shift, slope, gradient));
+}

@@ -1,0 +1,128 @@
+use super::{by_columns, by_rows};
+use crate::simd::{Float, Simd, V, dispatch, inlined};
+
+#[derive(Clone, Copy)]
+pub enum Floats<'a> {
+    F32(&'a [f32]),
+    F64(&'a [f64]),
+}
+
+/// Evaluates the body with the slice in its own type.
+macro_rules! with_floats {
+    ($floats:expr, |$values:ident| $body:expr) => {
+        match $floats {
+            Floats::F32($values) => $body,
+            Floats::F64($values) => $body,
+        }
+    };
+}
+pub(super) use with_floats;
+
+/// How a pass reads a block, which decides how the kernels share the prefetching of the next one.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stream {
+    ScoresOnly,
+    ThenTransposed,
+    /// The next block does not follow this one in memory.
+    Cached,
+}
+
+/// A matrix whose lines, rows or columns, are contiguous and `stride` values apart.
+#[derive(Clone, Copy)]
+pub struct Dense<'a> {
+    pub values: Floats<'a>,
+    pub rows: usize,
+    pub columns: usize,
+    pub stride: usize,
+    /// Needs at least `NARROW` columns.
+    pub by_rows: bool,
+}
+
+/// The shift of a column, or of a register's worth of them. `NoShift` compiles the subtraction away.
+pub(super) trait Shift: Copy {
+    fn of_column<S: Simd>(self, x: V<S>, column: usize) -> V<S>;
+    fn of_lanes<S: Simd>(self, simd: S, first: usize) -> impl Fn(V<S>) -> V<S>;
+}
+
+#[derive(Clone, Copy)]
+struct NoShift;
+
+impl Shift for NoShift {
+    #[inline(always)]
+    fn of_column<S: Simd>(self, x: V<S>, _: usize) -> V<S> {
+        x
+    }
+
+    #[inline(always)]
+    fn of_lanes<S: Simd>(self, _: S, _: usize) -> impl Fn(V<S>) -> V<S> {
+        inlined!(|x| x)
+    }
+}
+
+impl Shift for &[f64] {
+    #[inline(always)]
+    fn of_column<S: Simd>(self, x: V<S>, column: usize) -> V<S> {
+        x - self[column]
+    }
+
+    #[inline(always)]
+    fn of_lanes<S: Simd>(self, simd: S, first: usize) -> impl Fn(V<S>) -> V<S> {
+        let shift = V::load(simd, &self[first..]);
+        inlined!(move |x| x - shift)
+    }
+}
+
+/// A register of `values` from `at`, without the bounds check that would cost as much as the arithmetic.
+///
+/// # Safety
+/// `at + LANES` is at most `values.len()`.
+#[inline(always)]
+#[allow(unsafe_code)]
+pub(super) unsafe fn load_unchecked<S: Simd, T: Float>(simd: S, values: &[T], at: usize) -> V<S> {
+    debug_assert!(at + V::<S>::LANES <= values.len());
+    // SAFETY: the caller keeps the range within the slice.
+    V::load(simd, unsafe { values.get_unchecked(at..at + V::<S>::LANES) })
+}
+
+/// Calls the kernel of this name that fits the layout, storage type, shift and instruction set.
+macro_rules! product {
+    ($dense:ident, $shift:ident, $kernel:ident($($argument:expr),*)) => {
+        with_floats!($dense.values, |x| match ($dense.by_rows, $shift.is_empty()) {
+            (true, true) => dispatch!(|simd| by_rows::$kernel(simd, $dense, x, NoShift, $($argument),*)),
+            (true, false) => dispatch!(|simd| by_rows::$kernel(simd, $dense, x, $shift, $($argument),*)),
+            (false, true) => dispatch!(|simd| by_columns::$kernel(simd, $dense, x, NoShift, $($argument),*)),
+            (false, false) => dispatch!(|simd| by_columns::$kernel(simd, $dense, x, $shift, $($argument),*)),
+        })
+    };
+}
+
+impl<'a> Dense<'a> {
+    pub fn by_columns(values: &'a [f64], rows: usize, columns: usize) -> Self {
+        Self { values: Floats::F64(values), rows, columns, stride: rows, by_rows: false }
+    }
+
+    pub fn by_rows(values: &'a [f64], rows: usize, columns: usize) -> Self {
+        Self { values: Floats::F64(values), rows, columns, stride: columns, by_rows: true }
+    }
+
+    #[inline]
+    pub fn get(&self, row: usize, column: usize) -> f64 {
+        let at = if self.by_rows { row * self.stride + column } else { column * self.stride + row };
+        match self.values {
+            Floats::F32(values) => values[at].into(),
+            Floats::F64(values) => values[at],
+        }
+    }
+
+    pub(super) fn add_scores(&self, shift: &[f64], coef: &[f64], z: &mut [f64], stream: Stream) {
+        if self.columns > 0 {
+            product!(self, shift, add_scores(coef, z, stream));
+        }
+    }
+
+    pub(super) fn add_transposed(&self, shift: &[f64], slope: &[f64], gradient: &mut [f64], stream: Stream) {
+        if self.columns > 0 {
+            product!(self, shift, add_transposed(slope, gradient, stream));
+        }
+    }
+}

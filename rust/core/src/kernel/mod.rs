@@ -1,0 +1,112 @@
+//! Products with one block of rows, in each storage layout.
+//!
+//! Every product takes a `shift`, which is subtracted from each stored entry of its column before anything is
+//! multiplied. An empty shift is zero.
+
+mod by_columns;
+mod by_rows;
+mod dense;
+mod moments;
+mod sparse;
+mod tile;
+
+use faer::linalg::matmul::matmul;
+use faer::{Accum, MatMut, MatRef, Par};
+
+pub use by_rows::NARROW;
+pub use dense::{Dense, Floats, Stream};
+pub use moments::{Moments, add_moments};
+pub use sparse::{Indices, Sparse, SparseScratch};
+pub use tile::{Tile, add_gram};
+
+/// Consecutive or picked rows of X: dense columns first, then sparse ones.
+#[derive(Clone, Copy)]
+pub struct Block<'a> {
+    pub dense: Dense<'a>,
+    pub sparse: Option<Sparse<'a>>,
+}
+
+impl<'a> From<Dense<'a>> for Block<'a> {
+    fn from(dense: Dense<'a>) -> Self {
+        Self { dense, sparse: None }
+    }
+}
+
+/// Splits per-column values into those of the dense and of the sparse columns.
+fn split(values: &[f64], at: usize) -> (&[f64], &[f64]) {
+    values.split_at(at.min(values.len()))
+}
+
+impl Block<'_> {
+    /// A block of no columns.
+    pub fn empty(rows: usize) -> Self {
+        Dense::by_columns(&[], rows, 0).into()
+    }
+
+    pub fn rows(&self) -> usize {
+        self.dense.rows
+    }
+
+    pub fn columns(&self) -> usize {
+        self.dense.columns + self.sparse.map_or(0, |sparse| sparse.columns)
+    }
+
+    /// z += X·coef. With K outputs, `coef` holds K values a column, and `z` one run of rows an output.
+    pub fn add_scores(&self, shift: &[f64], coef: &[f64], z: &mut [f64], stream: Stream, tile: &mut Tile) {
+        let (rows, width) = (self.rows(), self.dense.columns);
+        let outputs = z.len() / rows;
+        let (shift, coef) = (split(shift, width), coef.split_at(width * outputs));
+        if outputs == 1 {
+            self.dense.add_scores(shift.0, coef.0, z, stream);
+        } else if width > 0 {
+            let z = MatMut::from_column_major_slice_mut(z, rows, outputs);
+            let coef = MatRef::from_row_major_slice(coef.0, width, outputs);
+            matmul(z, Accum::Add, tile.hold(&self.dense, shift.0), coef, 1.0, Par::Seq);
+        }
+        if let Some(sparse) = &self.sparse {
+            sparse.add_scores(shift.1, coef.1, z, outputs);
+        }
+    }
+
+    /// gradient += Xᵀ·slope, shaped as in `add_scores`, which must have been called with the same tile.
+    pub fn add_transposed(&self, shift: &[f64], slope: &[f64], gradient: &mut [f64], stream: Stream, tile: &Tile) {
+        let (rows, width) = (self.rows(), self.dense.columns);
+        let outputs = slope.len() / rows;
+        let (shift, gradient) = (split(shift, width), gradient.split_at_mut(width * outputs));
+        if outputs == 1 {
+            self.dense.add_transposed(shift.0, slope, gradient.0, stream);
+        } else if width > 0 {
+            let gradient = MatMut::from_row_major_slice_mut(gradient.0, width, outputs);
+            let slope = MatRef::from_column_major_slice(slope, rows, outputs);
+            matmul(gradient, Accum::Add, tile.view().transpose(), slope, 1.0, Par::Seq);
+        }
+        if let Some(sparse) = &self.sparse {
+            sparse.add_transposed(shift.1, slope, gradient.1, outputs);
+        }
+    }
+
+    /// Visits the shifted entries of one row as (column, value). The sparse part must be stored by rows.
+    pub fn each_in_row(&self, row: usize, shift: &[f64], mut visit: impl FnMut(usize, f64)) {
+        let width = self.dense.columns;
+        (0..width).for_each(|j| visit(j, self.dense.get(row, j) - shift.get(j).unwrap_or(&0.0)));
+        if let Some(sparse) = &self.sparse {
+            sparse.each_in_line(row, split(shift, width).1, |j, value| visit(width + j, value));
+        }
+    }
+
+    /// Some consecutive rows of a block whose sparse part is stored by rows.
+    pub fn part(&self, first: usize, rows: usize) -> Self {
+        let skipped = if self.dense.by_rows { first * self.dense.stride } else { first };
+        let values = match self.dense.values {
+            Floats::F32(values) => Floats::F32(values.get(skipped..).unwrap_or_default()),
+            Floats::F64(values) => Floats::F64(values.get(skipped..).unwrap_or_default()),
+        };
+        let sparse = self.sparse.map(|sparse| Sparse { lines: &sparse.lines[first..first + rows], rows, ..sparse });
+        Self { dense: Dense { values, rows, ..self.dense }, sparse }
+    }
+
+    /// The same block with its sparse part stored by rows.
+    pub fn row_wise<'s>(&'s self, scratch: &'s mut SparseScratch) -> Block<'s> {
+        Block { dense: self.dense, sparse: self.sparse.as_ref().map(|sparse| sparse.row_wise(scratch)) }
+    }
+}

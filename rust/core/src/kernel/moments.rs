@@ -1,0 +1,115 @@
+//! Weighted means, spreads and ranges of columns.
+
+use super::{Block, Tile};
+use crate::simd::{Simd, V, dispatch, inlined};
+
+/// Sums over one column's stored entries in rows of positive weight. They are taken about one of those entries,
+/// so a large offset does not cancel.
+#[derive(Clone, Copy, Default, Debug)]
+pub struct Moments {
+    pub count: usize,
+    pub weight: f64,
+    pivot: f64,
+    first: f64,
+    second: f64,
+    pub low: f64,
+    pub high: f64,
+}
+
+impl Moments {
+    /// `count` rows of total `weight` that all hold `value`.
+    #[inline]
+    pub fn of(value: f64, weight: f64, count: usize) -> Self {
+        Self { count, weight, pivot: value, first: 0.0, second: 0.0, low: value, high: value }
+    }
+
+    #[inline]
+    pub fn merge(&mut self, other: &Self) {
+        if self.count == 0 {
+            *self = *other;
+        } else if other.count > 0 {
+            let step = other.pivot - self.pivot;
+            let first = other.first + other.weight * step;
+            self.second += other.second + step * (other.first + first);
+            self.first += first;
+            self.count += other.count;
+            self.weight += other.weight;
+            self.low = if other.low < self.low { other.low } else { self.low };
+            self.high = if other.high > self.high { other.high } else { self.high };
+        }
+    }
+
+    /// With zeros for the entries that a sparse column does not store. `full` is a column that stores all.
+    pub fn with_zeros(mut self, full: &Self) -> Self {
+        self.merge(&Self::of(0.0, (full.weight - self.weight).max(0.0), full.count - self.count));
+        self
+    }
+
+    pub fn mean(&self) -> f64 {
+        self.pivot + self.first / self.weight
+    }
+
+    pub fn variance(&self) -> f64 {
+        let square = self.second / self.weight;
+        let variance = square - (self.first / self.weight).powi(2);
+        if variance < f64::EPSILON * square { f64::EPSILON * square } else { variance }
+    }
+}
+
+/// Σw·t, Σw·t², and the least and greatest value in each lane, where t is a value less the pivot.
+#[inline(always)]
+fn lane_sums<S: Simd>(pivot: V<S>, count: usize, entry: impl Fn(usize) -> (V<S>, V<S>)) -> [V<S>; 4] {
+    let [mut first, mut second, mut low, mut high] = [pivot.constant(0.0), pivot.constant(0.0), pivot, pivot];
+    for i in 0..count {
+        let (x, weight) = entry(i);
+        let x = weight.gt(0.0).select(x, pivot);
+        (first, second) = (weight.mul_add(x - pivot, first), (weight * (x - pivot)).mul_add(x - pivot, second));
+        (low, high) = (low.at_most(x), high.at_least(x));
+    }
+    [first, second, low, high]
+}
+
+#[inline(always)]
+fn add_tile<S: Simd>(simd: S, tile: &Tile, weights: &[f64], rows: usize, out: &mut [Moments]) {
+    let lanes = V::<S>::LANES;
+    let Some(anchor) = weights.iter().position(|weight| *weight > 0.0) else { return };
+    let (count, weight) = (weights.iter().filter(|weight| **weight > 0.0).count(), weights.iter().sum());
+    let (values, stride, by_rows) = tile.storage();
+    if by_rows {
+        for (group, out) in out.chunks_mut(lanes).enumerate() {
+            let load = inlined!(|row: usize| (
+                V::load(simd, &values[row * stride + group * lanes..]),
+                V::splat(simd, weights[row])
+            ));
+            let (pivot, sums) = (load(anchor).0, lane_sums(load(anchor).0, rows, load));
+            for (lane, out) in out.iter_mut().enumerate() {
+                let [first, second, low, high] = sums.each_ref().map(|sum| sum.as_slice()[lane]);
+                out.merge(&Moments { count, weight, pivot: pivot.as_slice()[lane], first, second, low, high });
+            }
+        }
+    } else {
+        for (column, out) in values.chunks_exact(stride).zip(out) {
+            let load =
+                inlined!(|at: usize| (V::load(simd, &column[at * lanes..]), V::load(simd, &weights[at * lanes..])));
+            let [first, second, low, high] = lane_sums(V::splat(simd, column[anchor]), rows.div_ceil(lanes), load);
+            let low = low.as_slice().iter().copied().fold(f64::INFINITY, f64::min);
+            let high = high.as_slice().iter().copied().fold(f64::NEG_INFINITY, f64::max);
+            let (pivot, first, second) = (column[anchor], first.total(), second.total());
+            out.merge(&Moments { count, weight, pivot, first, second, low, high });
+        }
+    }
+}
+
+/// Adds the block to the moments of its columns. `weights` may be empty.
+pub fn add_moments(block: &Block, weights: &[f64], out: &mut [Moments], tile: &mut Tile) {
+    let rows = block.rows();
+    // Zero weights fill the last register, and hide the tile's padding.
+    let mut padded = if weights.is_empty() { vec![1.0; rows] } else { weights.to_vec() };
+    padded.resize(rows.next_multiple_of(8), 0.0);
+    let (dense, sparse) = out.split_at_mut(block.dense.columns);
+    tile.hold(&block.dense, &[]);
+    dispatch!(|simd| add_tile(simd, tile, &padded, rows, dense));
+    if let Some(entries) = &block.sparse {
+        entries.each(&[], |i, j, x| sparse[j].merge(&Moments::of(x, padded[i], usize::from(padded[i] > 0.0))));
+    }
+}

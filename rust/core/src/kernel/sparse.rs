@@ -1,0 +1,132 @@
+//! X·v and Xᵀ·v for compressed blocks. Duplicate entries add up, and their order does not matter.
+
+use std::ops::Range;
+
+use super::dense::{Floats, with_floats};
+
+#[derive(Clone, Copy)]
+pub enum Indices<'a> {
+    U32(&'a [u32]),
+    U64(&'a [u64]),
+}
+
+#[derive(Clone, Copy)]
+pub struct Sparse<'a> {
+    /// Where each line's entries lie in `indices` and `values`.
+    pub lines: &'a [Range<usize>],
+    pub indices: Indices<'a>,
+    pub values: Floats<'a>,
+    pub rows: usize,
+    pub columns: usize,
+    /// Given when the lines are columns: the index that means the block's first row.
+    pub first_row: Option<usize>,
+}
+
+#[derive(Default)]
+pub struct SparseScratch {
+    pub lines: Vec<Range<usize>>,
+    pub indices: Vec<u32>,
+    pub values: Vec<f64>,
+}
+
+impl SparseScratch {
+    /// The entries held here, one line a row.
+    pub fn by_rows(&self, columns: usize) -> Sparse<'_> {
+        let (indices, values) = (Indices::U32(&self.indices), Floats::F64(&self.values));
+        Sparse { lines: &self.lines, indices, values, rows: self.lines.len(), columns, first_row: None }
+    }
+}
+
+/// Evaluates the body with `entries(line)` yielding (index, value), compiled for each pair of storage types.
+macro_rules! with_entries {
+    ($sparse:expr, |$entries:ident| $body:expr) => {
+        with_floats!($sparse.values, |values| match $sparse.indices {
+            Indices::U32(indices) => with_entries!(@ indices, values, $entries, $body),
+            Indices::U64(indices) => with_entries!(@ indices, values, $entries, $body),
+        })
+    };
+    (@ $indices:ident, $values:ident, $entries:ident, $body:expr) => {{
+        let $entries = |line: &Range<usize>| {
+            $indices[line.clone()].iter().zip(&$values[line.clone()]).map(|(i, x)| (*i as usize, f64::from(*x)))
+        };
+        $body
+    }};
+}
+
+#[allow(clippy::useless_conversion)]
+impl Sparse<'_> {
+    /// Visits every shifted entry as (row, column, value).
+    #[inline]
+    pub fn each(&self, shift: &[f64], mut visit: impl FnMut(usize, usize, f64)) {
+        let shifted = |j: usize, x: f64| x - shift.get(j).unwrap_or(&0.0);
+        with_entries!(self, |entries| for (at, line) in self.lines.iter().enumerate() {
+            match self.first_row {
+                None => entries(line).for_each(|(j, x)| visit(at, j, shifted(j, x))),
+                Some(first) => entries(line).for_each(|(i, x)| visit(i - first, at, shifted(at, x))),
+            }
+        })
+    }
+
+    #[inline]
+    pub(super) fn each_in_line(&self, row: usize, shift: &[f64], mut visit: impl FnMut(usize, f64)) {
+        with_entries!(self, |entries| for (j, x) in entries(&self.lines[row]) {
+            visit(j, x - shift.get(j).unwrap_or(&0.0));
+        })
+    }
+
+    /// out[line] += the line's product with `v`, whose first element belongs to index `first`.
+    fn gather(&self, v: &[f64], first: usize, out: &mut [f64]) {
+        with_entries!(self, |entries| for (line, out) in self.lines.iter().zip(out) {
+            *out += entries(line).map(|(i, x)| x * v[i - first]).sum::<f64>();
+        })
+    }
+
+    /// out += Σ v[line]·line, where the first element of `out` belongs to index `first`.
+    fn scatter(&self, v: &[f64], first: usize, out: &mut [f64]) {
+        with_entries!(self, |entries| for (line, v) in self.lines.iter().zip(v) {
+            entries(line).for_each(|(i, x)| out[i - first] += x * v);
+        })
+    }
+
+    pub(super) fn add_scores(&self, shift: &[f64], coef: &[f64], z: &mut [f64], outputs: usize) {
+        match self.first_row {
+            _ if outputs > 1 || !shift.is_empty() => self.each(shift, |i, j, x| {
+                coef[j * outputs..][..outputs].iter().enumerate().for_each(|(k, w)| z[k * self.rows + i] += x * w);
+            }),
+            None => self.gather(coef, 0, z),
+            Some(first) => self.scatter(coef, first, z),
+        }
+    }
+
+    pub(super) fn add_transposed(&self, shift: &[f64], slope: &[f64], gradient: &mut [f64], outputs: usize) {
+        match self.first_row {
+            _ if outputs > 1 || !shift.is_empty() => self.each(shift, |i, j, x| {
+                let gradient = gradient[j * outputs..][..outputs].iter_mut();
+                gradient.enumerate().for_each(|(k, g)| *g += x * slope[k * self.rows + i]);
+            }),
+            None => self.scatter(slope, 0, gradient),
+            Some(first) => self.gather(slope, first, gradient),
+        }
+    }
+
+    pub(super) fn row_wise<'s>(&'s self, scratch: &'s mut SparseScratch) -> Sparse<'s> {
+        if self.first_row.is_none() {
+            return *self;
+        }
+        let SparseScratch { lines, indices, values } = scratch;
+        lines.clear();
+        lines.resize(self.rows, 0..0);
+        self.each(&[], |i, _, _| lines[i].end += 1);
+        let mut total = 0;
+        for line in lines.iter_mut() {
+            (*line, total) = (total..total, total + line.end);
+        }
+        indices.resize(total, 0);
+        values.resize(total, 0.0);
+        self.each(&[], |i, j, x| {
+            (indices[lines[i].end], values[lines[i].end]) = (j as u32, x);
+            lines[i].end += 1;
+        });
+        scratch.by_rows(self.columns)
+    }
+}

@@ -1,0 +1,137 @@
+//! Rows copied out as shifted, scaled f64, for the matrix products that read each entry many times.
+
+use faer::linalg::matmul::triangular::{self, BlockStructure};
+use faer::{Accum, MatMut, MatRef, Par};
+
+use super::dense::{Dense, Floats, with_floats};
+use super::{Block, SparseScratch};
+use crate::simd::dispatch;
+
+/// A matrix that grows by rows. It keeps the layout of the blocks that fill it, so that no copy transposes.
+#[derive(Default)]
+pub struct Tile {
+    values: Vec<f64>,
+    rows: usize,
+    columns: usize,
+    stride: usize,
+    by_rows: bool,
+    sparse: SparseScratch,
+}
+
+impl Tile {
+    /// Empties the tile, and makes room for `capacity` rows of blocks like this one.
+    pub fn reset(&mut self, like: &Block, capacity: usize, columns: usize) {
+        self.by_rows = like.dense.by_rows || like.sparse.is_some();
+        // An odd number of cache lines keeps successive lines out of each other's cache sets.
+        self.stride = if self.by_rows { columns } else { capacity }.next_multiple_of(8) | 8;
+        (self.rows, self.columns) = (0, columns);
+        let len = self.stride * if self.by_rows { capacity } else { columns };
+        self.values.resize(len.max(self.values.len()), 0.0);
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The values, the stride between lines, and whether the lines are rows. Lines are padded to whole registers.
+    pub(super) fn storage(&self) -> (&[f64], usize, bool) {
+        (&self.values, self.stride, self.by_rows)
+    }
+
+    pub fn clear(&mut self) {
+        self.rows = 0;
+    }
+
+    pub fn view(&self) -> MatRef<'_, f64> {
+        if self.by_rows {
+            MatRef::from_row_major_slice_with_stride(&self.values, self.rows, self.columns, self.stride)
+        } else {
+            MatRef::from_column_major_slice_with_stride(&self.values, self.rows, self.columns, self.stride)
+        }
+    }
+
+    /// Replaces the contents by all of `dense`, shifted.
+    pub fn hold(&mut self, dense: &Dense, shift: &[f64]) -> MatRef<'_, f64> {
+        self.reset(&Block::from(*dense), dense.rows, dense.columns);
+        self.push_dense(dense, shift, (0..dense.rows).map(|row| (row, 1.0)), dense.columns, None);
+        self.rows = dense.rows;
+        self.view()
+    }
+
+    /// Appends `scale[i]` × row i for every non-zero scale. `columns` ascend; the one past the last is a column of ones.
+    pub fn push(&mut self, block: &Block, shift: &[f64], scale: &[f64], columns: &[usize]) {
+        let kept = scale.iter().copied().enumerate().filter(|(_, scale)| *scale != 0.0);
+        let dense = columns.partition_point(|j| *j < block.dense.columns);
+        let stored = columns.partition_point(|j| *j < block.columns());
+        self.push_dense(&block.dense, shift, kept.clone(), dense, (dense < block.dense.columns).then_some(columns));
+        let Self { values, stride, sparse: scratch, .. } = self;
+        if let Some(sparse) = block.sparse.as_ref().map(|sparse| sparse.row_wise(scratch)) {
+            let (width, wanted) = (block.dense.columns, &columns[dense..stored]);
+            for ((row, scale), out) in kept.clone().zip(values.chunks_exact_mut(*stride).skip(self.rows)) {
+                let out = &mut out[dense..stored];
+                out.fill(0.0);
+                sparse.each_in_line(row, shift.get(width..).unwrap_or_default(), |j, x| {
+                    let place = if wanted.len() == sparse.columns { Ok(j) } else { wanted.binary_search(&(width + j)) };
+                    place.into_iter().for_each(|place| out[place] += scale * x);
+                });
+            }
+        }
+        for (_, scale) in kept {
+            if stored < columns.len() {
+                values[if self.by_rows { self.rows * *stride + stored } else { stored * *stride + self.rows }] = scale;
+            }
+            self.rows += 1;
+        }
+    }
+
+    /// Writes the first `count` columns of the new rows: those of `picked`, or else all.
+    #[allow(clippy::useless_conversion)]
+    fn push_dense(
+        &mut self,
+        dense: &Dense,
+        shift: &[f64],
+        kept: impl Iterator<Item = (usize, f64)> + Clone,
+        count: usize,
+        picked: Option<&[usize]>,
+    ) {
+        let column = |c: usize| picked.map_or(c, |picked| picked[c]);
+        let shift_of = |j: usize| shift.get(j).copied().unwrap_or(0.0);
+        if self.by_rows {
+            for ((row, scale), out) in kept.zip(self.values.chunks_exact_mut(self.stride).skip(self.rows)) {
+                let out = out[..count].iter_mut();
+                if picked.is_some() || !dense.by_rows {
+                    out.enumerate()
+                        .for_each(|(c, out)| *out = scale * (dense.get(row, column(c)) - shift_of(column(c))));
+                    continue;
+                }
+                with_floats!(dense.values, |x| dispatch!(|_| {
+                    let pairs = out.zip(&x[row * dense.stride..]);
+                    if shift.is_empty() {
+                        pairs.for_each(|(out, x)| *out = scale * f64::from(*x));
+                    } else {
+                        pairs.zip(shift).for_each(|((out, x), shift)| *out = scale * (f64::from(*x) - shift));
+                    }
+                }));
+            }
+            return;
+        }
+        let (rows, scales): (Vec<usize>, Vec<f64>) = kept.unzip();
+        for (c, out) in self.values.chunks_exact_mut(self.stride).take(count).enumerate() {
+            let (out, shift) = (out[self.rows..].iter_mut().zip(&scales), shift_of(column(c)));
+            with_floats!(dense.values, |x| dispatch!(|_| {
+                let x = &x[column(c) * dense.stride..][..dense.rows];
+                if rows.len() == dense.rows {
+                    out.zip(x).for_each(|((out, scale), x)| *out = scale * (f64::from(*x) - shift));
+                } else {
+                    out.zip(&rows).for_each(|((out, scale), row)| *out = scale * (f64::from(x[*row]) - shift));
+                }
+            }));
+        }
+    }
+}
+
+/// Adds aᵀ·a to the lower triangle of `gram`.
+pub fn add_gram(gram: MatMut<'_, f64>, a: MatRef<'_, f64>) {
+    let (lower, full) = (BlockStructure::TriangularLower, BlockStructure::Rectangular);
+    triangular::matmul(gram, lower, Accum::Add, a.transpose(), full, a, full, 1.0, Par::Seq);
+}

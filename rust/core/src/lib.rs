@@ -1,0 +1,18 @@
+//! Risk and its minimisation over blocks of rows.
+//!
+//! Imports run one way: `algorithm` → `risk` → `loss`, `data` → `kernel` → `simd`.
+
+pub mod algorithm;
+pub mod data;
+mod error;
+pub mod kernel;
+pub mod loss;
+pub mod parallel;
+pub mod penalty;
+pub mod risk;
+pub mod simd;
+mod watch;
+
+pub use error::{BadValue, Error, Result, zeros};
+pub use faer::Mat;
+pub use watch::Watch;

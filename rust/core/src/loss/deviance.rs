@@ -1,0 +1,51 @@
+//! Half deviances with a log link. Written in u = ln(μ/y) and eᵘ − 1 − u, they do not cancel when μ is near y.
+
+use super::formula::formula;
+use super::{Domain, Kind, Link, Traits};
+use crate::simd::{Simd, V};
+
+const fn log_link(targets: Domain) -> Traits {
+    Traits::new(targets, Kind::Smooth { rate: 1.0 }, Link::Log)
+}
+
+/// ln y, or 0 where y is 0.
+#[inline(always)]
+fn ln_positive<S: Simd>(y: V<S>) -> V<S> {
+    y.gt(0.0).select(y, 1.0).ln()
+}
+
+formula! {
+    Poisson: log_link(Domain::NonNegative),
+    |y, z| {
+        let (ratio, seen) = ((z - ln_positive(y)).exp_parts(), y.gt(0.0));
+        let mean = seen.select(y, 1.0) * ratio.value;
+        [seen.select(y * ratio.excess, mean), seen.select(y * ratio.minus_one, mean), mean]
+    }
+}
+
+formula! {
+    Gamma: log_link(Domain::Positive),
+    |y, z| {
+        let inverse = (y.ln() - z).exp_parts();
+        [inverse.excess, -inverse.minus_one, inverse.value]
+    }
+}
+
+formula! {
+    /// For a power other than 1 and 2.
+    Tweedie { power }: match power {
+        1.0..2.0 => log_link(Domain::NonNegative),
+        _ => Traits::new(if power > 2.0 { Domain::Positive } else { Domain::NonNegative }, Kind::NonConvex, Link::Log),
+    },
+    |y, z| {
+        let (a, b, log, seen) = (2.0 - power, 1.0 - power, ln_positive(y), y.gt(0.0));
+        let (size, first, second) = ((a * log).exp(), (a * (z - log)).exp_parts(), (b * (z - log)).exp_parts());
+        let far = first.minus_one / a - second.minus_one / b;
+        let value = (z - log).abs().lt(1.0).select(first.excess / a - second.excess / b, far);
+        [
+            seen.select(size * value, first.value / a),
+            seen.select(size * (first.minus_one - second.minus_one), first.value),
+            (size * (a * first.value - seen.select(b * second.value, 0.0))).at_least(0.0),
+        ]
+    }
+}

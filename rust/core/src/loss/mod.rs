@@ -1,0 +1,109 @@
+//! Losses. Each sees a target and a score, and never X.
+
+mod classification;
+mod deviance;
+mod domain;
+mod formula;
+mod likelihood;
+mod regression;
+mod softmax;
+
+use std::sync::Arc;
+
+pub use domain::{Domain, Signs};
+pub use formula::{Formula, Smoothing};
+pub use likelihood::{Constant, Likelihood, Linked, Transform};
+
+use crate::{Error, Result};
+
+/// The built-in loss of this name, with its parameters in the order of the Python class.
+pub fn by_name(name: &str, parameters: &[f64]) -> Result<Arc<dyn Loss>> {
+    Ok(match (name, parameters) {
+        ("squared", []) => Arc::new(regression::Squared),
+        ("absolute", []) => Arc::new(regression::Absolute),
+        ("huber", &[delta]) => Arc::new(regression::Huber { delta }),
+        ("quantile", &[q]) => Arc::new(regression::Quantile { q }),
+        ("epsilon_insensitive", &[epsilon]) => Arc::new(regression::EpsilonInsensitive { epsilon }),
+        ("student_t", &[df, scale]) => Arc::new(regression::StudentT { df, scale }),
+        ("zero_one", []) => Arc::new(classification::ZeroOne),
+        ("logistic", []) => Arc::new(classification::Logistic),
+        ("hinge", []) => Arc::new(classification::Hinge),
+        ("squared_hinge", []) => Arc::new(classification::SquaredHinge),
+        ("perceptron", []) => Arc::new(classification::Perceptron),
+        ("exponential", []) => Arc::new(classification::Exponential),
+        ("binary_proba", []) => Arc::new(classification::BinaryProba),
+        ("poisson", []) | ("tweedie", [1.0]) => Arc::new(deviance::Poisson),
+        ("gamma", []) | ("tweedie", [2.0]) => Arc::new(deviance::Gamma),
+        ("tweedie", &[power]) => Arc::new(deviance::Tweedie { power }),
+        ("softmax", []) => Arc::new(softmax::Softmax),
+        ("class_zero_one", []) => Arc::new(softmax::ClassZeroOne),
+        ("class_proba", []) => Arc::new(softmax::ClassProba),
+        _ => return Err(Error::Input(format!("there is no loss {name:?} with {} parameters", parameters.len()))),
+    })
+}
+
+/// The shape of a loss, which decides how it is minimised and what proves the result.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Kind {
+    Quadratic,
+    /// Convex, with |L‴| ≤ rate·L″: the curvature changes by at most e^(rate·t) over a distance t.
+    Smooth {
+        rate: f64,
+    },
+    /// Convex, with a continuous slope and a curvature that is constant or zero.
+    PiecewiseQuadratic,
+    /// Convex and piecewise linear. It obeys `Smoothing`.
+    Kinked,
+    /// Smooth, but not known to be convex. Its curvature is clipped at zero.
+    NonConvex,
+    /// Supplied by the user, who vouches for its shape.
+    Opaque,
+    Perceptron,
+    /// Without a useful slope.
+    Flat,
+}
+
+/// The scale of a score, in terms of the mean of y.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Link {
+    Identity,
+    Log,
+    Logit,
+    /// Only signs or differences have a meaning.
+    Margin,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Traits {
+    pub targets: Domain,
+    pub scores: Domain,
+    pub kind: Kind,
+    pub link: Link,
+}
+
+impl Traits {
+    pub const fn new(targets: Domain, kind: Kind, link: Link) -> Self {
+        Self { targets, scores: Domain::Real, kind, link }
+    }
+}
+
+/// Where a loss writes its results. `value` alone, `slope` alone, or all three are wanted; the rest are empty.
+pub struct Terms<'a> {
+    pub value: &'a mut [f64],
+    /// The derivative in each score.
+    pub slope: &'a mut [f64],
+    /// The second derivative. With several outputs, the probabilities p whose curvature is diag(p) − ppᵀ.
+    pub curvature: &'a mut [f64],
+}
+
+pub trait Loss: Send + Sync {
+    fn traits(&self) -> Traits;
+
+    /// `z` holds one run of rows for each output. Values outside the domains may give anything but a panic.
+    fn evaluate(&self, y: &[f64], z: &[f64], smoothing: Smoothing, out: Terms) -> Result<()>;
+
+    /// Whether it must be called from the thread that began the pass, and on large batches.
+    fn is_foreign(&self) -> bool {
+        false
+    }
+}

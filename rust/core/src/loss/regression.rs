@@ -1,0 +1,55 @@
+//! Losses of the error z − y.
+
+use super::formula::formula;
+use super::{Domain, Kind, Link, Traits};
+use crate::simd::{Simd, V};
+
+const fn regression(kind: Kind) -> Traits {
+    Traits::new(Domain::Real, kind, Link::Identity)
+}
+
+formula! {
+    Squared: regression(Kind::Quadratic),
+    |y, z| [(z - y) * (z - y), 2.0 * (z - y), z.constant(2.0)]
+}
+
+formula! {
+    Absolute: regression(Kind::Kinked),
+    |y, z, smoothing| smoothing.kink(z - y, z.constant(-1.0), z.constant(1.0))
+}
+
+formula! {
+    Quantile { q }: regression(Kind::Kinked),
+    |y, z, smoothing| smoothing.kink(z - y, z.constant(-q), z.constant(1.0 - q))
+}
+
+formula! {
+    EpsilonInsensitive { epsilon }: regression(Kind::Kinked),
+    |y, z, smoothing| {
+        let above = z.gt(y);
+        smoothing.kink(z - y - above.select(epsilon, -epsilon), above.select(0.0, -1.0), above.select(1.0, 0.0))
+    }
+}
+
+formula! {
+    Huber { delta }: regression(Kind::PiecewiseQuadratic),
+    |y, z| {
+        let slope = (z - y).at_least(-delta).at_most(delta);
+        [slope * slope.mul_add(-0.5, z - y), slope, (z - y).abs().le(delta).select(1.0, 0.0)]
+    }
+}
+
+formula! {
+    /// The negative log density of Student's t, less its constant.
+    StudentT { df, scale }: regression(Kind::NonConvex),
+    |y, z| {
+        let unit = scale * df.sqrt();
+        let t = (z - y) / unit;
+        let shrink = 1.0 / t.mul_add(t, 1.0);
+        // Beyond 1e9, 1 + t² is t², which may overflow.
+        let far = t.abs().gt(1e9);
+        let log = far.select(t.abs(), t * t).ln_1p() * far.select(2.0, 1.0) - far.select(2.0 / t.abs(), 0.0);
+        let curvature = (shrink * shrink.mul_add(2.0, -1.0)).at_least(0.0);
+        [0.5 * (df + 1.0) * log, (df + 1.0) / unit * t * shrink, (df + 1.0) / (unit * unit) * curvature]
+    }
+}

@@ -1,0 +1,50 @@
+//! Finds bad input in a block while it is in cache. A NaN or infinity in X shows in the score, so X is not read again.
+
+use crate::data::{Batch, Rows, check_finite};
+use crate::loss::{Domain, Signs, Traits};
+use crate::simd::Simd;
+use crate::{BadValue, Error, Result};
+
+/// How far a row of probabilities may be from summing to 1. It allows for rounding to a few decimals.
+const SIMPLEX_SLACK: f64 = 5e-3;
+
+/// Whether targets and scores are in their domains. Notes in `signs` how the block writes two classes.
+#[inline(always)]
+pub fn is_clean<S: Simd>(simd: S, traits: &Traits, rows: &Rows, y: &[f64], z: &[f64], signs: &mut Signs) -> bool {
+    let outputs = z.len() / rows.count();
+    let [outside, minus, low] = traits.targets.count(simd, y, outputs);
+    if minus > 0.0 && signs.minus.is_none() {
+        signs.minus = y.iter().position(|y| *y == -1.0).map(|i| rows.at(i));
+    }
+    if low > 0.0 && signs.low.is_none() {
+        signs.low = y.iter().position(|y| (0.0..1.0).contains(y)).map(|i| (rows.at(i), y[i]));
+    }
+    outside + traits.scores.count(simd, z, outputs)[0] == 0.0
+        && (traits.scores != Domain::Simplex || off_simplex(z, rows.count()).is_none())
+}
+
+fn off_simplex(p: &[f64], rows: usize) -> Option<(usize, f64)> {
+    (0..rows).map(|i| (i, p[i..].iter().step_by(rows).sum::<f64>())).find(|(_, sum)| (sum - 1.0).abs() > SIMPLEX_SLACK)
+}
+
+/// Names what is wrong with a block that is not clean. If only a score overflowed, returns its row.
+pub fn blame(traits: &Traits, rows: &Rows, batch: &Batch, z: &[f64]) -> Result<usize> {
+    let (count, outputs) = (rows.count(), z.len() / rows.count());
+    let find = |argument, domain: Domain, values: &[f64]| {
+        let (i, k, value) = domain.first_outside(values, count, outputs)?;
+        let column = (values.len() > count).then_some(k);
+        Some(BadValue { argument, row: rows.at(i), column, value, rule: domain.rule(outputs) })
+    };
+    check_finite(&batch.x, rows)?;
+    if let Some(bad) = find("y", traits.targets, batch.y).or_else(|| find("offset", Domain::Real, batch.offset)) {
+        return Err(Error::Value(bad));
+    }
+    if let Some(overflow) = find("score", Domain::Real, z) {
+        return Ok(overflow.row);
+    }
+    Err(Error::Value(find("score", traits.scores, z).unwrap_or_else(|| {
+        let (i, value) = off_simplex(z, count).unwrap_or_default();
+        let rule = "that is the row's sum, and probabilities must sum to 1".into();
+        BadValue { argument: "score", row: rows.at(i), column: None, value, rule }
+    })))
+}

@@ -1,0 +1,146 @@
+//! Accumulates Hessians, Gram matrices and triangular factors over the blocks of a piece.
+
+use faer::{Mat, MatRef};
+
+use crate::kernel::{Block, SparseScratch, Tile, add_gram};
+use crate::simd::{dispatch, inlined, map};
+
+/// Rows gathered before a matrix product, which is efficient only on many.
+const GATHERED: usize = 192;
+
+/// The R of the QR factorisation of `top` stacked on `bottom`.
+pub fn triangle(top: MatRef<'_, f64>, bottom: MatRef<'_, f64>) -> Mat<f64> {
+    faer::concat![[top], [bottom]].qr().thin_R().to_owned()
+}
+
+pub struct Accumulator<'a> {
+    columns: &'a [usize],
+    basis: Option<MatRef<'a, f64>>,
+    outputs: usize,
+    is_triangle: bool,
+    matrix: Mat<f64>,
+    tile: &'a mut Tile,
+    capacity: usize,
+    /// For the rows in the tile, the probability of each class.
+    probabilities: Vec<f64>,
+    roots: Vec<f64>,
+    /// For sparse rows, each column's place in `columns`.
+    places: Vec<Option<u32>>,
+    sparse: SparseScratch,
+}
+
+impl<'a> Accumulator<'a> {
+    pub fn new(
+        columns: &'a [usize],
+        basis: Option<MatRef<'a, f64>>,
+        outputs: usize,
+        is_triangle: bool,
+        tile: &'a mut Tile,
+    ) -> Self {
+        let size = basis.map_or(columns.len(), |basis| basis.ncols()) * outputs;
+        let (matrix, (probabilities, roots, places, sparse)) = (Mat::zeros(size, size), Default::default());
+        Self { columns, basis, outputs, is_triangle, matrix, tile, capacity: 0, probabilities, roots, places, sparse }
+    }
+
+    /// Adds Σ weight·x·xᵀ, with several outputs times diag(p) − ppᵀ, where `p` holds one run of rows a class.
+    pub fn add(&mut self, block: &Block, shift: &[f64], weights: &[f64], p: &[f64]) {
+        let rows = block.rows();
+        if let Some(sparse) = block.sparse.filter(|_| self.basis.is_none() && self.outputs == 1 && !self.is_triangle) {
+            // A scattered product costs as much as some thirty dense ones.
+            let entries = block.dense.columns + sparse.lines.iter().map(|line| line.len()).sum::<usize>() / rows;
+            if 5 * entries < block.columns() {
+                return self.add_sparse(block, shift, weights);
+            }
+        }
+        let gathered = if self.is_triangle { GATHERED.max(4 * self.columns.len()) } else { GATHERED };
+        if self.capacity == 0 {
+            self.capacity = 2 * gathered;
+            self.tile.reset(block, self.capacity, self.columns.len());
+        }
+        let mut roots = std::mem::take(&mut self.roots);
+        roots.resize(rows, 0.0);
+        dispatch!(|simd| map(simd, [weights], [&mut roots], inlined!(|[weight]| [weight.sqrt()])));
+        let mut scratch = std::mem::take(&mut self.sparse);
+        let block = block.row_wise(&mut scratch);
+        for (part, roots) in roots.chunks(gathered).enumerate() {
+            let first = part * gathered;
+            self.tile.push(&block.part(first, roots.len()), shift, roots, self.columns);
+            for i in (0..roots.len()).filter(|i| self.outputs > 1 && roots[*i] != 0.0) {
+                self.probabilities.extend(p[first + i..].iter().step_by(rows));
+            }
+            if self.tile.rows() >= gathered {
+                self.flush();
+            }
+        }
+        (self.roots, self.sparse) = (roots, scratch);
+    }
+
+    fn add_sparse(&mut self, block: &Block, shift: &[f64], weights: &[f64]) {
+        if self.places.is_empty() {
+            self.places.resize(block.columns() + 1, None);
+            (0..).zip(self.columns).for_each(|(place, j)| self.places[*j] = Some(place));
+        }
+        let (block, mut entries) = (block.row_wise(&mut self.sparse), Vec::new());
+        for (row, weight) in weights.iter().enumerate().filter(|(_, weight)| **weight != 0.0) {
+            entries.clear();
+            let mut keep = |j: usize, x| entries.extend(self.places[j].map(|place| (place as usize, x)));
+            block.each_in_row(row, shift, &mut keep);
+            keep(block.columns(), 1.0);
+            // Fits hold sparse rows in canonical form, so the places ascend.
+            for (at, (place, x)) in entries.iter().enumerate() {
+                let (column, scaled) = (self.matrix.col_as_slice_mut(*place), weight * x);
+                entries[at..].iter().for_each(|(other, x)| column[*other] += scaled * x);
+            }
+        }
+    }
+
+    fn flush(&mut self) {
+        let rebased = self.basis.map(|basis| self.tile.view() * basis);
+        let rows = rebased.as_ref().map_or(self.tile.view(), Mat::as_ref);
+        if self.is_triangle {
+            self.matrix = triangle(self.matrix.as_ref(), rows);
+        } else if self.outputs == 1 {
+            add_gram(self.matrix.as_mut(), rows);
+        } else {
+            let p = MatRef::from_row_major_slice(&self.probabilities, rows.nrows(), self.outputs).to_owned();
+            let mut spread = Mat::zeros(rows.nrows(), self.matrix.ncols());
+            for (j, x) in rows.to_owned().col_iter().enumerate() {
+                for k in 0..self.outputs {
+                    faer::zip!(spread.col_mut(j * self.outputs + k), x, p.col(k))
+                        .for_each(|faer::unzip!(out, x, p)| *out = x * p);
+                }
+            }
+            add_gram(self.matrix.as_mut(), spread.as_ref());
+        }
+        self.probabilities.clear();
+        self.tile.clear();
+    }
+
+    pub fn finish(mut self) -> Mat<f64> {
+        if self.capacity > 0 && self.tile.rows() > 0 {
+            self.flush();
+        }
+        if self.outputs > 1 {
+            softmax_blocks(&mut self.matrix, self.outputs);
+        }
+        self.matrix
+    }
+}
+
+/// Turns sums of ppᵀ into sums of diag(p) − ppᵀ. Each row of that adds up to zero, which spares the subtraction.
+fn softmax_blocks(matrix: &mut Mat<f64>, classes: usize) {
+    for j in (0..matrix.ncols()).step_by(classes) {
+        for i in (j..matrix.ncols()).step_by(classes) {
+            let mut block = matrix.submatrix_mut(i, j, classes, classes);
+            (0..classes).for_each(|k| block[(k, k)] = 0.0);
+            for k in 0..classes {
+                for l in 0..k {
+                    let product = block[(k, l)];
+                    (block[(k, l)], block[(l, k)]) = (-product, -product);
+                    block[(k, k)] += product;
+                    block[(l, l)] += product;
+                }
+            }
+        }
+    }
+}

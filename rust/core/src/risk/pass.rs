@@ -1,0 +1,275 @@
+//! The one pass: for each block the scores, then the loss, then the transposed product, while it is in cache.
+
+use std::cell::Cell;
+
+use super::check::{blame, is_clean};
+use super::curvature::Accumulator;
+use super::plan::Plan;
+use super::{Request, Sums, Tally, Want, fill_scores};
+use crate::data::{Batch, Rows, Scratch, Source, room};
+use crate::kernel::{Block, Dense, Moments, Stream, Tile, add_moments};
+use crate::loss::{Domain, Kind, Loss, Terms, Traits};
+use crate::simd::{Simd, V, dispatch, fold, inlined, sum};
+use crate::{Result, Watch, parallel, zeros};
+
+/// Values handed to a foreign loss at a time, to make its call overhead small.
+const FOREIGN_BATCH: usize = 1 << 15;
+
+#[derive(Default)]
+struct Buffers {
+    z: Vec<f64>,
+    value: Vec<f64>,
+    slope: Vec<f64>,
+    curvature: Vec<f64>,
+    tile: Tile,
+}
+
+// Kept between passes, since allocating them would double the time of a small one.
+thread_local!(static KEPT: Cell<Option<Box<(Scratch, Buffers, Tile)>>> = const { Cell::new(None) });
+
+pub fn run(source: &dyn Source, loss: &dyn Loss, request: &Request, watch: &Watch) -> Result<Sums> {
+    let (shape, outputs) = (source.shape(), request.outputs);
+    let entries = if request.params.len() > outputs { shape.entries } else { 0 };
+    let (size, sums) = match request.want {
+        Want::Hessian { columns, .. } => (columns.len() * outputs, request.params.len()),
+        Want::Gram(columns) | Want::Triangle(columns) => (columns.len(), 0),
+        Want::Gradient | Want::Product(_) => (0, request.params.len()),
+        Want::Survey => (0, 4 * shape.columns),
+        Want::Value | Want::Risk { .. } | Want::Reach => (0, 0),
+    };
+    let block_rows = match () {
+        () if loss.is_foreign() => shape.block_rows.max(FOREIGN_BATCH.min(64 * FOREIGN_BATCH / (entries + 1))),
+        () if outputs > 1 || matches!(request.want, Want::Survey) => {
+            shape.block_rows.max((8192 / (entries + 1)).min(128))
+        }
+        () => shape.block_rows,
+    };
+    let row_cost = (entries + 8) * outputs + size * size.min(entries * outputs + 1) / 8;
+    let mut plan = Plan::new(&shape, request.stride, block_rows, row_cost, sums + size * size);
+    if loss.is_foreign() {
+        plan.pieces = 1;
+    }
+    let pass = Pass { loss, traits: loss.traits(), request };
+    let small = plan.block_rows * (shape.columns + outputs) + 512 * size < 1 << 18;
+    let sum_piece = |piece: usize| {
+        let mut kept = KEPT.take().unwrap_or_default();
+        let (scratch, buffers, tile) = &mut *kept;
+        let mut accumulator = match request.want {
+            Want::Hessian { columns, basis } => Some(Accumulator::new(columns, basis, outputs, false, tile)),
+            Want::Gram(columns) => Some(Accumulator::new(columns, None, 1, false, tile)),
+            Want::Triangle(columns) => Some(Accumulator::new(columns, None, 1, true, tile)),
+            _ => None,
+        };
+        let mut total = Sums { is_triangle: matches!(request.want, Want::Triangle(_)), ..Sums::default() };
+        match request.want {
+            Want::Survey => total.moments = vec![Moments::default(); shape.columns + 2],
+            _ => total.vector = zeros(sums)?,
+        }
+        plan.each_block(piece, source, watch, |rows| {
+            pass.add(rows, &source.batch(rows, scratch)?, buffers, accumulator.as_mut(), &mut total)
+        })?;
+        total.matrix = accumulator.map(Accumulator::finish);
+        KEPT.set(small.then_some(kept));
+        Ok((piece, total))
+    };
+    let (mut total, report) = (Sums::default(), watch.reporter());
+    parallel::ordered(plan.pieces, watch, sum_piece, |(piece, sums)| {
+        total.merge(sums);
+        report((piece + 1) as f64 / plan.pieces as f64);
+    })?;
+    total.signs.check()?;
+    Ok(total)
+}
+
+struct Pass<'a> {
+    loss: &'a dyn Loss,
+    traits: Traits,
+    request: &'a Request<'a>,
+}
+
+/// Multiplies each run of `terms` by the weights. A row of no weight gives zero, even if its term is infinite.
+#[inline(always)]
+fn weigh(terms: &mut [f64], weights: &[f64]) {
+    for run in terms.chunks_exact_mut(weights.len().max(1)).take_while(|_| !weights.is_empty()) {
+        run.iter_mut().zip(weights).for_each(|(term, weight)| *term = if *weight > 0.0 { *term * weight } else { 0.0 });
+    }
+}
+
+impl Pass<'_> {
+    fn add(
+        &self,
+        rows: &Rows,
+        batch: &Batch,
+        buffers: &mut Buffers,
+        accumulator: Option<&mut Accumulator>,
+        sums: &mut Sums,
+    ) -> Result<()> {
+        let Request { want, params, outputs, shift, smoothing, .. } = *self.request;
+        let (count, len) = (rows.count(), rows.count() * outputs);
+        let with_slope = match want {
+            Want::Value | Want::Risk { .. } => false,
+            Want::Gradient | Want::Hessian { .. } | Want::Product(_) => true,
+            Want::Reach => return self.add_reach(batch, buffers, sums),
+            Want::Survey => return self.add_survey(rows, batch, buffers, sums),
+            Want::Gram(_) | Want::Triangle(_) => {
+                let ones = room(&mut buffers.value, count);
+                ones.fill(1.0);
+                sums.loss.merge(&dispatch!(|simd| Tally::of(simd, ones, batch.weight, None)));
+                weigh(ones, batch.weight);
+                accumulator.into_iter().for_each(|matrix| matrix.add(&batch.x, shift, ones, &[]));
+                return Ok(());
+            }
+        };
+        let stream = match rows {
+            Rows::Picked(_) => Stream::Cached,
+            Rows::Range(_) if with_slope => Stream::ThenTransposed,
+            Rows::Range(_) => Stream::ScoresOnly,
+        };
+        let z = if params == [0.0] && !batch.offset.is_empty() {
+            batch.offset
+        } else {
+            let z = room(&mut buffers.z, len);
+            fill_scores(batch, params, shift, stream, &mut buffers.tile, z);
+            z
+        };
+        let mut signs = sums.signs;
+        // A foreign loss must not see bad values. A built-in one goes first, since it prefetches.
+        if self.loss.is_foreign() && !dispatch!(|simd| is_clean(simd, &self.traits, rows, batch.y, z, &mut signs)) {
+            sums.overflow = sums.overflow.or(Some(blame(&self.traits, rows, batch, z)?));
+            return Ok(());
+        }
+        let terms = if with_slope { len } else { 0 };
+        let value = room(&mut buffers.value, count);
+        let (slope, curvature) = (room(&mut buffers.slope, terms), room(&mut buffers.curvature, terms));
+        self.loss.evaluate(batch.y, z, smoothing, Terms { value, slope, curvature })?;
+        let clean = dispatch!(|simd| {
+            let spread = if let Want::Risk { counts } = want { Some(counts) } else { None };
+            sums.loss.merge(&Tally::of(simd, value, batch.weight, spread));
+            if with_slope {
+                weigh_terms(simd, batch.weight, outputs, slope, curvature, sums);
+            }
+            is_clean(simd, &self.traits, rows, batch.y, z, &mut sums.signs)
+        });
+        if !clean {
+            sums.overflow = sums.overflow.or(Some(blame(&self.traits, rows, batch, z)?));
+        }
+        if let Want::Product(direction) = want {
+            let batch = Batch { offset: &[], ..*batch };
+            fill_scores(&batch, direction, shift, Stream::Cached, &mut buffers.tile, slope);
+            apply_curvature(curvature, batch.weight, count, slope);
+        }
+        if with_slope {
+            let (coef, intercepts) = sums.vector.split_at_mut(params.len() - outputs);
+            intercepts.iter_mut().zip(slope.chunks_exact(count)).for_each(|(total, slope)| *total += sum(slope));
+            if !coef.is_empty() {
+                batch.x.add_transposed(shift, slope, coef, stream, &buffers.tile);
+            }
+        }
+        if let Some(matrix) = accumulator {
+            let x = if params.len() > outputs { batch.x } else { Block::empty(count) };
+            if outputs == 1 {
+                matrix.add(&x, shift, curvature, &[]);
+            } else {
+                value.fill(1.0);
+                weigh(value, batch.weight);
+                matrix.add(&x, shift, value, curvature);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_reach(&self, batch: &Batch, buffers: &mut Buffers, sums: &mut Sums) -> Result<()> {
+        let Request { params, outputs, shift, smoothing, .. } = *self.request;
+        let count = batch.y.len();
+        let moves = room(&mut buffers.z, count * outputs);
+        fill_scores(&Batch { offset: &[], ..*batch }, params, shift, Stream::ScoresOnly, &mut buffers.tile, moves);
+        let (far, slope) = (room(&mut buffers.value, count), room(&mut buffers.slope, count));
+        if outputs == 1 && matches!(self.traits.kind, Kind::Smooth { .. }) {
+            far.iter_mut().zip(&*moves).for_each(|(far, step)| *far = 300f64.copysign(*step));
+            self.loss.evaluate(batch.y, far, smoothing, Terms { value: &mut [], slope, curvature: &mut [] })?;
+        }
+        for i in (0..count).filter(|i| batch.weight.get(*i).is_none_or(|weight| *weight > 0.0)) {
+            let own = if outputs > 1 { moves[batch.y[i] as usize * count + i] } else { 0.0 };
+            for step in moves[i..].iter().step_by(count) {
+                let adverse = if outputs > 1 { step - own } else { step.abs() * f64::from(slope[i] * step > 0.0) };
+                (sums.reach, sums.adverse) = (sums.reach.max(step.abs()), sums.adverse.max(adverse));
+            }
+        }
+        Ok(())
+    }
+
+    fn add_survey(&self, rows: &Rows, batch: &Batch, buffers: &mut Buffers, sums: &mut Sums) -> Result<()> {
+        let (count, columns) = (rows.count(), batch.x.columns());
+        let zero = room(&mut buffers.z, count * self.request.outputs);
+        zero.fill(0.0);
+        let zero = &*zero;
+        let (y, z) = (
+            if batch.y.is_empty() { zero } else { batch.y },
+            if batch.offset.is_empty() { zero } else { batch.offset },
+        );
+        if !dispatch!(|simd| is_clean(simd, &self.traits, rows, batch.y, z, &mut sums.signs)) {
+            blame(&self.traits, rows, batch, z)?;
+        }
+        add_moments(&batch.x, batch.weight, &mut sums.moments[..columns], &mut buffers.tile);
+        for (values, moments) in [y, z].into_iter().zip(sums.moments[columns..].chunks_mut(1)) {
+            add_moments(&Dense::by_columns(values, count, 1).into(), batch.weight, moments, &mut buffers.tile);
+        }
+        if self.traits.targets == Domain::Proportion {
+            for (i, y) in batch.y.iter().enumerate().filter(|(_, y)| 0.0 < **y && **y < 1.0) {
+                sums.floor -= batch.weight.get(i).unwrap_or(&1.0) * (y * y.ln() + (1.0 - y) * (-y).ln_1p());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Adds up the slope's square and the curvature, and multiplies both by the weights. Class probabilities stay as they are.
+#[inline(always)]
+fn weigh_terms<S: Simd>(
+    simd: S,
+    weights: &[f64],
+    outputs: usize,
+    slope: &mut [f64],
+    curvature: &mut [f64],
+    sums: &mut Sums,
+) {
+    let count = slope.len() / outputs;
+    for (slope, curvature) in slope.chunks_exact(count).zip(curvature.chunks_exact(count)) {
+        let terms = inlined!(|slope: V<S>, h: V<S>| [slope * slope, if outputs > 1 { h * (1.0 - h) } else { h }]);
+        let [squares, total] = if weights.is_empty() {
+            fold(simd, [slope, curvature], inlined!(|[slope, h]| terms(slope, h)))
+        } else {
+            fold(
+                simd,
+                [slope, curvature, weights],
+                inlined!(|[slope, h, w]| {
+                    let [square, h] = terms(slope, h);
+                    [w.gt(0.0).select(w * square, 0.0), w.gt(0.0).select(w * h, 0.0)]
+                }),
+            )
+        };
+        sums.slope_squares += squares;
+        sums.curvature += total / outputs as f64;
+    }
+    weigh(slope, weights);
+    if outputs == 1 {
+        weigh(curvature, weights);
+    }
+}
+
+/// Multiplies the moves of the scores by each row's weighted curvature.
+fn apply_curvature(curvature: &[f64], weights: &[f64], count: usize, moves: &mut [f64]) {
+    dispatch!(|_| {
+        if moves.len() > count {
+            let mut mean = vec![0.0; count];
+            for (moves, p) in moves.chunks_exact(count).zip(curvature.chunks_exact(count)) {
+                mean.iter_mut().zip(moves).zip(p).for_each(|((mean, step), p)| *mean += p * step);
+            }
+            moves
+                .chunks_exact_mut(count)
+                .for_each(|run| run.iter_mut().zip(&mean).for_each(|(step, mean)| *step -= mean));
+            weigh(moves, weights);
+        }
+        moves.iter_mut().zip(curvature).for_each(|(step, curvature)| *step *= curvature);
+    });
+}

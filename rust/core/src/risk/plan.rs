@@ -1,0 +1,73 @@
+//! Cuts a pass into pieces and blocks. The cuts depend on the shape alone, so any thread count gives the same bits.
+
+use std::ops::Range;
+
+use crate::data::{Rows, Shape, Source};
+use crate::{Result, Watch};
+
+/// A sample takes runs of this many rows, which fill a cache line of a column.
+const RUN: usize = 8;
+
+pub struct Plan {
+    source_rows: usize,
+    sampled: bool,
+    rows: usize,
+    pub block_rows: usize,
+    pub pieces: usize,
+}
+
+impl Plan {
+    /// `row_cost` and `piece_cost` count multiplications, for a row and for starting and merging a piece.
+    pub fn new(shape: &Shape, stride: usize, block_rows: usize, row_cost: usize, piece_cost: usize) -> Self {
+        let sampled = stride > 1 && shape.picks && shape.rows >= RUN * stride;
+        let rows = if sampled { shape.rows / (RUN * stride) * RUN } else { shape.rows };
+        let block_rows = block_rows.next_multiple_of(RUN).min(rows).max(1);
+        let worthwhile = rows.saturating_mul(row_cost) / (24 * piece_cost).max(1 << 17);
+        let pieces = worthwhile.min((rows >> 20).max(256)).min(rows.div_ceil(block_rows)).max(1);
+        Self { source_rows: shape.rows, sampled, rows, block_rows, pieces }
+    }
+
+    /// The rows of a piece, counted within the sample.
+    pub fn span(&self, piece: usize) -> Range<usize> {
+        let blocks = self.rows.div_ceil(self.block_rows) as u128;
+        let start = |piece: usize| (blocks * piece as u128 / self.pieces as u128) as usize * self.block_rows;
+        start(piece)..start(piece + 1).min(self.rows)
+    }
+
+    /// The source row of a sampled row. Each run lies at a scrambled place in its own stretch of the data.
+    fn pick(&self, row: usize) -> usize {
+        let (run, runs) = (row / RUN, self.rows / RUN);
+        let (length, longer) = (self.source_rows / runs, self.source_rows % runs);
+        let scrambled = (run as u64 ^ (run as u64) >> 3).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let place = (u128::from(scrambled) * (length - RUN + 1) as u128) >> 64;
+        run * length + run.min(longer) + place as usize + row % RUN
+    }
+
+    pub fn each_block(
+        &self,
+        piece: usize,
+        source: &dyn Source,
+        watch: &Watch,
+        mut visit: impl FnMut(&Rows) -> Result<()>,
+    ) -> Result<()> {
+        let (span, mut picked) = (self.span(piece), Vec::new());
+        // Reading the clock costs as much as a small block's sums.
+        let between_checks = if self.block_rows * source.shape().entries < 8192 { 16 } else { 1 };
+        for (index, start) in span.clone().step_by(self.block_rows).enumerate() {
+            if index % between_checks == 0 {
+                watch.check()?;
+            }
+            let block = start..span.end.min(start + self.block_rows);
+            if self.sampled {
+                picked.clear();
+                picked
+                    .extend(block.clone().step_by(RUN).map(|row| self.pick(row)).flat_map(|first| first..first + RUN));
+                source.prefetch(&picked);
+                visit(&Rows::Picked(&picked))?;
+            } else {
+                visit(&Rows::Range(block))?;
+            }
+        }
+        Ok(())
+    }
+}

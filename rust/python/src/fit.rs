@@ -1,0 +1,160 @@
+//! Fits. The arguments are the named tuples of `fastrisk._problem`.
+
+use fastrisk_core::algorithm::{
+    self, Algorithm, Batches, Problem, Record, Rule, Schedule, Settings, Solution, Status, Step,
+};
+use fastrisk_core::penalty::{Group, Penalty};
+use numpy::{IntoPyArray, PyArray1, PyUntypedArray};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::arrays::values;
+use crate::attend::{attend, call_back};
+use crate::data::Data;
+use crate::loss::Kernel;
+
+/// A penalty and bounds with one entry for each column.
+#[derive(FromPyObject)]
+pub struct Constraints<'py> {
+    l1: Bound<'py, PyUntypedArray>,
+    l2: Bound<'py, PyUntypedArray>,
+    lower: Bound<'py, PyUntypedArray>,
+    upper: Bound<'py, PyUntypedArray>,
+    groups: Vec<Vec<usize>>,
+    group_weight: f64,
+    pub standardize: bool,
+    pub intercept: bool,
+}
+
+impl Constraints<'_> {
+    pub fn penalty(&self, outputs: usize) -> PyResult<Penalty> {
+        let spread = |array, intercept: f64| -> PyResult<Vec<f64>> {
+            let columns = values(Some(array))?.into_iter().chain([intercept]);
+            Ok(columns.flat_map(|value| std::iter::repeat_n(value, outputs)).collect())
+        };
+        let group = |columns: &Vec<usize>| {
+            let members: Vec<usize> = columns.iter().flat_map(|j| j * outputs..(j + 1) * outputs).collect();
+            Group { weights: vec![self.group_weight; members.len()], members }
+        };
+        Ok(Penalty {
+            l1: spread(&self.l1, 0.0)?,
+            l2: spread(&self.l2, 0.0)?,
+            lower: spread(&self.lower, f64::NEG_INFINITY)?,
+            upper: spread(&self.upper, f64::INFINITY)?,
+            groups: self.groups.iter().filter(|_| self.group_weight > 0.0).map(group).collect(),
+        })
+    }
+}
+
+/// An algorithm and its settings.
+#[derive(FromPyObject)]
+pub struct Recipe {
+    name: String,
+    tol: Option<f64>,
+    budget: Option<usize>,
+    step: Option<f64>,
+    /// Takes the first update and a count, and returns their steps.
+    schedule: Option<Py<PyAny>>,
+    momentum: f64,
+    average: bool,
+    batch_size: usize,
+    shuffle_seed: Option<u64>,
+    adam: (f64, f64, f64),
+}
+
+impl Recipe {
+    /// `schedule` stands in for the Python one, if there is one.
+    pub fn settings<'a>(&self, schedule: Schedule<'a>) -> PyResult<Settings<'a>> {
+        let Self { momentum, average, adam: (beta1, beta2, epsilon), .. } = *self;
+        let step =
+            if self.schedule.is_some() { Step::Scheduled(schedule) } else { self.step.map_or(Step::Own, Step::Fixed) };
+        let batches =
+            |rule| Algorithm::Stochastic(Batches { rule, step, size: self.batch_size, shuffle: self.shuffle_seed });
+        let algorithm = match self.name.as_str() {
+            "Auto" => Algorithm::Auto,
+            "Newton" => Algorithm::Newton,
+            "CoordinateDescent" => Algorithm::CoordinateDescent,
+            "LBFGS" => Algorithm::Lbfgs,
+            "GD" => Algorithm::Gradient { step, momentum },
+            "SGD" => batches(Rule::Sgd { momentum, average }),
+            "Adam" => batches(Rule::Adam { beta1, beta2, epsilon }),
+            "SVRG" => batches(Rule::Svrg),
+            name => return Err(PyValueError::new_err(format!("there is no algorithm {name:?}"))),
+        };
+        Ok(Settings { algorithm, tol: self.tol, budget: self.budget, start: None, callback: None })
+    }
+
+    pub fn fill_steps(&self, first: usize, out: &mut [f64]) -> fastrisk_core::Result<()> {
+        call_back(|py| {
+            let steps =
+                self.schedule.as_ref().map(|schedule| schedule.bind(py).call1((first, out.len()))).transpose()?;
+            let steps = values(steps.as_ref().map(|steps| steps.cast()).transpose()?)?;
+            out.iter_mut().zip(steps).for_each(|(out, step)| *out = step);
+            Ok(())
+        })
+    }
+}
+
+/// The fields of `fastrisk._problem.Solution`.
+pub fn describe(py: Python<'_>, solution: Solution) -> PyResult<Bound<'_, PyDict>> {
+    let Solution { params, shift, objective, risk, status, gap, certified, rounding, rank, history } = solution;
+    let (status, columns) = match status {
+        Status::Converged => ("converged", vec![]),
+        Status::Stationary => ("stationary", vec![]),
+        Status::Stopped => ("stopped", vec![]),
+        Status::Stalled => ("stalled", vec![]),
+        Status::NoMinimizer(columns) => ("no_minimizer", columns),
+    };
+    let history: Vec<f64> =
+        history.iter().flat_map(|record| [record.objective, record.passes, record.seconds]).collect();
+    let fields = PyDict::new(py);
+    for (name, array) in [("params", params), ("shift", shift), ("history", history)] {
+        fields.set_item(name, array.into_pyarray(py))?;
+    }
+    for (name, number) in [("objective", objective), ("risk", risk), ("gap", gap), ("rounding", rounding)] {
+        fields.set_item(name, number)?;
+    }
+    fields.set_item("status", status)?;
+    fields.set_item("columns", columns)?;
+    fields.set_item("certified", certified)?;
+    fields.set_item("rank", rank)?;
+    Ok(fields)
+}
+
+/// `callback` takes the iteration, objective, passes, seconds and parameters, and returns whether to stop.
+#[pyfunction]
+#[allow(clippy::too_many_arguments)]
+pub fn fit<'py>(
+    kernel: &Kernel,
+    data: &Data,
+    outputs: usize,
+    constraints: Constraints<'py>,
+    recipe: Recipe,
+    start: Option<&Bound<PyUntypedArray>>,
+    callback: Option<Py<PyAny>>,
+    progress: Option<bool>,
+) -> PyResult<Bound<'py, PyDict>> {
+    let (py, penalty, start) = (constraints.l1.py(), constraints.penalty(outputs)?, values(start)?);
+    let Constraints { intercept, standardize, .. } = constraints;
+    let schedule = |first: usize, out: &mut [f64]| recipe.fill_steps(first, out);
+    let observe = |iteration: usize, record: &Record, params: &[f64]| {
+        call_back(|py| {
+            let state = (iteration, record.objective, record.passes, record.seconds, PyArray1::from_slice(py, params));
+            callback.as_ref().map_or(Ok(false), |callback| callback.bind(py).call1(state)?.is_truthy())
+        })
+    };
+    let mut settings = recipe.settings(&schedule)?;
+    settings.start = Some(&start[..]).filter(|start| !start.is_empty());
+    settings.callback = if callback.is_some() { Some(&observe) } else { None };
+    let solution = attend(py, progress, |watch| {
+        data.with_oracle(|oracle| {
+            algorithm::fit(
+                Problem { oracle, loss: &*kernel.0, outputs, intercept, penalty, standardize },
+                &settings,
+                watch,
+            )
+        })
+    })?;
+    describe(py, solution)
+}

@@ -1,0 +1,50 @@
+//! The extension module `fastrisk._fastrisk`: arrays in, errors out.
+
+mod arrays;
+mod attend;
+mod data;
+mod fit;
+mod loss;
+mod risk;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _fastrisk {
+    use fastrisk_core::{parallel, simd};
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::data::{Data, Design, FeatureMap};
+    #[pymodule_export]
+    use crate::fit::fit;
+    #[pymodule_export]
+    use crate::loss::Kernel;
+    #[pymodule_export]
+    use crate::risk::{gradient, moments, risk, scores};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pyfunction]
+    fn set_threads(count: usize) {
+        parallel::set_threads(count);
+    }
+
+    #[pyfunction]
+    fn threads() -> usize {
+        parallel::threads()
+    }
+
+    /// The instruction set in use.
+    #[pyfunction]
+    fn instruction_set() -> PyResult<&'static str> {
+        match simd::requested() {
+            cap if cap.is_empty() || simd::LEVELS.contains(&cap.as_str()) => Ok(simd::level().name()),
+            cap => Err(pyo3::exceptions::PyValueError::new_err(format!(
+                "FASTRISK_SIMD must be one of {}, not {cap:?}",
+                simd::LEVELS.join(", ")
+            ))),
+        }
+    }
+}

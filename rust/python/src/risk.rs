@@ -1,0 +1,69 @@
+//! Single passes. `params` holds K coefficients for each column, then K intercepts, which are the scores at `shift`.
+
+use fastrisk_core::kernel::Moments;
+use fastrisk_core::loss::{Loss, by_name};
+use fastrisk_core::risk::{self as passes, Request, Sums, Want};
+use fastrisk_core::{Error, zeros};
+use numpy::{IntoPyArray, PyArray1, PyArrayMethods, PyUntypedArray};
+use pyo3::prelude::*;
+
+use crate::arrays::values;
+use crate::attend::{attend, to_python};
+use crate::data::Data;
+use crate::loss::Kernel;
+
+type Array<'a, 'py> = Option<&'a Bound<'py, PyUntypedArray>>;
+
+fn run(py: Python, loss: &dyn Loss, data: &Data, want: Want, params: &[f64], shift: &[f64]) -> PyResult<Sums> {
+    attend(py, None, |watch| {
+        data.with_oracle(|oracle| {
+            let outputs = params.len() / (oracle.shape().columns + 1);
+            let sums = oracle.run(loss, &Request { shift, ..Request::new(want, params, outputs) }, watch)?;
+            sums.overflow.map_or(Ok(sums), |row| Err(Error::overflow(row)))
+        })
+    })
+}
+
+/// The mean loss and its standard error. Without `params`, the offsets are the scores.
+#[pyfunction]
+#[pyo3(signature = (kernel, data, params=None, shift=None))]
+pub fn risk(py: Python, kernel: &Kernel, data: &Data, params: Array, shift: Array) -> PyResult<(f64, f64)> {
+    let (given, want) = (values(params)?, Want::Risk { counts: data.counts });
+    let loss = run(py, &*kernel.0, data, want, if params.is_some() { &given } else { &[0.0] }, &values(shift)?)?.loss;
+    Ok((loss.mean(), loss.stderr(data.counts)))
+}
+
+/// The mean loss and its gradient in `params`.
+#[pyfunction]
+pub fn gradient<'py>(
+    py: Python<'py>,
+    kernel: &Kernel,
+    data: &Data,
+    params: Array,
+    shift: Array,
+) -> PyResult<(f64, Bound<'py, PyArray1<f64>>)> {
+    let Sums { loss, mut vector, .. } = run(py, &*kernel.0, data, Want::Gradient, &values(params)?, &values(shift)?)?;
+    vector.iter_mut().for_each(|sum| *sum /= loss.weight());
+    Ok((loss.mean(), vector.into_pyarray(py)))
+}
+
+/// Fills `out` with every row's scores, row after row.
+#[pyfunction]
+pub fn scores(py: Python, data: &Data, params: Array, shift: Array, out: &Bound<PyArray1<f64>>) -> PyResult<()> {
+    let (params, shift, mut out) = (values(params)?, values(shift)?, out.try_readwrite()?);
+    let out = out.as_slice_mut()?;
+    attend(py, None, |watch| passes::scores(&*data.source, &params, &shift, out, watch))
+}
+
+/// The weighted mean, variance, least and greatest value of each column and then of y, flattened.
+#[pyfunction]
+pub fn moments<'py>(py: Python<'py>, data: &Data) -> PyResult<Bound<'py, PyArray1<f64>>> {
+    let (loss, columns) = (by_name("squared", &[]).map_err(to_python)?, data.source.shape().columns);
+    let params = zeros(columns + 1).map_err(to_python)?;
+    let found = run(py, &*loss, data, Want::Survey, &params, &[])?.moments;
+    let whole: Vec<Moments> = found[..=columns].iter().map(|column| column.with_zeros(&found[columns])).collect();
+    if whole.iter().any(|column| !column.mean().is_finite()) {
+        run(py, &*loss, data, Want::Value, &params, &[])?;
+    }
+    Ok(whole.iter().flat_map(|m| [m.mean(), m.variance(), m.low, m.high]).collect::<Vec<_>>().into_pyarray(py))
+}
