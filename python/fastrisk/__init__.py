@@ -1,0 +1,50 @@
+"""Statistical learning as model + strategy + algorithm."""
+
+from fastrisk import algorithms, families, losses, penalties, priors, schedules
+from fastrisk._errors import ConvergenceWarning, DivergenceError
+from fastrisk._fastrisk import VERSION as __version__
+from fastrisk._fit import Fit
+from fastrisk._hypotheses import Hypothesis
+from fastrisk._inputs import Counts
+from fastrisk._method import Method
+from fastrisk._models import Conditional, Constant, Finite, Linear, Polynomial, RandomFeatures
+from fastrisk._outputs import mean_loss
+from fastrisk._results import Gradient, Risk
+from fastrisk._risk import empirical_risk, risk_gradient, structural_risk
+from fastrisk._runtime import get_threads, set_threads, show_config
+from fastrisk._strategies import ERM, MAP, MLE, SRM
+
+__all__ = [
+    "ERM",
+    "MAP",
+    "MLE",
+    "SRM",
+    "Conditional",
+    "Constant",
+    "ConvergenceWarning",
+    "Counts",
+    "DivergenceError",
+    "Finite",
+    "Fit",
+    "Gradient",
+    "Hypothesis",
+    "Linear",
+    "Method",
+    "Polynomial",
+    "RandomFeatures",
+    "Risk",
+    "__version__",
+    "algorithms",
+    "empirical_risk",
+    "families",
+    "get_threads",
+    "losses",
+    "mean_loss",
+    "penalties",
+    "priors",
+    "risk_gradient",
+    "schedules",
+    "set_threads",
+    "show_config",
+    "structural_risk",
+]

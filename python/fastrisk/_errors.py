@@ -1,0 +1,27 @@
+"""Exceptions and warnings."""
+
+
+class DivergenceError(ArithmeticError):
+    """The given step made the objective grow without bound."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit ended short of a minimiser, or there is none."""
+
+
+class BadValueError(ValueError):
+    """The first entry of an argument that cannot be used."""
+
+    def __init__(self, argument: str, row: int, column: int | str | None, value: object, rule: str) -> None:
+        super().__init__(argument, row, column, value, rule)
+        self.argument, self.row, self.column, self.value, self.rule = argument, row, column, value, rule
+
+    def __str__(self) -> str:
+        value = repr(self.value)
+        value = {"nan": "NaN", "inf": "infinity", "-inf": "-infinity"}.get(value, value)
+        column = "" if self.column is None else f", column {self.column!r}"
+        return f"{self.argument} has {value} at row {self.row}{column}: {self.rule}"
+
+    def renamed(self, argument: str) -> "BadValueError":
+        """The same error, blaming another argument."""
+        return BadValueError(argument, self.row, self.column, self.value, self.rule)

@@ -1,0 +1,80 @@
+"""The result of a fit."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from numpy.typing import NDArray
+
+from fastrisk._hypotheses import Hypothesis, Parametric, Scored
+from fastrisk._values import Floats
+from fastrisk.families import Family
+from fastrisk.losses import Link
+
+if TYPE_CHECKING:
+    from fastrisk._method import Method
+
+Status = Literal["converged", "stopped", "stationary", "no_minimizer"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Hypothesis):
+    """A fitted hypothesis, and how close it is to the minimiser.
+
+    Attributes:
+        method: What was fitted.
+        hypothesis: The fitted function alone.
+        n: The training rows of positive weight, or the sum of their `Counts`.
+        objective: The empirical risk plus the penalty.
+        empirical_risk: The training risk. It has no honest interval.
+        status: `"converged"`, `"stopped"`, `"stationary"` or `"no_minimizer"`.
+        gap: How far `objective` may be above the minimum.
+        certified: Whether `gap` is a duality gap, and not an estimate.
+        history: Arrays `"objective"`, `"passes"` and `"seconds"`: the start, then each iteration or epoch.
+        rank: The rank of the centred features, or None if the fit formed no matrix of them all.
+        index: The position of the winner, in a `Finite` model.
+        feature_names: The names of the features, if X had any.
+    """
+
+    method: "Method"
+    hypothesis: Hypothesis
+    link: Link | None
+    family: Family | None
+    classes: NDArray[Any] | None
+    n: int
+    objective: float
+    empirical_risk: float
+    status: Status
+    gap: float
+    certified: bool
+    history: dict[str, Floats]
+    rank: int | None = None
+    index: int | None = None
+    feature_names: tuple[str, ...] | None = None
+
+    def _parametric(self) -> Parametric:
+        inner = self.hypothesis._parametric() if isinstance(self.hypothesis, Fit) else self.hypothesis
+        if not isinstance(inner, Parametric):
+            raise AttributeError("the winning hypothesis is a callable, and has no coefficients")
+        return inner
+
+    @property
+    def coef(self) -> Floats:
+        """In the user's units: shape (d,), or (d, K) for K classes."""
+        return self._parametric().coef
+
+    @property
+    def intercept(self) -> float | Floats:
+        """A float, or shape (K,) for K classes."""
+        return self._parametric().intercept
+
+    @property
+    def passes(self) -> float:
+        """How many times the algorithm read the data. A sample counts by its share."""
+        return float(self.history["passes"][-1])
+
+    def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
+        return self.hypothesis._score(X, y, sample_weight, offset)
+
+    def __repr__(self) -> str:
+        gap = f"gap{'≤' if self.certified else '≈'}{self.gap:.1e}"
+        return f"<Fit {self.status}: objective={self.objective:.10g}, {gap}, n={self.n:,}, passes={self.passes:.3g}>"

@@ -1,0 +1,217 @@
+"""Hypotheses: functions from rows to scores, which may know what their scores mean."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastrisk import _fastrisk
+from fastrisk._bases import Basis, PolynomialBasis
+from fastrisk._errors import BadValueError
+from fastrisk._fastrisk import Data
+from fastrisk._inputs import Dataset, bind, check_rows, is_sparse, numeric, offsets, refuse_first
+from fastrisk._values import Floats
+from fastrisk.families import Family
+from fastrisk.losses import Link
+
+
+class Scored(NamedTuple):
+    """A data set, and the parameters that give a hypothesis's scores on it."""
+
+    data: Data
+    params: Floats
+    shift: Floats | None
+    outputs: int
+
+
+class Hypothesis(ABC):
+    """A function from rows to scores.
+
+    Attributes:
+        link: What its scores are, if it knows: `"identity"`, `"log"`, `"logit"`, `"margin"` or `"softmax"`.
+        family: The distribution of y given the score, if it is a conditional probability.
+        classes: The sorted labels, if it was fitted to classes.
+    """
+
+    link: Link | None
+    family: Family | None
+    classes: NDArray[Any] | None
+
+    @abstractmethod
+    def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
+        """Binds it to data. y is encoded by now."""
+
+    def decision(self, X: Any, *, offset: ArrayLike | None = None) -> Floats:
+        """The scores: one for each row, or n × K."""
+        data, params, shift, outputs = self._score(X, None, None, offset)
+        scores = np.empty(data.rows * outputs)
+        _fastrisk.scores(data, params, shift, scores)
+        return scores if outputs == 1 else scores.reshape(-1, outputs)
+
+    def __call__(self, X: Any) -> Floats:
+        """The scores."""
+        return self.decision(X)
+
+    def predict(self, X: Any, *, offset: ArrayLike | None = None) -> NDArray[Any]:
+        """Labels, or means on y's scale. Without a link, the scores themselves."""
+        if self.link == "logit" and self.classes is None:
+            return self.predict_proba(X, offset=offset)[:, 1]
+        scores = self.decision(X, offset=offset)
+        if self.link in ("logit", "margin", "softmax"):
+            codes = scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(np.intp)
+            return codes if self.classes is None else self.classes[codes]
+        return np.exp(scores, out=scores) if self.link == "log" else scores
+
+    def predict_proba(self, X: Any, *, offset: ArrayLike | None = None) -> Floats:
+        """The probability of each class, n × K."""
+        from scipy.special import expit, softmax
+
+        if self.link not in ("logit", "softmax"):
+            raise ValueError("this hypothesis has no class probabilities: fit under 'logistic' or 'softmax' loss")
+        scores = self.decision(X, offset=offset)
+        return np.asarray(softmax(scores, axis=1) if scores.ndim == 2 else expit(np.multiply.outer(scores, [-1, 1])))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Parametric(Hypothesis):
+    """A linear function of the inputs, or of features of them."""
+
+    model: Any
+    params: Floats
+    """A row for each feature, then one for the intercept. A column for each class, or just one."""
+    inputs: int | None
+    """How many columns X must have. Zero if X is ignored, and None if any number will do."""
+    basis: Basis | None = None
+    shift: Floats | None = None
+    """The features at which the intercept is the score. Centring keeps scores exact on columns such as timestamps."""
+    link: Link | None = None
+    family: Family | None = None
+    classes: NDArray[Any] | None = None
+
+    def _features(self, data: Data) -> Data:
+        if self.inputs is not None and data.columns != self.inputs:
+            hint = ". A 1-D X is one column" if data.columns == 1 else ""
+            raise ValueError(f"X has {data.columns} columns, but the hypothesis takes {self.inputs}{hint}")
+        return data if self.basis is None else data.mapped(self.basis.feature_map(data.columns))
+
+    def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
+        outputs = self.params.shape[1]
+        data = bind(X, y, sample_weight, offset, outputs)
+        if self.inputs == 0:
+            return Scored(without_columns(data), self.params, None, outputs)
+        data = self._features(data)
+        if self.shift is not None and self.basis is None and is_sparse(X):
+            return Scored(data, self._unshifted(), None, outputs)
+        return Scored(data, self.params, self.shift, outputs)
+
+    def _unshifted(self) -> Floats:
+        if self.shift is None:
+            return self.params
+        return np.vstack([self.params[:-1], self.params[-1] - self.shift @ self.params[:-1]])
+
+    def _in_user_units(self) -> Floats:
+        """Shaped like `params`."""
+        params = self._unshifted()
+        if self.basis is None or self.basis.to_user is None:
+            return params
+        converted = self.basis.to_user @ params[:-1]
+        return np.vstack([converted[1:], params[-1] + converted[0]])
+
+    @property
+    def coef(self) -> Floats:
+        """Shape (d,), or (d, K) for K classes."""
+        coef = self._in_user_units()[:-1].copy()
+        if isinstance(self.basis, PolynomialBasis) and self.basis.magnitudes is not None:
+            stable = self.params[:-1] if self.basis.mixing is None else self.basis.mixing @ self.params[:-1]
+            if not 1e-16 * (self.basis.magnitudes @ abs(coef)).sum() <= 1e-6 * abs(stable).sum():
+                message = "on these inputs the polynomial's terms cancel, so coef cannot reproduce the predictions"
+                warnings.warn(f"{message} in float64: use predict, or centre X", stacklevel=2)
+        return coef[:, 0] if coef.shape[1] == 1 else coef
+
+    @property
+    def intercept(self) -> float | Floats:
+        """A float, or shape (K,) for K classes."""
+        intercept = self._in_user_units()[-1]
+        return float(intercept[0]) if len(intercept) == 1 else intercept.copy()
+
+    def _key(self) -> tuple[object, ...]:
+        classes = None if self.classes is None else tuple(self.classes.tolist())
+        return self.model, self.link, self.family, classes, self.params.shape, self._in_user_units().tobytes()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Parametric) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __repr__(self) -> str:
+        params = self._in_user_units()
+        coef, intercept = (params[:-1, 0], params[-1, 0]) if params.shape[1] == 1 else (params[:-1], params[-1])
+        coef, intercept = (
+            np.array2string(np.asarray(part), separator=", ", threshold=12) for part in (coef, intercept)
+        )
+        return f"{self.model!r}.at({coef}, {intercept})"
+
+
+def without_columns(data: Data) -> Data:
+    """The rows with no features. Their inputs are still checked."""
+    return (
+        data.mapped(PolynomialBasis.plain(data.columns, 0, False).feature_map(data.columns)) if data.columns else data
+    )
+
+
+@dataclass(frozen=True)
+class Function(Hypothesis):
+    """A user's callable from rows to scores."""
+
+    function: Callable[[Any], ArrayLike]
+    link: Link | None = None
+    family: Family | None = None
+    classes: NDArray[Any] | None = None
+
+    def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
+        if isinstance(X, Dataset):
+            raise TypeError(f"a callable needs X in memory, not a {type(X).__name__}")
+        X, rows = _checked_rows(X)
+        scores = numeric("the callable's result", self.function(X))
+        check_rows("X", rows, **{"the callable's result": scores})
+        outputs = scores.shape[1] if scores.ndim == 2 else 1
+        scores = offsets("the callable's result", scores, outputs)
+        refuse_first("the callable's result", ~np.isfinite(scores), scores, "scores must be finite")
+        if offset is not None:
+            offset = offsets("offset", offset, outputs)
+            check_rows("X", rows, offset=offset)
+            scores = np.add(scores, offset, dtype=float)
+        if y is not None:
+            check_rows("X", rows, y=numeric("y", y))
+        return Scored(bind(None, y, sample_weight, scores, outputs), np.zeros(outputs), None, outputs)
+
+
+def _checked_rows(X: Any) -> tuple[Any, int]:
+    """X as a callable gets it, and its length. Numbers are checked, since a callable may hide a NaN."""
+    if not is_sparse(X) and not hasattr(X, "columns"):
+        try:
+            X = numeric("X", X)
+        except (TypeError, BadValueError):
+            if np.ma.is_masked(X):
+                raise
+            return X, len(X)
+        # Arithmetic in a small integer type would wrap.
+        X = X.astype(float) if X.dtype.kind in "iu" and X.dtype.itemsize < 8 else X
+        X = X[:, None] if X.ndim == 1 else X
+    if not hasattr(X, "columns"):
+        data = bind(X, None, None, None, 1)
+        _fastrisk.scores(data, np.zeros(data.columns + 1), None, np.empty(data.rows))
+    return X, X.shape[0]
+
+
+def as_hypothesis(f: Any) -> Hypothesis:
+    if isinstance(f, Hypothesis):
+        return f
+    if callable(f) and not isinstance(f, type):
+        return Function(f)
+    raise TypeError(f"{f!r} is not a hypothesis: use model.at(coef), a Fit, or a callable from rows to scores")

@@ -1,0 +1,200 @@
+"""Models: hypothesis spaces."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastrisk._bases import FourierBasis, PolynomialBasis, count_terms
+from fastrisk._hypotheses import Function, Hypothesis, Parametric, Scored, as_hypothesis
+from fastrisk._inputs import numeric, refuse_first
+from fastrisk._values import Floats, Value, named, per_feature, real, whole
+from fastrisk.families import Family, as_family
+from fastrisk.losses import Link
+
+
+class Model(Value):
+    """The base of all models."""
+
+    def at(self, coef: ArrayLike, intercept: ArrayLike = 0.0) -> Parametric:
+        """The hypothesis with these coefficients: shape (d,), or (d, K) for K classes."""
+        return self._hypothesis(_stack(coef, intercept))
+
+    def _hypothesis(self, params: Floats) -> Parametric:
+        raise TypeError(f"{self!r} has no coefficients")
+
+
+def _stack(coef: Any, intercept: Any) -> Floats:
+    coef = numeric("coef", coef)
+    several = np.size(intercept) if type(intercept) is not float and coef.shape == (0,) else 1
+    params = np.empty((len(coef) + 1, coef.shape[1] if coef.ndim == 2 else several))
+    if type(intercept) is not float or not params.shape[1]:
+        intercept = numeric("intercept", np.atleast_1d(intercept))
+        if intercept.shape not in [(1,), params.shape[1:]] or not params.shape[1]:
+            raise ValueError(f"intercept has shape {intercept.shape}, but coef has shape {coef.shape}")
+    params[:-1], params[-1] = coef[:, None] if coef.ndim == 1 else coef, intercept
+    if not np.isfinite(params).all():
+        refuse_first("coef", ~np.isfinite(coef), coef, "values must be finite")
+        raise ValueError(f"intercept must be finite, not {intercept}")
+    return params
+
+
+@dataclass(frozen=True, repr=False)
+class Linear(Model):
+    """Decision functions x·w + b.
+
+    Attributes:
+        intercept: Whether b is fitted, or fixed at zero.
+        lower: A lower bound on w: one number, or one for each feature.
+        upper: An upper bound on w.
+    """
+
+    intercept: bool = True
+    lower: Any = None
+    upper: Any = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.intercept, bool | np.bool_):
+            raise TypeError(f"intercept must be True or False, not {self.intercept!r}")
+        if self.lower is None and self.upper is None:
+            return
+        self._set(
+            **{
+                side: per_feature(side, bound)
+                for side in ("lower", "upper")
+                if (bound := getattr(self, side)) is not None
+            }
+        )
+        lower, upper = map(np.asarray, self._bounds)
+        if lower.ndim and upper.ndim and len(lower) != len(upper):
+            raise ValueError(f"lower has {len(lower)} entries, but upper has {len(upper)}")
+        crossed = (lower > upper) | (lower == math.inf) | (upper == -math.inf)
+        if crossed.any():
+            raise ValueError(f"the bounds cross at feature {np.argmax(crossed)}: lower must not exceed upper")
+
+    @property
+    def _bounds(self) -> tuple[Any, Any]:
+        return -math.inf if self.lower is None else self.lower, math.inf if self.upper is None else self.upper
+
+    def _hypothesis(self, params: Floats) -> Parametric:
+        if not self.intercept and params[-1].any():
+            raise ValueError("intercept must be 0 in a model without one")
+        return Parametric(self, params, len(params) - 1)
+
+
+@dataclass(frozen=True, repr=False)
+class Constant(Model):
+    """The intercept alone. X may be None."""
+
+    def at(self, coef: ArrayLike = (), intercept: ArrayLike = 0.0) -> Parametric:
+        """The hypothesis with this intercept."""
+        if np.size(coef):
+            raise ValueError("Constant has no coef: write Constant().at(intercept=...)")
+        return super().at(coef, intercept)
+
+    def _hypothesis(self, params: Floats) -> Parametric:
+        return Parametric(self, params, 0)
+
+
+@dataclass(frozen=True, repr=False)
+class Polynomial(Model):
+    """All monomials up to a degree, ordered by total degree: a, b, a², ab, b², ...
+
+    Attributes:
+        degree: The highest total degree.
+        basis: What `coef` multiplies: `"monomial"` powers of x, or `"legendre"` polynomials of x.
+    """
+
+    degree: int
+    basis: Literal["monomial", "legendre"] = "monomial"
+
+    def __post_init__(self) -> None:
+        self._set(degree=whole("degree", self.degree, 0))
+        if self.basis not in ("monomial", "legendre"):
+            raise ValueError(f"basis must be 'monomial' or 'legendre', not {self.basis!r}")
+
+    def _hypothesis(self, params: Floats) -> Parametric:
+        inputs, count = 0, len(params) - 1
+        while self.degree and count_terms(inputs, self.degree) < count:
+            inputs += 1
+        if count_terms(inputs, self.degree) != count:
+            raise ValueError(f"coef has {count} entries, and no polynomial of degree {self.degree} has that many terms")
+        return Parametric(self, params, inputs, PolynomialBasis.plain(inputs, self.degree, self.basis == "legendre"))
+
+
+@dataclass(frozen=True, repr=False)
+class RandomFeatures(Model):
+    """Linear functions of random Fourier features for the kernel exp(−‖x − x′‖²/(2·bandwidth²))."""
+
+    n_features: int
+    bandwidth: float = 1.0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        self._set(n_features=whole("n_features", self.n_features, 1), seed=whole("seed", self.seed, 0))
+        self._set(bandwidth=real("bandwidth", self.bandwidth, "finite and positive"))
+
+    def _hypothesis(self, params: Floats) -> Parametric:
+        if len(params) - 1 != self.n_features:
+            raise ValueError(f"coef has {len(params) - 1} entries, but there are {self.n_features} features")
+        return Parametric(self, params, None, FourierBasis(self.n_features, self.bandwidth, self.seed))
+
+
+@dataclass(frozen=True, repr=False)
+class Finite(Model):
+    """A finite set of hypotheses, minimised exactly under any loss. The first of equal risks wins."""
+
+    hypotheses: Sequence[Hypothesis | Callable[[Any], ArrayLike]]
+
+    def __post_init__(self) -> None:
+        self._set(hypotheses=tuple(self.hypotheses))
+        if not [as_hypothesis(f) for f in self.hypotheses]:
+            raise ValueError("hypotheses is empty")
+
+    def __len__(self) -> int:
+        return len(self.hypotheses)
+
+
+@dataclass(frozen=True, repr=False)
+class Conditional(Model, Hypothesis):
+    """P(Y given X): a family whose score comes from a model. With a callable as the model, it is a hypothesis."""
+
+    model: Any
+    family: Family
+
+    def __post_init__(self) -> None:
+        self._set(family=as_family(self.family), model=self.model if callable(self.model) else as_model(self.model))
+        if isinstance(self.model, Conditional):
+            raise TypeError("the model of a Conditional must give scores, not be a Conditional itself")
+
+    @property
+    def link(self) -> Link:  # type: ignore[override]
+        return self.family.link
+
+    @property
+    def classes(self) -> NDArray[Any] | None:  # type: ignore[override]
+        return np.array([0, 1]) if self.link == "logit" else None
+
+    def at(self, coef: ArrayLike = (), intercept: ArrayLike = 0.0) -> Parametric:
+        """The conditional probability with these coefficients."""
+        if not isinstance(self.model, Model):
+            raise TypeError("a Conditional of a callable is already a hypothesis")
+        scores = self.model.at(coef, intercept)
+        if (scores.params.shape[1] > 1) != (self.link == "softmax"):
+            raise ValueError(
+                f"under {self.family!r}, coef must have shape {'(d, K)' if self.link == 'softmax' else '(d,)'}"
+            )
+        return replace(scores, model=self, link=self.link, family=self.family, classes=self.classes)
+
+    def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
+        if isinstance(self.model, Model):
+            raise TypeError(f"{self!r} is a model, not a hypothesis: use .at(coef), or fit it")
+        scores = self.model if isinstance(self.model, Hypothesis) else Function(self.model)
+        return scores._score(X, y, sample_weight, offset)
+
+
+def as_model(model: Model | str) -> Model:
+    return named("model", model, Model, {"linear": Linear, "constant": Constant})

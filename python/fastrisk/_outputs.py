@@ -1,0 +1,98 @@
+"""The risk of any model's outputs."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastrisk import _fastrisk
+from fastrisk._errors import BadValueError
+from fastrisk._fastrisk import Kernel
+from fastrisk._inputs import Counts, check_rows, numeric, refuse_first, table, vector
+from fastrisk._labels import as_labels, is_numeric
+from fastrisk._pairing import kernel_for
+from fastrisk._results import Risk
+from fastrisk.losses import Log, Loss, ZeroOne, as_loss
+
+
+def mean_loss(
+    loss: Loss | str,
+    y: ArrayLike,
+    prediction: ArrayLike | None = None,
+    *,
+    score: ArrayLike | None = None,
+    proba: ArrayLike | None = None,
+    sample_weight: ArrayLike | Counts | None = None,
+) -> Risk:
+    """The mean loss of a model's outputs, given in exactly one form.
+
+    Args:
+        loss: A loss, or its name.
+        y: The targets.
+        prediction: Outputs on y's scale: means or labels.
+        score: Outputs z = f(x), with one column for each class if there are several.
+        proba: The probability of the positive class, or one column for each class.
+        sample_weight: Weights, or `Counts`.
+    """
+    if (prediction is None) + (score is None) + (proba is None) != 2:
+        raise TypeError("give exactly one of prediction, score and proba")
+    form, given = (
+        ("score", score) if score is not None else ("proba", proba) if proba is not None else ("prediction", prediction)
+    )
+    is_error_rate = loss == "zero_one" or isinstance(loss, ZeroOne)
+    if is_error_rate and form == "prediction":
+        return _error_rate(y, given, sample_weight)
+    outputs = numeric(form, given)
+    classes = outputs.shape[1] if outputs.ndim == 2 else 1
+    kernel = (_cached if type(loss) is str else _kernel)(loss, form, classes)
+    y = vector("y", numeric("y", y))
+    if not 0 < len(y) == len(outputs):
+        check_rows("y", len(y), **{form: outputs})
+    data = table(len(y), None, y, outputs, sample_weight)
+    try:
+        params = None if classes == 1 else np.zeros(classes)
+        if is_error_rate and form == "proba":
+            _fastrisk.risk(_cached("log", form, classes), data, params)  # checks that they are probabilities
+            params = np.array([-0.5]) if classes == 1 else params
+        value, stderr = _fastrisk.risk(kernel, data, params)
+    except BadValueError as error:
+        raise (error if error.argument == "y" else error.renamed(form)) from None
+    return Risk(value, data.n, stderr, "sample", is_error_rate and (sample_weight is None or data.counts))
+
+
+def _kernel(given: Loss | str, form: str, classes: int) -> Kernel:
+    loss = as_loss(given)
+    if classes == 0:
+        raise ValueError(f"{form} has no columns")
+    if isinstance(loss, Log):
+        if form != "proba":
+            raise ValueError(f"'log' loss needs proba=, not {form}=. For scores, use 'logistic' or 'softmax'")
+        return Kernel("class_proba" if classes > 1 else "binary_proba")
+    forms = ("prediction", "score") if loss.link in ("identity", "log") else ("score",)
+    if form not in forms and not isinstance(loss, ZeroOne):
+        hint = ". For probabilities, use 'log' with proba=" if loss.link in ("logit", "softmax") else ""
+        raise ValueError(f"{loss!r} needs {'= or '.join(forms)}=, not {form}={hint}")
+    if classes > 1 and loss.link in ("identity", "log"):
+        raise ValueError(f"{form} must have one value a row, but it has {classes} columns")
+    return kernel_for(loss, "identity" if form == "prediction" else None, classes)
+
+
+_cached = lru_cache(256)(_kernel)
+
+
+def _error_rate(y: Any, prediction: Any, sample_weight: Any) -> Risk:
+    truth, guess = as_labels("y", y), as_labels("prediction", prediction)
+    check_rows("y", len(truth), prediction=guess)
+    if is_numeric(truth) != is_numeric(guess) or {truth.dtype.kind, guess.dtype.kind} == {"U", "S"}:
+        raise TypeError(f"y holds {truth.dtype} and prediction holds {guess.dtype}, so no label could match")
+    for name, labels, hint in [("prediction", guess, ": pass proba= or score="), ("y", truth, "")]:
+        if labels.dtype.kind == "f":
+            refuse_first(name, labels != labels.round(), labels, f"'zero_one' needs labels, not fractions{hint}")
+    if is_numeric(truth) and sorted([truth.min(), guess.min()]) == [-1, 0] and max(truth.max(), guess.max()) <= 1:
+        signed = truth if truth.min() < 0 else guess
+        if signed.all():
+            raise ValueError("one of y and prediction uses the labels 0 and 1, and the other -1 and 1")
+    data = table(len(truth), None, truth != guess, None, sample_weight)
+    value, stderr = _fastrisk.risk(kernel_for("absolute", None, 1), data)
+    return Risk(value, data.n, stderr, "sample", sample_weight is None or data.counts)

@@ -1,0 +1,56 @@
+"""Gives each loss what it needs from a score, or refuses a pairing that has no meaning."""
+
+from functools import lru_cache
+
+from fastrisk._fastrisk import Kernel
+from fastrisk.families import Family
+from fastrisk.losses import Link, Log, Loss, ZeroOne, _BuiltIn, as_loss
+
+# For what a loss needs and what the score is, the transform between them.
+_TRANSFORMS: dict[tuple[Link, Link], str | None] = {
+    ("identity", "log"): "exp",
+    ("identity", "logit"): "sigmoid",
+    ("log", "identity"): "log",
+    ("margin", "logit"): None,
+    ("logit", "margin"): None,
+}
+_MEANINGS = {
+    "identity": "predictions of y",
+    "log": "logs of a mean",
+    "logit": "log-odds",
+    "margin": "margins between two classes",
+    "softmax": "one score for each class",
+}
+
+
+def kernel_for(loss: Loss | str, link: Link | None, outputs: int, family: Family | None = None) -> Kernel:
+    """The kernel for scores of this link. Scores of no known link are taken to be what the loss needs."""
+    return (_cached if isinstance(loss, str | _BuiltIn) else _pair)(loss, link, outputs > 1, family)
+
+
+def _pair(given: Loss | str, link: Link | None, several: bool, family: Family | None) -> Kernel:
+    loss = as_loss(given)
+    if isinstance(loss, Log):
+        if family is None and link not in ("logit", "softmax"):
+            raise ValueError(
+                "'log' loss needs probabilities: use a Conditional hypothesis, mean_loss(..., proba=), "
+                "or 'logistic' or 'softmax' on scores"
+            )
+        if several != (link == "softmax"):
+            raise ValueError(f"{family!r} takes {'one score a row' if several else 'one score for each class'}")
+        return family._kernel() if family else Kernel("softmax" if several else "logistic")
+    if several and isinstance(loss, ZeroOne):
+        return Kernel("class_zero_one")
+    if several != (loss.link == "softmax"):
+        remedy = "use 'softmax' or 'zero_one'" if several else "use 'logistic' for one"
+        needed = "one score a row, not one for each class" if several else "one score for each class"
+        raise ValueError(f"{loss!r} needs {needed}: {remedy}")
+    if link is None or link == loss.link:
+        return loss._kernel()
+    if (loss.link, link) not in _TRANSFORMS:
+        raise ValueError(f"{loss!r} needs {_MEANINGS[loss.link]}, but this hypothesis gives {_MEANINGS[link]}")
+    transform = _TRANSFORMS[loss.link, link]
+    return loss._kernel().of(transform) if transform else loss._kernel()
+
+
+_cached = lru_cache(256)(_pair)

@@ -1,0 +1,275 @@
+"""Poses a method and its data to the engine, and reads the answer."""
+
+import math
+import warnings
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastrisk import _fastrisk
+from fastrisk._bases import MOST_CONVERTED, MOST_TERMS, Basis, FourierBasis, PolynomialBasis, count_terms
+from fastrisk._errors import ConvergenceWarning
+from fastrisk._fastrisk import Data, Kernel
+from fastrisk._fit import Fit
+from fastrisk._hypotheses import Parametric, without_columns
+from fastrisk._inputs import bind
+from fastrisk._labels import discover
+from fastrisk._models import Conditional, Constant, Linear, Polynomial, RandomFeatures
+from fastrisk._risk import moments
+from fastrisk._strategies import SRM
+from fastrisk._values import Floats, spread
+from fastrisk.algorithms import GD, LBFGS, State
+from fastrisk.families import Family, StudentT
+from fastrisk.losses import Link
+from fastrisk.penalties import L2, as_penalty
+
+if TYPE_CHECKING:
+    from fastrisk._method import Method
+
+
+class Constraints(NamedTuple):
+    """The penalty, times lam, and the bounds, with an entry for each feature."""
+
+    l1: Floats
+    l2: Floats
+    lower: Floats
+    upper: Floats
+    groups: tuple[tuple[int, ...], ...]
+    group_weight: float
+    standardize: bool
+    intercept: bool
+
+
+class Solution(NamedTuple):
+    """The engine's answer, under the family's base loss if there is a family."""
+
+    params: Floats
+    shift: Floats
+    objective: float
+    risk: float
+    status: str
+    columns: list[int]
+    """Those along which the objective falls for ever."""
+    gap: float
+    certified: bool
+    rounding: float
+    rank: int | None
+    history: Floats
+
+
+@dataclass(frozen=True)
+class Problem:
+    method: "Method"
+    srm: SRM
+    inputs: Data
+    basis: Basis | None
+    link: Link
+    family: Family | None
+    classes: NDArray[Any] | None
+    outputs: int
+
+    @classmethod
+    def pose(cls, method: "Method", X: Any, y: Any, sample_weight: Any, offset: Any) -> Self:
+        model = method._scores
+        family = method.model.family if isinstance(method.model, Conditional) else None
+        link: Link = (family or method.strategy.loss).link
+        if X is None and not isinstance(model, Constant):
+            raise TypeError("X is None, which only a Constant model allows")
+        classes = np.array([0, 1]) if link in ("logit", "margin", "softmax") else None
+        if classes is not None and y is not None:
+            y, classes = discover(y, sample_weight, link != "softmax", link == "logit")
+        outputs = len(classes) if link == "softmax" and classes is not None else 1
+        layouts = ("csr", "csc") if isinstance(method.algorithm, GD | LBFGS) and isinstance(model, Linear) else ("csr",)
+        inputs = bind(X, y, sample_weight, offset, outputs, layouts)
+        srm = method.strategy.as_srm(inputs.n)
+        return cls(method, srm, inputs, choose_basis(method, srm, inputs), link, family, classes, outputs)
+
+    @property
+    def data(self) -> Data:
+        """The rows, with the model's features as their columns."""
+        if isinstance(self.method._scores, Constant):
+            return without_columns(self.inputs)
+        return self.inputs if self.basis is None else self.inputs.mapped(self.basis.feature_map(self.inputs.columns))
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.family._base_kernel() if self.family else self.method.strategy.loss._kernel()
+
+    def constraints(self, features: int) -> Constraints:
+        model = self.method._scores if isinstance(self.method._scores, Linear) else Linear()
+        assert isinstance(self.srm.lam, float)
+        lam = self.srm.lam / (self.family._terms()[0] if self.family and self.family._is_complete else 1)
+        l1, l2, groups = as_penalty(self.srm.penalty)._parts(features)
+        lower, upper = spread("lower", model._bounds[0], features), spread("upper", model._bounds[1], features)
+        return Constraints(lam * l1, lam * l2, lower, upper, groups, lam, self.srm.standardize, bool(model.intercept))
+
+    def hypothesis(self, params: Floats, shift: Floats | None = None) -> Parametric:
+        inputs = 0 if isinstance(self.method._scores, Constant) else self.inputs.columns
+        shift = shift if shift is not None and shift.size else None
+        meaning = self.link, self.family, self.classes
+        return Parametric(self.method.model, params.reshape(-1, self.outputs), inputs, self.basis, shift, *meaning)
+
+    def _start(self, start: Any, features: int) -> Floats:
+        f = start._parametric() if isinstance(start, Fit) else start
+        if not isinstance(f, Parametric):
+            raise TypeError(f"start must be model.at(coef) or a Fit, not {start!r}")
+        params = f._in_user_units()
+        if params.shape != (features + 1, self.outputs):
+            found, needed = (len(params) - 1, params.shape[1]), (features, self.outputs)
+            raise ValueError(
+                f"start has {found[0]} × {found[1]} coefficients, but the model has {needed[0]} × {needed[1]}"
+            )
+        if not getattr(self.method._scores, "intercept", True) and params[-1].any():
+            raise ValueError("start has an intercept, but the model has none")
+        if self.basis is None or self.basis.to_user is None:
+            return params
+        coef = np.linalg.solve(self.basis.to_user[1:], params[:-1])
+        return np.vstack([coef, params[-1] - self.basis.to_user[0] @ coef])
+
+    def run(self, start: Any, progress: bool | None) -> tuple[Solution, bool]:
+        """The engine's answer, and whether the callback ended it."""
+        algorithm, data, halted = self.method.algorithm, self.data, False
+        factor, constant = self.family._terms() if self.family and self.family._is_complete else (1, 0)
+
+        def observe(iteration: int, objective: float, passes: float, seconds: float, params: Floats) -> bool:
+            nonlocal halted
+            assert algorithm.callback is not None
+            f = self.hypothesis(params)
+            answer = algorithm.callback(
+                State(iteration, factor * objective + constant, passes, seconds, f.coef, f.intercept)
+            )
+            halted = isinstance(answer, bool | np.bool_) and bool(answer)
+            return halted
+
+        first = None if start is None else self._start(start, data.columns)
+        arguments = self.constraints(data.columns), algorithm._recipe(), first, algorithm.callback and observe, progress
+        return Solution(**_fastrisk.fit(self.kernel, data, self.outputs, *arguments)), halted
+
+    def solve(self, start: Any, progress: bool | None) -> Fit:
+        if isinstance(self.family, StudentT) and self.family.scale is None:
+            return self._solve_with_scale(self.family, start, progress)
+        solution, halted = self.run(start, progress)
+        basis = self.basis
+        stable = isinstance(basis, PolynomialBasis) and basis.to_user is not None and basis.mixing is None
+        if (
+            stable
+            and isinstance(basis, PolynomialBasis)
+            and (solution.rank or 0) < len(solution.params) // self.outputs - 1
+            and not halted
+        ):
+            # Many polynomials fit equally well, and the least of them is least in the user's coefficients.
+            return replace(self, basis=basis.isometric()).solve(start, progress)
+        fit = self.read(solution)
+        if message := complaint(fit, solution, halted):
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        return fit
+
+    def _solve_with_scale(self, family: StudentT, start: Any, progress: bool | None) -> Fit:
+        """Alternates between the coefficients and the scale, which has no closed form."""
+        from scipy.optimize import minimize_scalar
+
+        data, spread_of_y = self.data, math.sqrt(moments(self.inputs)[1, -1]) or 1.0
+        log_scale = math.log(spread_of_y)
+        for _ in range(200):
+            problem = replace(self, family=replace(family, scale=math.exp(log_scale)))
+            solution, halted = problem.run(start, progress)
+            start = problem.hypothesis(solution.params, solution.shift)
+
+            def risk(log_scale: float, f: Parametric = start) -> float:
+                return _fastrisk.risk(replace(family, scale=math.exp(log_scale))._kernel(), data, f.params, f.shift)[0]
+
+            previous = log_scale
+            log_scale = minimize_scalar(risk, bounds=(previous - 8, previous + 8), options={"xatol": 1e-8}).x
+            if math.exp(log_scale) < 1e-13 * spread_of_y:
+                solution = solution._replace(status="collapsed")
+            if halted or solution.status != "stationary" or risk(previous) - risk(log_scale) < 1e-13:
+                break
+        else:
+            solution = solution._replace(status="stalled")
+        fit = problem.read(solution)
+        if message := complaint(fit, solution, halted):
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        return fit
+
+    def read(self, solution: Solution) -> Fit:
+        """The `Fit`, with the objective as a log loss if there is a family."""
+        problem, factor, risk = self, 1.0, solution.risk
+        status: Any = {"stalled": "stopped", "collapsed": "no_minimizer"}.get(solution.status, solution.status)
+        if self.family and not self.family._is_complete:
+            if solution.risk <= 100 * solution.rounding:
+                status, risk = "no_minimizer", -math.inf
+            else:
+                problem = replace(self, family=self.family._estimated(solution.risk))
+        f = problem.hypothesis(solution.params, solution.shift)
+        if problem.family and problem.family._is_complete:
+            factor, constant = problem.family._terms()
+            varies = problem.link == "log"  # the Poisson and gamma densities have terms in y
+            risk = (
+                _fastrisk.risk(problem.family._kernel(), self.data, f.params, f.shift)[0]
+                if varies
+                else factor * risk + constant
+            )
+        objectives, passes, seconds = solution.history.reshape(-1, 3).T
+        objectives = factor * objectives + (risk - factor * solution.risk)
+        return Fit(
+            self.method,
+            f,
+            f.link,
+            f.family,
+            f.classes,
+            self.inputs.n,
+            float(objectives[-1]),
+            risk,
+            status,
+            factor * solution.gap,
+            solution.certified and status != "no_minimizer",
+            {"objective": objectives, "passes": passes, "seconds": seconds},
+            solution.rank,
+        )
+
+
+def complaint(fit: Fit, solution: Solution, halted: bool) -> str | None:
+    """What the user must be told about a fit."""
+    if solution.status == "no_minimizer":
+        names = [fit.feature_names[j] if fit.feature_names else j for j in solution.columns]
+        shown = ", ".join(map(repr, names[:10])) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
+        along = f"column{'s' * (len(names) > 1)} {shown}" if names else "the intercept"
+        what = "the zero targets" if fit.link == "log" else "the classes"
+        return (
+            f"there is no minimiser: separation of {what} along {along} lets the coefficients grow without bound. "
+            "Add a penalty or a prior, or drop the columns"
+        )
+    if fit.status == "no_minimizer":
+        return f"there is no minimiser: the fit is exact, so the estimated scale of {fit.method.model!r} collapses. Give it a value"
+    if fit.status == "stopped" and not halted and (fit.method.algorithm._recipe().budget is None):
+        cause = "rounding prevents further progress" if solution.status == "stalled" else "its default budget ended"
+        return f"{fit.method.algorithm!r} stopped with a gap of {fit.gap:.1e}: {cause}. Set max_iter, epochs or tol, or use another algorithm"
+    return None
+
+
+def choose_basis(method: "Method", srm: SRM, inputs: Data) -> Basis | None:
+    model = method._scores
+    if isinstance(model, RandomFeatures):
+        if model.n_features > MOST_TERMS or model.n_features * inputs.columns > 2**28:
+            raise ValueError(
+                f"{model.n_features:,} random features of {inputs.columns} columns are too large for memory"
+            )
+        return FourierBasis(model.n_features, model.bandwidth, model.seed)
+    if not isinstance(model, Polynomial):
+        return None
+    count, legendre = count_terms(inputs.columns, model.degree), model.basis == "legendre"
+    plain = PolynomialBasis.plain(inputs.columns, model.degree, legendre)
+    # Only a ridge, or no penalty, survives a change of basis. Given steps refer to the user's coefficients.
+    invariant = srm.lam == 0 or (srm.penalty == L2() and not srm.standardize)
+    if not invariant or not 1 < model.degree <= count <= MOST_CONVERTED or getattr(method.algorithm, "step", None):
+        return plain
+    _, _, low, high = moments(inputs)[:, :-1]
+    stable = PolynomialBasis.stable(low, high, model.degree, legendre)
+    if stable.to_user is None or not np.isfinite(stable.to_user).all() or not np.diag(stable.to_user[1:]).all():
+        raise ValueError(f"the coefficients of degree {model.degree} overflow on the range of X: rescale X")
+    if srm.lam == 0:
+        return stable
+    # Mixing costs a matrix product for each row, which a low degree near the origin does not need.
+    return plain if model.degree <= 3 and (abs(stable.centre) < 5 * stable.scale).all() else stable.isometric()

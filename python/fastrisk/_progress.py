@@ -1,0 +1,37 @@
+"""The progress bar of long calls. The engine makes one only when a call has run for a while."""
+
+import math
+import sys
+from typing import Any
+
+
+class Bar:
+    def __init__(self, forced: bool) -> None:
+        self._shown = forced or "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        self._bar: Any = None
+
+    def show(self, fraction: float) -> None:
+        """`fraction` is NaN for a job whose length is unknown."""
+        if not self._shown:
+            return
+        if self._bar is None:
+            from tqdm.auto import tqdm
+
+            self._bar = tqdm(
+                desc="fastrisk",
+                total=1.0,
+                initial=0 if math.isnan(fraction) else fraction,
+                leave=False,
+                miniters=0,
+                bar_format=_UNKNOWN if math.isnan(fraction) else _KNOWN,
+            )
+        self._bar.bar_format = _UNKNOWN if math.isnan(fraction) else _KNOWN
+        self._bar.update(0 if math.isnan(fraction) else min(fraction, 1.0) - self._bar.n)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+_KNOWN = "{l_bar}{bar}| {elapsed}<{remaining}"
+_UNKNOWN = "{desc}: working, {elapsed}"

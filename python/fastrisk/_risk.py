@@ -1,0 +1,132 @@
+"""The risks of a hypothesis on data."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastrisk import _fastrisk
+from fastrisk._bases import PolynomialBasis
+from fastrisk._fastrisk import Data, Kernel
+from fastrisk._fit import Fit
+from fastrisk._hypotheses import Hypothesis, Parametric, Scored, as_hypothesis
+from fastrisk._inputs import Counts, bind, require_targets
+from fastrisk._labels import encode
+from fastrisk._pairing import kernel_for
+from fastrisk._results import Gradient, Risk
+from fastrisk._strategies import MAP, Strategy, as_strategy
+from fastrisk._values import Floats
+from fastrisk.losses import Loss, ZeroOne
+from fastrisk.penalties import as_penalty
+from fastrisk.priors import Beta
+
+Weights = ArrayLike | Counts | None
+
+
+def prepare(loss: Loss | str, f: Hypothesis, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Kernel, Scored]:
+    require_targets(X, y)
+    if f.classes is not None and y is not None:
+        y = encode(y, f.classes, f.link != "softmax")
+    scored = f._score(X, y, sample_weight, offset)
+    return kernel_for(loss, f.link, scored.outputs, f.family), scored
+
+
+def empirical_risk(
+    loss: Loss | str,
+    f: Any,
+    X: Any,
+    y: ArrayLike | None = None,
+    *,
+    sample_weight: Weights = None,
+    offset: ArrayLike | None = None,
+) -> Risk:
+    """The weighted mean loss of a hypothesis, with its standard error.
+
+    Args:
+        loss: A loss, or its name.
+        f: `model.at(coef)`, a `Fit`, or a callable from rows to scores.
+        X: The inputs: an array or a sparse matrix. A 1-D array is one column.
+        y: The targets.
+        sample_weight: Weights, of which only the ratios matter, or `Counts`.
+        offset: Added to the scores.
+    """
+    kernel, (data, params, shift, _) = prepare(loss, as_hypothesis(f), X, y, sample_weight, offset)
+    value, stderr = _fastrisk.risk(kernel, data, params, shift)
+    is_error_rate = loss == "zero_one" or isinstance(loss, ZeroOne)
+    return Risk(value, data.n, stderr, "sample", is_error_rate and (sample_weight is None or data.counts))
+
+
+def _parametric(f: Any, purpose: str) -> Parametric:
+    inner = f.hypothesis if isinstance(f, Fit) else f
+    if not isinstance(inner, Parametric):
+        raise TypeError(f"{purpose} needs a hypothesis with coefficients: model.at(coef), or a Fit")
+    return inner
+
+
+def risk_gradient(
+    loss: Loss | str,
+    f: Any,
+    X: Any,
+    y: ArrayLike | None = None,
+    *,
+    sample_weight: Weights = None,
+    offset: ArrayLike | None = None,
+) -> Gradient:
+    """The empirical risk and its gradient in `coef` and `intercept`, from one pass. At a kink the slope is the
+    subgradient nearest 0."""
+    if loss == "zero_one" or isinstance(loss, ZeroOne):
+        raise ValueError("'zero_one' has no useful gradient: use 'logistic' or 'hinge'")
+    f = _parametric(f, "a gradient")
+    kernel, (data, params, shift, outputs) = prepare(loss, f, X, y, sample_weight, offset)
+    value, flat = _fastrisk.gradient(kernel, data, params, shift)
+    if not math.isfinite(value):
+        raise ValueError("the risk overflows, so it has no gradient: the scores are too far from y")
+    if outputs == 1 and shift is None and f.basis is None:
+        return Gradient(value, flat[:-1], float(flat[-1]))
+    coef, intercept = flat.reshape(-1, outputs)[:-1], flat[-outputs:]
+    if shift is not None:
+        coef = coef + np.outer(shift, intercept)
+    if f.basis is not None and f.basis.to_user is not None:
+        coef = np.linalg.solve(f.basis.to_user[1:].T, coef - np.outer(f.basis.to_user[0], intercept))
+    return Gradient(value, coef[:, 0], float(intercept[0])) if outputs == 1 else Gradient(value, coef, intercept)
+
+
+def moments(data: Data) -> Floats:
+    """Rows of the weighted means, variances, minima and maxima. The last column is y's."""
+    return _fastrisk.moments(data).reshape(-1, 4).T
+
+
+def beta_penalty(prior: Beta, log_odds: float, n: int) -> float:
+    """The negative log density of the prior, less its constant, for each row."""
+    return float((prior.a - 1) * np.logaddexp(0, -log_odds) + (prior.b - 1) * np.logaddexp(0, log_odds)) / n
+
+
+def structural_risk(
+    strategy: Strategy | str,
+    f: Any,
+    X: Any,
+    y: ArrayLike | None = None,
+    *,
+    sample_weight: Weights = None,
+    offset: ArrayLike | None = None,
+) -> float:
+    """The objective of a strategy: the empirical risk plus lam × the penalty."""
+    strategy = as_strategy(strategy)
+    risk = empirical_risk(strategy.loss, f, X, y, sample_weight=sample_weight, offset=offset)
+    if isinstance(strategy, MAP) and isinstance(strategy.prior, Beta) and _parametric(f, "a prior").params.size == 1:
+        return risk.value + beta_penalty(strategy.prior, _parametric(f, "a prior").params.item(), risk.n)
+    srm = strategy.as_srm(risk.n)
+    if srm.lam == 0:
+        return risk.value
+    f = _parametric(f, "a penalty")
+    coef = f._in_user_units()[:-1]
+    if srm.standardize and len(coef):
+        data = bind(X, None, sample_weight, None, 1, ("csr", "csc"))
+        basis = f.basis
+        if isinstance(basis, PolynomialBasis) and basis.to_user is not None:
+            basis = f.model.at(f.coef, f.intercept).basis
+        mean, variance, *_ = moments(data if basis is None else data.mapped(basis.feature_map(data.columns)))[:, :-1]
+        spread = np.sqrt(variance)
+        coef = coef * np.where(spread > 2 * np.finfo(float).eps * abs(mean), spread, 1)[:, None]
+    return risk.value + srm.lam * as_penalty(srm.penalty)(coef)  # type: ignore[operator]

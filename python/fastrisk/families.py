@@ -1,0 +1,144 @@
+"""Distributions of y given a score. A parameter left `None` is estimated by the fit."""
+
+import math
+from dataclasses import astuple, dataclass
+from typing import ClassVar, Self
+
+from fastrisk._fastrisk import Kernel
+from fastrisk._values import Value, named, real
+from fastrisk.losses import Link
+
+
+@dataclass(frozen=True, repr=False)
+class Family(Value):
+    """Its log loss is a factor times a base loss, plus terms that do not depend on the score."""
+
+    link: ClassVar[Link] = "identity"
+    _base: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        self._set(**{name: real(name, value, "finite and positive") for name, value in given.items()})
+
+    @property
+    def _is_complete(self) -> bool:
+        return None not in astuple(self)
+
+    def _base_kernel(self) -> Kernel:
+        return Kernel(self._base)
+
+    def _terms(self) -> tuple[float, float]:
+        """The factor and the constant."""
+        return 1.0, 0.0
+
+    def _estimated(self, base_risk: float) -> Self:
+        """With the missing parameter at its most likely value."""
+        raise NotImplementedError
+
+    def _kernel(self) -> Kernel:
+        if not self._is_complete:
+            raise ValueError(f"{self!r} has no log loss until all its parameters are given or fitted")
+        if self.link in ("logit", "softmax"):
+            return self._base_kernel()
+        return self._base_kernel().likelihood(*self._terms(), self._base)
+
+
+@dataclass(frozen=True, repr=False)
+class Gaussian(Family):
+    """Normal, with the score as its mean."""
+
+    _base = "squared"
+    sd: float | None = None
+
+    def _terms(self) -> tuple[float, float]:
+        assert self.sd is not None
+        return 0.5 / self.sd**2, math.log(self.sd) + 0.5 * math.log(math.tau)
+
+    def _estimated(self, base_risk: float) -> Self:
+        return type(self)(math.sqrt(base_risk))
+
+
+@dataclass(frozen=True, repr=False)
+class Laplace(Family):
+    """Double exponential, with the score as its median."""
+
+    _base = "absolute"
+    scale: float | None = None
+
+    def _terms(self) -> tuple[float, float]:
+        assert self.scale is not None
+        return 1 / self.scale, math.log(2 * self.scale)
+
+    def _estimated(self, base_risk: float) -> Self:
+        return type(self)(base_risk)
+
+
+@dataclass(frozen=True, repr=False)
+class StudentT(Family):
+    """The score plus `scale` times Student's t. Its log loss is not convex."""
+
+    _base = "student_t"
+    df: float
+    scale: float | None = 1.0
+
+    def __post_init__(self) -> None:
+        real("df", self.df, "finite and positive")
+        super().__post_init__()
+
+    def _base_kernel(self) -> Kernel:
+        assert self.scale is not None
+        return Kernel(self._base, self.df, self.scale)
+
+    def _terms(self) -> tuple[float, float]:
+        from scipy.special import betaln
+
+        assert self.scale is not None
+        return 1.0, float(betaln(self.df / 2, 0.5)) + 0.5 * math.log(self.df) + math.log(self.scale)
+
+
+class Bernoulli(Family):
+    """Two classes, with the score as the log-odds of the second."""
+
+    _base, link = "logistic", "logit"
+
+
+class Categorical(Family):
+    """K classes, whose probabilities are the softmax of K scores."""
+
+    _base, link = "softmax", "softmax"
+
+
+class Poisson(Family):
+    """Counts, with the score as the log of their mean."""
+
+    _base, link = "poisson", "log"
+
+
+@dataclass(frozen=True, repr=False)
+class Gamma(Family):
+    """Positive amounts, with the score as the log of their mean."""
+
+    _base, link = "gamma", "log"
+    shape: float | None = None
+
+    def _terms(self) -> tuple[float, float]:
+        k = self.shape
+        assert k is not None
+        stirling = 0.5 * math.log(math.tau / k) + (1 / 12 - 1 / (360 * k * k)) / k
+        return k, stirling if k > 300 else k - k * math.log(k) + math.lgamma(k)
+
+    def _estimated(self, base_risk: float) -> Self:
+        from scipy import optimize, special
+
+        def excess(k: float) -> float:
+            series = (0.5 + (1 / 12 - 1 / (120 * k * k)) / k) / k
+            return (series if k > 300 else math.log(k) - float(special.digamma(k))) - base_risk
+
+        # log k − ψ(k) lies between 1/(2k) and 1/k.
+        return type(self)(optimize.brentq(excess, 0.4 / base_risk, 1.1 / base_risk, xtol=1e-300))
+
+
+def as_family(family: Family | str) -> Family:
+    """A family, given as one or by name."""
+    names = {cls.__name__.lower(): cls for cls in (Gaussian, Laplace, Bernoulli, Categorical, Poisson, Gamma)}
+    return named("family", family, Family, names)

@@ -1,0 +1,154 @@
+"""Losses L(y, z), for a score z, a residual r = y − z and a sign s = ±1."""
+
+from dataclasses import astuple, dataclass
+from typing import ClassVar, Literal
+
+from fastrisk._fastrisk import Kernel
+from fastrisk._values import Value, named, real
+
+Link = Literal["identity", "log", "logit", "margin", "softmax"]
+"""What a score is: a prediction, the log of one, log-odds, a signed margin, or one log-odds for each class."""
+
+
+class Loss:
+    """The base of all losses."""
+
+    name: ClassVar[str]
+    link: ClassVar[Link] = "identity"
+
+    def _kernel(self) -> Kernel:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, repr=False)
+class _BuiltIn(Value, Loss):
+    def _kernel(self) -> Kernel:
+        return Kernel(self.name, *astuple(self))
+
+
+class ZeroOne(_BuiltIn):
+    """1 if the predicted label differs from y. A score above 0 predicts the positive class."""
+
+    name, link = "zero_one", "margin"
+
+
+class Log(_BuiltIn):
+    """−log P(y given x), of a `Conditional` hypothesis or of probabilities."""
+
+    name = "log"
+
+
+class Squared(_BuiltIn):
+    """r², with no half."""
+
+    name = "squared"
+
+
+class Absolute(_BuiltIn):
+    """|r|"""
+
+    name = "absolute"
+
+
+class Logistic(_BuiltIn):
+    """log(1 + eᶻ) − y·z, for y in [0, 1]."""
+
+    name, link = "logistic", "logit"
+
+
+class Softmax(_BuiltIn):
+    """logsumexp(z) − z[y], with one score for each class."""
+
+    name, link = "softmax", "softmax"
+
+
+class Hinge(_BuiltIn):
+    """max(0, 1 − s·z)"""
+
+    name, link = "hinge", "margin"
+
+
+class SquaredHinge(_BuiltIn):
+    """max(0, 1 − s·z)²"""
+
+    name, link = "squared_hinge", "margin"
+
+
+class Perceptron(_BuiltIn):
+    """max(0, −s·z). Its slope at z = 0 is −s."""
+
+    name, link = "perceptron", "margin"
+
+
+class Exponential(_BuiltIn):
+    """exp(−s·z)"""
+
+    name, link = "exponential", "margin"
+
+
+class Poisson(_BuiltIn):
+    """y·log(y/μ) − y + μ, with μ = eᶻ."""
+
+    name, link = "poisson", "log"
+
+
+class Gamma(_BuiltIn):
+    """log(μ/y) + y/μ − 1, with μ = eᶻ."""
+
+    name, link = "gamma", "log"
+
+
+@dataclass(frozen=True, repr=False)
+class Huber(_BuiltIn):
+    """r²/2 for |r| up to `delta`, and delta·(|r| − delta/2) beyond."""
+
+    name = "huber"
+    delta: float
+
+    def __post_init__(self) -> None:
+        self._set(delta=real("delta", self.delta, "finite and positive"))
+
+
+@dataclass(frozen=True, repr=False)
+class Quantile(_BuiltIn):
+    """max(q·r, (q − 1)·r)"""
+
+    name = "quantile"
+    q: float
+
+    def __post_init__(self) -> None:
+        self._set(q=real("q", self.q, "strictly between 0 and 1"))
+
+
+@dataclass(frozen=True, repr=False)
+class EpsilonInsensitive(_BuiltIn):
+    """max(0, |r| − epsilon)"""
+
+    name = "epsilon_insensitive"
+    epsilon: float
+
+    def __post_init__(self) -> None:
+        self._set(epsilon=real("epsilon", self.epsilon, "finite and not negative"))
+
+
+@dataclass(frozen=True, repr=False)
+class Tweedie(_BuiltIn):
+    """Half the unit deviance, with μ = eᶻ. It is convex for powers from 1 (Poisson) to 2 (gamma)."""
+
+    name, link = "tweedie", "log"
+    power: float
+
+    def __post_init__(self) -> None:
+        self._set(power=real("power", self.power, "finite"))
+        if 0 < self.power < 1:
+            raise ValueError(f"power must be at most 0 or at least 1, not {self.power}: no distribution lies between")
+
+
+REGISTRY = {cls.name: cls for cls in _BuiltIn.__subclasses__()}
+"""Every built-in loss, by name."""
+_NAMED = {name: cls for name, cls in REGISTRY.items() if not cls.__match_args__}
+
+
+def as_loss(loss: Loss | str) -> Loss:
+    """A loss, given as one or by name."""
+    return named("loss", loss, Loss, _NAMED)
