@@ -175,7 +175,9 @@ class Function(Hypothesis):
 
     def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
         if isinstance(X, Dataset):
-            raise TypeError(f"a callable needs X in memory, not a {type(X).__name__}")
+            bind(X, y, sample_weight, offset, 1)  # refuses any other data beside it
+            data, outputs = X._scored_by(self.function)
+            return Scored(data, np.zeros(outputs), None, outputs)
         X, rows = _checked_rows(X)
         scores = numeric("the callable's result", self.function(X))
         check_rows("X", rows, **{"the callable's result": scores})

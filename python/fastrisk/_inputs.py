@@ -2,6 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,14 @@ class Dataset(ABC):
     @abstractmethod
     def _data(self) -> Data:
         """The engine's view of the rows."""
+
+    def _classes(self, binary: bool) -> NDArray[Any]:
+        """The sorted labels that the targets stand for, when a classifier is fitted."""
+        return np.array([0, 1])
+
+    def _scored_by(self, function: Callable[[Any], ArrayLike]) -> tuple[Data, int]:
+        """The rows with no columns and with the function's scores as offsets, and how many scores a row has."""
+        raise TypeError(f"a callable needs X in memory, not a {type(self).__name__}")
 
 
 def refuse_first(name: str, bad: NDArray[np.bool_], values: Any, rule: str) -> None:

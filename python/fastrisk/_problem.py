@@ -14,7 +14,7 @@ from fastrisk._errors import ConvergenceWarning
 from fastrisk._fastrisk import Data, Kernel
 from fastrisk._fit import Fit
 from fastrisk._hypotheses import Parametric, without_columns
-from fastrisk._inputs import bind
+from fastrisk._inputs import Dataset, bind
 from fastrisk._labels import discover
 from fastrisk._models import Conditional, Constant, Linear, Polynomial, RandomFeatures
 from fastrisk._risk import moments
@@ -77,8 +77,10 @@ class Problem:
         link: Link = (family or method.strategy.loss).link
         if X is None and not isinstance(model, Constant):
             raise TypeError("X is None, which only a Constant model allows")
-        classes = np.array([0, 1]) if link in ("logit", "margin", "softmax") else None
-        if classes is not None and y is not None:
+        classes = None
+        if link in ("logit", "margin", "softmax") and isinstance(X, Dataset):
+            classes = X._classes(link != "softmax")
+        elif link in ("logit", "margin", "softmax"):
             y, classes = discover(y, sample_weight, link != "softmax", link == "logit")
         outputs = len(classes) if link == "softmax" and classes is not None else 1
         layouts = ("csr", "csc") if isinstance(method.algorithm, GD | LBFGS) and isinstance(model, Linear) else ("csr",)

@@ -88,6 +88,16 @@ pub struct Data {
 }
 
 impl Data {
+    /// Rows of equal weight.
+    pub fn of(source: Arc<dyn Source>) -> Self {
+        Self { n: source.shape().rows as u64, counts: false, source }
+    }
+
+    /// The rows, for work that must read them in this process.
+    pub fn local(&self) -> PyResult<Arc<dyn Source>> {
+        Ok(self.source.clone())
+    }
+
     /// Lends the oracle that answers passes over these rows.
     pub fn with_oracle<T>(&self, job: impl FnOnce(&dyn Oracle) -> Result<T>) -> Result<T> {
         job(&Local(&*self.source))

@@ -125,9 +125,12 @@ impl Source for Mapped {
     fn shape(&self) -> Shape {
         let (inner, features) = (self.source.shape(), self.map.features());
         let shape = Shape::dense(inner.rows, features, false);
-        let block_rows =
-            if inner.picks { shape.block_rows.min(((1 << 18) / features.max(1)).max(8)) } else { inner.block_rows };
-        Shape { picks: inner.picks, block_rows, ..shape }
+        let block_rows = if inner.picks && !inner.foreign {
+            shape.block_rows.min(((1 << 18) / features.max(1)).max(8))
+        } else {
+            inner.block_rows
+        };
+        Shape { picks: inner.picks, foreign: inner.foreign, block_rows, ..shape }
     }
 
     fn batch<'s>(&'s self, rows: &Rows, scratch: &'s mut Scratch) -> Result<Batch<'s>> {

@@ -55,6 +55,8 @@ pub struct Shape {
     pub block_rows: usize,
     /// Whether `Rows::Picked` can be fetched.
     pub picks: bool,
+    /// Whether rows must be fetched from the thread that began the pass, as when they come from the user's code.
+    pub foreign: bool,
     /// The relative rounding of the stored values.
     pub epsilon: f64,
 }
@@ -65,7 +67,16 @@ impl Shape {
         // Rows stay in the first-level cache. Columns settle for the second, as memory is fast only in long runs.
         let (values, least, most) = if by_rows { (2048, 16, 256) } else { (16_384, 256, 512) };
         let block_rows = (values / columns.max(1)).clamp(least, most).next_multiple_of(8);
-        Self { rows, columns, dense_columns: columns, entries: columns, block_rows, picks: true, epsilon: f64::EPSILON }
+        Self {
+            rows,
+            columns,
+            dense_columns: columns,
+            entries: columns,
+            block_rows,
+            picks: true,
+            foreign: false,
+            epsilon: f64::EPSILON,
+        }
     }
 }
 

@@ -24,6 +24,7 @@ impl Plan {
         let block_rows = block_rows.next_multiple_of(RUN).min(rows).max(1);
         let worthwhile = rows.saturating_mul(row_cost) / (24 * piece_cost).max(1 << 17);
         let pieces = worthwhile.min((rows >> 20).max(256)).min(rows.div_ceil(block_rows)).max(1);
+        let pieces = if shape.foreign { 1 } else { pieces };
         Self { source_rows: shape.rows, sampled, rows, block_rows, pieces }
     }
 

@@ -133,7 +133,7 @@ impl<S: Simd> V<S> {
 
     #[inline(always)]
     pub fn abs(self) -> Self {
-        Self(self.0, self.0.abs_f64s(self.1))
+        Self(self.0, self.0.and_f64s(self.1, self.0.splat_f64s(f64::from_bits(u64::MAX >> 1))))
     }
 
     #[inline(always)]

@@ -67,6 +67,12 @@ pub fn level() -> Level {
     *LEVEL.get_or_init(|| Level::detect(&requested()))
 }
 
+/// Makes a closure `FnOnce` only. Any other kind is called through a shim that is not inlined.
+#[inline(always)]
+pub fn once<R>(closure: impl FnOnce() -> R) -> impl FnOnce() -> R {
+    closure
+}
+
 /// Compiles the body once per instruction set and runs the best. All that it calls must be `#[inline(always)]`.
 macro_rules! dispatch {
     (|$simd:pat_param| $body:expr) => {
@@ -87,13 +93,13 @@ macro_rules! dispatch {
         }
     };
     (@with $token:ident, $simd:pat_param, $body:expr) => {
-        $token.vectorize(
+        $token.vectorize($crate::simd::once(
             #[inline(always)]
             || {
                 let $simd = $token;
                 $body
             },
-        )
+        ))
     };
 }
 pub(crate) use dispatch;

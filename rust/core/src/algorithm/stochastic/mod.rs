@@ -139,8 +139,11 @@ pub fn run(objective: &Objective, start: Vec<f64>, batches: &Batches, driver: &m
     if !textbook {
         tuning::tune(&mut epochs.update, &point, batches.size)?;
     }
-    let overlaps =
-        !svrg && !epochs.is_large() && !objective.loss.is_foreign() && rows * (source.shape().entries + 8) > LARGE;
+    let overlaps = !svrg
+        && !epochs.is_large()
+        && !objective.loss.is_foreign()
+        && !source.shape().foreign
+        && rows * (source.shape().entries + 8) > LARGE;
     let (mut judge, ceiling) = (Judge::new(objective, textbook), 1.5 * point.value + objective.noise(&point));
     let (mut state, mut ahead) = (epochs.update.start(point.params.clone()), None);
     while !driver.is_spent() {
