@@ -251,6 +251,17 @@ impl<'a> Objective<'a> {
         self.evaluate_with(Want::Gradient, params)
     }
 
+    /// As `evaluate`, but if the coefficients are all zero it does not read X, and the gradient is left empty.
+    pub fn evaluate_lightly(&self, params: Vec<f64>) -> Result<Point> {
+        let (coef, intercepts) = params.split_at(self.size() - self.outputs);
+        if coef.iter().any(|w| *w != 0.0) {
+            return self.evaluate(params);
+        }
+        let (survey, penalty) = (self.survey.without_columns(), Penalty::none(self.outputs));
+        let point = Objective { survey: &survey, penalty: &penalty, ..*self }.evaluate(intercepts.to_vec())?;
+        Ok(Point { params, gradient: Vec::new(), ..point })
+    }
+
     /// The mean of x·xᵀ over these columns, and the total weight.
     pub fn gram(&self, columns: &[usize]) -> Result<(Mat<f64>, f64)> {
         let sums = self.run(Want::Gram(columns), &vec![0.0; self.size()])?;

@@ -85,7 +85,7 @@ impl Array {
         let [within, between] = if by_rows { [self.strides[1], self.strides[0]] } else { self.strides };
         let stride = if self.columns == 1 { 0 } else { between };
         let usable = within == size && stride >= 0 && stride % size == 0;
-        usable.then_some(Dense { values, rows, columns: self.columns, stride: (stride / size) as usize, by_rows })
+        usable.then_some(Dense { values, rows, columns: self.columns, stride: (stride / size) as usize, by_rows, picks: &[] })
     }
 
     fn copies_by_rows(&self) -> bool {
@@ -95,14 +95,16 @@ impl Array {
     /// The rows as f64, column after column.
     #[inline]
     pub fn by_columns<'s>(&'s self, rows: &Rows, scratch: &'s mut Vec<f64>) -> &'s [f64] {
-        if let Rows::Range(range) = rows
-            && (self.columns, self.dtype, self.strides[0]) == (1, Dtype::F64, 8)
-            && let Some(values) = self.typed(range.start)
-        {
-            return &values[..range.len()];
+        let plain = (self.columns, self.dtype, self.strides[0]) == (1, Dtype::F64, 8);
+        let values = if plain { self.typed::<f64>(0) } else { None };
+        if let (Some(values), Rows::Range(range)) = (values, rows) {
+            return &values[range.clone()];
         }
         let out = room(scratch, rows.count() * self.columns);
-        self.copy(rows, false, out);
+        match (values, rows) {
+            (Some(values), Rows::Picked(rows)) => out.iter_mut().zip(*rows).for_each(|(out, row)| *out = values[*row]),
+            _ => self.copy(rows, false, out),
+        }
         out
     }
 
@@ -183,7 +185,14 @@ impl Design for Array {
 
     fn block<'s>(&'s self, rows: &Rows, scratch: &'s mut DesignScratch) -> Block<'s> {
         let (count, by_rows) = (rows.count(), self.copies_by_rows());
-        let stored = if let Rows::Range(range) = rows { self.in_place(range.start, count) } else { None };
+        let stored = match rows {
+            Rows::Range(range) => self.in_place(range.start, count),
+            Rows::Picked(picks) => self.in_place(0, count).filter(|dense| dense.by_rows && by_rows).map(|dense| {
+                scratch.picks.clear();
+                scratch.picks.extend_from_slice(picks);
+                Dense { picks: &scratch.picks, ..dense }
+            }),
+        };
         if let Some(dense) = stored.filter(|dense| dense.by_rows == by_rows) {
             return dense.into();
         }
@@ -199,6 +208,10 @@ impl Design for Array {
     }
 
     fn prefetch(&self, rows: &[usize]) {
+        // The kernels fetch the rows that they read in place.
+        if self.copies_by_rows() && self.in_place(0, 1).is_some_and(|dense| dense.by_rows) {
+            return;
+        }
         let (base, step) = (self.bytes().as_ptr(), self.strides[1]);
         // One hint a cache line, and one for the row's end. The processor follows a long row by itself.
         let skip = (64 / step.unsigned_abs().max(1)).max(1);

@@ -84,6 +84,7 @@ impl Shape {
 #[derive(Default)]
 pub struct DesignScratch {
     pub values: Vec<f64>,
+    pub picks: Vec<usize>,
     pub sparse: SparseScratch,
 }
 

@@ -19,12 +19,13 @@ macro_rules! with_floats {
 pub(super) use with_floats;
 
 /// How a pass reads a block, which decides how the kernels share the prefetching of the next one.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Stream {
+#[derive(Clone, Copy)]
+pub enum Stream<'a> {
     ScoresOnly,
+    /// The scores may then leave columns unread whose coefficient is zero. A NaN in them shows in the gradient.
     ThenTransposed,
-    /// The next block does not follow this one in memory.
-    Cached,
+    /// The next block does not follow this one in memory, but has these rows, if they are known.
+    Before(&'a [usize]),
 }
 
 /// A matrix whose lines, rows or columns, are contiguous and `stride` values apart.
@@ -36,6 +37,8 @@ pub struct Dense<'a> {
     pub stride: usize,
     /// Needs at least `NARROW` columns.
     pub by_rows: bool,
+    /// Which of the stored rows these are, if they are not the first. Only for a matrix stored by rows.
+    pub picks: &'a [usize],
 }
 
 /// The shift of a column, or of a register's worth of them. `NoShift` compiles the subtraction away.
@@ -86,28 +89,45 @@ pub(super) unsafe fn load_unchecked<S: Simd, T: Float>(simd: S, values: &[T], at
 
 /// Calls the kernel of this name that fits the layout, storage type, shift and instruction set.
 macro_rules! product {
-    ($dense:ident, $shift:ident, $kernel:ident($($argument:expr),*)) => {
-        with_floats!($dense.values, |x| match ($dense.by_rows, $shift.is_empty()) {
-            (true, true) => dispatch!(|simd| by_rows::$kernel(simd, $dense, x, NoShift, $($argument),*)),
-            (true, false) => dispatch!(|simd| by_rows::$kernel(simd, $dense, x, $shift, $($argument),*)),
-            (false, true) => dispatch!(|simd| by_columns::$kernel(simd, $dense, x, NoShift, $($argument),*)),
-            (false, false) => dispatch!(|simd| by_columns::$kernel(simd, $dense, x, $shift, $($argument),*)),
-        })
+    ($dense:ident, $shift:ident, $stream:ident, $transposed:literal, $kernel:ident($($argument:expr),*)) => {
+        if !$dense.by_rows {
+            product!(@ by_columns::Ahead, $dense, $shift, $stream, $transposed, $kernel($($argument),*))
+        } else if $dense.picks.is_empty() {
+            product!(@ by_rows::Consecutive, $dense, $shift, $stream, $transposed, $kernel($($argument),*))
+        } else {
+            product!(@ by_rows::Picked, $dense, $shift, $stream, $transposed, $kernel($($argument),*))
+        }
+    };
+    (@ $layout:ident::$walk:ident, $dense:ident, $shift:ident, $stream:ident, $transposed:literal, $kernel:ident($($argument:expr),*)) => {
+        with_floats!($dense.values, |x| dispatch!(|simd| {
+            let walk = $layout::$walk::new(simd, $dense, x, $stream, $transposed);
+            if $shift.is_empty() {
+                $layout::$kernel(simd, $dense, x, NoShift, walk, $($argument),*)
+            } else {
+                $layout::$kernel(simd, $dense, x, $shift, walk, $($argument),*)
+            }
+        }))
     };
 }
 
 impl<'a> Dense<'a> {
     pub fn by_columns(values: &'a [f64], rows: usize, columns: usize) -> Self {
-        Self { values: Floats::F64(values), rows, columns, stride: rows, by_rows: false }
+        Self { values: Floats::F64(values), rows, columns, stride: rows, by_rows: false, picks: &[] }
     }
 
     pub fn by_rows(values: &'a [f64], rows: usize, columns: usize) -> Self {
-        Self { values: Floats::F64(values), rows, columns, stride: columns, by_rows: true }
+        Self { values: Floats::F64(values), rows, columns, stride: columns, by_rows: true, picks: &[] }
+    }
+
+    /// Where a row starts, in a matrix stored by rows.
+    #[inline(always)]
+    pub(super) fn start(&self, row: usize) -> usize {
+        self.stride * if self.picks.is_empty() { row } else { self.picks[row] }
     }
 
     #[inline]
     pub fn get(&self, row: usize, column: usize) -> f64 {
-        let at = if self.by_rows { row * self.stride + column } else { column * self.stride + row };
+        let at = if self.by_rows { self.start(row) + column } else { column * self.stride + row };
         match self.values {
             Floats::F32(values) => values[at].into(),
             Floats::F64(values) => values[at],
@@ -116,13 +136,13 @@ impl<'a> Dense<'a> {
 
     pub(super) fn add_scores(&self, shift: &[f64], coef: &[f64], z: &mut [f64], stream: Stream) {
         if self.columns > 0 {
-            product!(self, shift, add_scores(coef, z, stream));
+            product!(self, shift, stream, false, add_scores(coef, z));
         }
     }
 
     pub(super) fn add_transposed(&self, shift: &[f64], slope: &[f64], gradient: &mut [f64], stream: Stream) {
         if self.columns > 0 {
-            product!(self, shift, add_transposed(slope, gradient, stream));
+            product!(self, shift, stream, true, add_transposed(slope, gradient));
         }
     }
 }

@@ -1,7 +1,9 @@
 //! Weighted means, spreads and ranges of columns.
 
-use super::{Block, Tile};
-use crate::simd::{Simd, V, dispatch, inlined};
+use super::by_columns::load_end;
+use super::dense::with_floats;
+use super::{Block, Dense, Floats};
+use crate::simd::{Float, Simd, V, dispatch, inlined, prefetch};
 
 /// Sums over one column's stored entries in rows of positive weight. They are taken about one of those entries,
 /// so a large offset does not cancel.
@@ -70,45 +72,46 @@ fn lane_sums<S: Simd>(pivot: V<S>, count: usize, entry: impl Fn(usize) -> (V<S>,
 }
 
 #[inline(always)]
-fn add_tile<S: Simd>(simd: S, tile: &Tile, weights: &[f64], rows: usize, out: &mut [Moments]) {
-    let lanes = V::<S>::LANES;
+fn add_dense<S: Simd, T: Float>(simd: S, block: &Dense, x: &[T], weights: &[f64], out: &mut [Moments]) {
+    let (lanes, Dense { rows, columns, stride, .. }) = (V::<S>::LANES, *block);
     let Some(anchor) = weights.iter().position(|weight| *weight > 0.0) else { return };
     let (count, weight) = (weights.iter().filter(|weight| **weight > 0.0).count(), weights.iter().sum());
-    let (values, stride, by_rows) = tile.storage();
-    if by_rows {
+    if block.by_rows {
         for (group, out) in out.chunks_mut(lanes).enumerate() {
-            let load = inlined!(|row: usize| (
-                V::load(simd, &values[row * stride + group * lanes..]),
-                V::splat(simd, weights[row])
-            ));
+            // The last register overlaps the one before it.
+            let at = (group * lanes).min(columns - lanes);
+            let load = inlined!(|row| (V::load(simd, &x[block.start(row) + at..]), V::splat(simd, weights[row])));
             let (pivot, sums) = (load(anchor).0, lane_sums(load(anchor).0, rows, load));
-            for (lane, out) in out.iter_mut().enumerate() {
+            for (lane, out) in (group * lanes - at..).zip(out) {
                 let [first, second, low, high] = sums.each_ref().map(|sum| sum.as_slice()[lane]);
                 out.merge(&Moments { count, weight, pivot: pivot.as_slice()[lane], first, second, low, high });
             }
         }
-    } else {
-        for (column, out) in values.chunks_exact(stride).zip(out) {
-            let load =
-                inlined!(|at: usize| (V::load(simd, &column[at * lanes..]), V::load(simd, &weights[at * lanes..])));
-            let [first, second, low, high] = lane_sums(V::splat(simd, column[anchor]), rows.div_ceil(lanes), load);
-            let low = low.as_slice().iter().copied().fold(f64::INFINITY, f64::min);
-            let high = high.as_slice().iter().copied().fold(f64::NEG_INFINITY, f64::max);
-            let (pivot, first, second) = (column[anchor], first.total(), second.total());
-            out.merge(&Moments { count, weight, pivot, first, second, low, high });
-        }
+        return;
+    }
+    for (j, out) in out.iter_mut().enumerate() {
+        let column = &x[j * stride..][..rows];
+        let load = inlined!(|register: usize| {
+            let rest = &column[register * lanes..];
+            prefetch(rest.as_ptr().wrapping_add(2 * stride));
+            let x = if rest.len() < lanes { load_end(simd, rest) } else { V::load(simd, rest) };
+            (x, V::load(simd, &weights[register * lanes..]))
+        });
+        let pivot = column[anchor].into();
+        let [first, second, low, high] = lane_sums(V::splat(simd, pivot), rows.div_ceil(lanes), load);
+        let low = low.as_slice().iter().fold(pivot, |low, x| if *x < low { *x } else { low });
+        let high = high.as_slice().iter().fold(pivot, |high, x| if *x > high { *x } else { high });
+        out.merge(&Moments { count, weight, pivot, first: first.total(), second: second.total(), low, high });
     }
 }
 
 /// Adds the block to the moments of its columns. `weights` may be empty.
-pub fn add_moments(block: &Block, weights: &[f64], out: &mut [Moments], tile: &mut Tile) {
-    let rows = block.rows();
-    // Zero weights fill the last register, and hide the tile's padding.
-    let mut padded = if weights.is_empty() { vec![1.0; rows] } else { weights.to_vec() };
-    padded.resize(rows.next_multiple_of(8), 0.0);
+pub fn add_moments(block: &Block, weights: &[f64], out: &mut [Moments]) {
+    // Zero weights fill the last register.
+    let mut padded = if weights.is_empty() { vec![1.0; block.rows()] } else { weights.to_vec() };
+    padded.resize(block.rows().next_multiple_of(8), 0.0);
     let (dense, sparse) = out.split_at_mut(block.dense.columns);
-    tile.hold(&block.dense, &[]);
-    dispatch!(|simd| add_tile(simd, tile, &padded, rows, dense));
+    with_floats!(block.dense.values, |x| dispatch!(|simd| add_dense(simd, &block.dense, x, &padded, dense)));
     if let Some(entries) = &block.sparse {
         entries.each(&[], |i, j, x| sparse[j].merge(&Moments::of(x, padded[i], usize::from(padded[i] > 0.0))));
     }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::dense::{Floats, with_floats};
+use crate::simd::{Float, prefetch};
 
 #[derive(Clone, Copy)]
 pub enum Indices<'a> {
@@ -53,6 +54,37 @@ macro_rules! with_entries {
     }};
 }
 
+/// Entries that a loop handles at once. Their loads overlap, which matters as most of them miss the first cache.
+const UNROLL: usize = 4;
+/// How many entries ahead the arrays are prefetched.
+const AHEAD: usize = 512;
+
+fn gather<I: Copy + Into<u64>, T: Float>(lines: &[Range<usize>], indices: &[I], values: &[T], v: &[f64], first: usize, out: &mut [f64]) {
+    let term = |i: I, x: T| x.into() * v[i.into() as usize - first];
+    for (line, out) in lines.iter().zip(out) {
+        let (indices, values) = (indices[line.clone()].as_chunks::<UNROLL>(), values[line.clone()].as_chunks::<UNROLL>());
+        let mut sums = [0.0; UNROLL];
+        for (i, x) in indices.0.iter().zip(values.0) {
+            prefetch(i.as_ptr().wrapping_add(AHEAD));
+            prefetch(x.as_ptr().wrapping_add(AHEAD));
+            (0..UNROLL).for_each(|k| sums[k] += term(i[k], x[k]));
+        }
+        let rest: f64 = indices.1.iter().zip(values.1).map(|(i, x)| term(*i, *x)).sum();
+        *out += rest + sums.iter().sum::<f64>();
+    }
+}
+
+fn scatter<I: Copy + Into<u64>, T: Float>(lines: &[Range<usize>], indices: &[I], values: &[T], v: &[f64], first: usize, out: &mut [f64]) {
+    for (line, v) in lines.iter().zip(v) {
+        let (indices, values) = (indices[line.clone()].as_chunks::<UNROLL>(), values[line.clone()].as_chunks::<UNROLL>());
+        let mut add = |i: I, x: T| out[i.into() as usize - first] += x.into() * v;
+        for (i, x) in indices.0.iter().zip(values.0) {
+            (0..UNROLL).for_each(|k| add(i[k], x[k]));
+        }
+        indices.1.iter().zip(values.1).for_each(|(i, x)| add(*i, *x));
+    }
+}
+
 #[allow(clippy::useless_conversion)]
 impl Sparse<'_> {
     /// Visits every shifted entry as (row, column, value).
@@ -76,15 +108,17 @@ impl Sparse<'_> {
 
     /// out[line] += the line's product with `v`, whose first element belongs to index `first`.
     fn gather(&self, v: &[f64], first: usize, out: &mut [f64]) {
-        with_entries!(self, |entries| for (line, out) in self.lines.iter().zip(out) {
-            *out += entries(line).map(|(i, x)| x * v[i - first]).sum::<f64>();
+        with_floats!(self.values, |values| match self.indices {
+            Indices::U32(indices) => gather(self.lines, indices, values, v, first, out),
+            Indices::U64(indices) => gather(self.lines, indices, values, v, first, out),
         })
     }
 
     /// out += Σ v[line]·line, where the first element of `out` belongs to index `first`.
     fn scatter(&self, v: &[f64], first: usize, out: &mut [f64]) {
-        with_entries!(self, |entries| for (line, v) in self.lines.iter().zip(v) {
-            entries(line).for_each(|(i, x)| out[i - first] += x * v);
+        with_floats!(self.values, |values| match self.indices {
+            Indices::U32(indices) => scatter(self.lines, indices, values, v, first, out),
+            Indices::U64(indices) => scatter(self.lines, indices, values, v, first, out),
         })
     }
 

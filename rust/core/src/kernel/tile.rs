@@ -33,11 +33,6 @@ impl Tile {
         self.rows
     }
 
-    /// The values, the stride between lines, and whether the lines are rows. Lines are padded to whole registers.
-    pub(super) fn storage(&self) -> (&[f64], usize, bool) {
-        (&self.values, self.stride, self.by_rows)
-    }
-
     pub fn clear(&mut self) {
         self.rows = 0;
     }
@@ -105,7 +100,7 @@ impl Tile {
                     continue;
                 }
                 with_floats!(dense.values, |x| dispatch!(|_| {
-                    let pairs = out.zip(&x[row * dense.stride..]);
+                    let pairs = out.zip(&x[dense.start(row)..]);
                     if shift.is_empty() {
                         pairs.for_each(|(out, x)| *out = scale * f64::from(*x));
                     } else {

@@ -6,7 +6,7 @@ use super::check::{blame, is_clean};
 use super::curvature::Accumulator;
 use super::plan::Plan;
 use super::{Request, Sums, Tally, Want, fill_scores};
-use crate::data::{Batch, Rows, Scratch, Source, room};
+use crate::data::{Batch, Rows, Scratch, Source, check_finite, room};
 use crate::kernel::{Block, Dense, Moments, Stream, Tile, add_moments};
 use crate::loss::{Domain, Kind, Loss, Terms, Traits};
 use crate::simd::{Simd, V, dispatch, fold, inlined, sum};
@@ -65,9 +65,12 @@ pub fn run(source: &dyn Source, loss: &dyn Loss, request: &Request, watch: &Watc
             Want::Survey => total.moments = vec![Moments::default(); shape.columns + 2],
             _ => total.vector = zeros(sums)?,
         }
-        plan.each_block(piece, source, watch, |rows| {
-            pass.add(rows, &source.batch(rows, scratch)?, buffers, accumulator.as_mut(), &mut total)
+        plan.each_block(piece, source, watch, |rows, next| {
+            pass.add((rows, next), &source.batch(rows, scratch)?, buffers, accumulator.as_mut(), &mut total)
         })?;
+        if total.overflow.is_none() && !sum(&total.vector).is_finite() {
+            plan.each_block(piece, source, watch, |rows, _| check_finite(&source.batch(rows, scratch)?.x, rows))?;
+        }
         total.matrix = accumulator.map(Accumulator::finish);
         KEPT.set(small.then_some(kept));
         Ok((piece, total))
@@ -98,7 +101,7 @@ fn weigh(terms: &mut [f64], weights: &[f64]) {
 impl Pass<'_> {
     fn add(
         &self,
-        rows: &Rows,
+        (rows, next): (&Rows, &[usize]),
         batch: &Batch,
         buffers: &mut Buffers,
         accumulator: Option<&mut Accumulator>,
@@ -121,7 +124,7 @@ impl Pass<'_> {
             }
         };
         let stream = match rows {
-            Rows::Picked(_) => Stream::Cached,
+            Rows::Picked(_) => Stream::Before(next),
             Rows::Range(_) if with_slope => Stream::ThenTransposed,
             Rows::Range(_) => Stream::ScoresOnly,
         };
@@ -155,7 +158,7 @@ impl Pass<'_> {
         }
         if let Want::Product(direction) = want {
             let batch = Batch { offset: &[], ..*batch };
-            fill_scores(&batch, direction, shift, Stream::Cached, &mut buffers.tile, slope);
+            fill_scores(&batch, direction, shift, Stream::Before(&[]), &mut buffers.tile, slope);
             apply_curvature(curvature, batch.weight, count, slope);
         }
         if with_slope {
@@ -210,9 +213,9 @@ impl Pass<'_> {
         if !dispatch!(|simd| is_clean(simd, &self.traits, rows, batch.y, z, &mut sums.signs)) {
             blame(&self.traits, rows, batch, z)?;
         }
-        add_moments(&batch.x, batch.weight, &mut sums.moments[..columns], &mut buffers.tile);
+        add_moments(&batch.x, batch.weight, &mut sums.moments[..columns]);
         for (values, moments) in [y, z].into_iter().zip(sums.moments[columns..].chunks_mut(1)) {
-            add_moments(&Dense::by_columns(values, count, 1).into(), batch.weight, moments, &mut buffers.tile);
+            add_moments(&Dense::by_columns(values, count, 1).into(), batch.weight, moments);
         }
         if self.traits.targets == Domain::Proportion {
             for (i, y) in batch.y.iter().enumerate().filter(|(_, y)| 0.0 < **y && **y < 1.0) {

@@ -44,29 +44,36 @@ impl Plan {
         run * length + run.min(longer) + place as usize + row % RUN
     }
 
+    /// Visits each block of a piece, with the rows of the next one if they are picked.
     pub fn each_block(
         &self,
         piece: usize,
         source: &dyn Source,
         watch: &Watch,
-        mut visit: impl FnMut(&Rows) -> Result<()>,
+        mut visit: impl FnMut(&Rows, &[usize]) -> Result<()>,
     ) -> Result<()> {
-        let (span, mut picked) = (self.span(piece), Vec::new());
+        let (span, mut picked, mut next) = (self.span(piece), Vec::new(), Vec::new());
+        let pick = |start: usize, rows: &mut Vec<usize>| {
+            rows.clear();
+            let runs = (start..span.end.min(start + self.block_rows)).step_by(RUN).map(|row| self.pick(row));
+            rows.extend(runs.flat_map(|first| first..first + RUN));
+            source.prefetch(rows);
+        };
+        if self.sampled {
+            pick(span.start, &mut next);
+        }
         // Reading the clock costs as much as a small block's sums.
         let between_checks = if self.block_rows * source.shape().entries < 8192 { 16 } else { 1 };
         for (index, start) in span.clone().step_by(self.block_rows).enumerate() {
             if index % between_checks == 0 {
                 watch.check()?;
             }
-            let block = start..span.end.min(start + self.block_rows);
             if self.sampled {
-                picked.clear();
-                picked
-                    .extend(block.clone().step_by(RUN).map(|row| self.pick(row)).flat_map(|first| first..first + RUN));
-                source.prefetch(&picked);
-                visit(&Rows::Picked(&picked))?;
+                std::mem::swap(&mut picked, &mut next);
+                pick(start + self.block_rows, &mut next);
+                visit(&Rows::Picked(&picked), &next)?;
             } else {
-                visit(&Rows::Range(block))?;
+                visit(&Rows::Range(start..span.end.min(start + self.block_rows)), &[])?;
             }
         }
         Ok(())

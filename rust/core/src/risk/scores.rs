@@ -42,7 +42,7 @@ pub fn scores(source: &dyn Source, params: &[f64], shift: &[f64], out: &mut [f64
     let score_piece = |piece: usize| {
         let mut out = parts[piece].lock().ok().and_then(|mut part| part.take()).expect("a piece is scored once");
         let (mut scratch, mut tile, mut z) = (Scratch::default(), Tile::default(), Vec::new());
-        plan.each_block(piece, source, watch, |rows| {
+        plan.each_block(piece, source, watch, |rows, _| {
             let (batch, z) = (source.batch(rows, &mut scratch)?, room(&mut z, rows.count() * outputs));
             fill_scores(&batch, params, shift, Stream::ScoresOnly, &mut tile, z);
             if !sum(z).is_finite() && z.iter().any(|z| !z.is_finite()) {
@@ -70,7 +70,7 @@ pub fn matrix(source: &dyn Source, shift: &[f64], columns: &[usize], watch: &Wat
     let plan = Plan::new(&shape, 1, shape.block_rows, 0, 0);
     let (mut scratch, mut tile) = (Scratch::default(), Tile::default());
     let mut out = Mat::zeros(columns.len(), shape.rows);
-    plan.each_block(0, source, watch, |rows| {
+    plan.each_block(0, source, watch, |rows, _| {
         let block = source.batch(rows, &mut scratch)?.x;
         tile.reset(&block, rows.count(), columns.len());
         tile.push(&block, shift, &vec![1.0; rows.count()], columns);

@@ -93,7 +93,7 @@ impl Newton {
     /// Whether the pass that evaluates the next point should measure the Hessian as well.
     fn fuses(&self, objective: &Objective) -> bool {
         let cheap = self.hessian_cost(objective) <= 3 || objective.oracle.source().is_none() || objective.is_small();
-        let renews = self.exact || cheap || objective.kind() == Kind::Kinked;
+        let renews = self.exact || cheap || matches!(objective.kind(), Kind::Kinked | Kind::Quadratic);
         renews && self.stride(objective) == 1 && (objective.kind() != Kind::Quadratic || self.hessian.is_none())
     }
 

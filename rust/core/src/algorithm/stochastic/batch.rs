@@ -23,14 +23,14 @@ impl Workspace {
     pub fn add(
         &mut self,
         objective: &Objective,
-        batch: &Batch,
+        (batch, stream): (&Batch, Stream),
         params: &[f64],
         scale: f64,
         out: &mut [f64],
     ) -> Result<()> {
         let (rows, outputs) = (batch.y.len(), objective.outputs);
         let (z, slope) = (room(&mut self.z, rows * outputs), room(&mut self.slope, rows * outputs));
-        fill_scores(batch, params, objective.shift(), Stream::Cached, &mut self.tile, z);
+        fill_scores(batch, params, objective.shift(), stream, &mut self.tile, z);
         objective.loss.evaluate(
             batch.y,
             z,
@@ -49,7 +49,7 @@ impl Workspace {
                 *intercept += sum(slope);
             }
         }
-        batch.x.add_transposed(objective.shift(), slope, coef, Stream::Cached, &self.tile);
+        batch.x.add_transposed(objective.shift(), slope, coef, stream, &self.tile);
         Ok(())
     }
 }

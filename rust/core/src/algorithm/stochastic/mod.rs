@@ -13,6 +13,7 @@ use super::judge::Judge;
 use super::objective::{Meter, Objective, Point};
 use super::{Batches, Problem, Rule, Step};
 use crate::data::{Rows, Scratch, Source};
+use crate::kernel::Stream;
 use crate::loss::Kind;
 use crate::simd::axpy;
 use crate::{Error, Result, parallel};
@@ -85,12 +86,14 @@ impl Epochs<'_> {
                 }
                 for from in (from..to).step_by(block_rows).filter(|_| !large) {
                     let to = to.min(from + block_rows);
-                    self.source.prefetch(order.get(from + AHEAD..order.len().min(to + AHEAD)).unwrap_or_default());
+                    let next = order.get(from + AHEAD..order.len().min(to + AHEAD)).unwrap_or_default();
+                    let stream = if shuffle.is_some() { Stream::Before(next) } else { Stream::ThenTransposed };
+                    self.source.prefetch(next);
                     let batch = self.source.batch(&rows(from, to), &mut scratch)?;
                     lazy.iter_mut().for_each(|lazy| lazy.prepare(&batch.x, &mut state.params));
-                    workspace.add(objective, &batch, &state.params, scale, &mut gradient)?;
+                    workspace.add(objective, (&batch, stream), &state.params, scale, &mut gradient)?;
                     if svrg {
-                        workspace.add(objective, &batch, &anchor.params, -scale, &mut gradient)?;
+                        workspace.add(objective, (&batch, stream), &anchor.params, -scale, &mut gradient)?;
                     }
                 }
                 if svrg {
@@ -133,7 +136,8 @@ pub fn run(objective: &Objective, start: Vec<f64>, batches: &Batches, driver: &m
     // The passes that record the history are not the algorithm's own.
     let uncounted = Meter::default();
     let monitor = Objective { meter: &uncounted, ..*objective };
-    let mut point = monitor.evaluate(start)?;
+    let needs_x = svrg || driver.is_spent() || objective.loss.is_foreign();
+    let mut point = if needs_x { monitor.evaluate(start)? } else { monitor.evaluate_lightly(start)? };
     driver.begin(objective, &point)?;
     let mut epochs = Epochs { update, batches, source, horizon, mean_weight: point.weight / rows as f64, caution: 1.0 };
     if !textbook {
@@ -165,6 +169,7 @@ pub fn run(objective: &Objective, start: Vec<f64>, batches: &Batches, driver: &m
         if !textbook && reached.value > ceiling {
             (epochs.caution, ahead) = (0.25 * epochs.caution, None);
             if epochs.caution < 1e-30 {
+                point = monitor.evaluate(point.params)?;
                 break;
             }
             continue;
