@@ -1,0 +1,46 @@
+# Each target does its own set-up, given Python 3.11 or later and cargo.
+PYTHON ?= python3
+BENCH_ARGS ?= -m "not huge"
+
+export VIRTUAL_ENV := $(CURDIR)/.venv
+BIN := .venv/bin
+EXTRAS = $(shell $(PYTHON) -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"], sep=",")')
+
+.PHONY: demo test lint bench docs build
+
+demo: build
+	$(BIN)/python -m fastrisk
+
+# The profile is the build's, so the dependencies compile once.
+test: build .venv/group-test
+	cargo test --release --locked -p fastrisk-core
+	$(BIN)/python -m pytest -q
+
+# mypy reads the types of the optional libraries, which the build and the test group install.
+lint: build .venv/group-test .venv/group-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	cargo fmt --all --check
+	cargo clippy --release --locked --workspace --all-targets -- -D warnings
+
+bench: build .venv/group-bench
+	mkdir -p .benchmarks
+	$(BIN)/python -m pytest -q benches $(BENCH_ARGS) --benchmark-quiet --benchmark-json .benchmarks/latest.json
+	$(BIN)/python benches/report.py .benchmarks/latest.json docs/benchmarks.md
+
+docs: build .venv/group-docs
+	$(BIN)/mkdocs build --strict
+
+build: .venv/tools
+	$(BIN)/maturin develop --release --locked --extras $(EXTRAS)
+
+# pip reads dependency groups from version 25.1.
+.venv/tools:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q "pip>=25.1" "maturin>=1.9.4,<2"
+	touch $@
+
+.venv/group-%: pyproject.toml .venv/tools
+	$(BIN)/python -m pip install -q --group $*
+	touch $@
