@@ -1,0 +1,68 @@
+"""Single passes and epochs of SGD, beside NumPy."""
+
+import fastrisk as fr
+import numpy as np
+import pytest
+from scipy.special import expit
+from workloads import RISKS, independent, numpy_gradient, short
+
+SIZES = [10**3, 10**4, 10**5, 10**6, 10**7, pytest.param(10**8, marks=pytest.mark.huge)]
+SHAPES = [
+    *((10**k, 10, "f64 C") for k in range(3, 8)),
+    pytest.param(10**8, 10, "f64 C", marks=pytest.mark.huge),
+    *((n, d, "f64 C") for n, d in [(10**7, 1), (10**7, 3), (10**6, 30), (1000, 100), (10**6, 100), (10**5, 1000)]),
+    *((n, d, storage) for n, d in [(10**7, 10), (10**6, 100)] for storage in ["f64 F", "f32 C", "f32 F"]),
+    *((10**6, 100, storage) for storage in ["f64 CSR", "f64 CSC"]),
+]
+contenders = pytest.mark.parametrize("contender", ["numpy", "fastrisk"])
+
+
+@contenders
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+@pytest.mark.parametrize("n", SIZES)
+def test_mean_loss(n, loss, contender, race, rows):
+    X, y, _ = independent(rows(n), 1)
+    z = X[:, 0]
+    calls = {"numpy": lambda: RISKS[loss](y, z), "fastrisk": lambda: fr.mean_loss(loss, y, score=z).value}
+    value = race(f"mean loss: {loss}, {short(len(y))}", contender, calls[contender])
+    assert value == pytest.approx(RISKS[loss](y, z), rel=1e-12)
+
+
+@contenders
+@pytest.mark.parametrize("n, d, storage", SHAPES)
+def test_gradient(n, d, storage, contender, race, rows):
+    X, y, coef = independent(rows(n), d, storage)
+    calls = {
+        "numpy": lambda: numpy_gradient(coef, X, y),
+        "fastrisk": lambda: fr.risk_gradient("logistic", fr.Linear().at(coef), X, y),
+    }
+    result = race(f"logistic risk and gradient: {short(len(y))} x {d}, {storage}", contender, calls[contender])
+    value, gradient = numpy_gradient(coef, X, y)
+    tol = 1e-4 if X.dtype == np.float32 else 1e-12  # NumPy also sums in float32
+    assert result[0] == pytest.approx(value, abs=tol) and result[1] == pytest.approx(gradient, abs=tol)
+
+
+@contenders
+@pytest.mark.parametrize("d, batch", [(10, 32), (100, 32), (100, 1024)])
+def test_epochs(d, batch, contender, race, rows, step=0.02, epochs=3):
+    X, y, truth = independent(rows(10**6), d)
+
+    def numpy():
+        rng, coef = np.random.default_rng(0), np.zeros(d)
+        for _ in range(epochs):
+            order = rng.permutation(len(y))
+            for first in range(0, len(y), batch):
+                picked = order[first : first + batch]
+                block = X[picked]
+                coef -= step / len(picked) * ((expit(block @ coef) - y[picked]) @ block)
+        return coef
+
+    def fastrisk():
+        sgd = fr.algorithms.SGD(batch, step, epochs, tol=0)
+        return fr.Method(fr.Linear(intercept=False), fr.ERM("logistic"), sgd).fit(X, y).coef
+
+    name = f"{epochs} shuffled epochs: {short(len(y))} x {d}, batches of {batch}"
+    coef = race(name, contender, {"numpy": numpy, "fastrisk": fastrisk}[contender])
+    if contender == "fastrisk":
+        assert RISKS["logistic"](y, X @ coef) == pytest.approx(RISKS["logistic"](y, X @ numpy()), rel=5e-3)
+    assert coef @ truth > 0
