@@ -32,10 +32,13 @@ fn minimize(
     goal: Goal,
     driver: &mut Driver,
 ) -> Result<Outcome> {
-    if objective.kind() == Kind::Kinked {
-        smoothing::minimize(algorithm, objective, start, width, goal, driver)
-    } else {
-        algorithm.minimize(objective, start, goal, driver)
+    match objective.kind() {
+        Kind::Kinked => smoothing::minimize(algorithm, objective, start, width, goal, driver),
+        Kind::PiecewiseQuadratic if *width == 0.0 => {
+            *width = 1.0;
+            smoothing::minimize_rounded(algorithm, objective, start, goal, driver)
+        }
+        _ => algorithm.minimize(objective, start, goal, driver),
     }
 }
 

@@ -24,6 +24,8 @@ pub struct Slopes {
     /// Inverse curvatures, and zero for the parameters that rest on a kink or a bound.
     steps: Vec<f64>,
     cornered: Vec<bool>,
+    /// The moves of the groups that a proximal step takes to or from zero, where their curvature is unbounded.
+    jumps: Vec<(usize, f64)>,
     /// What a step would gain if the columns were uncorrelated.
     pub estimate: f64,
 }
@@ -33,11 +35,26 @@ impl Slopes {
         let (penalty, mut steps) = (objective.penalty, objective.steps(point.stiffness()));
         let (slopes, cornered) = (penalty.steepest(&point.params, &point.gradient), penalty.cornered(&point.params));
         (0..steps.len()).filter(|i| cornered[*i] && slopes[*i] == 0.0).for_each(|i| steps[i] = 0.0);
-        let estimate = slopes.iter().zip(&steps).map(|(slope, step)| 0.5 * slope * slope * step).sum();
-        Self { slopes, steps, cornered, estimate }
+        let (mut jumps, mut estimate) = (Vec::new(), 0.0);
+        let mut proximal = if penalty.groups.is_empty() { Vec::new() } else { point.params.clone() };
+        for group in &penalty.groups {
+            group.members.iter().for_each(|i| proximal[*i] -= steps[*i] * point.gradient[*i]);
+            group.prox(penalty, &mut proximal, &|i| steps[i]);
+            let norm = group.norm(&point.params);
+            let jumping = norm == 0.0 || group.norm(&proximal) == 0.0;
+            for (i, weight) in group.members.iter().zip(&group.weights) {
+                if jumping && steps[*i] > 0.0 {
+                    jumps.push((*i, proximal[*i] - point.params[*i]));
+                    estimate += 0.5 * (proximal[*i] - point.params[*i]).powi(2) / steps[*i];
+                }
+                steps[*i] = if jumping { 0.0 } else { steps[*i] / (1.0 + steps[*i] * weight * weight / norm) };
+            }
+        }
+        estimate += slopes.iter().zip(&steps).map(|(slope, step)| 0.5 * slope * slope * step).sum::<f64>();
+        Self { slopes, steps, cornered, jumps, estimate }
     }
 
-    /// A subset's Newton step, with `damping` × the typical curvature added.
+    /// The free parameters' Newton step, with `damping` × the typical curvature added.
     fn newton(
         &self,
         objective: &Objective,
@@ -65,10 +82,11 @@ impl Slopes {
         (0..direction.len()).filter(|i| self.cornered[*i]).for_each(|i| {
             direction[i] *= f64::from(direction[i] * self.slopes[i] < 0.0);
         });
+        self.jumps.iter().for_each(|(i, jump)| direction[*i] = *jump);
         let mut length = 1.0;
         for _ in 0..40 {
             let mut to = moved(&from.params, length, &direction);
-            penalty.confine(&from.params, &mut to);
+            penalty.confine(&from.params, &mut to, true);
             let step = moved(&to, -1.0, &from.params);
             let (descent, sharp) = (dot(&from.gradient, &step), penalty.sharp_change(&from.params, &to));
             if descent + sharp >= 0.0 {

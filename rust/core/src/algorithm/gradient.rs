@@ -7,7 +7,8 @@ use super::objective::{Objective, Point, moved};
 use crate::Result;
 use crate::simd::{axpy, dot};
 
-/// v ← momentum·v + gradient, θ ← prox(θ − step·v), in the user's coordinates.
+/// v ← momentum·v + gradient, θ ← prox(θ − step·v), in the user's coordinates. The velocity is then that of the move
+/// really made, or else momentum would weaken the penalty.
 pub fn textbook(
     objective: &Objective,
     start: Vec<f64>,
@@ -19,6 +20,7 @@ pub fn textbook(
     objective.meter.reset();
     driver.begin(objective, &point)?;
     let (mut judge, mut velocity) = (Judge::new(objective, true), vec![0.0; objective.size()]);
+    let smooth = objective.penalty.is_smooth();
     let moving = objective.size() - if objective.survey.intercept { 0 } else { objective.outputs };
     while !driver.is_spent() {
         let mut length = [0.0];
@@ -26,6 +28,9 @@ pub fn textbook(
         velocity.iter_mut().zip(&point.gradient[..moving]).for_each(|(v, g)| *v = momentum * *v + g);
         let mut params = moved(&point.params, -length[0], &velocity);
         objective.penalty.prox(&mut params, |_| length[0]);
+        if !smooth && length[0] > 0.0 {
+            velocity = point.params.iter().zip(&params).map(|(from, to)| (from - to) / length[0]).collect();
+        }
         point = objective.evaluate(params)?;
         driver.report(driver.iterations as f64);
         driver.advance(objective, &point)?;

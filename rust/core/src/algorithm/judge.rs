@@ -150,7 +150,7 @@ pub fn supervise(
     if objective.kind() == Kind::Kinked {
         judge.consult(&point, driver)?;
         let mut width = smoothing::first_width(&point);
-        for _ in 0..40 {
+        for _ in 0..400 {
             let smooth = centred.smoothed(Smoothing::new(width));
             let mut done = driver.is_spent() || judge.is_done(&point, driver)?;
             if done {
@@ -162,9 +162,11 @@ pub fn supervise(
                 driver.advance(&centred, &point)?;
                 done = driver.is_spent() || judge.is_done(&point, driver)?;
                 let slack = point.value - iterate.value - 0.5 * width * iterate.slope_squares;
-                Ok(done || Slopes::new(&smooth, iterate).estimate < 1e-3 * slack)
+                Ok(done || judge.gap(&point) < 2.0 * slack)
             })?;
-            width *= 0.3;
+            let wide = smooth.evaluate(point.params.clone())?;
+            let slack = point.value - wide.value - 0.5 * width * wide.slope_squares;
+            width *= if judge.gap(&point) < 10.0 * slack { 0.3 } else { 0.9 };
         }
     } else if !driver.is_spent() {
         point = method(&centred, point, &mut |point| {

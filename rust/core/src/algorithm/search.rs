@@ -28,13 +28,14 @@ fn interpolate(low: Probe, high: Probe) -> f64 {
     }
 }
 
-/// Searches from a point towards `to`, and beyond if the penalty allows, until the slope has flattened.
+/// Searches from a point towards `to`, and beyond as far as the next kink or bound, until the slope has flattened.
 /// `first` is what to compute at `to`. Returns the point and the length, or `None` if nothing is lower.
 pub fn search(objective: &Objective, from: &Point, to: &[f64], first: Want) -> Result<Option<(Point, f64)>> {
     let (penalty, direction) = (objective.penalty, moved(to, -1.0, &from.params));
     let descent = dot(&from.gradient, &direction) + penalty.sharp_change(&from.params, to);
     let (noise, flat) = (objective.noise(from), if objective.is_piecewise() { 0.2 } else { 0.5 } * descent.abs());
     let (mut low, mut high) = (Probe { length: 0.0, value: from.value, slope: descent }, None);
+    let longest = penalty.room(&from.params, &direction).max(1.0);
     let (mut length, mut best) = (1.0, None);
     for round in (0..40).take_while(|_| descent < 0.0) {
         let point = match round {
@@ -44,7 +45,7 @@ pub fn search(objective: &Objective, from: &Point, to: &[f64], first: Want) -> R
         let slope = dot(&point.gradient, &direction) + penalty.arriving_slope(&point.params, &direction);
         let probe = Probe { length, value: point.value, slope };
         let lower = point.value <= from.value + 1e-4 * length * descent + noise;
-        if lower && (slope.abs() <= flat || slope < 0.0 && high.is_none() && (round > 12 || !penalty.is_smooth())) {
+        if lower && (slope.abs() <= flat || slope < 0.0 && high.is_none() && (round > 12 || 2.0 * length > longest)) {
             return Ok(Some((point, length)));
         }
         if lower && best.as_ref().is_none_or(|(best, _): &(Point, f64)| point.value <= best.value) {
@@ -59,7 +60,7 @@ pub fn search(objective: &Objective, from: &Point, to: &[f64], first: Want) -> R
             // A kink of the penalty has no flat spot to find.
             Some(high) if high.length - low.length < 1e-3 * low.length => break,
             Some(high) => low.length + interpolate(low, high) * (high.length - low.length),
-            None => length * (descent / (descent - slope)).abs().clamp(2.0, 16.0),
+            None => length * (descent / (descent - slope)).abs().clamp(2.0, 16.0).min(0.999 * longest / length),
         };
     }
     Ok(best.filter(|(point, _)| point.value < from.value))

@@ -23,6 +23,22 @@ pub fn first_width(point: &Point) -> f64 {
     if point.risk > 0.0 && point.slope_squares > 0.0 { point.risk / point.slope_squares } else { 1.0 }
 }
 
+/// Minimises a piecewise quadratic loss. If few rows lie in its curved part, it begins with a wider one.
+pub fn minimize_rounded(algorithm: &mut dyn Smooth, objective: &Objective, mut params: Vec<f64>, goal: Goal, driver: &mut Driver) -> Result<Outcome> {
+    let point = objective.evaluate_lightly(params.clone())?;
+    let (mut width, was_muted) = (first_width(&point), std::mem::replace(&mut driver.muted, true));
+    while width > 10.0 && !driver.is_spent() {
+        let stage = objective.smoothed(Smoothing::new(width));
+        let stage = algorithm.minimize(&stage, params, Goal::Rough(1e-4 * width * point.slope_squares), driver)?.point;
+        let narrower = 0.1 * width;
+        let model = objective.smoothed(Smoothing { width: narrower, band: width });
+        params = algorithm.leap(&model, &objective.smoothed(Smoothing::new(narrower)), stage.params)?;
+        width = narrower;
+    }
+    driver.muted = was_muted;
+    algorithm.minimize(objective, params, goal, driver)
+}
+
 /// `width` is where to begin, or zero, and is left at where it ended.
 pub fn minimize(
     algorithm: &mut dyn Smooth,
@@ -38,10 +54,8 @@ pub fn minimize(
         *width = first_width(&point);
     }
     let (was_muted, mut params) = (driver.muted, point.params.clone());
-    let (mut stage_goal, mut failures) = (Goal::Rough(0.01 * point.value.min(*width * point.slope_squares)), 0);
-    if let Goal::Proof = goal {
-        stage_goal = Goal::Rough((0.01 * (*width * point.slope_squares).powi(2) / point.value).min(0.01 * point.value));
-    }
+    let slack = (*width * point.slope_squares).powi(2) / point.value.max(f64::MIN_POSITIVE);
+    let (mut stage_goal, mut failures) = (Goal::Rough(0.01 * slack.min(point.value)), 0);
     loop {
         driver.muted = true;
         let stage = algorithm.minimize(&objective.smoothed(Smoothing::new(*width)), params, stage_goal, driver);

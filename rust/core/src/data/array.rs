@@ -85,7 +85,14 @@ impl Array {
         let [within, between] = if by_rows { [self.strides[1], self.strides[0]] } else { self.strides };
         let stride = if self.columns == 1 { 0 } else { between };
         let usable = within == size && stride >= 0 && stride % size == 0;
-        usable.then_some(Dense { values, rows, columns: self.columns, stride: (stride / size) as usize, by_rows, picks: &[] })
+        usable.then_some(Dense {
+            values,
+            rows,
+            columns: self.columns,
+            stride: (stride / size) as usize,
+            by_rows,
+            picks: &[],
+        })
     }
 
     fn copies_by_rows(&self) -> bool {

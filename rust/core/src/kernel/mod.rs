@@ -97,7 +97,8 @@ impl Block<'_> {
     /// Some consecutive rows of a block whose sparse part is stored by rows.
     pub fn part(&self, first: usize, rows: usize) -> Self {
         let picks = self.dense.picks.get(first..first + rows).unwrap_or_default();
-        let skipped = if self.dense.by_rows { first * self.dense.stride * usize::from(picks.is_empty()) } else { first };
+        let skipped =
+            if self.dense.by_rows { first * self.dense.stride * usize::from(picks.is_empty()) } else { first };
         let values = match self.dense.values {
             Floats::F32(values) => Floats::F32(values.get(skipped..).unwrap_or_default()),
             Floats::F64(values) => Floats::F64(values.get(skipped..).unwrap_or_default()),

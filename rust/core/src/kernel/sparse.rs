@@ -59,10 +59,18 @@ const UNROLL: usize = 4;
 /// How many entries ahead the arrays are prefetched.
 const AHEAD: usize = 512;
 
-fn gather<I: Copy + Into<u64>, T: Float>(lines: &[Range<usize>], indices: &[I], values: &[T], v: &[f64], first: usize, out: &mut [f64]) {
+fn gather<I: Copy + Into<u64>, T: Float>(
+    lines: &[Range<usize>],
+    indices: &[I],
+    values: &[T],
+    v: &[f64],
+    first: usize,
+    out: &mut [f64],
+) {
     let term = |i: I, x: T| x.into() * v[i.into() as usize - first];
     for (line, out) in lines.iter().zip(out) {
-        let (indices, values) = (indices[line.clone()].as_chunks::<UNROLL>(), values[line.clone()].as_chunks::<UNROLL>());
+        let (indices, values) =
+            (indices[line.clone()].as_chunks::<UNROLL>(), values[line.clone()].as_chunks::<UNROLL>());
         let mut sums = [0.0; UNROLL];
         for (i, x) in indices.0.iter().zip(values.0) {
             prefetch(i.as_ptr().wrapping_add(AHEAD));
@@ -74,9 +82,17 @@ fn gather<I: Copy + Into<u64>, T: Float>(lines: &[Range<usize>], indices: &[I], 
     }
 }
 
-fn scatter<I: Copy + Into<u64>, T: Float>(lines: &[Range<usize>], indices: &[I], values: &[T], v: &[f64], first: usize, out: &mut [f64]) {
+fn scatter<I: Copy + Into<u64>, T: Float>(
+    lines: &[Range<usize>],
+    indices: &[I],
+    values: &[T],
+    v: &[f64],
+    first: usize,
+    out: &mut [f64],
+) {
     for (line, v) in lines.iter().zip(v) {
-        let (indices, values) = (indices[line.clone()].as_chunks::<UNROLL>(), values[line.clone()].as_chunks::<UNROLL>());
+        let (indices, values) =
+            (indices[line.clone()].as_chunks::<UNROLL>(), values[line.clone()].as_chunks::<UNROLL>());
         let mut add = |i: I, x: T| out[i.into() as usize - first] += x.into() * v;
         for (i, x) in indices.0.iter().zip(values.0) {
             (0..UNROLL).for_each(|k| add(i[k], x[k]));

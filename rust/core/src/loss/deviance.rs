@@ -40,11 +40,12 @@ formula! {
     |y, z| {
         let (a, b, log, seen) = (2.0 - power, 1.0 - power, ln_positive(y), y.gt(0.0));
         let (size, first, second) = ((a * log).exp(), (a * (z - log)).exp_parts(), (b * (z - log)).exp_parts());
-        let far = first.minus_one / a - second.minus_one / b;
-        let value = (z - log).abs().lt(1.0).select(first.excess / a - second.excess / b, far);
+        let near = (z - log).abs().lt(1.0);
+        let value = near.select(first.excess / a - second.excess / b, first.minus_one / a - second.minus_one / b);
+        let slope = near.select(first.minus_one - second.minus_one, first.value - second.value);
         [
             seen.select(size * value, first.value / a),
-            seen.select(size * (first.minus_one - second.minus_one), first.value),
+            seen.select(size * slope, first.value),
             (size * (a * first.value - seen.select(b * second.value, 0.0))).at_least(0.0),
         ]
     }

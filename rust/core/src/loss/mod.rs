@@ -50,7 +50,8 @@ pub enum Kind {
     Smooth {
         rate: f64,
     },
-    /// Convex, with a continuous slope and a curvature that is constant or zero.
+    /// Convex, with a continuous slope and a curvature that is constant or zero. A `Smoothing` wider than 1 may
+    /// widen its curved part.
     PiecewiseQuadratic,
     /// Convex and piecewise linear. It obeys `Smoothing`.
     Kinked,

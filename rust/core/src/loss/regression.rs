@@ -1,7 +1,7 @@
 //! Losses of the error z − y.
 
 use super::formula::formula;
-use super::{Domain, Kind, Link, Traits};
+use super::{Domain, Kind, Link, Smoothing, Traits};
 use crate::simd::{Simd, V};
 
 const fn regression(kind: Kind) -> Traits {
@@ -33,9 +33,10 @@ formula! {
 
 formula! {
     Huber { delta }: regression(Kind::PiecewiseQuadratic),
-    |y, z| {
-        let slope = (z - y).at_least(-delta).at_most(delta);
-        [slope * slope.mul_add(-0.5, z - y), slope, (z - y).abs().le(delta).select(1.0, 0.0)]
+    |y, z, smoothing| {
+        // It is a kink that is already rounded off, and may be rounded further.
+        let smoothing = Smoothing { width: smoothing.width.max(1.0), band: smoothing.band.max(1.0) };
+        smoothing.kink(z - y, z.constant(-delta), z.constant(delta))
     }
 }
 

@@ -115,10 +115,20 @@ impl Penalty {
         cornered
     }
 
+    /// How far `params` can move along `direction` before an L1 term's kink or a bound.
+    pub fn room(&self, params: &[f64], direction: &[f64]) -> f64 {
+        let room = |(i, (w, d)): (usize, (&f64, &f64))| {
+            let bound = ((if *d > 0.0 { self.upper[i] } else { self.lower[i] }) - w) / d;
+            if self.l1[i] > 0.0 && w * d < 0.0 { bound.min(-w / d) } else { bound }
+        };
+        params.iter().zip(direction).enumerate().filter(|(_, (_, d))| **d != 0.0).map(room).fold(f64::INFINITY, f64::min)
+    }
+
     /// Stops each parameter of `to` at the first kink or bound on its way from `from`.
-    pub fn confine(&self, from: &[f64], to: &mut [f64]) {
+    /// `drops_groups` also zeroes each group that turns by more than a right angle.
+    pub fn confine(&self, from: &[f64], to: &mut [f64], drops_groups: bool) {
         for group in &self.groups {
-            if group.inner(from, to) < 0.0 {
+            if drops_groups && group.inner(from, to) < 0.0 {
                 group.members.iter().for_each(|i| to[*i] = 0.0);
             }
         }

@@ -109,6 +109,7 @@ impl Pass<'_> {
     ) -> Result<()> {
         let Request { want, params, outputs, shift, smoothing, .. } = *self.request;
         let (count, len) = (rows.count(), rows.count() * outputs);
+        let x = if params.len() > outputs { batch.x } else { Block::empty(count) };
         let with_slope = match want {
             Want::Value | Want::Risk { .. } => false,
             Want::Gradient | Want::Hessian { .. } | Want::Product(_) => true,
@@ -119,7 +120,7 @@ impl Pass<'_> {
                 ones.fill(1.0);
                 sums.loss.merge(&dispatch!(|simd| Tally::of(simd, ones, batch.weight, None)));
                 weigh(ones, batch.weight);
-                accumulator.into_iter().for_each(|matrix| matrix.add(&batch.x, shift, ones, &[]));
+                accumulator.into_iter().for_each(|matrix| matrix.add(&x, shift, ones, &[]));
                 return Ok(());
             }
         };
@@ -169,7 +170,6 @@ impl Pass<'_> {
             }
         }
         if let Some(matrix) = accumulator {
-            let x = if params.len() > outputs { batch.x } else { Block::empty(count) };
             if outputs == 1 {
                 matrix.add(&x, shift, curvature, &[]);
             } else {

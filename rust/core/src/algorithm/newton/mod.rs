@@ -190,7 +190,7 @@ impl Newton {
             }
         }
         driver.begin(objective, &point)?;
-        let (mut previous, mut idle, mut first) = (f64::INFINITY, 0, true);
+        let (mut previous, mut idle, mut doubts, mut first) = (f64::INFINITY, 0, 0, true);
         loop {
             let mut covered = true;
             if self.partial {
@@ -233,13 +233,14 @@ impl Newton {
                     return self.conclude(objective, point, step, verdict, gap);
                 }
             }
-            if driver.is_spent() || idle > 3 {
+            if driver.is_spent() || idle > 3 || doubts > 200 {
                 let verdict = if driver.is_spent() { Verdict::Stopped } else { Verdict::Stalled };
                 return Ok(Outcome::estimated(point, verdict, step.decrease));
             }
             let found = search(objective, &point, &step.to, self.next_want(objective))?;
             let gained = found.as_ref().is_some_and(|(next, _)| next.value < point.value - objective.rounding(&point));
             idle = if gained || found.is_some() && step.decrease < 0.6 * previous { 0 } else { idle + 1 };
+            doubts += usize::from(step.doubtful && step.decrease > 0.9 * previous && !objective.is_piecewise());
             previous = step.decrease;
             self.adapt(objective, &point, &step, found.as_ref());
             if let Some((next, _)) = found {
@@ -276,6 +277,9 @@ impl Newton {
             self.damping = (self.damping * factor).clamp(LEAST_DAMPING, 1.0);
         }
         let Some(hessian) = self.hessian.as_mut().filter(|_| objective.kind() != Kind::Quadratic) else { return };
+        if *length < 0.2 && hessian.age == 0 {
+            self.stride_limit = self.stride_limit.min(hessian.stride.div_ceil(4));
+        }
         if self.exact || objective.kind() == Kind::Kinked || !(0.2..5.0).contains(length) || next.hessian.is_some() {
             self.hessian = None;
         } else {

@@ -46,9 +46,17 @@ impl Newton {
         let rounding = if stuck { objective.noise(point) } else { objective.rounding(point) };
         // These models are exact only where they stand, so they prove nothing until they have nowhere left to go.
         let local = objective.is_piecewise() || matches!(objective.kind(), Kind::NonConvex | Kind::Opaque);
-        let target = if local || self.partial || step.doubtful { rounding } else { target.max(rounding) };
+        let smooth = matches!(objective.kind(), Kind::Smooth { .. });
+        if point.value <= target && !smooth && objective.kind() != Kind::Opaque {
+            return Ok(Some((Verdict::Met, point.value)));
+        }
+        if smooth && point.value <= target && let Some(found @ Recession { adverse: 0.0, .. }) = recession(objective, point.params.clone())? {
+            return Ok(Some((Verdict::Unbounded(found.columns), point.value)));
+        }
+        let (loose, strict) = (target.max(rounding), local || self.partial || step.doubtful);
+        let target = if strict { rounding } else { loose };
         let hessian = self.hessian.as_ref().expect("measured before each step");
-        if step.decrease > target * hessian.share && !stuck {
+        if step.decrease > if smooth { loose } else { target } * hessian.share && !stuck {
             return Ok(None);
         }
         if local && hessian.age > 0 {
@@ -63,10 +71,17 @@ impl Newton {
             false => None,
         };
         let Step { to, decrease, .. } = own.as_ref().unwrap_or(step);
+        if *stride > 1 && *decrease > target && (stuck || *decrease * share > 10.0 * step.decrease) {
+            // The sample is blind in some direction.
+            self.stride_limit = 1;
+            self.measure(objective, point)?;
+            *step = self.step(objective, point)?;
+            return Ok(None);
+        }
         let Kind::Smooth { rate } = objective.kind() else {
             return Ok((*decrease <= target).then_some((Verdict::Met, *decrease)));
         };
-        if *decrease > target {
+        if *decrease > loose {
             return Ok(None);
         }
         let (sample, direction) = (objective.sampled(*stride), moved(to, -1.0, &point.params));

@@ -99,21 +99,32 @@ impl<'a> Subproblem<'a> {
         Some(unit)
     }
 
+    /// The best length along a Newton direction, up to `longest`. Only groups make it differ from 1.
+    fn best_length(&self, direction: &[f64], longest: f64) -> f64 {
+        let curvature: f64 = direction.iter().enumerate().map(|(i, d)| d * dot(self.matrix.col_as_slice(i), direction)).sum();
+        let slope = dot(&self.gradient, direction);
+        let falls = |t: f64| slope + t * curvature + self.penalty.arriving_slope(&moved(&self.params, t, direction), direction) < 0.0;
+        if self.penalty.groups.is_empty() || falls(longest) {
+            return longest;
+        }
+        let mut high = longest;
+        while !falls(0.5 * high) && high > 1e-30 {
+            high *= 0.5;
+        }
+        (2..30).fold(0.5 * high, |low, k| Some(low + high * 0.5f64.powi(k)).filter(|t| falls(*t)).unwrap_or(low))
+    }
+
     /// One Newton step on the free parameters. Returns the decrease, and whether a corner cut the step short.
     fn newton(&mut self) -> (f64, bool) {
         let (penalty, cornered) = (self.penalty, self.penalty.cornered(&self.params));
         let Some(direction) = self.direction(&cornered) else { return (0.0, false) };
-        let mut full = moved(&self.params, 1.0, &direction);
-        penalty.confine(&self.params, &mut full);
-        let share = |i: usize| (full[i] - self.params[i]) / direction[i];
-        let arrivals = penalty.cornered(&full).into_iter().enumerate().filter(|(i, now)| *now && !cornered[*i]);
-        let nearest = arrivals.map(|(i, _)| share(i)).filter(|share| *share > 0.0).fold(1.0, f64::min);
-        let halvings = (0..30).map(|k| 0.5f64.powi(k));
-        let lengths =
-            halvings.clone().take(5).filter(|t| *t > nearest).chain(halvings.map(|t| t * nearest * (1.0 + 1e-12)));
-        for length in lengths.take(if penalty.groups.is_empty() { 7 } else { 35 }) {
-            let mut to = moved(&self.params, if nearest == 1.0 { length.min(1.0) } else { length }, &direction);
-            penalty.confine(&self.params, &mut to);
+        let room = penalty.room(&self.params, &direction) * (1.0 + 1e-12);
+        let safe = self.best_length(&direction, room.min(1.0));
+        // Longer steps that stop at every corner on their way can settle many parameters at once.
+        let bold = [1.0, 0.5, 0.25, 0.1].into_iter().take(if penalty.groups.is_empty() { 4 } else { 1 });
+        for (length, drops_groups) in bold.filter(|t| *t > safe).map(|t| (t, true)).chain([(safe, false)]) {
+            let mut to = moved(&self.params, length, &direction);
+            penalty.confine(&self.params, &mut to, drops_groups);
             if let Some(decrease) = self.try_move(to) {
                 return (decrease, penalty.cornered(&self.params) != cornered);
             }
@@ -124,20 +135,22 @@ impl<'a> Subproblem<'a> {
     /// Returns whether it reached the minimum, up to a decrease of `negligible`.
     pub fn solve(&mut self, negligible: f64, watch: &Watch) -> Result<bool> {
         let (mut total, mut quiet_rounds) = (0.0, 0);
-        for _ in 0..300 {
+        for round in 0..100 {
             let before = (total, self.penalty.cornered(&self.params));
-            for _ in 0..20 + self.params.len() / 10 {
+            let sweeps = if round > 0 && !self.penalty.groups.is_empty() { 2 } else { 20 + self.params.len() / 10 };
+            for _ in 0..sweeps {
                 let decrease = self.sweep();
                 total += decrease;
                 if decrease <= 1e-6 * total + negligible {
                     break;
                 }
             }
-            for _ in 0..self.params.len() {
+            for attempt in 0..self.params.len().max(10) {
                 watch.check()?;
                 let (decrease, cut_short) = self.newton();
                 total += decrease;
-                if !cut_short {
+                let curved = !self.penalty.groups.is_empty() && attempt < 10 && decrease > 1e-6 * total + negligible;
+                if !cut_short && !curved {
                     break;
                 }
             }

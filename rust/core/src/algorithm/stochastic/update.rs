@@ -69,7 +69,13 @@ impl Update<'_> {
             params[i] -= step * scales[i] * first[i];
         });
         if !self.smooth {
+            // The velocity is that of the move really made, or else momentum would weaken the penalty.
+            gradient.copy_from_slice(params);
             penalty.prox(params, |i| step * scales[i]);
+            for i in (0..len).filter(|i| momentum > 0.0 && step * scales[*i] > 0.0) {
+                first[i] += (gradient[i] - params[i]) / (step * scales[i]);
+            }
+            gradient.fill(0.0);
         }
         if *updates > self.average_from {
             let share = 1.0 / (*updates - self.average_from) as f64;
