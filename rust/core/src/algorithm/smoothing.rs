@@ -24,7 +24,13 @@ pub fn first_width(point: &Point) -> f64 {
 }
 
 /// Minimises a piecewise quadratic loss. If few rows lie in its curved part, it begins with a wider one.
-pub fn minimize_rounded(algorithm: &mut dyn Smooth, objective: &Objective, mut params: Vec<f64>, goal: Goal, driver: &mut Driver) -> Result<Outcome> {
+pub fn minimize_rounded(
+    algorithm: &mut dyn Smooth,
+    objective: &Objective,
+    mut params: Vec<f64>,
+    goal: Goal,
+    driver: &mut Driver,
+) -> Result<Outcome> {
     let point = objective.evaluate_lightly(params.clone())?;
     let (mut width, was_muted) = (first_width(&point), std::mem::replace(&mut driver.muted, true));
     while width > 10.0 && !driver.is_spent() {

@@ -121,7 +121,13 @@ impl Penalty {
             let bound = ((if *d > 0.0 { self.upper[i] } else { self.lower[i] }) - w) / d;
             if self.l1[i] > 0.0 && w * d < 0.0 { bound.min(-w / d) } else { bound }
         };
-        params.iter().zip(direction).enumerate().filter(|(_, (_, d))| **d != 0.0).map(room).fold(f64::INFINITY, f64::min)
+        params
+            .iter()
+            .zip(direction)
+            .enumerate()
+            .filter(|(_, (_, d))| **d != 0.0)
+            .map(room)
+            .fold(f64::INFINITY, f64::min)
     }
 
     /// Stops each parameter of `to` at the first kink or bound on its way from `from`.

@@ -50,7 +50,10 @@ impl Newton {
         if point.value <= target && !smooth && objective.kind() != Kind::Opaque {
             return Ok(Some((Verdict::Met, point.value)));
         }
-        if smooth && point.value <= target && let Some(found @ Recession { adverse: 0.0, .. }) = recession(objective, point.params.clone())? {
+        if smooth
+            && point.value <= target
+            && let Some(found @ Recession { adverse: 0.0, .. }) = recession(objective, point.params.clone())?
+        {
             return Ok(Some((Verdict::Unbounded(found.columns), point.value)));
         }
         let (loose, strict) = (target.max(rounding), local || self.partial || step.doubtful);

@@ -101,9 +101,12 @@ impl<'a> Subproblem<'a> {
 
     /// The best length along a Newton direction, up to `longest`. Only groups make it differ from 1.
     fn best_length(&self, direction: &[f64], longest: f64) -> f64 {
-        let curvature: f64 = direction.iter().enumerate().map(|(i, d)| d * dot(self.matrix.col_as_slice(i), direction)).sum();
+        let curvature: f64 =
+            direction.iter().enumerate().map(|(i, d)| d * dot(self.matrix.col_as_slice(i), direction)).sum();
         let slope = dot(&self.gradient, direction);
-        let falls = |t: f64| slope + t * curvature + self.penalty.arriving_slope(&moved(&self.params, t, direction), direction) < 0.0;
+        let falls = |t: f64| {
+            slope + t * curvature + self.penalty.arriving_slope(&moved(&self.params, t, direction), direction) < 0.0
+        };
         if self.penalty.groups.is_empty() || falls(longest) {
             return longest;
         }
