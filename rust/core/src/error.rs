@@ -8,6 +8,9 @@ pub enum Error {
     Input(String),
     #[error("{0}")]
     Value(BadValue),
+    /// A bad value in the column of this name.
+    #[error("{0} (column {1:?})")]
+    Named(BadValue, String),
     #[error("{0}")]
     Diverged(String),
     #[error("cannot allocate {:.1} GB", *.0 as f64 / 1e9)]

@@ -28,6 +28,7 @@ pub fn to_python(error: Error) -> PyErr {
     match error {
         Error::Input(_) => PyValueError::new_err(error.to_string()),
         Error::Value(bad) => BadValueError::new_err((bad.argument, bad.row, bad.column, bad.value, bad.rule)),
+        Error::Named(bad, name) => BadValueError::new_err((bad.argument, bad.row, name, bad.value, bad.rule)),
         Error::Diverged(message) => DivergenceError::new_err(message),
         Error::Memory(_) => PyMemoryError::new_err(error.to_string()),
         Error::Interrupted => PyRuntimeError::new_err(error.to_string()),

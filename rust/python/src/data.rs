@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use fastrisk_core::data::{self, Compressed, Mapped, Source, Table};
+use fastrisk_core::data::{self, Column, Compressed, Frame, Framed, Mapped, Shape, Source, Table};
 use fastrisk_core::risk::{Local, Oracle};
 use fastrisk_core::{Mat, Result};
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
 use crate::arrays::{values, view};
-use crate::attend::attend;
+use crate::attend::{attend, to_python};
+use crate::remote::{Absent, NOT_LOCAL, Remote};
 
 type Array<'py> = Bound<'py, PyUntypedArray>;
 
@@ -20,6 +22,7 @@ pub struct Design {
     /// Whether it is free of duplicate and unsorted entries.
     #[pyo3(get)]
     pub canonical: bool,
+    frame: Option<Arc<Frame>>,
 }
 
 #[pymethods]
@@ -35,7 +38,17 @@ impl Design {
     ) -> PyResult<Self> {
         let parts = [view(&indptr)?, view(&indices)?, view(&data)?];
         let matrix = attend(py, Some(false), |watch| Compressed::new(parts, shape, by_rows, watch))?;
-        Ok(Self { canonical: matrix.is_canonical(), design: Arc::new(matrix) })
+        Ok(Self { canonical: matrix.is_canonical(), design: Arc::new(matrix), frame: None })
+    }
+
+    /// Each column is its name, its numbers or codes, each code's indicator, and how many columns of X it gives.
+    #[staticmethod]
+    #[allow(clippy::type_complexity)]
+    fn frame(rows: usize, columns: Vec<(String, Array, Option<Vec<Option<u32>>>, u32)>) -> PyResult<Self> {
+        let column = |(name, values, places, width)| Ok(Column { name, values: view(&values)?, places, width });
+        let columns = columns.into_iter().map(column).collect::<PyResult<_>>()?;
+        let frame = Arc::new(Frame::new(rows, columns).map_err(to_python)?);
+        Ok(Self { canonical: true, design: frame.clone(), frame: Some(frame) })
     }
 
     #[getter]
@@ -85,29 +98,39 @@ pub struct Data {
     /// The sample size: the rows of positive weight, or the sum of the counts.
     #[pyo3(get)]
     pub n: u64,
+    /// The sum of the weights.
+    #[pyo3(get)]
+    weight: f64,
+    remote: Option<Remote>,
 }
 
 impl Data {
     /// Rows of equal weight.
     pub fn of(source: Arc<dyn Source>) -> Self {
-        Self { n: source.shape().rows as u64, counts: false, source }
+        let rows = source.shape().rows;
+        Self { n: rows as u64, weight: rows as f64, counts: false, source, remote: None }
     }
 
     /// The rows, for work that must read them in this process.
     pub fn local(&self) -> PyResult<Arc<dyn Source>> {
-        Ok(self.source.clone())
+        if self.remote.is_some() { Err(PyTypeError::new_err(NOT_LOCAL)) } else { Ok(self.source.clone()) }
     }
 
     /// Lends the oracle that answers passes over these rows.
     pub fn with_oracle<T>(&self, job: impl FnOnce(&dyn Oracle) -> Result<T>) -> Result<T> {
-        job(&Local(&*self.source))
+        match &self.remote {
+            Some(remote) => job(remote),
+            None => job(&Local(&*self.source)),
+        }
     }
 }
 
 #[pymethods]
 impl Data {
+    /// `total_weight` is that of the whole data set, if these rows are one partition of it.
     #[new]
-    #[pyo3(signature = (rows, x, y, offset=None, weight=None, counts=false))]
+    #[pyo3(signature = (rows, x, y, offset=None, weight=None, counts=false, total_weight=None))]
+    #[allow(clippy::too_many_arguments)]
     fn new(
         py: Python,
         rows: usize,
@@ -116,6 +139,7 @@ impl Data {
         offset: Option<Array>,
         weight: Option<Array>,
         counts: bool,
+        total_weight: Option<f64>,
     ) -> PyResult<Self> {
         let design: Option<Arc<dyn data::Design>> = match x.map(|x| (x, x.cast::<PyUntypedArray>())) {
             Some((_, Ok(array))) if !array.is_empty() => Some(Arc::new(view(array)?)),
@@ -127,13 +151,35 @@ impl Data {
         if let Some(weight) = optional(weight)? {
             table = attend(py, Some(false), |watch| table.weighted(weight, counts, watch))?;
         }
+        if let Some(total) = total_weight {
+            table = table.scaled_for(total);
+        }
+        let weight = table.weight_totals.0;
         let n = if counts { table.weight_totals.0 as u64 } else { table.weight_totals.1 as u64 };
-        Ok(Self { source: Arc::new(table), counts, n })
+        let source: Arc<dyn Source> = match x.and_then(|x| x.cast::<Design>().ok()?.get().frame.clone()) {
+            Some(frame) => Arc::new(Framed::new(table, frame)),
+            None => Arc::new(table),
+        };
+        Ok(Self { source, counts, n, weight, remote: None })
+    }
+
+    /// `rows` rows that are shaped like those of `like`, and that `ask` can reach.
+    #[staticmethod]
+    fn partitioned(ask: Py<PyAny>, like: &Self, rows: usize, n: u64, weight: f64, counts: bool) -> Self {
+        let shape = Shape { rows, picks: false, foreign: true, ..like.source.shape() };
+        let remote = Some(Remote { ask: Arc::new(ask), maps: Vec::new(), shape });
+        Self { source: Arc::new(Absent(shape)), counts, n, weight, remote }
     }
 
     /// The same rows, with their features in place of their inputs.
     fn mapped(&self, map: &FeatureMap) -> Self {
-        Self { source: Arc::new(Mapped { source: self.source.clone(), map: map.0.clone() }), ..*self }
+        let source = Arc::new(Mapped { source: self.source.clone(), map: map.0.clone() });
+        let mut remote = self.remote.clone();
+        if let Some(remote) = &mut remote {
+            remote.maps.push(map.0.clone());
+            remote.shape = source.shape();
+        }
+        Self { source, remote, ..*self }
     }
 
     #[getter]
@@ -144,5 +190,12 @@ impl Data {
     #[getter]
     fn columns(&self) -> usize {
         self.source.shape().columns
+    }
+
+    /// Whether some columns leave out their zeros.
+    #[getter]
+    fn is_sparse(&self) -> bool {
+        let shape = self.source.shape();
+        shape.dense_columns < shape.columns
     }
 }

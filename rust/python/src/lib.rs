@@ -4,7 +4,9 @@ mod arrays;
 mod attend;
 mod data;
 mod fit;
+mod foreign;
 mod loss;
+mod remote;
 mod risk;
 
 use pyo3::prelude::*;
@@ -20,6 +22,8 @@ mod _fastrisk {
     use crate::fit::fit;
     #[pymodule_export]
     use crate::loss::Kernel;
+    #[pymodule_export]
+    use crate::remote::answer;
     #[pymodule_export]
     use crate::risk::{gradient, moments, risk, scores};
 

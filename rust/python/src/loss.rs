@@ -1,14 +1,35 @@
 use std::sync::Arc;
 
-use fastrisk_core::loss::{self, Constant, Likelihood, Linked, Loss, Transform};
+use fastrisk_core::loss::{self, Constant, Likelihood, Linked, Loss, Tagged, Transform};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::types::{PyList, PyTuple};
 
 use crate::attend::to_python;
+use crate::foreign::Foreign;
 
 /// A compiled loss.
 #[pyclass(frozen, module = "fastrisk._fastrisk")]
 pub struct Kernel(pub Arc<dyn Loss>);
+
+/// The calls that build a loss, each as a method of `Kernel` and its arguments.
+pub fn steps<'py>(py: Python<'py>, loss: &dyn Loss) -> PyResult<Bound<'py, PyList>> {
+    let origin = loss.origin().ok_or_else(|| PyValueError::new_err("this loss cannot be sent to partitions"))?;
+    match origin.downcast_ref::<Py<PyList>>() {
+        Some(steps) => PyList::new(py, steps.bind(py)),
+        None => {
+            PyList::new(py, origin.downcast_ref::<(String, Vec<f64>)>().map(|(name, values)| ("new", name, values)))
+        }
+    }
+}
+
+impl Kernel {
+    /// `loss`, made by one more step than those given.
+    fn after(steps: Bound<PyList>, step: Bound<PyTuple>, loss: impl Loss + 'static) -> PyResult<Self> {
+        steps.append(step)?;
+        Ok(Self(Arc::new(Tagged(Arc::new(loss), steps.unbind()))))
+    }
+}
 
 #[pymethods]
 impl Kernel {
@@ -18,24 +39,33 @@ impl Kernel {
         loss::by_name(name, &parameters).map(Self).map_err(to_python)
     }
 
+    /// A loss that Python computes.
+    #[staticmethod]
+    fn foreign(py: Python, terms: Py<PyAny>, link: Option<&str>) -> PyResult<Self> {
+        let step = ("foreign", &terms, link).into_pyobject(py)?;
+        Self::after(PyList::empty(py), step, Foreign::new(terms, link))
+    }
+
     /// This loss of the score's "exp", "sigmoid" or "log".
-    fn of(&self, transform: &str) -> PyResult<Self> {
+    fn of(&self, py: Python, transform: &str) -> PyResult<Self> {
+        let step = ("of", transform).into_pyobject(py)?;
         let transform = match transform {
             "exp" => Transform::Exp,
             "sigmoid" => Transform::Sigmoid,
             "log" => Transform::Log,
             _ => return Err(PyValueError::new_err(format!("there is no transform {transform:?}"))),
         };
-        Ok(Self(Arc::new(Linked { base: self.0.clone(), transform })))
+        Self::after(steps(py, &*self.0)?, step, Linked { base: self.0.clone(), transform })
     }
 
     /// `factor` × this loss + `constant`, plus the term in y of the "poisson" or "gamma" density.
-    fn likelihood(&self, factor: f64, constant: f64, family: &str) -> Self {
+    fn likelihood(&self, py: Python, factor: f64, constant: f64, family: &str) -> PyResult<Self> {
+        let step = ("likelihood", factor, constant, family).into_pyobject(py)?;
         let constant = match family {
             "poisson" => Constant::Poisson,
             "gamma" => Constant::PlusLog(constant),
             _ => Constant::Fixed(constant),
         };
-        Self(Arc::new(Likelihood { base: self.0.clone(), factor, constant }))
+        Self::after(steps(py, &*self.0)?, step, Likelihood { base: self.0.clone(), factor, constant })
     }
 }

@@ -11,6 +11,7 @@ use crate::Result;
 use crate::kernel::{Block, Dense, Stream, Tile};
 use crate::simd::{dispatch, inlined, map};
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub enum FeatureMap {
     /// Products of one polynomial in each t = (x − centre)/scale: powers, or Legendre polynomials.
     Polynomial {
@@ -20,6 +21,7 @@ pub enum FeatureMap {
         /// For each feature, its factors as (input, degree).
         terms: Vec<Vec<(usize, usize)>>,
         /// If given, the features are the terms times this matrix.
+        #[serde(with = "super::portable")]
         mixing: Option<Mat<f64>>,
     },
     /// √(2/D)·cos(x·ω + phase), with the D frequencies of each input side by side.

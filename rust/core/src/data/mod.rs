@@ -3,6 +3,8 @@
 mod array;
 mod compressed;
 mod features;
+mod frame;
+pub(crate) mod portable;
 mod subset;
 mod table;
 
@@ -11,6 +13,7 @@ use std::ops::Range;
 pub use array::{Array, Buffer, Dtype};
 pub use compressed::Compressed;
 pub use features::{FeatureMap, Mapped};
+pub use frame::{Column, Frame, Framed};
 pub use subset::Subset;
 pub use table::Table;
 
@@ -122,6 +125,10 @@ pub trait Source: Send + Sync {
     fn batch<'s>(&'s self, rows: &Rows, scratch: &'s mut Scratch) -> Result<Batch<'s>>;
     /// Says that these rows come next.
     fn prefetch(&self, _rows: &[usize]) {}
+    /// The relative rounding of one column, where columns differ in type.
+    fn epsilon(&self, _column: usize) -> f64 {
+        self.shape().epsilon
+    }
 }
 
 /// The first `len` values of a scratch buffer, grown as needed and starting on a cache line.

@@ -62,9 +62,14 @@ impl Table {
         parallel::ordered(self.rows.div_ceil(PIECE), watch, check, |(sum, positive)| {
             totals = (totals.0 + sum, totals.1 + positive);
         })?;
-        let extreme = totals.0 > 0.0 && !(1e-30..1e30).contains(&totals.0);
-        let weight_scale = if extreme { (-totals.0.log2().round().clamp(-1000.0, 1000.0)).exp2() } else { 1.0 };
-        Ok(Self { weight: Some(weight), weight_scale, weight_totals: totals, ..self })
+        Ok(Self { weight: Some(weight), weight_totals: totals, ..self }.scaled_for(totals.0))
+    }
+
+    /// Scales the weights as suits this total. The partitions of one data set must share it.
+    pub fn scaled_for(self, total: f64) -> Self {
+        let extreme = total > 0.0 && !(1e-30..1e30).contains(&total);
+        let weight_scale = if extreme { (-total.log2().round().clamp(-1000.0, 1000.0)).exp2() } else { 1.0 };
+        Self { weight_scale, ..self }
     }
 }
 

@@ -7,7 +7,7 @@ use crate::simd::{Float, Simd, V, dispatch, inlined, prefetch};
 
 /// Sums over one column's stored entries in rows of positive weight. They are taken about one of those entries,
 /// so a large offset does not cancel.
-#[derive(Clone, Copy, Default, Debug)]
+#[derive(Clone, Copy, Default, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Moments {
     pub count: usize,
     pub weight: f64,

@@ -75,7 +75,7 @@ impl Domain {
 }
 
 /// The first row with a target of −1, and the first in [0, 1) with its value. One data set cannot have both.
-#[derive(Clone, Copy, Default, Debug)]
+#[derive(Clone, Copy, Default, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Signs {
     pub minus: Option<usize>,
     pub low: Option<(usize, f64)>,

@@ -5,7 +5,7 @@ use crate::Result;
 use crate::simd::{Simd, V, dispatch, inlined, map};
 
 /// How a kink is rounded off. The default leaves it sharp.
-#[derive(Clone, Copy, Default, PartialEq, Debug)]
+#[derive(Clone, Copy, Default, PartialEq, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Smoothing {
     /// Near the kink the loss is t²/(2·width), so it stays below the true loss (the Moreau envelope).
     pub width: f64,

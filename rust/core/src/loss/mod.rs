@@ -7,18 +7,20 @@ mod formula;
 mod likelihood;
 mod regression;
 mod softmax;
+mod tagged;
 
 use std::sync::Arc;
 
 pub use domain::{Domain, Signs};
 pub use formula::{Formula, Smoothing};
 pub use likelihood::{Constant, Likelihood, Linked, Transform};
+pub use tagged::Tagged;
 
 use crate::{Error, Result};
 
 /// The built-in loss of this name, with its parameters in the order of the Python class.
 pub fn by_name(name: &str, parameters: &[f64]) -> Result<Arc<dyn Loss>> {
-    Ok(match (name, parameters) {
+    let loss: Arc<dyn Loss> = match (name, parameters) {
         ("squared", []) => Arc::new(regression::Squared),
         ("absolute", []) => Arc::new(regression::Absolute),
         ("huber", &[delta]) => Arc::new(regression::Huber { delta }),
@@ -39,7 +41,8 @@ pub fn by_name(name: &str, parameters: &[f64]) -> Result<Arc<dyn Loss>> {
         ("class_zero_one", []) => Arc::new(softmax::ClassZeroOne),
         ("class_proba", []) => Arc::new(softmax::ClassProba),
         _ => return Err(Error::Input(format!("there is no loss {name:?} with {} parameters", parameters.len()))),
-    })
+    };
+    Ok(Arc::new(Tagged(loss, (name.to_owned(), parameters.to_vec()))))
 }
 
 /// The shape of a loss, which decides how it is minimised and what proves the result.
@@ -106,5 +109,10 @@ pub trait Loss: Send + Sync {
     /// Whether it must be called from the thread that began the pass, and on large batches.
     fn is_foreign(&self) -> bool {
         false
+    }
+
+    /// The note of a `Tagged` loss.
+    fn origin(&self) -> Option<&dyn std::any::Any> {
+        None
     }
 }

@@ -6,11 +6,13 @@ mod pass;
 mod plan;
 mod scores;
 mod sums;
+mod wire;
 
 use faer::MatRef;
 
 pub use scores::{fill_scores, matrix, scores};
 pub use sums::{Sums, Tally};
+pub use wire::OwnedRequest;
 
 use crate::data::{Shape, Source};
 use crate::loss::{Loss, Smoothing};

@@ -8,7 +8,7 @@ use crate::loss::Signs;
 use crate::simd::{Simd, axpy, fold, inlined};
 
 /// A sum that carries its own rounding error.
-#[derive(Clone, Copy, Default, Debug)]
+#[derive(Clone, Copy, Default, Debug, serde::Serialize, serde::Deserialize)]
 struct Compensated(f64, f64);
 
 impl Compensated {
@@ -25,7 +25,7 @@ impl Compensated {
 }
 
 /// The weighted mean of some values, with what its standard error needs.
-#[derive(Clone, Copy, Default, Debug)]
+#[derive(Clone, Copy, Default, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Tally {
     /// Rows of positive weight.
     pub count: usize,
@@ -104,7 +104,7 @@ impl Tally {
 }
 
 /// The answer to a request. What it did not ask for is zero or empty.
-#[derive(Clone, Default, Debug)]
+#[derive(Clone, Default, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Sums {
     pub loss: Tally,
     /// Σ w·L′², over all outputs.
@@ -112,6 +112,7 @@ pub struct Sums {
     /// Σ w·L″, averaged over the outputs.
     pub curvature: f64,
     pub vector: Vec<f64>,
+    #[serde(with = "crate::data::portable")]
     pub matrix: Option<Mat<f64>>,
     /// Whether `matrix` is a triangular factor, and not a sum.
     pub is_triangle: bool,

@@ -1,0 +1,26 @@
+use std::any::Any;
+use std::sync::Arc;
+
+use super::{Loss, Smoothing, Terms, Traits};
+use crate::Result;
+
+/// A loss with a note of how it was made, from which another process can make it again.
+pub struct Tagged<T>(pub Arc<dyn Loss>, pub T);
+
+impl<T: Any + Send + Sync> Loss for Tagged<T> {
+    fn traits(&self) -> Traits {
+        self.0.traits()
+    }
+
+    fn evaluate(&self, y: &[f64], z: &[f64], smoothing: Smoothing, out: Terms) -> Result<()> {
+        self.0.evaluate(y, z, smoothing, out)
+    }
+
+    fn is_foreign(&self) -> bool {
+        self.0.is_foreign()
+    }
+
+    fn origin(&self) -> Option<&dyn Any> {
+        Some(&self.1)
+    }
+}
