@@ -1,6 +1,6 @@
 """Statistical learning as model + strategy + algorithm."""
 
-from fastrisk import algorithms, families, losses, penalties, priors, schedules
+from fastrisk import algorithms, families, losses, penalties, priors, schedules, testing
 from fastrisk._errors import ConvergenceWarning, DivergenceError
 from fastrisk._fastrisk import VERSION as __version__
 from fastrisk._fit import Fit
@@ -9,9 +9,11 @@ from fastrisk._inputs import Counts
 from fastrisk._method import Method
 from fastrisk._models import Conditional, Constant, Finite, Linear, Polynomial, RandomFeatures
 from fastrisk._outputs import mean_loss
+from fastrisk._parquet import scan_parquet
 from fastrisk._results import Gradient, Risk
 from fastrisk._risk import empirical_risk, risk_gradient, structural_risk
 from fastrisk._runtime import get_threads, set_threads, show_config
+from fastrisk._saving import load
 from fastrisk._strategies import ERM, MAP, MLE, SRM
 
 __all__ = [
@@ -38,13 +40,16 @@ __all__ = [
     "empirical_risk",
     "families",
     "get_threads",
+    "load",
     "losses",
     "mean_loss",
     "penalties",
     "priors",
     "risk_gradient",
+    "scan_parquet",
     "schedules",
     "set_threads",
     "show_config",
     "structural_risk",
+    "testing",
 ]

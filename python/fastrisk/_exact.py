@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from fastrisk._fit import Fit
 from fastrisk._hypotheses import Hypothesis, Parametric, as_hypothesis
 from fastrisk._labels import as_labels, discover, is_numeric
 from fastrisk._models import Conditional
+from fastrisk._partitions import Partitioned
 from fastrisk._risk import beta_penalty, empirical_risk
 from fastrisk.losses import Log
 from fastrisk.priors import Beta
@@ -36,6 +38,16 @@ def _binary(y: Any, sample_weight: Any, proportions: bool) -> tuple[Any, NDArray
     return discover(labels, sample_weight, True, proportions)
 
 
+def _several(outputs: int, y: Any, sample_weight: Any = None) -> tuple[Any, NDArray[Any] | None]:
+    """As `discover`, but numbers are the positions of the scores."""
+    if is_numeric(as_labels("y", y)):
+        return y, None
+    y, classes = discover(y, sample_weight, False, False)
+    if classes is None or len(classes) != outputs:
+        raise ValueError(f"y must have a label for each of the {outputs} scores, or be their positions")
+    return y, classes
+
+
 def fit_finite(method: "Method", X: Any, y: Any, sample_weight: Any, offset: Any) -> Fit:
     began, loss, model = time.perf_counter(), method.strategy.loss, method.model
     candidates: list[Hypothesis] = [as_hypothesis(f) for f in method._scores.hypotheses]
@@ -44,14 +56,16 @@ def fit_finite(method: "Method", X: Any, y: Any, sample_weight: Any, offset: Any
     first, classes = candidates[0], None
     link = first.link if isinstance(loss, Log) else loss.link
     # Hypotheses that were fitted to labels encode y themselves.
+    X = X.counted() if isinstance(X, Partitioned) else X
     if link in ("logit", "margin", "softmax") and (first.classes is None or isinstance(model, Conditional)):
         outputs = first._score(X, None, None, offset).outputs if X is not None else 1
-        if outputs == 1:
+        if isinstance(X, Partitioned):
+            find = partial(_binary, sample_weight=None, proportions=link == "logit")
+            X, classes = X.classified(find if outputs == 1 else partial(_several, outputs), outputs == 1, False)
+        elif outputs == 1:
             y, classes = _binary(y, sample_weight, link == "logit")
-        elif y is not None and not is_numeric(as_labels("y", y)):
-            y, classes = discover(y, sample_weight, False, False)
-            if classes is None or len(classes) != outputs:
-                raise ValueError(f"y must have a label for each of the {outputs} scores, or be their positions")
+        elif y is not None:
+            y, classes = _several(outputs, y, sample_weight)
         link = "softmax" if outputs > 1 else link
     risks = [empirical_risk(loss, f, X, y, sample_weight=sample_weight, offset=offset) for f in candidates]
     values = np.array([risk.value for risk in risks])
@@ -76,6 +90,7 @@ def fit_finite(method: "Method", X: Any, y: Any, sample_weight: Any, offset: Any
         True,
         history,
         index=index,
+        feature_names=inner._feature_names if isinstance(inner, Parametric) else getattr(inner, "feature_names", None),
     )
 
 
@@ -84,7 +99,10 @@ def fit_coin(method: "Method", prior: Beta, X: Any, y: Any, sample_weight: Any, 
     began = time.perf_counter()
     if offset is not None:
         raise ValueError("a Beta prior is for one constant probability, so it takes no offset")
-    y, classes = _binary(y, sample_weight, True)
+    if isinstance(X, Partitioned):
+        X, classes = X.classified(partial(_binary, sample_weight=None, proportions=True), True, False)
+    else:
+        y, classes = _binary(y, sample_weight, True)
     # The absolute risk of never, or always, predicting a success is the share of successes, or of failures.
     never, always = (method.model.at((), log_odds) for log_odds in (-1000.0, 1000.0))
     ones, zeros = (empirical_risk("absolute", f, X, y, sample_weight=sample_weight) for f in (never, always))

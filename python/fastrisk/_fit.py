@@ -1,11 +1,14 @@
 """The result of a fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import NDArray
 
 from fastrisk._hypotheses import Hypothesis, Parametric, Scored
+from fastrisk._partitions import Partitioned
+from fastrisk._schema import Schema
 from fastrisk._values import Floats
 from fastrisk.families import Family
 from fastrisk.losses import Link
@@ -74,6 +77,17 @@ class Fit(Hypothesis):
 
     def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
         return self.hypothesis._score(X, y, sample_weight, offset)
+
+    def _knowing(self, X: Partitioned) -> tuple[Hypothesis, Schema | None]:
+        hypothesis, schema = self.hypothesis._knowing(X)
+        # The method may hold a callback, which workers have no use for.
+        return replace(self, hypothesis=hypothesis, method=None), schema  # type: ignore[arg-type]
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Writes the fit as JSON, for `fastrisk.load`. If that fails, a file already at `path` stays whole."""
+        from fastrisk._saving import save
+
+        save(self, path)
 
     def __repr__(self) -> str:
         gap = f"gap{'≤' if self.certified else '≈'}{self.gap:.1e}"

@@ -3,17 +3,30 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastrisk import _fastrisk
-from fastrisk._bases import Basis, PolynomialBasis
+from fastrisk._bases import Basis, PolynomialBasis, terms
 from fastrisk._errors import BadValueError
 from fastrisk._fastrisk import Data
-from fastrisk._inputs import Dataset, bind, check_rows, is_sparse, numeric, offsets, refuse_first
+from fastrisk._gather import gather, has_names, matched
+from fastrisk._inputs import (
+    Dataset,
+    bind,
+    check_rows,
+    is_dask,
+    is_sparse,
+    numeric,
+    offsets,
+    refuse_beside,
+    refuse_first,
+)
+from fastrisk._partitions import Partitioned
+from fastrisk._schema import Schema
 from fastrisk._values import Floats
 from fastrisk.families import Family
 from fastrisk.losses import Link
@@ -45,8 +58,22 @@ class Hypothesis(ABC):
     def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
         """Binds it to data. y is encoded by now."""
 
+    def _knowing(self, X: Partitioned) -> tuple["Hypothesis", Schema | None]:
+        """Itself in a form that reads every partition of X alike, and the columns that it needs, if it knows."""
+        return self, None
+
+    def _by_partition(self, method: str, X: Any, offset: Any) -> Any:
+        X, _, _, offset = gather(X, None, None, offset)
+        if offset is not None:
+            raise TypeError("a scan carries all its own data: name the offset's column in scan_parquet")
+        f, schema = self._knowing(X)
+        return X.store.rowwise(getattr(f, method), None if schema is None else [c.name for c in schema.columns])
+
     def decision(self, X: Any, *, offset: ArrayLike | None = None) -> Floats:
-        """The scores: one for each row, or n × K."""
+        """The scores: one for each row, or n × K. Like all predictions, those of Dask inputs are a lazy Dask array."""
+        if _in_partitions(X):
+            return self._by_partition("decision", X, offset)  # type: ignore[no-any-return]
+        X, _, _, offset = gather(X, None, None, offset)
         data, params, shift, outputs = self._score(X, None, None, offset)
         scores = np.empty(data.rows * outputs)
         _fastrisk.scores(data, params, shift, scores)
@@ -58,6 +85,8 @@ class Hypothesis(ABC):
 
     def predict(self, X: Any, *, offset: ArrayLike | None = None) -> NDArray[Any]:
         """Labels, or means on y's scale. Without a link, the scores themselves."""
+        if _in_partitions(X):
+            return self._by_partition("predict", X, offset)  # type: ignore[no-any-return]
         if self.link == "logit" and self.classes is None:
             return self.predict_proba(X, offset=offset)[:, 1]
         scores = self.decision(X, offset=offset)
@@ -72,8 +101,14 @@ class Hypothesis(ABC):
 
         if self.link not in ("logit", "softmax"):
             raise ValueError("this hypothesis has no class probabilities: fit under 'logistic' or 'softmax' loss")
+        if _in_partitions(X):
+            return self._by_partition("predict_proba", X, offset)  # type: ignore[no-any-return]
         scores = self.decision(X, offset=offset)
         return np.asarray(softmax(scores, axis=1) if scores.ndim == 2 else expit(np.multiply.outer(scores, [-1, 1])))
+
+
+def _in_partitions(X: Any) -> bool:
+    return type(X) is not np.ndarray and (isinstance(X, Partitioned) or is_dask(X))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,6 +126,27 @@ class Parametric(Hypothesis):
     link: Link | None = None
     family: Family | None = None
     classes: NDArray[Any] | None = None
+    schema: Schema | None = None
+    """The columns and levels of the frame that it was fitted to. `params` and `shift` are in the engine's order."""
+
+    def _knowing(self, X: Partitioned) -> tuple[Self, Schema | None]:
+        schema = self._reads(X) or X.described()[1]
+        return replace(self, schema=schema), schema
+
+    def _reads(self, X: Any) -> Schema | None:
+        return Schema(()) if self.inputs == 0 and has_names(X) else self.schema
+
+    @property
+    def _feature_names(self) -> tuple[str, ...] | None:
+        if self.schema is None or self.basis is None:
+            return self.schema and self.schema.feature_names
+        if not isinstance(self.basis, PolynomialBasis):
+            return None
+        names, legendre = self.schema.feature_names, getattr(self.model, "model", self.model).basis == "legendre"
+        return tuple(
+            "*".join(names[j] if k == 1 else f"P{k}({names[j]})" if legendre else f"{names[j]}^{k}" for j, k in term)
+            for term in terms(len(names), self.basis.degree)
+        )
 
     def _features(self, data: Data) -> Data:
         if self.inputs is not None and data.columns != self.inputs:
@@ -100,11 +156,11 @@ class Parametric(Hypothesis):
 
     def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
         outputs = self.params.shape[1]
-        data = bind(X, y, sample_weight, offset, outputs)
+        data = bind(matched(X, self._reads(X)), y, sample_weight, offset, outputs)
         if self.inputs == 0:
             return Scored(without_columns(data), self.params, None, outputs)
         data = self._features(data)
-        if self.shift is not None and self.basis is None and is_sparse(X):
+        if self.shift is not None and data.is_sparse and (self.schema is None or self.schema.is_numeric):
             return Scored(data, self._unshifted(), None, outputs)
         return Scored(data, self.params, self.shift, outputs)
 
@@ -114,8 +170,8 @@ class Parametric(Hypothesis):
         return np.vstack([self.params[:-1], self.params[-1] - self.shift @ self.params[:-1]])
 
     def _in_user_units(self) -> Floats:
-        """Shaped like `params`."""
-        params = self._unshifted()
+        """Shaped like `params`, in the order of the user's features."""
+        params = self._unshifted() if self.schema is None else self.schema.to_user(self._unshifted())
         if self.basis is None or self.basis.to_user is None:
             return params
         converted = self.basis.to_user @ params[:-1]
@@ -140,7 +196,8 @@ class Parametric(Hypothesis):
 
     def _key(self) -> tuple[object, ...]:
         classes = None if self.classes is None else tuple(self.classes.tolist())
-        return self.model, self.link, self.family, classes, self.params.shape, self._in_user_units().tobytes()
+        meaning = self.model, self.link, self.family, classes, self.schema
+        return *meaning, self.params.shape, self._in_user_units().tobytes()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Parametric) and self._key() == other._key()
@@ -175,9 +232,17 @@ class Function(Hypothesis):
 
     def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
         if isinstance(X, Dataset):
-            bind(X, y, sample_weight, offset, 1)  # refuses any other data beside it
+            refuse_beside(X, y, sample_weight, offset)
             data, outputs = X._scored_by(self.function)
             return Scored(data, np.zeros(outputs), None, outputs)
+        scores = self._scores(X, offset)
+        outputs = scores.shape[1] if scores.ndim == 2 else 1
+        if y is not None:
+            check_rows("X", len(scores), y=numeric("y", y))
+        return Scored(bind(None, y, sample_weight, scores, outputs), np.zeros(outputs), None, outputs)
+
+    def _scores(self, X: Any, offset: Any) -> NDArray[Any]:
+        """The checked scores of rows in memory, plus their offsets."""
         X, rows = _checked_rows(X)
         scores = numeric("the callable's result", self.function(X))
         check_rows("X", rows, **{"the callable's result": scores})
@@ -188,9 +253,7 @@ class Function(Hypothesis):
             offset = offsets("offset", offset, outputs)
             check_rows("X", rows, offset=offset)
             scores = np.add(scores, offset, dtype=float)
-        if y is not None:
-            check_rows("X", rows, y=numeric("y", y))
-        return Scored(bind(None, y, sample_weight, scores, outputs), np.zeros(outputs), None, outputs)
+        return scores
 
 
 def _checked_rows(X: Any) -> tuple[Any, int]:

@@ -33,6 +33,9 @@ class Dataset(ABC):
         """The sorted labels that the targets stand for, when a classifier is fitted."""
         return np.array([0, 1])
 
+    def _require_targets(self) -> None:  # noqa: B027 (most have them)
+        """Raises if it has none."""
+
     def _scored_by(self, function: Callable[[Any], ArrayLike]) -> tuple[Data, int]:
         """The rows with no columns and with the function's scores as offsets, and how many scores a row has."""
         raise TypeError(f"a callable needs X in memory, not a {type(self).__name__}")
@@ -93,6 +96,28 @@ def is_sparse(X: Any) -> bool:
     return sparse is not None and bool(sparse.issparse(X))
 
 
+def is_dask(X: Any) -> bool:
+    return hasattr(type(X), "__dask_graph__") and hasattr(type(X), "to_delayed")
+
+
+def is_frame(X: Any) -> bool:
+    """Whether X has columns with names. A series counts, unless it is just a vector of numbers."""
+    if hasattr(type(X), "to_frame") and hasattr(type(X), "head"):
+        return X.name not in (None, "") or X.head(0).to_numpy().dtype.kind not in "biuf" or str(X.dtype) == "category"
+    return hasattr(type(X), "columns")
+
+
+def check_indexes(**arguments: Any) -> None:
+    """Rows are matched by position, which pandas inputs with different indexes do not expect."""
+    indexes = [(name, value.index) for name, value in arguments.items() if hasattr(type(value), "iloc")]
+    for name, index in indexes[1:]:
+        if len(index) == len(indexes[0][1]) and not index.equals(indexes[0][1]):
+            raise ValueError(
+                f"the index of {name} differs from that of {indexes[0][0]}, and rows are matched by position: "
+                f"align them with reindex, or pass {name}.to_numpy()"
+            )
+
+
 def _compressed(X: Any) -> Design:
     index_type = np.int32 if X.indices.dtype == np.int32 else np.int64
     if X.indices.dtype.kind not in "iu" or X.indptr.dtype.kind not in "iu":
@@ -109,6 +134,13 @@ def _compressed(X: Any) -> Design:
 
 def design(X: Any, layouts: tuple[str, ...] | None = None) -> NDArray[Any] | Design:
     """X as the engine reads it. Given `layouts`, a sparse X ends up in one of them, sorted and without duplicates."""
+    if isinstance(X, Design):
+        return X
+    if type(X) is not np.ndarray and is_frame(X):
+        from fastrisk._frames import Frame
+        from fastrisk._schema import Schema
+
+        return Schema.of(frame := Frame(X)).design(frame)
     if type(X) is np.ndarray or not is_sparse(X):
         array = numeric("X", X)
         return array if array.ndim == 2 else array[:, None]
@@ -165,11 +197,15 @@ def table(rows: int, x: Any, y: NDArray[Any] | None, offset: NDArray[Any] | None
     return data
 
 
+def refuse_beside(X: Dataset, y: Any, sample_weight: Any, offset: Any) -> None:
+    if y is not None or sample_weight is not None or offset is not None:
+        raise TypeError(f"X, {X!r}, carries all its own data: leave out y, sample_weight and offset")
+
+
 def bind(X: Any, y: Any, sample_weight: Any, offset: Any, outputs: int, layouts: tuple[str, ...] | None = None) -> Data:
     """The data set of a call. `y` must be numbers by now, or None to leave it out. `X` is None for no columns."""
     if isinstance(X, Dataset):
-        if y is not None or sample_weight is not None or offset is not None:
-            raise TypeError(f"a {type(X).__name__} carries all its own data: leave out y, sample_weight and offset")
+        refuse_beside(X, y, sample_weight, offset)
         return X._data()
     x = None if X is None else design(X, layouts)
     y = None if y is None else vector("y", numeric("y", y))
@@ -182,5 +218,7 @@ def bind(X: Any, y: Any, sample_weight: Any, offset: Any, outputs: int, layouts:
 
 
 def require_targets(X: Any, y: Any) -> None:
-    if y is None and not isinstance(X, Dataset):
+    if isinstance(X, Dataset):
+        X._require_targets()
+    elif y is None:
         raise TypeError("y is missing")

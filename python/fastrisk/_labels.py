@@ -42,7 +42,7 @@ def is_standard(classes: NDArray[Any], binary: bool) -> bool:
     return is_numeric(classes) and classes.tolist() in standard
 
 
-def _distinct(labels: NDArray[Any]) -> NDArray[Any]:
+def distinct(labels: NDArray[Any]) -> NDArray[Any]:
     if is_numeric(labels) and len(labels):
         # Sorting a long vector of two labels would take longer than the fit.
         low, high = labels.min(), labels.max()
@@ -78,7 +78,7 @@ def discover(y: Any, sample_weight: Any, binary: bool, proportions: bool) -> tup
     fractional = used.dtype.kind == "f" and bool((used != used.round()).any())
     if fractional and proportions and used.min() >= 0 and used.max() <= 1:
         return labels, None
-    classes = _distinct(used)
+    classes = distinct(used)
     if len(classes) == 1:
         raise ValueError(f"y has only one class, {_listed(classes)}, and a classifier needs at least two")
     if fractional and len(classes) > 2:

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from fastrisk._exact import fit_coin, fit_finite
 from fastrisk._fit import Fit
+from fastrisk._gather import gather
 from fastrisk._inputs import Counts, require_targets
 from fastrisk._models import Conditional, Constant, Finite, Model, as_model
 from fastrisk._problem import Problem
@@ -83,7 +84,7 @@ class Method(Value):
         """Finds the best hypothesis for the data.
 
         Args:
-            X: The inputs: an array or a sparse matrix. A 1-D array is one column.
+            X: An array, a sparse matrix, a data frame, a Dask collection or a scan. A 1-D array is one column.
             y: The targets. A classifier takes any labels.
             sample_weight: Weights, of which only the ratios matter, or `Counts`.
             offset: Added to the scores.
@@ -91,6 +92,7 @@ class Method(Value):
             progress: Whether to show a progress bar. By default, on long fits in a terminal or a notebook.
         """
         require_targets(X, y)
+        X, y, sample_weight, offset = gather(X, y, sample_weight, offset)
         if isinstance(self._scores, Finite):
             return fit_finite(self, X, y, sample_weight, offset)
         if self._beta:

@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from fastrisk._bases import FourierBasis, PolynomialBasis, count_terms
 from fastrisk._hypotheses import Function, Hypothesis, Parametric, Scored, as_hypothesis
 from fastrisk._inputs import numeric, refuse_first
+from fastrisk._partitions import Partitioned
+from fastrisk._schema import Schema
 from fastrisk._values import Floats, Value, named, per_feature, real, whole
 from fastrisk.families import Family, as_family
 from fastrisk.losses import Link
@@ -194,6 +196,12 @@ class Conditional(Model, Hypothesis):
             raise TypeError(f"{self!r} is a model, not a hypothesis: use .at(coef), or fit it")
         scores = self.model if isinstance(self.model, Hypothesis) else Function(self.model)
         return scores._score(X, y, sample_weight, offset)
+
+    def _knowing(self, X: Partitioned) -> tuple[Hypothesis, Schema | None]:
+        if not isinstance(self.model, Hypothesis):
+            return self, None
+        scores, schema = self.model._knowing(X)
+        return replace(self, model=scores), schema
 
 
 def as_model(model: Model | str) -> Model:

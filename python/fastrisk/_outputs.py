@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from fastrisk import _fastrisk
 from fastrisk._errors import BadValueError
 from fastrisk._fastrisk import Kernel
-from fastrisk._inputs import Counts, check_rows, numeric, refuse_first, table, vector
+from fastrisk._inputs import Counts, check_indexes, check_rows, numeric, refuse_first, table, vector
 from fastrisk._labels import as_labels, is_numeric
 from fastrisk._pairing import kernel_for
 from fastrisk._results import Risk
@@ -40,6 +40,8 @@ def mean_loss(
     form, given = (
         ("score", score) if score is not None else ("proba", proba) if proba is not None else ("prediction", prediction)
     )
+    if type(y) is not np.ndarray or sample_weight is not None:
+        check_indexes(y=y, **{form: given}, sample_weight=getattr(sample_weight, "counts", sample_weight))
     is_error_rate = loss == "zero_one" or isinstance(loss, ZeroOne)
     if is_error_rate and form == "prediction":
         return _error_rate(y, given, sample_weight)
@@ -69,11 +71,11 @@ def _kernel(given: Loss | str, form: str, classes: int) -> Kernel:
         if form != "proba":
             raise ValueError(f"'log' loss needs proba=, not {form}=. For scores, use 'logistic' or 'softmax'")
         return Kernel("class_proba" if classes > 1 else "binary_proba")
-    forms = ("prediction", "score") if loss.link in ("identity", "log") else ("score",)
+    forms = ("prediction", "score") if loss.link in (None, "identity", "log") else ("score",)
     if form not in forms and not isinstance(loss, ZeroOne):
         hint = ". For probabilities, use 'log' with proba=" if loss.link in ("logit", "softmax") else ""
         raise ValueError(f"{loss!r} needs {'= or '.join(forms)}=, not {form}={hint}")
-    if classes > 1 and loss.link in ("identity", "log"):
+    if classes > 1 and loss.link in (None, "identity", "log"):
         raise ValueError(f"{form} must have one value a row, but it has {classes} columns")
     return kernel_for(loss, "identity" if form == "prediction" else None, classes)
 

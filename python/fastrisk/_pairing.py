@@ -45,7 +45,7 @@ def _pair(given: Loss | str, link: Link | None, several: bool, family: Family | 
         remedy = "use 'softmax' or 'zero_one'" if several else "use 'logistic' for one"
         needed = "one score a row, not one for each class" if several else "one score for each class"
         raise ValueError(f"{loss!r} needs {needed}: {remedy}")
-    if link is None or link == loss.link:
+    if link is None or loss.link in (None, link):
         return loss._kernel()
     if (loss.link, link) not in _TRANSFORMS:
         raise ValueError(f"{loss!r} needs {_MEANINGS[loss.link]}, but this hypothesis gives {_MEANINGS[link]}")

@@ -1,8 +1,10 @@
 """Poses a method and its data to the engine, and reads the answer."""
 
 import math
+import re
 import warnings
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -13,14 +15,17 @@ from fastrisk._bases import MOST_CONVERTED, MOST_TERMS, Basis, FourierBasis, Pol
 from fastrisk._errors import ConvergenceWarning
 from fastrisk._fastrisk import Data, Kernel
 from fastrisk._fit import Fit
+from fastrisk._gather import gather, settle
 from fastrisk._hypotheses import Parametric, without_columns
 from fastrisk._inputs import Dataset, bind
 from fastrisk._labels import discover
 from fastrisk._models import Conditional, Constant, Linear, Polynomial, RandomFeatures
+from fastrisk._partitions import Partitioned
 from fastrisk._risk import moments
+from fastrisk._schema import Schema, listed
 from fastrisk._strategies import SRM
 from fastrisk._values import Floats, spread
-from fastrisk.algorithms import GD, LBFGS, State
+from fastrisk.algorithms import GD, LBFGS, Auto, State
 from fastrisk.families import Family, StudentT
 from fastrisk.losses import Link
 from fastrisk.penalties import L2, as_penalty
@@ -69,6 +74,9 @@ class Problem:
     family: Family | None
     classes: NDArray[Any] | None
     outputs: int
+    schema: Schema | None = None
+    """Of a frame. The engine's columns, and so `constraints` and a `Solution`, are in its `order`."""
+    partitions: Partitioned | None = None
 
     @classmethod
     def pose(cls, method: "Method", X: Any, y: Any, sample_weight: Any, offset: Any) -> Self:
@@ -77,16 +85,23 @@ class Problem:
         link: Link = (family or method.strategy.loss).link
         if X is None and not isinstance(model, Constant):
             raise TypeError("X is None, which only a Constant model allows")
+        X, y, sample_weight, offset = gather(X, y, sample_weight, offset)
         classes = None
-        if link in ("logit", "margin", "softmax") and isinstance(X, Dataset):
+        if link in ("logit", "margin", "softmax") and isinstance(X, Partitioned):
+            find = partial(discover, sample_weight=None, binary=link != "softmax", proportions=link == "logit")
+            X, classes = X.classified(find, link != "softmax", not isinstance(model, Constant))
+        elif link in ("logit", "margin", "softmax") and isinstance(X, Dataset):
             classes = X._classes(link != "softmax")
         elif link in ("logit", "margin", "softmax"):
             y, classes = discover(y, sample_weight, link != "softmax", link == "logit")
         outputs = len(classes) if link == "softmax" and classes is not None else 1
         layouts = ("csr", "csc") if isinstance(method.algorithm, GD | LBFGS) and isinstance(model, Linear) else ("csr",)
+        X, schema = settle(X, method)
+        X = X.counted() if isinstance(X, Partitioned) else X
         inputs = bind(X, y, sample_weight, offset, outputs, layouts)
         srm = method.strategy.as_srm(inputs.n)
-        return cls(method, srm, inputs, choose_basis(method, srm, inputs), link, family, classes, outputs)
+        basis, partitions = choose_basis(method, srm, inputs), X if isinstance(X, Partitioned) else None
+        return cls(method, srm, inputs, basis, link, family, classes, outputs, schema, partitions)
 
     @property
     def data(self) -> Data:
@@ -103,14 +118,22 @@ class Problem:
         model = self.method._scores if isinstance(self.method._scores, Linear) else Linear()
         assert isinstance(self.srm.lam, float)
         lam = self.srm.lam / (self.family._terms()[0] if self.family and self.family._is_complete else 1)
-        l1, l2, groups = as_penalty(self.srm.penalty)._parts(features)
-        lower, upper = spread("lower", model._bounds[0], features), spread("upper", model._bounds[1], features)
+        schema = self.schema or Schema(())
+        l1, l2, groups = as_penalty(schema.fitted(self.srm.penalty))._parts(features)
+        lower, upper = (
+            spread(side, schema.per_feature(bound), features)
+            for side, bound in zip(("lower", "upper"), model._bounds, strict=True)
+        )
+        if schema.numbers_first:
+            l1, l2, lower, upper = map(schema.to_engine, (l1, l2, lower, upper))
+            places = np.argsort(schema.order)
+            groups = tuple(tuple(places[list(group)].tolist()) for group in groups)
         return Constraints(lam * l1, lam * l2, lower, upper, groups, lam, self.srm.standardize, bool(model.intercept))
 
     def hypothesis(self, params: Floats, shift: Floats | None = None) -> Parametric:
         inputs = 0 if isinstance(self.method._scores, Constant) else self.inputs.columns
         shift = shift if shift is not None and shift.size else None
-        meaning = self.link, self.family, self.classes
+        meaning = self.link, self.family, self.classes, self.schema
         return Parametric(self.method.model, params.reshape(-1, self.outputs), inputs, self.basis, shift, *meaning)
 
     def _start(self, start: Any, features: int) -> Floats:
@@ -118,6 +141,8 @@ class Problem:
         if not isinstance(f, Parametric):
             raise TypeError(f"start must be model.at(coef) or a Fit, not {start!r}")
         params = f._in_user_units()
+        if f.schema and self.schema and f.schema.feature_names != self.schema.feature_names:
+            params = _by_name(params, f._feature_names, self.hypothesis(np.zeros(self.outputs))._feature_names)
         if params.shape != (features + 1, self.outputs):
             found, needed = (len(params) - 1, params.shape[1]), (features, self.outputs)
             raise ValueError(
@@ -126,7 +151,7 @@ class Problem:
         if not getattr(self.method._scores, "intercept", True) and params[-1].any():
             raise ValueError("start has an intercept, but the model has none")
         if self.basis is None or self.basis.to_user is None:
-            return params
+            return params if self.schema is None else self.schema.to_engine(params)
         coef = np.linalg.solve(self.basis.to_user[1:], params[:-1])
         return np.vstack([coef, params[-1] - self.basis.to_user[0] @ coef])
 
@@ -147,12 +172,32 @@ class Problem:
 
         first = None if start is None else self._start(start, data.columns)
         arguments = self.constraints(data.columns), algorithm._recipe(), first, algorithm.callback and observe, progress
-        return Solution(**_fastrisk.fit(self.kernel, data, self.outputs, *arguments)), halted
+        try:
+            return Solution(**_fastrisk.fit(self.kernel, data, self.outputs, *arguments)), halted
+        except ValueError as error:
+            numbered = re.match(r"column (\d+)( of X is too .*)", str(error))
+            if not (numbered and self.schema and self.basis is None):
+                raise
+            name = self.schema.feature_names[self.schema.order[int(numbered[1])]]
+            raise ValueError(f"column {name!r}{numbered[2]}") from None
+
+    def _pilot(self) -> Parametric | None:
+        """A start from a sample of a scan. It saves whole passes over the files, and changes no answer."""
+        algorithm = self.method.algorithm
+        if self.partitions is None or algorithm != Auto(tol=algorithm.tol) or self.link == "identity":
+            return None
+        try:
+            if (sample := self.partitions.pilot(self.outputs)) is None:
+                return None
+            solution, _ = replace(self, inputs=sample).run(None, False)
+        except ValueError:
+            return None  # the first pass meets the same cause, and knows its row
+        return self.hypothesis(solution.params, solution.shift) if solution.status == "converged" else None
 
     def solve(self, start: Any, progress: bool | None) -> Fit:
         if isinstance(self.family, StudentT) and self.family.scale is None:
             return self._solve_with_scale(self.family, start, progress)
-        solution, halted = self.run(start, progress)
+        solution, halted = self.run(self._pilot() if start is None else start, progress)
         basis = self.basis
         stable = isinstance(basis, PolynomialBasis) and basis.to_user is not None and basis.mixing is None
         if (
@@ -229,13 +274,24 @@ class Problem:
             solution.certified and status != "no_minimizer",
             {"objective": objectives, "passes": passes, "seconds": seconds},
             solution.rank,
+            feature_names=f._feature_names,
         )
+
+
+def _by_name(params: Floats, names: tuple[str, ...] | None, wanted: tuple[str, ...] | None) -> Floats:
+    """The parameters of a start, in the order of the wanted features."""
+    if names is None or wanted is None or set(names) != set(wanted):
+        raise ValueError(f"start has the features {listed(names or ())}, but the model has {listed(wanted or ())}")
+    places = {name: place for place, name in enumerate(names)}
+    return params[[*(places[name] for name in wanted), -1]]
 
 
 def complaint(fit: Fit, solution: Solution, halted: bool) -> str | None:
     """What the user must be told about a fit."""
     if solution.status == "no_minimizer":
-        names = [fit.feature_names[j] if fit.feature_names else j for j in solution.columns]
+        schema = fit._parametric().schema
+        columns = sorted(schema.order[solution.columns]) if schema and schema.numbers_first else solution.columns
+        names = [fit.feature_names[j] if fit.feature_names else j for j in columns]
         shown = ", ".join(map(repr, names[:10])) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
         along = f"column{'s' * (len(names) > 1)} {shown}" if names else "the intercept"
         what = "the zero targets" if fit.link == "log" else "the classes"

@@ -1,6 +1,7 @@
 """The risks of a hypothesis on data."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ from fastrisk import _fastrisk
 from fastrisk._bases import PolynomialBasis
 from fastrisk._fastrisk import Data, Kernel
 from fastrisk._fit import Fit
+from fastrisk._gather import gather, matched
 from fastrisk._hypotheses import Hypothesis, Parametric, Scored, as_hypothesis
 from fastrisk._inputs import Counts, bind, require_targets
 from fastrisk._labels import encode
 from fastrisk._pairing import kernel_for
+from fastrisk._partitions import Partitioned
 from fastrisk._results import Gradient, Risk
 from fastrisk._strategies import MAP, Strategy, as_strategy
 from fastrisk._values import Floats
@@ -26,6 +29,9 @@ Weights = ArrayLike | Counts | None
 
 def prepare(loss: Loss | str, f: Hypothesis, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Kernel, Scored]:
     require_targets(X, y)
+    X, y, sample_weight, offset = gather(X, y, sample_weight, offset)
+    if type(X) is Partitioned and f.classes is not None and X.reading.classes is None:
+        X = X.read_as(classes=f.classes, binary=f.link != "softmax")
     if f.classes is not None and y is not None:
         y = encode(y, f.classes, f.link != "softmax")
     scored = f._score(X, y, sample_weight, offset)
@@ -46,7 +52,7 @@ def empirical_risk(
     Args:
         loss: A loss, or its name.
         f: `model.at(coef)`, a `Fit`, or a callable from rows to scores.
-        X: The inputs: an array or a sparse matrix. A 1-D array is one column.
+        X: An array, a sparse matrix, a data frame, a Dask collection or a scan. A 1-D array is one column.
         y: The targets.
         sample_weight: Weights, of which only the ratios matter, or `Counts`.
         offset: Added to the scores.
@@ -54,7 +60,8 @@ def empirical_risk(
     kernel, (data, params, shift, _) = prepare(loss, as_hypothesis(f), X, y, sample_weight, offset)
     value, stderr = _fastrisk.risk(kernel, data, params, shift)
     is_error_rate = loss == "zero_one" or isinstance(loss, ZeroOne)
-    return Risk(value, data.n, stderr, "sample", is_error_rate and (sample_weight is None or data.counts))
+    weighted = X.store.weighted if type(X) is Partitioned else sample_weight is not None
+    return Risk(value, data.n, stderr, "sample", is_error_rate and (not weighted or data.counts))
 
 
 def _parametric(f: Any, purpose: str) -> Parametric:
@@ -82,11 +89,13 @@ def risk_gradient(
     value, flat = _fastrisk.gradient(kernel, data, params, shift)
     if not math.isfinite(value):
         raise ValueError("the risk overflows, so it has no gradient: the scores are too far from y")
-    if outputs == 1 and shift is None and f.basis is None:
+    if outputs == 1 and shift is None and f.basis is None and f.schema is None:
         return Gradient(value, flat[:-1], float(flat[-1]))
     coef, intercept = flat.reshape(-1, outputs)[:-1], flat[-outputs:]
     if shift is not None:
         coef = coef + np.outer(shift, intercept)
+    if f.schema is not None:
+        coef = f.schema.to_user(coef)
     if f.basis is not None and f.basis.to_user is not None:
         coef = np.linalg.solve(f.basis.to_user[1:].T, coef - np.outer(f.basis.to_user[0], intercept))
     return Gradient(value, coef[:, 0], float(intercept[0])) if outputs == 1 else Gradient(value, coef, intercept)
@@ -113,6 +122,8 @@ def structural_risk(
 ) -> float:
     """The objective of a strategy: the empirical risk plus lam × the penalty."""
     strategy = as_strategy(strategy)
+    require_targets(X, y)
+    X, y, sample_weight, offset = gather(X, y, sample_weight, offset)
     risk = empirical_risk(strategy.loss, f, X, y, sample_weight=sample_weight, offset=offset)
     if isinstance(strategy, MAP) and isinstance(strategy.prior, Beta) and _parametric(f, "a prior").params.size == 1:
         return risk.value + beta_penalty(strategy.prior, _parametric(f, "a prior").params.item(), risk.n)
@@ -122,11 +133,14 @@ def structural_risk(
     f = _parametric(f, "a penalty")
     coef = f._in_user_units()[:-1]
     if srm.standardize and len(coef):
+        X = matched(replace(X, inputs_only=True) if isinstance(X, Partitioned) else X, f.schema)
         data = bind(X, None, sample_weight, None, 1, ("csr", "csc"))
         basis = f.basis
         if isinstance(basis, PolynomialBasis) and basis.to_user is not None:
             basis = f.model.at(f.coef, f.intercept).basis
         mean, variance, *_ = moments(data if basis is None else data.mapped(basis.feature_map(data.columns)))[:, :-1]
         spread = np.sqrt(variance)
-        coef = coef * np.where(spread > 2 * np.finfo(float).eps * abs(mean), spread, 1)[:, None]
-    return risk.value + srm.lam * as_penalty(srm.penalty)(coef)  # type: ignore[operator]
+        spread = np.where(spread > 2 * np.finfo(float).eps * abs(mean), spread, 1)
+        coef = coef * (spread if f.schema is None else f.schema.to_user(spread))[:, None]
+    penalty = as_penalty(srm.penalty if f.schema is None else f.schema.fitted(srm.penalty))
+    return risk.value + srm.lam * penalty(coef)  # type: ignore[operator]

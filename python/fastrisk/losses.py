@@ -1,8 +1,9 @@
 """Losses L(y, z), for a score z, a residual r = y − z and a sign s = ±1."""
 
 from dataclasses import astuple, dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
+from fastrisk import _own_loss
 from fastrisk._fastrisk import Kernel
 from fastrisk._values import Value, named, real
 
@@ -11,17 +12,33 @@ Link = Literal["identity", "log", "logit", "margin", "softmax"]
 
 
 class Loss:
-    """The base of all losses."""
+    """The base of all losses.
+
+    Your own loss defines `value(y, z)` and `derivative(y, z)`, and may define `curvature(y, z)`. Each takes two
+    vectors and returns one. Derivatives are in z. `fastrisk.testing.check_loss` tests them.
+
+    Attributes:
+        link: What z is: `"identity"`, `"log"`, `"logit"` (y comes in [0, 1]) or `"margin"` (y comes as ±1). With None,
+            the loss gets any hypothesis's scores as they are, and its fits predict scores.
+    """
 
     name: ClassVar[str]
-    link: ClassVar[Link] = "identity"
+    link: ClassVar[Any] = None
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
     def _kernel(self) -> Kernel:
-        raise NotImplementedError
+        for method in ("value", "derivative"):
+            if not callable(getattr(self, method, None)):
+                raise TypeError(f"{self!r} must define {method}(y, z)")
+        return _own_loss.kernel(self)
 
 
 @dataclass(frozen=True, repr=False)
 class _BuiltIn(Value, Loss):
+    link: ClassVar[Link] = "identity"
+
     def _kernel(self) -> Kernel:
         return Kernel(self.name, *astuple(self))
 

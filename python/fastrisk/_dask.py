@@ -1,0 +1,148 @@
+"""Dask arrays and data frames. Each worker runs the compiled pass on the partitions that it holds."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastrisk._extras import require
+from fastrisk._inputs import Counts, as_array, check_indexes, check_rows, is_dask, is_frame
+from fastrisk._partitions import Part, Store
+
+GATHERED = 64
+"""How many partitions' sums are fetched at a time. Each may hold a Hessian."""
+
+
+def _client() -> Any:
+    """The current client of `distributed`, if there is one."""
+    try:
+        return sys.modules["distributed"].get_client()
+    except (KeyError, ValueError):
+        return None
+
+
+def _blocks(collection: Any) -> list[Any]:
+    # Optimising a frame's graph may merge its partitions, and differently for X and for y.
+    if not hasattr(collection, "chunks"):
+        return list(collection.to_delayed(optimize_graph=False))
+    return list(collection.to_delayed().ravel())
+
+
+def _by_rows(name: str, values: Any) -> Any:
+    """With whole rows in each block."""
+    if not hasattr(values, "chunks"):
+        return values
+    if not 1 <= values.ndim <= 2:
+        raise ValueError(f"{name} must be an array of 1 or 2 dimensions, not {values.ndim} dimensions")
+    return values.rechunk({1: -1}) if values.ndim == 2 and values.numblocks[1] > 1 else values
+
+
+def _lengths(collection: Any) -> tuple[int, ...] | None:
+    """The rows of each block, if they are known without computing."""
+    chunks = getattr(collection, "chunks", [[np.nan]])[0]
+    return None if np.isnan(chunks).any() else tuple(chunks)
+
+
+def _length(block: Any) -> int:
+    return int(block.shape[0])
+
+
+def _part(*blocks: Any) -> Part:
+    return Part(*blocks)
+
+
+def _probe(function: Callable[..., NDArray[Any]], part: Part) -> NDArray[Any] | None:
+    return function(part.X, offset=part.offset)[:0].copy() if part.X.shape[0] else None
+
+
+def _apply(function: Callable[..., NDArray[Any]], empty: NDArray[Any], part: Part) -> NDArray[Any]:
+    return function(part.X, offset=part.offset) if part.X.shape[0] else empty
+
+
+class Collections(Store):
+    def __init__(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> None:
+        self.dask, self.array = require("dask", "dask"), require("dask.array", "dask")
+        self.X, self.counts = _by_rows("X", X), isinstance(sample_weight, Counts)
+        weight = sample_weight.counts if self.counts else sample_weight
+        self.has_targets, self.weighted = y is not None, weight is not None
+        self.header = self._header()
+        blocks = _blocks(self.X)
+        others = [
+            [None] * len(blocks) if values is None else self._aligned(name, values)
+            for name, values in [("y", y), ("sample_weight", weight), ("offset", offset)]
+        ]
+        self.parts = [self.dask.delayed(_part)(*row) for row in zip(blocks, *others, strict=True)]
+
+    def __repr__(self) -> str:
+        return f"<{len(self.parts)} Dask partitions>"
+
+    def _header(self) -> Any:
+        meta = self.X._meta
+        if not hasattr(self.X, "chunks"):
+            return meta
+        if np.isnan(self.X.shape[1:]).any():
+            raise ValueError("X has an unknown number of columns: call X.compute_chunk_sizes()")
+        empty = np.empty((0, *self.X.shape[1:]), self.X.dtype)
+        return empty if isinstance(meta, np.ndarray) else type(meta)(empty)
+
+    @cached_property
+    def _rows(self) -> tuple[int, ...]:
+        return _lengths(self.X) or self.dask.compute(*map(self.dask.delayed(_length), _blocks(self.X)))
+
+    def _aligned(self, name: str, values: Any) -> list[Any]:
+        """Blocks that match those of X."""
+        if is_dask(values):
+            values = _by_rows(name, values)
+            if _lengths(values) is None:
+                if values.npartitions == self.X.npartitions:
+                    return _blocks(values)  # each partition then checks its own lengths and indexes
+                values = values.compute_chunk_sizes() if hasattr(values, "chunks") else values.to_dask_array(True)
+        else:
+            if hasattr(values, "iloc") and is_frame(self.header):
+                check_indexes(X=self.X.index.compute().to_series(), **{name: values})
+            values = self.array.from_array(as_array(name, values), chunks=-1, name=False)
+        check_rows("X", sum(self._rows), **{name: values})
+        return _blocks(values.rechunk({0: self._rows}))
+
+    @cached_property
+    def _held(self) -> Any:
+        """The partitions in the workers' memory. The scheduler recomputes any that it loses."""
+        return _client().compute(self.parts)
+
+    def map(self, job: Callable[[Part], Any], columns: Sequence[str] | None, targets: bool) -> Iterator[Any]:
+        task, client = _Task(job, targets), _client()
+        waiting = (
+            client.map(task, self._held, pure=False) if client else [self.dask.delayed(task)(p) for p in self.parts]
+        )
+        while waiting:
+            some, waiting = waiting[:GATHERED], waiting[GATHERED:]
+            yield from client.gather(some) if client else self.dask.compute(*some)
+
+    def rowwise(self, function: Callable[..., NDArray[Any]], columns: Sequence[str] | None) -> Any:
+        # A lazy array needs its type and width now, and only rows can tell what a callable gives.
+        probes = (self.dask.delayed(_Task(partial(_probe, function), False))(part).compute() for part in self.parts)
+        empty = next((probe for probe in probes if probe is not None), None)
+        if empty is None:
+            raise ValueError("X is empty: it has no rows")
+        lengths = _lengths(self.X) or [np.nan] * len(self.parts)
+        apply = self.dask.delayed(_Task(partial(_apply, function, empty), False))
+        blocks = [
+            self.array.from_delayed(apply(part), (rows, *empty.shape[1:]), meta=empty)
+            for part, rows in zip(self.parts, lengths, strict=True)
+        ]
+        return self.array.concatenate(blocks)
+
+
+class _Task:
+    """A job in a form that Dask does not look into, as it would into tuples and partial functions."""
+
+    __name__ = "fastrisk"
+
+    def __init__(self, job: Callable[[Part], Any], targets: bool) -> None:
+        self.job, self.targets = job, targets
+
+    def __call__(self, part: Part) -> Any:
+        return self.job(part if self.targets else part._replace(y=None))

@@ -1,0 +1,141 @@
+"""Reads the columns of pandas, Polars and Arrow frames as numbers or codes, in place where the frame allows."""
+
+import datetime
+import numbers
+from collections import Counter
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastrisk._errors import BadValueError
+from fastrisk._inputs import numeric
+
+DATE_REMEDY = "turn it into numbers, such as days since a start, or into categories, such as the month"
+
+
+class Values(NamedTuple):
+    """One column."""
+
+    array: NDArray[Any]
+    """Numbers, or else positions in `labels`."""
+    labels: list[str] | None = None
+    categorical: bool = False
+    """Whether its type says that it holds categories, as opposed to any text."""
+    declared: bool = False
+    """Whether the order of `labels` was chosen, and is not an accident of the rows."""
+
+    def used(self) -> list[str]:
+        """The labels that some row has."""
+        assert self.labels is not None
+        if not self.declared:
+            return self.labels
+        counts = np.bincount(self.array.astype(np.intp, copy=False), minlength=len(self.labels))
+        return [self.labels[code] for code in np.flatnonzero(counts)]
+
+
+def as_text(label: Any) -> str:
+    """The name of a level. The numbers 1 and 1.0 are one level."""
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
+
+
+def _refuse_repeats(names: Sequence[str]) -> None:
+    if len(set(names)) < len(names):
+        name, count = Counter(names).most_common(1)[0]
+        raise ValueError(f"X has {count} columns named {name!r}: rename or drop the duplicates")
+
+
+class Frame:
+    """A data frame, or a series as its one column. Each column is read at most once."""
+
+    def __init__(self, X: Any, default_name: str = "x") -> None:
+        import narwhals as nw
+
+        if not hasattr(type(X), "columns"):
+            X = X.to_frame(default_name if X.name in (None, "") else X.name)
+        if type(X).__name__ == "RecordBatch":
+            X = nw.dependencies.get_pyarrow().table(X)
+        if nw.dependencies.is_pandas_like_dataframe(X) or nw.dependencies.is_pyarrow_table(X):
+            _refuse_repeats(list(map(str, X.column_names if hasattr(type(X), "column_names") else X.columns)))
+        self._frame = nw.from_native(X, pass_through=True)
+        if not isinstance(self._frame, nw.DataFrame):
+            raise TypeError(f"X is a {type(X).__name__}, whose rows are not in memory: collect it, or use scan_parquet")
+        self.rows = len(self._frame)
+        self.keys = {str(key): key for key in self._frame.columns}
+        self._read: dict[str, Values] = {}
+
+    def __getitem__(self, name: str) -> Values:
+        if name not in self._read:
+            self._read[name] = _read(name, self._frame.get_column(self.keys[name]))
+        return self._read[name]
+
+
+def _missing(name: str, flags: NDArray[Any]) -> BadValueError:
+    rule = "values must not be missing: fill them in, or drop those rows"
+    return BadValueError("X", int(np.argmax(flags)), name, None, rule)
+
+
+def _read(name: str, series: Any) -> Values:
+    import narwhals as nw
+
+    dtype, native = series.dtype, series.to_native()
+    if dtype.is_temporal():
+        raise TypeError(f"column {name!r} of X holds dates or times: {DATE_REMEDY}")
+    textual = dtype in (nw.String, nw.Categorical, nw.Enum, nw.Object)
+    if textual and series.implementation.is_pandas():
+        return _pandas_codes(name, native)
+    # A NaN among NumPy's floats is left for the pass to find.
+    if not isinstance(getattr(native, "dtype", None), np.dtype) and series.null_count():
+        raise _missing(name, series.is_null().to_numpy())
+    if textual and dtype != nw.Object:
+        read = _polars_codes if series.implementation.is_polars() else _arrow_codes
+        return read(name, series)
+    array = (series.cast(nw.Float64) if dtype in (nw.Decimal, nw.Int128, nw.UInt128) else series).to_numpy()
+    if array.dtype.kind in "biuf" and array.ndim == 1:
+        return Values(numeric("X", array))
+    if not len(array):
+        return Values(np.empty(0), [])
+    found = getattr(native, "dtype", dtype)
+    raise TypeError(f"column {name!r} of X holds {found}: convert it to numbers, text or categories, or drop it")
+
+
+def _pandas_codes(name: str, series: Any) -> Values:
+    categorical = series.dtype.name == "category"
+    try:
+        codes, index = (series.array.codes, series.array.categories) if categorical else series.factorize()
+    except TypeError as error:
+        raise TypeError(f"column {name!r} of X must hold numbers, text or categories: {error}") from None
+    if codes.min(initial=0) < 0:
+        raise _missing(name, codes < 0)
+    labels = index.tolist()
+    if categorical or all(isinstance(label, str) for label in labels):
+        return Values(codes, list(map(as_text, labels)), categorical, categorical)
+    if all(isinstance(label, numbers.Real | Decimal | np.bool_) for label in labels):
+        return Values(np.array(labels, float)[codes])
+    if any(isinstance(label, datetime.date | datetime.time | datetime.timedelta) for label in labels):
+        raise TypeError(f"column {name!r} of X holds dates or times: {DATE_REMEDY}")
+    odd = next(code for code, label in enumerate(labels) if not isinstance(label, numbers.Real))
+    kinds = " and ".join(sorted({type(label).__name__ for label in labels}))
+    rule = f"the column holds {kinds}: make it all numbers or all text"
+    raise BadValueError("X", int(np.argmax(codes == odd)), name, labels[odd], rule)
+
+
+def _polars_codes(name: str, series: Any) -> Values:
+    polars, native = series.implementation.to_native_namespace(), series.to_native()
+    categorical, declared = native.dtype != polars.String, native.dtype == polars.Enum
+    if not declared:
+        native = native.cast(polars.Enum(native.unique().cast(polars.String)))
+    return Values(native.to_physical().to_numpy(), native.dtype.categories.to_list(), categorical, declared)
+
+
+def _arrow_codes(name: str, series: Any) -> Values:
+    import pyarrow as pa
+
+    native = series.to_native() if series.implementation.is_pyarrow() else pa.chunked_array([series.to_arrow()])
+    categorical = pa.types.is_dictionary(native.type)
+    coded = (native if categorical else native.dictionary_encode()).combine_chunks()
+    if coded.dictionary.null_count and (flags := coded.dictionary_decode().is_null()).true_count:
+        raise _missing(name, flags.to_numpy(zero_copy_only=False))
+    return Values(coded.indices.to_numpy(), list(map(as_text, coded.dictionary.to_pylist())), categorical, categorical)

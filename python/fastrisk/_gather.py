@@ -1,0 +1,62 @@
+"""Where a call's data first arrives: Dask collections become partitions, and frames get their schema."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastrisk._frames import Frame
+from fastrisk._inputs import check_indexes, is_dask, is_frame
+from fastrisk._partitions import Partitioned
+from fastrisk._schema import Schema, listed
+from fastrisk.penalties import as_penalty
+
+if TYPE_CHECKING:
+    from fastrisk._method import Method
+
+
+def gather(X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Any, Any, Any, Any]:
+    """The arguments, with Dask's joined into one data set. It must come before anything that drops an index."""
+    if type(X) is np.ndarray and sample_weight is None and offset is None:
+        return X, y, None, None
+    if is_dask(X):
+        from fastrisk._dask import Collections
+
+        return Partitioned.of(Collections(X, y, sample_weight, offset)), None, None, None
+    check_indexes(X=X, y=y, sample_weight=getattr(sample_weight, "counts", sample_weight), offset=offset)
+    return X, y, sample_weight, offset
+
+
+def has_names(X: Any) -> bool:
+    return is_frame(X.store.header if isinstance(X, Partitioned) else X)
+
+
+def matched(X: Any, schema: Schema | None) -> Any:
+    """X with its columns matched to a schema. An array has no names, and is taken in order."""
+    if schema is not None and has_names(X):
+        return X.read_as(schema=schema) if isinstance(X, Partitioned) else schema.design(X)
+    if schema is not None and not schema.is_numeric:
+        names = listed(column.name for column in schema.columns)
+        raise TypeError(f"the fit has categorical columns, so X must be a data frame with the columns {names}")
+    return X
+
+
+def settle(X: Any, method: "Method") -> tuple[Any, Schema | None]:
+    """X as a fit reads it, and its schema if it is a frame."""
+    from fastrisk._models import Constant, Linear, Polynomial
+    from fastrisk._strategies import MAP, SRM
+
+    model, strategy = method._scores, method.strategy
+    if not has_names(X):
+        return X, None
+    if isinstance(model, Constant):
+        return matched(X, Schema(())), None
+    X, schema = X.described() if isinstance(X, Partitioned) else (frame := Frame(X), Schema.of(frame))
+    linear, spanned = isinstance(model, Linear), getattr(model, "intercept", True)
+    if not isinstance(strategy, SRM | MAP) or getattr(strategy, "lam", None) == 0:
+        # Dropping a level would move it nearer to the others, which changes a kernel.
+        schema = schema.with_baselines(spanned, lambda *_: isinstance(model, Linear | Polynomial))
+    elif linear and isinstance(strategy, SRM):
+        schema = schema.with_baselines(spanned, schema.unpenalised(as_penalty(strategy.penalty)))
+    schema = replace(schema, numbers_first=linear and not schema.is_numeric)
+    return X.read_as(schema=schema) if isinstance(X, Partitioned) else schema.design(X), schema

@@ -1,0 +1,68 @@
+"""Settles the levels of a column over all its partitions, and refuses text that is no category."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Self
+
+from fastrisk._frames import DATE_REMEDY, Values
+
+MOST_LEVELS = 1_000_000
+
+_BLANKS = frozenset(["", "-", "--", ".", "?", "na", "n/a", "#n/a", "nan", "none", "null", "missing", "unknown"])
+_NUMBER = re.compile(r"[-+−(]?[$€£¥]?\s?[-+−]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s?[%$€£¥)]?")
+_DATE = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(\d\d|\d{4}))([t ]\d\d?:\d\d.*)?")
+_AS_CATEGORIES = "If they are categories after all, give the column a categorical type"
+
+
+@dataclass
+class Levels:
+    """What some rows of a text or categorical column hold."""
+
+    used: set[str] = field(default_factory=set)
+    categorical: bool = False
+    declared: list[str] | None = None
+    """An order for all of `used`, if the partitions agree on one."""
+
+    @classmethod
+    def of(cls, name: str, values: Values) -> Self | None:
+        """None for numbers."""
+        if values.labels is None:
+            return None
+        return cls(set(values.used()), values.categorical, values.labels if values.declared else None)._limited(name)
+
+    def _limited(self, name: str) -> Self:
+        if len(self.used) > MOST_LEVELS:
+            raise ValueError(
+                f"column {name!r} of X has over {MOST_LEVELS:,} levels, the limit: if it is an id, drop it"
+            )
+        return self
+
+    def absorb(self, name: str, other: "Levels") -> None:
+        self.used |= other.used
+        self.categorical |= other.categorical
+        self.declared = self.declared if self.declared == other.declared else None
+        self._limited(name)
+
+    def settled(self, name: str, rows: int) -> tuple[str, ...]:
+        """The levels in order."""
+        if self.declared is not None:
+            return tuple(dict.fromkeys(level for level in self.declared if level in self.used))
+        levels = sorted(self.used)
+        if not self.categorical:
+            _refuse_disguised(name, levels, rows)
+        return tuple(levels)
+
+
+def _refuse_disguised(name: str, levels: list[str], rows: int) -> None:
+    if rows >= 20 and len(levels) > 0.9 * rows:
+        remedy = "If it is a row id or free text, drop it. If it holds numbers or dates, convert it"
+        raise ValueError(f"column {name!r} of X has {len(levels):,} different texts in {rows:,} rows. {remedy}")
+    plain = {level: text for level in levels if (text := level.strip().lower()) not in _BLANKS}
+    for pattern, what, remedy in [(_DATE, "dates", DATE_REMEDY), (_NUMBER, "numbers", "convert it to a numeric type")]:
+        matches = [level for level, text in plain.items() if pattern.fullmatch(text)]
+        if matches and len(matches) >= 0.8 * len(plain):
+            others = sorted(set(levels).difference(matches))
+            beside = f", beside {others[0]!r}" if others else ""
+            raise ValueError(
+                f"column {name!r} of X holds {what} as text, such as {matches[0]!r}{beside}: {remedy}. {_AS_CATEGORIES}"
+            )

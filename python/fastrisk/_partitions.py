@@ -1,0 +1,261 @@
+"""Data sets that come in partitions. Work goes to each partition, and only counts and sums come back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastrisk import _fastrisk
+from fastrisk._errors import BadValueError
+from fastrisk._fastrisk import Data, Kernel
+from fastrisk._frames import Frame
+from fastrisk._inputs import (
+    Dataset,
+    check_indexes,
+    check_rows,
+    design,
+    is_frame,
+    is_sparse,
+    numeric,
+    offsets,
+    refuse_first,
+    vector,
+    weights,
+)
+from fastrisk._labels import as_labels, distinct, encode
+from fastrisk._levels import Levels
+from fastrisk._schema import Schema
+
+
+class Part(NamedTuple):
+    """Some consecutive rows, in memory."""
+
+    X: Any
+    y: Any = None
+    weight: Any = None
+    offset: Any = None
+
+
+class Store(ABC):
+    """Where the partitions are. `columns` names those of a frame that a job needs, and None means all."""
+
+    header: Any
+    """X with no rows."""
+    has_targets: bool
+    weighted: bool
+    counts: bool
+
+    @abstractmethod
+    def map(self, job: Callable[[Part], Any], columns: Sequence[str] | None, targets: bool) -> Iterator[Any]:
+        """The job's result on each partition, in order."""
+
+    @abstractmethod
+    def rowwise(self, function: Callable[..., NDArray[Any]], columns: Sequence[str] | None) -> Any:
+        """Joins the results of `function(X, offset=offset)`, which has an entry for each row."""
+
+    def sample(self, columns: Sequence[str] | None) -> Part | None:
+        """Rows from all over the data, if reading them costs much less than a pass."""
+        return None
+
+
+def _attempt(job: Callable[[Part], Any], part: Part) -> tuple[int, Any]:
+    """A bad value comes back as a result, since only the caller knows at which row the partition begins."""
+    check_indexes(X=part.X, y=part.y, sample_weight=part.weight, offset=part.offset)
+    rows = part.X.shape[0]
+    try:
+        if rows or any(other is not None and len(other) for other in part[1:]):
+            check_rows("a partition of X", rows, y=part.y, sample_weight=part.weight, offset=part.offset)
+        return rows, job(part) if rows else None
+    except BadValueError as error:
+        return rows, error
+
+
+def each(store: Store, job: Callable[[Part], Any], columns: Sequence[str] | None, targets: bool) -> Iterator[Any]:
+    """The job's result on each partition that has rows."""
+    first = 0
+    for rows, result in store.map(partial(_attempt, job), columns, targets):
+        if isinstance(result, BadValueError):
+            raise BadValueError(result.argument, first + result.row, result.column, result.value, result.rule)
+        if rows:
+            yield result
+        first += rows
+    if first == 0:
+        raise ValueError("X is empty: it has no rows")
+
+
+@dataclass
+class Census:
+    """What must be known of all rows before the first pass."""
+
+    rows: int
+    n: int
+    weight: float
+    levels: dict[str, Levels | None] | None
+    labels: list[NDArray[Any]] = field(default_factory=list)
+
+    def absorb(self, other: "Census") -> None:
+        self.rows, self.n, self.weight = self.rows + other.rows, self.n + other.n, self.weight + other.weight
+        self.labels += other.labels
+        for name, levels in (self.levels or {}).items():
+            more = (other.levels or {})[name]
+            if (levels is None) != (more is None):
+                raise TypeError(f"column {name!r} of X holds numbers in some partitions and text in others: convert it")
+            if levels and more:
+                levels.absorb(name, more)
+
+
+def _count(counts: bool, columns: list[str] | None, part: Part) -> Census:
+    rows, weight = part.X.shape[0], None if part.weight is None else weights(part.weight)
+    data = Data(rows, None, None, None, weight, counts)
+    frame = Frame(part.X) if columns else None
+    levels = None if columns is None else {name: Levels.of(name, frame[name]) for name in columns if frame}
+    if part.y is None:
+        return Census(rows, data.n, data.weight, levels)
+    labels = as_labels("y", part.y)
+    found = distinct(labels if weight is None else labels[weight > 0])
+    if found.dtype.kind == "f" and len(found) > 3 and (fractions := found != found.round()).any():
+        # These show whether they are proportions or measurements, and all of them would be as many as the rows.
+        found = found[[0, 1, fractions.argmax(), -1]]
+    return Census(rows, data.n, data.weight, levels, [found])
+
+
+def _find_label(error: BadValueError, part: Part) -> None:
+    labels = as_labels("y", part.y)
+    refuse_first("y", labels == error.value, labels, error.rule)
+
+
+def _score_count(function: Callable[[Any], ArrayLike], part: Part) -> int:
+    from fastrisk._hypotheses import Function
+
+    return Function(function)._score(part.X, None, None, None).outputs
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """How a partition becomes a data set of the engine. This is what travels to the workers."""
+
+    counts: bool
+    schema: Schema | None = None
+    classes: NDArray[Any] | None = None
+    binary: bool = True
+    function: Callable[[Any], ArrayLike] | None = None
+    total_weight: float | None = None
+
+    def data(self, part: Part, outputs: int) -> Data:
+        X, y, weight, offset = part
+        rows, weight = X.shape[0], None if weight is None else weights(weight)
+        if self.function is not None:
+            from fastrisk._hypotheses import Function
+
+            x, offset = None, Function(self.function)._scores(X, offset)
+        else:
+            x = design(X, ("csr",)) if self.schema is None else self.schema.design(X)
+        if y is not None and self.classes is not None:
+            if weight is not None and not weight.all():
+                y = np.where(weight == 0, self.classes[0], as_labels("y", y))
+            y = encode(y, self.classes, self.binary)
+        y = None if y is None else vector("y", numeric("y", y))
+        offset = None if offset is None or outputs == 0 else offsets("offset", offset, outputs)
+        return Data(rows, x, y, offset, weight, self.counts, self.total_weight)
+
+    def answer(self, steps: list[tuple[Any, ...]], message: bytes, outputs: int, part: Part) -> bytes:
+        kernel: Any = Kernel
+        for name, *arguments in steps:
+            kernel = Kernel(arguments[0], *arguments[1]) if name == "new" else getattr(kernel, name)(*arguments)
+        return _fastrisk.answer(kernel, self.data(part, outputs), message)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Partitioned(Dataset):
+    """Rows in Parquet files or Dask partitions, with their targets, weights and offsets."""
+
+    store: Store
+    reading: Reading
+    census: Census | None = None
+    inputs_only: bool = False
+
+    @classmethod
+    def of(cls, store: Store) -> Self:
+        return cls(store, Reading(store.counts))
+
+    def __repr__(self) -> str:
+        return repr(self.store)
+
+    def read_as(self, **changes: Any) -> Self:
+        return replace(self, reading=replace(self.reading, **changes))
+
+    @property
+    def _columns(self) -> list[str] | None:
+        schema = self.reading.schema
+        return None if schema is None else [column.name for column in schema.columns]
+
+    def counted(self, levels: bool = False, labels: bool = False) -> Self:
+        """With a census, which takes a round. It reads no numeric column of X from a file."""
+        levels = levels and is_frame(self.store.header)
+        if self.census and (self.census.levels is not None or not levels) and (self.census.labels or not labels):
+            return self
+        header = Frame(self.store.header) if levels else None
+        columns = header and [name for name in header.keys if header[name].labels is not None]
+        parts = each(self.store, partial(_count, self.store.counts, columns), columns or [], labels)
+        census = next(parts)
+        for part in parts:
+            census.absorb(part)
+        if census.n == 0:
+            raise ValueError("sample_weight is all zero: at least one weight must be positive")
+        return replace(self.read_as(total_weight=census.weight), census=census)
+
+    def classified(self, find: Callable[[Any], Any], binary: bool, levels: bool) -> tuple[Self, NDArray[Any] | None]:
+        """The classes that `find` makes of the labels of all partitions, and the rows encoded by them."""
+        counted = self.counted(levels, labels=True)
+        assert counted.census is not None
+        try:
+            classes = find(np.concatenate(counted.census.labels))[1]
+        except BadValueError as error:
+            list(each(self.store, partial(_find_label, error), [], True))
+            raise
+        return counted.read_as(classes=classes, binary=binary), classes
+
+    def described(self) -> tuple[Self, Schema | None]:
+        """With the schema of all levels, if X is a frame."""
+        if not is_frame(self.store.header):
+            return self, None
+        counted = self.counted(levels=True)
+        assert counted.census is not None and counted.census.levels is not None
+        columns = dict.fromkeys(Frame(self.store.header).keys) | counted.census.levels
+        schema = Schema.settle(columns, counted.census.rows)
+        return counted.read_as(schema=schema), schema
+
+    def _require_targets(self) -> None:
+        if not self.store.has_targets:
+            raise TypeError("y is missing: name its column as scan_parquet(path, target=...)")
+
+    def _ask(self, steps: list[tuple[Any, ...]], message: bytes, outputs: int) -> Iterator[bytes]:
+        job = partial(self.reading.answer, steps, message, 0 if self.inputs_only else outputs)
+        return each(self.store, job, self._columns, not self.inputs_only)
+
+    def _data(self) -> Data:
+        header, settled = self.store.header, self.reading.schema is not None or self.reading.function is not None
+        whole = (self if settled else self.described()[0]).counted()
+        if whole.reading.function is not None:
+            like = Data(1, None, None)
+        elif whole.reading.schema is not None:
+            like = Data(0, whole.reading.schema.design(header), None)
+        else:
+            row = np.ones((1, *header.shape[1:]), header.dtype)
+            like = Data(1, design(type(header)(row) if is_sparse(header) else row), None)
+        assert whole.census is not None
+        rows, n, weight = whole.census.rows, whole.census.n, whole.census.weight
+        return Data.partitioned(whole._ask, like, rows, n, weight, self.store.counts)
+
+    def _scored_by(self, function: Callable[[Any], ArrayLike]) -> tuple[Data, int]:
+        outputs = next(each(self.store, partial(_score_count, function), None, False))
+        return self.read_as(function=function, schema=None)._data(), outputs
+
+    def pilot(self, outputs: int) -> Data | None:
+        """A sample in memory, if the store can spare one."""
+        part = self.store.sample(self._columns)
+        return None if part is None else self.reading.data(part, outputs)

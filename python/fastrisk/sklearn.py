@@ -1,0 +1,186 @@
+"""Methods as scikit-learn estimators, for pipelines and searches."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastrisk._extras import require
+from fastrisk._inputs import is_frame
+from fastrisk._labels import as_labels, distinct
+from fastrisk._method import Method
+from fastrisk._models import Linear
+from fastrisk._strategies import ERM, SRM
+from fastrisk._values import Floats
+from fastrisk.losses import Logistic, Loss, Softmax, as_loss
+
+require("sklearn", "sklearn")
+
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa: E402
+from sklearn.utils.metaestimators import available_if  # noqa: E402
+from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data  # noqa: E402
+
+if TYPE_CHECKING:
+    from fastrisk._fit import Fit
+
+__all__ = ["RiskClassifier", "RiskRegressor"]
+
+_ARRAYS: dict[str, Any] = {"accept_sparse": ("csr", "csc"), "dtype": (np.float64, np.float32)}
+_CLASS_LINKS = ("logit", "margin", "softmax")
+
+
+class _Estimator(BaseEstimator):  # type: ignore[misc]
+    fit_: "Fit"
+
+    def __init__(self, loss: Any, penalty: Any, lam: Any, algorithm: Any, model: Any, standardize: bool) -> None:
+        self.loss, self.penalty, self.lam = loss, penalty, lam
+        self.algorithm, self.model, self.standardize = algorithm, model, standardize
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "fit_")
+
+    @property
+    def _link(self) -> Any:
+        """None if the loss is not valid, which only `fit` may complain of."""
+        try:
+            return as_loss(self.loss).link
+        except (TypeError, ValueError):
+            return None
+
+    def _training(self, X: Any, y: Any, **rules: Any) -> tuple[Any, Any]:
+        if not is_frame(X):
+            return validate_data(self, X, y, **_ARRAYS, **rules)  # type: ignore[no-any-return]
+        # A frame keeps its text columns, and y its index.
+        validate_data(self, X, y, skip_check_array=True)
+        return X, y if np.ndim(y) == 1 else column_or_1d(y, warn=True)
+
+    def _inputs(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return validate_data(self, X, reset=False, skip_check_array=is_frame(X), **_ARRAYS)
+
+    def _fit(self, loss: Loss, X: Any, y: Any, sample_weight: Any, offset: Any) -> None:
+        if self.penalty is None and self.lam:
+            raise ValueError(f"lam is {self.lam!r}, but there is no penalty: set penalty='l2', or another")
+        strategy = ERM(loss) if self.penalty is None else SRM(loss, self.penalty, self.lam, self.standardize)
+        method = Method(Linear() if self.model is None else self.model, strategy, self.algorithm)
+        self.fit_ = method.fit(X, y, sample_weight=sample_weight, offset=offset)
+        self.n_iter_ = max(len(self.fit_.history["objective"]) - 1, 1)
+
+    def predict(self, X: Any, offset: Any = None) -> NDArray[Any]:
+        """Labels, or means on y's scale."""
+        X = self._inputs(X)
+        return self.fit_.predict(X, offset=offset)
+
+
+class RiskRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
+    """Minimises the mean loss plus `lam` × the penalty. Frames may hold text and categorical columns.
+
+    Args:
+        loss: A regression loss, or its name.
+        penalty: A penalty, its name, or None.
+        lam: The penalty's weight: a number, or a function of n.
+        algorithm: An algorithm, or its name.
+        model: The hypothesis space. The default is `Linear()`.
+        standardize: Whether the penalty refers to columns of unit variance.
+
+    Attributes:
+        fit_: The `Fit`, with its status, gap and feature names.
+        coef_: Shape (d,).
+        intercept_: A float.
+    """
+
+    def __init__(
+        self,
+        loss: Any = "squared",
+        penalty: Any = None,
+        lam: Any = None,
+        algorithm: Any = "auto",
+        *,
+        model: Any = None,
+        standardize: bool = False,
+    ) -> None:
+        super().__init__(loss, penalty, lam, algorithm, model, standardize)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self._link == "log"
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        """Only the ratios of the weights matter, so `lam` keeps its meaning when they are scaled."""
+        loss = as_loss(self.loss)
+        if loss.link in _CLASS_LINKS:
+            raise ValueError(f"{loss!r} is a loss for classes: use RiskClassifier")
+        self._fit(loss, *self._training(X, y, y_numeric=True), sample_weight, offset)
+        self.coef_, self.intercept_ = self.fit_.coef, self.fit_.intercept
+        return self
+
+
+class RiskClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
+    """As `RiskRegressor`, for labels. With more than two classes, `"logistic"` becomes `"softmax"`.
+
+    Attributes:
+        fit_: The `Fit`, with its status, gap and feature names.
+        classes_: The sorted labels.
+        coef_: Shape (1, d) for two classes, and otherwise (K, d).
+        intercept_: Shape (1,) or (K,).
+    """
+
+    def __init__(
+        self,
+        loss: Any = "logistic",
+        penalty: Any = None,
+        lam: Any = None,
+        algorithm: Any = "auto",
+        *,
+        model: Any = None,
+        standardize: bool = False,
+    ) -> None:
+        super().__init__(loss, penalty, lam, algorithm, model, standardize)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = self._has_probabilities()
+        return tags
+
+    def _has_probabilities(self) -> bool:
+        return self._link in ("logit", "softmax")
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        """Only the ratios of the weights matter, so `lam` keeps its meaning when they are scaled."""
+        loss = as_loss(self.loss)
+        if loss.link not in _CLASS_LINKS:
+            raise ValueError(f"{loss!r} is not a loss for classes: use RiskRegressor, or give your own loss a link")
+        X, y = self._training(X, y)
+        labels = as_labels("y", y)
+        check_classification_targets(labels)
+        if len(distinct(labels)) > 2:
+            if not isinstance(loss, Logistic | Softmax):
+                raise ValueError(
+                    f"Only binary classification is supported. For more classes, use 'softmax', not {loss!r}"
+                )
+            loss = Softmax()
+        self._fit(loss, X, y, sample_weight, offset)
+        self.classes_ = self.fit_.classes
+        self.coef_, self.intercept_ = np.atleast_2d(self.fit_.coef.T), np.atleast_1d(self.fit_.intercept)
+        if len(self.coef_) == 2:
+            self.coef_, self.intercept_ = np.diff(self.coef_, axis=0), np.diff(self.intercept_)
+        return self
+
+    def decision_function(self, X: Any, offset: Any = None) -> Floats:
+        """The scores: one a row for two classes, and otherwise n × K."""
+        X = self._inputs(X)
+        scores = self.fit_.decision(X, offset=offset)
+        return scores[:, 1] - scores[:, 0] if scores.shape[1:] == (2,) else scores
+
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any, offset: Any = None) -> Floats:
+        """The probability of each class, n × K."""
+        X = self._inputs(X)
+        return self.fit_.predict_proba(X, offset=offset)
