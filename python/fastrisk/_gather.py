@@ -52,6 +52,7 @@ def settle(X: Any, method: "Method") -> tuple[Any, Schema | None]:
     if isinstance(model, Constant):
         return matched(X, Schema(())), None
     X, schema = X.described() if isinstance(X, Partitioned) else (frame := Frame(X), Schema.of(frame))
+    assert schema is not None
     linear, spanned = isinstance(model, Linear), getattr(model, "intercept", True)
     if not isinstance(strategy, SRM | MAP) or getattr(strategy, "lam", None) == 0:
         # Dropping a level would move it nearer to the others, which changes a kernel.

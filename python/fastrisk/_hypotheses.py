@@ -139,7 +139,7 @@ class Parametric(Hypothesis):
     @property
     def _feature_names(self) -> tuple[str, ...] | None:
         if self.schema is None or self.basis is None:
-            return self.schema and self.schema.feature_names
+            return self.schema.feature_names if self.schema else None
         if not isinstance(self.basis, PolynomialBasis):
             return None
         names, legendre = self.schema.feature_names, getattr(self.model, "model", self.model).basis == "legendre"
@@ -160,7 +160,7 @@ class Parametric(Hypothesis):
         if self.inputs == 0:
             return Scored(without_columns(data), self.params, None, outputs)
         data = self._features(data)
-        if self.shift is not None and data.is_sparse and (self.schema is None or self.schema.is_numeric):
+        if self.shift is not None and data.is_sparse and not (self.schema and self.schema.numbers_first):
             return Scored(data, self._unshifted(), None, outputs)
         return Scored(data, self.params, self.shift, outputs)
 

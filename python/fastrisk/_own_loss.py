@@ -29,7 +29,7 @@ def call(loss: "Loss", name: str, y: Floats, z: Floats) -> Floats:
     if result.shape != z.shape or result.dtype.kind not in "biuf":
         found = f"{result.dtype} of shape {result.shape}"
         raise ValueError(f"{loss!r}.{name} must return a number for each of the {len(z)} rows, not {found}")
-    return np.require(result, np.float64, "CA")
+    return np.require(result, np.float64, ["C", "A"])
 
 
 def _difference(loss: "Loss", y: Floats, z: Floats, step: Floats) -> Floats:

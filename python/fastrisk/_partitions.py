@@ -199,7 +199,7 @@ class Partitioned(Dataset):
         if self.census and (self.census.levels is not None or not levels) and (self.census.labels or not labels):
             return self
         header = Frame(self.store.header) if levels else None
-        columns = header and [name for name in header.keys if header[name].labels is not None]
+        columns = [name for name in header.keys if header[name].labels is not None] if header else None
         parts = each(self.store, partial(_count, self.store.counts, columns), columns or [], labels)
         census = next(parts)
         for part in parts:

@@ -69,7 +69,7 @@ class Schema:
     @classmethod
     def settle(cls, columns: Mapping[str, Levels | None], rows: int) -> Self:
         """With an indicator for every level."""
-        return cls(tuple(Column(name, levels and levels.settled(name, rows)) for name, levels in columns.items()))
+        return cls(tuple(Column(name, found.settled(name, rows) if found else None) for name, found in columns.items()))
 
     @classmethod
     def of(cls, frame: Frame) -> Self:

@@ -53,7 +53,7 @@ def _targets(loss: Loss, rng: np.random.Generator) -> Floats:
         return np.array([-1.0, 1] if loss.link == "margin" else [0, 0.3, 1])
     if isinstance(loss, _Compiled) and loss.link == "log":
         return positive
-    for targets in [np.r_[0, positive, -positive], np.r_[0, positive]][loss.link == "log" :]:
+    for targets in [np.concatenate([[0], positive, -positive]), np.append(0, positive)][loss.link == "log" :]:
         if np.isfinite(call(loss, "value", targets, np.full(len(targets), 0.5))).all():
             return targets
     return positive

@@ -74,7 +74,7 @@ impl Design for Frame {
     }
 
     fn block<'s>(&'s self, rows: &Rows, scratch: &'s mut DesignScratch) -> Block<'s> {
-        let (count, DesignScratch { values, sparse }) = (rows.count(), scratch);
+        let (count, DesignScratch { values, sparse, .. }) = (rows.count(), scratch);
         let (dense, read) = room(values, count * (self.dense + 1)).split_at_mut(count * self.dense);
         for (column, out) in self.columns.iter().zip(dense.chunks_exact_mut(count)) {
             column.values.copy(rows, false, out);
