@@ -54,7 +54,7 @@ def _targets(loss: Loss, rng: np.random.Generator) -> Floats:
     if isinstance(loss, _Compiled) and loss.link == "log":
         return positive
     for targets in [np.concatenate([[0], positive, -positive]), np.append(0, positive)][loss.link == "log" :]:
-        if np.isfinite(call(loss, "value", targets, np.full(len(targets), 0.5))).all():
+        if np.isfinite(_call(loss, "value", targets, np.full(len(targets), 0.5))).all():
             return targets
     return positive
 
@@ -63,11 +63,15 @@ def _fail(loss: Loss, name: str, at: Any, y: Floats, z: Floats, finding: str) ->
     raise AssertionError(f"{loss!r}.{name} is wrong at y={y[at]:.6g}, z={z[at]:.6g}: {finding}")
 
 
-def _check_rows(loss: Loss, name: str, y: Floats, z: Floats) -> None:
+def _call(loss: Loss, name: str, y: Floats, z: Floats) -> Floats:
     try:
-        whole = call(loss, name, y, z)
+        return call(loss, name, y, z)
     except ValueError as error:
         raise AssertionError(f"{loss!r}.{name} fails on read-only vectors of {len(z)} rows: {error}") from error
+
+
+def _check_rows(loss: Loss, name: str, y: Floats, z: Floats) -> None:
+    whole = _call(loss, name, y, z)
     if not (finite := np.isfinite(whole)).all():
         _fail(loss, name, finite.argmin(), y, z, f"it is {whole[finite.argmin()]}. For a narrower domain, give y and z")
     part = call(loss, name, y[::-3].copy(), z[::-3].copy())

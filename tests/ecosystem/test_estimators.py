@@ -1,0 +1,85 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from ecosystem_cases import INPUTS, fit, one_hot, table
+from pytest import approx
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
+
+from fastrisk.sklearn import RiskClassifier, RiskRegressor
+
+rows = table()
+X = rows[INPUTS]
+matrix = one_hot(X, ()).to_numpy()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        RiskRegressor(),
+        RiskRegressor("poisson", "l2", 1e-2),
+        RiskClassifier(),
+        RiskClassifier(penalty="l2", lam=1e-2),
+        RiskClassifier("squared_hinge", "l2", 1e-2),
+    ],
+    ids=repr,
+)
+def test_conformance(estimator):
+    results = check_estimator(estimator, on_fail=None)
+    assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
+    check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
+
+
+def test_ridge_and_logistic_regression():
+    ours, theirs = RiskRegressor(penalty="l2", lam=0.1).fit(X, rows.real), Ridge(30).fit(matrix, rows.real)
+    assert ours.coef_ == approx(theirs.coef_)
+    for y in (rows.label, rows.kind):
+        ours = RiskClassifier(penalty="l2", lam=1 / 600).fit(X, y)
+        theirs = LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(matrix, y)
+        assert ours.coef_ == approx(theirs.coef_, abs=1e-6)
+        assert ours.predict_proba(X) == approx(theirs.predict_proba(matrix), abs=1e-6)
+        assert np.array_equal(ours.predict(X), theirs.predict(matrix))
+
+
+def test_a_search_over_a_pipeline_in_processes():
+    pipeline, grid = make_pipeline(StandardScaler(), RiskRegressor(penalty="l1")), {"riskregressor__lam": [9, 1e-3]}
+    search = GridSearchCV(pipeline, grid, n_jobs=2, cv=3).fit(matrix, rows.real)
+    scaled = StandardScaler().fit_transform(matrix)
+    assert search.predict(matrix) == approx(fit("squared", scaled, rows.real, "l1", 1e-3).predict(scaled))
+
+
+@pytest.mark.parametrize(
+    ("estimator", "message"),
+    [
+        (RiskRegressor(lam=1), "no penalty"),
+        (RiskRegressor("hinge"), "RiskClassifier"),
+        (RiskClassifier("gamma"), "RiskReg"),
+    ],
+)
+def test_settings_that_would_mislead(estimator, message):
+    with pytest.raises(ValueError, match=message):
+        estimator.fit(X, rows["count"])
+
+
+def test_extras_are_loaded_on_use_and_named_when_absent():
+    script = """
+import sys, fastrisk as fr
+fr.Method("linear", fr.ERM("squared")).fit([1, 2], [1, 2])
+print(*{"dask", "matplotlib", "narwhals", "pandas", "pyarrow", "scipy", "sklearn"} & set(sys.modules))
+sys.modules.update(pyarrow=None, sklearn=None)
+for use in ("import fastrisk.sklearn", "fr.scan_parquet('rows.parquet')"):
+    try:
+        exec(use)
+    except ImportError as error:
+        print(error)
+"""
+    loaded, sklearn, parquet = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    assert loaded == ""
+    assert "fastrisk[sklearn]" in sklearn
+    assert "fastrisk[parquet]" in parquet
