@@ -54,7 +54,7 @@ def race(benchmark):
             began = time.perf_counter()
             call()
             seconds = time.perf_counter() - began
-            rounds = 1 if seconds > 3 else min(max(round(0.3 / seconds), 3), 300)
+            rounds = 1 if seconds > 10 else min(max(round(0.3 / seconds), 3), 300)
             result = benchmark.pedantic(call, rounds=rounds)
         if score:
             benchmark.extra_info["score"] = float(score(result))

@@ -18,7 +18,7 @@ INTRODUCTION = """\
 
 `make bench` measures these figures and writes this page. `make bench BENCH_ARGS=` adds the largest sizes.
 
-Each time is the best of at least three calls after a warm-up, or one call after a warm-up that took over 3 s.
+Each time is the best of at least three calls after a warm-up, or one call after a warm-up that took over 10 s.
 The speed-up is against the fastest rival. The objective column gives each contender's relative distance above
 the best answer in its race, ours first. *Raw* data has columns in mixed units, far from zero, and rows sorted by
 the target. The rivals' settings are in `benches/`.
@@ -87,9 +87,9 @@ def draw(ratios, path):
     axes = figure.subplots()
     colours = ["tab:blue" if ratio >= 1 else "tab:red" for ratio in ratios.values()]
     bars = axes.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, color=colours)
-    axes.bar_label(bars, [f"{ratio:.1f}x" for ratio in ratios.values()], padding=3, fontsize=8)
+    axes.bar_label(bars, [f"{ratio:.{1 if ratio >= 1 else 2}f}x" for ratio in ratios.values()], padding=3, fontsize=8)
     axes.set(xscale="log", xlabel="Speed-up over the fastest rival", ylim=(len(ratios) - 0.3, -0.7))
-    axes.set_xlim(min(0.6 * min(ratios.values()), 1), 1.6 * max(1, *ratios.values()))
+    axes.set_xlim(min(0.5 * min(ratios.values()), 1), 2 * max(1, *ratios.values()))
     axes.tick_params(labelsize=8)
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.axvline(1, color="black", linewidth=0.8)

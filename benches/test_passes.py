@@ -42,6 +42,43 @@ def test_gradient(n, d, storage, contender, race, rows):
     assert result[0] == pytest.approx(value, abs=tol) and result[1] == pytest.approx(gradient, abs=tol)
 
 
+def fused_loop():
+    """What an expert would write with numba: one read of X, on all cores."""
+    import numba
+
+    @numba.njit(parallel=True, fastmath=True)
+    def gradient(coef, X, y):
+        (n, d), parts = X.shape, numba.get_num_threads()
+        values, slopes = np.zeros(parts), np.zeros((parts, d))
+        for part in numba.prange(parts):
+            value, slope = 0.0, np.zeros(d)
+            for i in range(n * part // parts, n * (part + 1) // parts):
+                z = 0.0
+                for j in range(d):
+                    z += X[i, j] * coef[j]
+                odds = np.exp(-abs(z))
+                value += max(z, 0.0) + np.log1p(odds) - y[i] * z
+                residual = (1.0 if z > 0 else odds) / (1 + odds) - y[i]
+                for j in range(d):
+                    slope[j] += residual * X[i, j]
+            values[part], slopes[part] = value, slope
+        return values.sum() / n, slopes.sum(axis=0) / n
+
+    return gradient
+
+
+@pytest.mark.parametrize("contender", ["numba", "fastrisk"])
+@pytest.mark.parametrize("n, d", [(10**7, 10), (10**6, 100)])
+def test_gradient_beside_a_fused_loop(n, d, contender, race, rows):
+    (X, y, coef), loop = independent(rows(n), d), fused_loop()
+    calls = {
+        "numba": lambda: loop(coef, X, y),
+        "fastrisk": lambda: fr.risk_gradient("logistic", fr.Linear().at(coef), X, y),
+    }
+    result = race(f"beside a fused loop: logistic gradient, {short(len(y))} x {d}", contender, calls[contender])
+    assert result[1] == pytest.approx(numpy_gradient(coef, X, y)[1], abs=1e-11)
+
+
 @contenders
 @pytest.mark.parametrize("d, batch", [(10, 32), (100, 32), (100, 1024)])
 def test_epochs(d, batch, contender, race, rows, step=0.02, epochs=3):
