@@ -141,6 +141,15 @@ def test_nearly_separated_classes_have_a_minimiser():
     assert abs(with_ones(x).T @ (f.predict_proba(x)[:, 1] - y)).max() < 1e-8
 
 
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_extreme_units_of_y_are_right_or_refused(unit):
+    X, y = problem("absolute", 200, 3)
+    try:
+        close(fit("absolute", X, y * unit).objective / unit, fit("absolute", X, y).objective, 1e-6)
+    except ValueError as error:
+        assert "rescale" in str(error)
+
+
 def test_all_zero_counts_have_no_minimiser(rng):
     with pytest.warns(fr.ConvergenceWarning, match="no minimiser"):
         assert fit("poisson", rng.standard_normal(20), np.zeros(20)).status == "no_minimizer"

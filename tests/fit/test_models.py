@@ -48,6 +48,13 @@ def test_polynomial_with_more_terms_than_rows_has_minimum_norm(rng):
     close(fit("squared", x, y, model=fr.Polynomial(9)).coef, expected, 1e-7)
 
 
+def test_a_polynomial_of_low_rank_keeps_to_its_budget(rng):
+    states = []
+    algorithm = fr.algorithms.GD(max_iter=3, callback=states.append)
+    fit("squared", rng.random(5), rng.random(5), model=fr.Polynomial(9), algorithm=algorithm)
+    assert [state.iteration for state in states] == [1, 2, 3]
+
+
 def test_random_features_approach_kernel_ridge_regression(rng):
     X = rng.standard_normal((40, 2))
     y, kernel = np.sin(2 * X[:, 0]), np.exp(-((X[:, None] - X) ** 2).sum(axis=2) / (2 * 0.7**2))

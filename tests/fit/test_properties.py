@@ -4,7 +4,7 @@ import fastrisk as fr
 import numpy as np
 from convex import Convex
 from formulas import CONVEX_LOSSES, values
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from support import close, fit, problem
@@ -40,6 +40,15 @@ def test_predictions_ignore_row_order_and_units(seed, loss, storage):
     moved = (X + rng.standard_normal(4) * 10 ** rng.uniform(0, 5, 4)) * 10 ** rng.uniform(-10, 10, 4)
     order = rng.permutation(300)
     close(fit(loss, storage(moved[order]), y[order]).decision(moved), fit(loss, X, y).decision(X), 1e-6)
+
+
+@settings(max_examples=150)
+@given(seeds, losses, penalties, lams, st.integers(4, 8), st.integers(1, 15))
+def test_tiny_problems(seed, loss, penalty, lam, n, d):
+    X, y = problem(loss, n, d, seed)
+    y[:3] = {"softmax": [0, 1, 2], "logit": [0, 1, 1], "margin": [0, 1, 1]}.get(loss.link, [1, 1, 2])
+    convex = Convex(fr.Linear(), fr.SRM(loss, penalty, lam), X, y)
+    convex.check(convex.fit(), convex.minimum())
 
 
 @given(seeds, losses, penalties, lams, st.integers(1, 30), st.sampled_from([0, 0.9, 0.9999]), storages)

@@ -24,7 +24,7 @@ def recursion(algorithm, loss, X, y, penalty=None, lam=0.0, lower=-np.inf, weigh
         slopes = SLOPES[loss](y[rows], A[rows] @ theta) * weight[rows].reshape(shape)
         return A[rows].T @ slopes / len(slopes) + lam * (1 - ratio) * penalised * theta
 
-    iterates, first, second = [], 0, 0
+    iterates, velocity, first, second = [], 0, 0, 0
     for _ in range(get("epochs", get("max_iter"))):
         anchor, full = theta, gradient(theta, slice(None))
         for rows in (slice(at, at + size) for at in range(0, n, size)):
@@ -38,10 +38,11 @@ def recursion(algorithm, loss, X, y, penalty=None, lam=0.0, lower=-np.inf, weigh
             elif isinstance(algorithm, SVRG):
                 direction = g - gradient(anchor, rows) + full
             else:
-                direction = first = algorithm.momentum * first + g
-            theta = theta - step * direction
-            shrunk = np.sign(theta) * np.maximum(abs(theta) - step * lam * ratio / (1 - get("momentum", 0)), 0)
+                direction = algorithm.momentum * velocity + g
+            before, theta = theta, theta - step * direction
+            shrunk = np.sign(theta) * np.maximum(abs(theta) - step * lam * ratio, 0)
             theta = np.where(penalised, np.maximum(shrunk, lower), theta)
+            velocity = (before - theta) / step if get("momentum") else 0
             iterates.append(theta)
     return np.mean(iterates, axis=0) if get("average") else theta
 
