@@ -14,6 +14,7 @@ from fastrisk._results import Gradient, Risk
 from fastrisk._risk import empirical_risk, risk_gradient, structural_risk
 from fastrisk._runtime import get_threads, set_threads, show_config
 from fastrisk._saving import load
+from fastrisk._selection import CrossValidated, Path, Selection, Summary, compare, cross_validate, path, select
 from fastrisk._strategies import ERM, MAP, MLE, SRM
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "Constant",
     "ConvergenceWarning",
     "Counts",
+    "CrossValidated",
     "DivergenceError",
     "Finite",
     "Fit",
@@ -32,22 +34,29 @@ __all__ = [
     "Hypothesis",
     "Linear",
     "Method",
+    "Path",
     "Polynomial",
     "RandomFeatures",
     "Risk",
+    "Selection",
+    "Summary",
     "__version__",
     "algorithms",
+    "compare",
+    "cross_validate",
     "empirical_risk",
     "families",
     "get_threads",
     "load",
     "losses",
     "mean_loss",
+    "path",
     "penalties",
     "priors",
     "risk_gradient",
     "scan_parquet",
     "schedules",
+    "select",
     "set_threads",
     "show_config",
     "structural_risk",

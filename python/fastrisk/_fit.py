@@ -15,6 +15,7 @@ from fastrisk.losses import Link
 
 if TYPE_CHECKING:
     from fastrisk._method import Method
+    from fastrisk._selection import Summary
 
 Status = Literal["converged", "stopped", "stationary", "no_minimizer"]
 
@@ -74,6 +75,14 @@ class Fit(Hypothesis):
     def passes(self) -> float:
         """How many times the algorithm read the data. A sample counts by its share."""
         return float(self.history["passes"][-1])
+
+    def summary(
+        self, X: Any, y: Any = None, cov: str = "model", *, sample_weight: Any = None, offset: Any = None
+    ) -> "Summary":
+        """Standard errors, tests and information criteria, given the training data. `cov="sandwich"` is HC0."""
+        from fastrisk._selection.summary import summarize
+
+        return summarize(self, X, y, cov, sample_weight, offset)
 
     def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
         return self.hypothesis._score(X, y, sample_weight, offset)

@@ -2,7 +2,12 @@
 
 import math
 import sys
-from typing import Any
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+PATIENCE = 2.0
 
 
 class Bar:
@@ -31,6 +36,18 @@ class Bar:
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+
+
+def steps(items: Iterable[T], progress: bool | None, count: int | None = None) -> Iterator[T]:
+    """Yields the items of a loop in Python, under a bar if it is asked for or the loop takes long."""
+    bar, began, count = Bar(bool(progress)), time.monotonic(), count or len(items)  # type: ignore[arg-type]
+    try:
+        for done, item in enumerate(items):
+            if progress or (progress is None and time.monotonic() - began > PATIENCE):
+                bar.show(done / count)
+            yield item
+    finally:
+        bar.close()
 
 
 _KNOWN = "{l_bar}{bar}| {elapsed}<{remaining}"

@@ -8,6 +8,7 @@ mod foreign;
 mod loss;
 mod remote;
 mod risk;
+mod select;
 
 use pyo3::prelude::*;
 
@@ -26,6 +27,8 @@ mod _fastrisk {
     use crate::remote::answer;
     #[pymodule_export]
     use crate::risk::{gradient, moments, risk, scores};
+    #[pymodule_export]
+    use crate::select::{Pool, dense_columns, hessian, lam_range, path, scatter, subset};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -46,6 +46,17 @@ impl Kernel {
         Self::after(PyList::empty(py), step, Foreign::new(terms, link))
     }
 
+    /// "quadratic", "smooth" (and convex), "kinked" or "other".
+    #[getter]
+    fn shape(&self) -> &'static str {
+        match self.0.traits().kind {
+            loss::Kind::Quadratic => "quadratic",
+            loss::Kind::Smooth { .. } | loss::Kind::PiecewiseQuadratic | loss::Kind::Opaque => "smooth",
+            loss::Kind::Kinked | loss::Kind::Perceptron => "kinked",
+            loss::Kind::NonConvex | loss::Kind::Flat => "other",
+        }
+    }
+
     /// This loss of the score's "exp", "sigmoid" or "log".
     fn of(&self, py: Python, transform: &str) -> PyResult<Self> {
         let step = ("of", transform).into_pyobject(py)?;

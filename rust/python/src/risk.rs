@@ -14,7 +14,7 @@ use crate::loss::Kernel;
 
 type Array<'a, 'py> = Option<&'a Bound<'py, PyUntypedArray>>;
 
-fn run(py: Python, loss: &dyn Loss, data: &Data, want: Want, params: &[f64], shift: &[f64]) -> PyResult<Sums> {
+pub fn run(py: Python, loss: &dyn Loss, data: &Data, want: Want, params: &[f64], shift: &[f64]) -> PyResult<Sums> {
     attend(py, None, |watch| {
         data.with_oracle(|oracle| {
             let outputs = params.len() / (oracle.shape().columns + 1);

@@ -3,7 +3,7 @@
 use super::descent::MatrixFree;
 use super::driver::{Driver, Goal, Outcome, Verdict};
 use super::duality::centre_classes;
-use super::newton::{CAPACITY, Newton};
+use super::newton::{CAPACITY, Newton, Style};
 use super::objective::{Frame, Meter, Objective, Point};
 use super::smoothing::{self, Smooth};
 use super::wide;
@@ -64,7 +64,9 @@ fn warm_up(objective: &Objective, start: Vec<f64>, width: &mut f64, driver: &Dri
             let goal = Goal::Rough(0.1 * best.value * size as f64 / sample.shape().rows as f64);
             let mut aside = driver.aside(0.0, if objective.kind() == Kind::Kinked { 60 } else { 12 });
             params =
-                minimize(&mut Newton::new(&sample, false), &sample, best.params, width, goal, &mut aside)?.point.params;
+                minimize(&mut Newton::new(&sample, Style::Thrifty), &sample, best.params, width, goal, &mut aside)?
+                    .point
+                    .params;
         }
         stride /= 8;
     }
@@ -78,7 +80,7 @@ pub fn solve(objective: &Objective, mut start: Vec<f64>, cold: bool, driver: &mu
     if cold && dense && shape.rows > objective.columns() {
         let warm = warm_up(objective, start.clone(), &mut width, driver)?;
         if warm != start {
-            let mut newton = Newton::new(objective, false);
+            let mut newton = Newton::new(objective, Style::Thrifty);
             newton.fall_back_on(start);
             let outcome = minimize(&mut newton, objective, warm, &mut width, Goal::Proof, driver)?;
             return Ok(tidy(objective, outcome));
@@ -104,28 +106,28 @@ pub fn solve(objective: &Objective, mut start: Vec<f64>, cold: bool, driver: &mu
             outcome => start = outcome.point.params,
         }
     }
-    second_order(objective, start, false, driver)
+    second_order(objective, start, Style::Thrifty, driver)
 }
 
-/// Newton's method in the form that the shape allows. `exact` asks for the exact Hessian at every step.
-pub fn second_order(objective: &Objective, mut start: Vec<f64>, exact: bool, driver: &mut Driver) -> Result<Outcome> {
+/// Newton's method in the form that the shape allows.
+pub fn second_order(objective: &Objective, mut start: Vec<f64>, style: Style, driver: &mut Driver) -> Result<Outcome> {
     if wide::applies(objective) {
         return wide::solve(objective, start, driver, |reduced, start, driver| {
-            second_order(reduced, start, exact, driver)
+            second_order(reduced, start, style, driver)
         });
     }
     if objective.penalty.is_smooth() {
         centre_classes(&mut start, objective.outputs);
     }
     if objective.movable().len() * objective.outputs <= CAPACITY || !objective.penalty.is_smooth() {
-        let outcome = minimize(&mut Newton::new(objective, exact), objective, start, &mut 0.0, Goal::Proof, driver)?;
+        let outcome = minimize(&mut Newton::new(objective, style), objective, start, &mut 0.0, Goal::Proof, driver)?;
         // An infinite gap says that the working set overflowed.
         if outcome.gap.is_finite() {
             return Ok(tidy(objective, outcome));
         }
         start = outcome.point.params;
     }
-    solve_without_matrices(objective, start, if exact { 0 } else { QUASI_ITERATIONS }, driver)
+    solve_without_matrices(objective, start, if style == Style::Exact { 0 } else { QUASI_ITERATIONS }, driver)
 }
 
 fn solve_without_matrices(
@@ -176,5 +178,5 @@ pub fn estimate_gap(objective: &Objective, point: &Point, fallback: f64) -> Resu
     if objective.kind() == Kind::Kinked {
         aside.smoothing = Smoothing::new(0.1 * smoothing::first_width(point));
     }
-    Newton::new(&aside, false).estimate(&aside, aside.adopt_point(point, objective.frame))
+    Newton::new(&aside, Style::Thrifty).estimate(&aside, aside.adopt_point(point, objective.frame))
 }

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::auto;
+use super::newton::Carried;
 use super::objective::{Frame, Meter, Objective, Point};
 use crate::penalty::Penalty;
 use crate::{Error, Result};
@@ -57,6 +58,8 @@ pub struct Driver<'a> {
     pub iterations: usize,
     /// While set, iterations are on a sample or a smoothed loss: they use the budget, but leave no record.
     pub muted: bool,
+    /// What Newton's method has measured in the fit before this one, or leaves for the next.
+    pub carried: Option<Carried>,
     callback: Option<Callback<'a>>,
     report: &'a dyn Fn(f64),
     history: Vec<Record>,
@@ -75,6 +78,7 @@ impl<'a> Driver<'a> {
             budget,
             iterations: 0,
             muted: false,
+            carried: None,
             callback,
             report,
             history,

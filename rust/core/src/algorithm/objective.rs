@@ -140,7 +140,9 @@ impl<'a> Objective<'a> {
     /// The columns whose coefficients can matter, ending with the intercept's.
     pub fn movable(&self) -> Vec<usize> {
         let penalised = self.penalty.penalised();
-        (0..=self.columns()).filter(|j| !self.survey.idle[*j] || penalised[j * self.outputs]).collect()
+        let (penalty, outputs) = (self.penalty, self.outputs);
+        let pinned = |j: usize| penalty.lower[j * outputs] == penalty.upper[j * outputs] && !penalised[j * outputs];
+        (0..=self.columns()).filter(|j| (!self.survey.idle[*j] || penalised[j * outputs]) && !pinned(*j)).collect()
     }
 
     /// The parameters of these columns.
@@ -189,7 +191,7 @@ impl<'a> Objective<'a> {
     }
 
     /// Adds `sign` × `origin` × the intercepts' slopes to those of the coefficients.
-    fn move_gradient(&self, gradient: &mut [f64], origin: &[f64], sign: f64) {
+    pub fn move_gradient(&self, gradient: &mut [f64], origin: &[f64], sign: f64) {
         let Some((coef, intercepts)) = gradient.split_at_mut_checked(self.size() - self.outputs) else { return };
         for (slopes, x) in coef.chunks_exact_mut(self.outputs).zip(origin) {
             slopes.iter_mut().zip(&*intercepts).for_each(|(slope, intercept)| *slope += sign * x * intercept);
@@ -235,16 +237,23 @@ impl<'a> Objective<'a> {
 
     /// The objective, with what else `want` asks for.
     pub fn evaluate_with(&self, want: Want, params: Vec<f64>) -> Result<Point> {
-        let Sums { loss, slope_squares, curvature, vector: mut gradient, matrix, overflow, .. } =
+        let Sums { loss, slope_squares, curvature, vector: gradient, matrix, overflow, .. } =
             self.run(want, &params)?;
         let (risk, weight) = (loss.mean(), loss.weight());
-        gradient.iter_mut().zip(&params).zip(&self.penalty.l2).for_each(|((g, w), l2)| *g += l2 * w);
-        let value = risk + self.penalty.smooth_value(&params) + self.penalty.sharp_value(&params);
-        let sound = overflow.is_none() && value.is_finite() && gradient.iter().all(|g| g.is_finite());
         let (slope_squares, curvature) = (slope_squares / weight, curvature / weight);
-        let (value, hessian) =
-            (if sound { value } else { f64::INFINITY }, matrix.map(|sum| symmetric(sum, 1.0 / weight)));
-        Ok(Point { params, value, risk, gradient, slope_squares, curvature, weight, hessian })
+        let hessian = matrix.map(|sum| symmetric(sum, 1.0 / weight));
+        let point = Point { params, value: risk, risk, gradient, slope_squares, curvature, weight, hessian };
+        let point = self.penalised(point, 1.0);
+        let sound = overflow.is_none() && point.value.is_finite() && point.gradient.iter().all(|g| g.is_finite());
+        Ok(Point { value: if sound { point.value } else { f64::INFINITY }, ..point })
+    }
+
+    /// Adds the penalty to a point, or with a `sign` of −1 takes it away.
+    pub fn penalised(&self, mut point: Point, sign: f64) -> Point {
+        let (Point { params, gradient, value, risk, .. }, penalty) = (&mut point, self.penalty);
+        gradient.iter_mut().zip(&*params).zip(&penalty.l2).for_each(|((g, w), l2)| *g += sign * l2 * w);
+        *value = *risk + sign.max(0.0) * (penalty.smooth_value(params) + penalty.sharp_value(params));
+        point
     }
 
     pub fn evaluate(&self, params: Vec<f64>) -> Result<Point> {

@@ -81,6 +81,8 @@ pub fn minimize(
         let proved = stage_goal == Goal::Proof && stage.verdict == Verdict::Met;
         failures += usize::from(stage.verdict == Verdict::Stalled);
         if gap <= target && (proved || goal != Goal::Proof) {
+            // The smoothed slopes are the subgradient that shows the point to be optimal.
+            point.gradient = stage.point.gradient;
             return Ok(Outcome { point, gap, verdict: Verdict::Met, ..stage });
         }
         if driver.is_spent() || failures > 3 || stage.gap.is_infinite() {

@@ -70,7 +70,8 @@ impl Survey {
             let (mean, variance) = (survey.lift[j], survey.variance[j]);
             let lift = mean - survey.shift.get(j).unwrap_or(&0.0);
             let square = variance + lift * lift;
-            let noise = 2.0 * shape.epsilon * (variance + mean * mean).sqrt() + working * square.sqrt();
+            let epsilon = oracle.source().map_or(shape.epsilon, |source| source.epsilon(j));
+            let noise = 2.0 * epsilon * (variance + mean * mean).sqrt() + working * square.sqrt();
             survey.idle.push(if intercept { variance.sqrt() <= noise } else { square == 0.0 });
             (survey.lift[j], survey.extent[j]) = (lift, survey.extent[j] + lift.abs());
             survey.square.push(square);
@@ -79,6 +80,9 @@ impl Survey {
         // A sample may miss a rare column, a rare class, or every row that has weight.
         if stride > 1 && (count < SAMPLE_ROWS / 16 || survey.idle.contains(&true) || survey.y.low == survey.y.high) {
             return Self::take(problem, true, meter, watch);
+        }
+        if !(survey.y.variance() < 1e290 && survey.y.mean().abs() < 1e145 && survey.offset.variance() < 1e290) {
+            return Err(Error::Input("y or the offset is too large to square (beyond 1e145): rescale it".into()));
         }
         if !intercept {
             survey.lift.clear();

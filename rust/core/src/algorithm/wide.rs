@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use faer::{Mat, MatRef};
 
-use super::driver::{Driver, Outcome, Projector};
+use super::driver::{Driver, Outcome, Projector, Verdict};
 use super::newton::CAPACITY;
 use super::objective::{Frame, Objective, Point};
 use super::{Survey, cg};
@@ -136,7 +136,7 @@ pub fn solve(
     let lower_bound = outcome.point.value - outcome.gap;
     outcome.point = objective.evaluate(params)?;
     outcome.gap = outcome.gap.max(outcome.point.value - lower_bound);
-    if let super::Verdict::Unbounded(columns) = &mut outcome.verdict {
+    if let Verdict::Unbounded(columns) = &mut outcome.verdict {
         *columns = live;
     }
     if !was_muted {

@@ -197,6 +197,7 @@ impl Design for Array {
             Rows::Picked(picks) => self.in_place(0, count).filter(|dense| dense.by_rows && by_rows).map(|dense| {
                 scratch.picks.clear();
                 scratch.picks.extend_from_slice(picks);
+                scratch.picks.append(&mut scratch.upcoming);
                 Dense { picks: &scratch.picks, ..dense }
             }),
         };

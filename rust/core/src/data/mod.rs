@@ -14,7 +14,7 @@ pub use array::{Array, Buffer, Dtype};
 pub use compressed::Compressed;
 pub use features::{FeatureMap, Mapped};
 pub use frame::{Column, Frame, Framed};
-pub use subset::Subset;
+pub use subset::{Fold, Subset};
 pub use table::Table;
 
 use crate::kernel::{Block, SparseScratch};
@@ -88,6 +88,8 @@ impl Shape {
 pub struct DesignScratch {
     pub values: Vec<f64>,
     pub picks: Vec<usize>,
+    /// The rows that will be picked next, if a view knows them.
+    pub upcoming: Vec<usize>,
     pub sparse: SparseScratch,
 }
 

@@ -71,7 +71,7 @@ pub(super) struct Picked<'a, T> {
 impl<'a, T> Picked<'a, T> {
     #[inline(always)]
     pub fn new<S: Simd>(_: S, block: &'a Dense, x: &'a [T], stream: Stream<'a>, transposed: bool) -> Self {
-        let next = if let Stream::Before(next) = stream { next } else { &[] };
+        let next = if let Stream::Before(next) = stream { next } else { &block.picks[block.rows..] };
         Self { x, block, next, half: usize::from(transposed) * GROUP / 2, ahead: [x.as_ptr(); GROUP / 2] }
     }
 }

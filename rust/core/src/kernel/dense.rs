@@ -38,6 +38,7 @@ pub struct Dense<'a> {
     /// Needs at least `NARROW` columns.
     pub by_rows: bool,
     /// Which of the stored rows these are, if they are not the first. Only for a matrix stored by rows.
+    /// Any beyond `rows` belong to the next block, and are prefetched.
     pub picks: &'a [usize],
 }
 

@@ -50,3 +50,13 @@ formula! {
         ]
     }
 }
+
+formula! {
+    /// For standard errors, not for fitting: the squared Pearson residual of a Tweedie model, beside the slope of its
+    /// deviance and that deviance's expected curvature.
+    Pearson { power }: Traits::new(Domain::NonNegative, Kind::Flat, Link::Log),
+    |y, z| {
+        let (information, residual) = (((2.0 - power) * z).exp(), 1.0 - y.gt(0.0).select(y * (-z).exp(), 0.0));
+        [information * residual * residual, information * residual, information]
+    }
+}

@@ -37,6 +37,7 @@ pub fn by_name(name: &str, parameters: &[f64]) -> Result<Arc<dyn Loss>> {
         ("poisson", []) | ("tweedie", [1.0]) => Arc::new(deviance::Poisson),
         ("gamma", []) | ("tweedie", [2.0]) => Arc::new(deviance::Gamma),
         ("tweedie", &[power]) => Arc::new(deviance::Tweedie { power }),
+        ("pearson", &[power]) => Arc::new(deviance::Pearson { power }),
         ("softmax", []) => Arc::new(softmax::Softmax),
         ("class_zero_one", []) => Arc::new(softmax::ClassZeroOne),
         ("class_proba", []) => Arc::new(softmax::ClassProba),

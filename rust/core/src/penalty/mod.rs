@@ -154,6 +154,14 @@ impl Penalty {
         Self { l2: pick(&self.l2), l1: pick(&self.l1), lower: pick(&self.lower), upper: pick(&self.upper), groups }
     }
 
+    /// The penalty times a factor that is not negative. The bounds stay.
+    pub fn scaled(&self, factor: f64) -> Self {
+        let times = |values: &[f64]| values.iter().map(|value| factor * value).collect();
+        let scale = |group: &Group| Group { members: group.members.clone(), weights: times(&group.weights) };
+        let groups = self.groups.iter().filter(|_| factor > 0.0).map(scale).collect();
+        Self { l2: times(&self.l2), l1: times(&self.l1), lower: self.lower.clone(), upper: self.upper.clone(), groups }
+    }
+
     /// The penalty on columns of unit variance, given the standard deviation that belongs to each parameter.
     pub fn standardized(mut self, spread: impl Fn(usize) -> f64) -> Self {
         self.l1.iter_mut().enumerate().for_each(|(i, l1)| *l1 *= spread(i));

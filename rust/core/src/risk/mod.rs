@@ -2,6 +2,7 @@
 
 mod check;
 mod curvature;
+pub mod influence;
 mod pass;
 mod plan;
 mod scores;

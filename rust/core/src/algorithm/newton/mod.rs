@@ -33,9 +33,29 @@ struct Hessian {
     age: usize,
 }
 
+/// What a fit hands to the next on a path, whose penalty differs but whose risk is the same.
+pub struct Carried {
+    /// The last point, with the gradient of the risk alone.
+    point: Option<Point>,
+    columns: Vec<usize>,
+    hessian: Option<Hessian>,
+    rank: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Style {
+    /// Samples and reuses Hessians.
+    Thrifty,
+    /// Measures the exact Hessian at every iteration.
+    Exact,
+    /// As `Exact`, and minimises each model by coordinates even if the penalty is smooth.
+    ByCoordinates,
+}
+
 pub struct Newton {
-    /// Whether to measure the exact Hessian at every iteration.
-    exact: bool,
+    style: Style,
+    /// The rank, if an earlier fit found it.
+    rank: Option<usize>,
     /// Whether the space is a working set.
     partial: bool,
     space: Space,
@@ -48,12 +68,22 @@ pub struct Newton {
 }
 
 impl Newton {
-    pub fn new(objective: &Objective, exact: bool) -> Self {
+    pub fn new(objective: &Objective, style: Style) -> Self {
         let columns = objective.movable();
         let partial = columns.len() * objective.outputs > 256 && !objective.penalty.is_smooth();
         let space = Space::new(objective, if partial { Vec::new() } else { columns }, None);
         let damping = if objective.is_piecewise() { 1e-6 } else { 0.0 };
-        Self { exact, partial, space, geometry: None, hessian: None, stride_limit: usize::MAX, damping, fallback: None }
+        Self {
+            style,
+            rank: None,
+            partial,
+            space,
+            geometry: None,
+            hessian: None,
+            stride_limit: usize::MAX,
+            damping,
+            fallback: None,
+        }
     }
 
     /// Gives a safe start, for when the real one comes from a sample and proves to be bad on the rows that it missed.
@@ -84,7 +114,9 @@ impl Newton {
 
     /// The stride of the sample for the Hessian: large enough to be accurate, and no dearer than a pass or two.
     fn stride(&self, objective: &Objective) -> usize {
-        let exact = self.exact || !objective.can_sample() || matches!(objective.kind(), Kind::Quadratic | Kind::Kinked);
+        let exact = self.style != Style::Thrifty
+            || !objective.can_sample()
+            || matches!(objective.kind(), Kind::Quadratic | Kind::Kinked);
         let (rows, size) = (objective.shape().rows, self.space.size().max(1));
         let wanted = (rows / (2 * self.hessian_cost(objective))).clamp(30 * size, 2000 * size).max(rows / 64).max(4096);
         if exact || rows < 3 * wanted { 1 } else { (rows / wanted).min(self.stride_limit) }
@@ -93,7 +125,8 @@ impl Newton {
     /// Whether the pass that evaluates the next point should measure the Hessian as well.
     fn fuses(&self, objective: &Objective) -> bool {
         let cheap = self.hessian_cost(objective) <= 3 || objective.oracle.source().is_none() || objective.is_small();
-        let renews = self.exact || cheap || matches!(objective.kind(), Kind::Kinked | Kind::Quadratic);
+        let renews =
+            self.style != Style::Thrifty || cheap || matches!(objective.kind(), Kind::Kinked | Kind::Quadratic);
         renews && self.stride(objective) == 1 && (objective.kind() != Kind::Quadratic || self.hessian.is_none())
     }
 
@@ -152,12 +185,8 @@ impl Newton {
         let hessian = self.hessian.as_ref().expect("measured before each step");
         // A sample alone may be separable or singular where the data is not.
         let least = if objective.stride > 1 { 1e-3 / objective.shape().rows as f64 } else { 0.0 };
-        self.space.step(
-            objective,
-            point,
-            hessian.learned.as_ref().unwrap_or(&hessian.measured),
-            self.damping.max(least),
-        )
+        let (matrix, damping) = (hessian.learned.as_ref().unwrap_or(&hessian.measured), self.damping.max(least));
+        self.space.step_by(objective, point, matrix, damping, self.style == Style::ByCoordinates)
     }
 
     /// Takes one full step on `model`, which differs from `objective` only in its smoothing, if that is lower.
@@ -181,7 +210,8 @@ impl Newton {
         driver: &mut Driver,
     ) -> Result<Outcome> {
         self.hessian = None;
-        let mut point = objective.evaluate_with(self.next_want(objective), start)?;
+        let carried = driver.carried.take().and_then(|carried| self.resume(objective, carried, &start));
+        let mut point = carried.map_or_else(|| objective.evaluate_with(self.next_want(objective), start), Ok)?;
         if let Some(safe) = self.fallback.take() {
             let null = objective.sampled(64).evaluate_with(Want::Value, safe.clone())?.value;
             driver.note_height(null);
@@ -230,7 +260,7 @@ impl Newton {
                     return Ok(Outcome::estimated(point, Verdict::Met, step.decrease));
                 }
                 if let Some((verdict, gap)) = self.prove(objective, &mut point, &mut step, target, idle > 2)? {
-                    return self.conclude(objective, point, step, verdict, gap);
+                    return self.conclude(objective, point, step, (verdict, gap), driver);
                 }
             }
             if driver.is_spent() || idle > 3 || doubts > 200 {
@@ -248,6 +278,17 @@ impl Newton {
                 driver.advance(objective, &point)?;
             }
         }
+    }
+
+    /// Takes over an earlier fit's Hessian, and returns its last point if that is the start.
+    fn resume(&mut self, objective: &Objective, carried: Carried, start: &[f64]) -> Option<Point> {
+        if self.partial {
+            self.space = Space::new(objective, carried.columns.clone(), None);
+        }
+        self.rank = carried.rank;
+        self.hessian =
+            carried.hessian.filter(|_| self.style == Style::Thrifty && self.space.columns == carried.columns);
+        carried.point.filter(|point| point.params == start).map(|point| objective.penalised(point, 1.0))
     }
 
     /// After slow progress, decides whether a new Hessian is due, and from how large a sample.
@@ -280,7 +321,11 @@ impl Newton {
         if *length < 0.2 && hessian.age == 0 {
             self.stride_limit = self.stride_limit.min(hessian.stride.div_ceil(4));
         }
-        if self.exact || objective.kind() == Kind::Kinked || !(0.2..5.0).contains(length) || next.hessian.is_some() {
+        if self.style != Style::Thrifty
+            || objective.kind() == Kind::Kinked
+            || !(0.2..5.0).contains(length)
+            || next.hessian.is_some()
+        {
             self.hessian = None;
         } else {
             hessian.age += 1;

@@ -126,8 +126,20 @@ impl Space {
 
     /// Minimises the model at `point`. `damping` is relative to the loss's typical curvature.
     pub fn step(&self, objective: &Objective, point: &Point, hessian: &Mat<f64>, damping: f64) -> Result<Step> {
+        self.step_by(objective, point, hessian, damping, false)
+    }
+
+    /// As `step`. A smooth model is minimised by a factorisation, unless it is to be done `by_coordinates`.
+    pub fn step_by(
+        &self,
+        objective: &Objective,
+        point: &Point,
+        hessian: &Mat<f64>,
+        damping: f64,
+        by_coordinates: bool,
+    ) -> Result<Step> {
         let (gradient, mut to) = (self.reduce(&point.gradient), point.params.clone());
-        if !self.penalty.is_smooth() {
+        if !self.penalty.is_smooth() || by_coordinates && self.whitening.is_none() {
             let matrix = self.complete(objective, point, hessian.clone(), damping.max(LEAST_DAMPING));
             let from: Vec<f64> = self.parameters.iter().map(|i| to[*i]).collect();
             let mut subproblem =

@@ -5,9 +5,9 @@
 //! curvature may be from hᵢ. A sample's Hessian is *not* scaled up here, so rows that it missed can only help.
 
 use super::model::{LEAST_DAMPING, Step, reach};
-use super::{Hessian, Newton};
+use super::{Carried, Hessian, Newton};
 use crate::Result;
-use crate::algorithm::driver::{Outcome, Verdict};
+use crate::algorithm::driver::{Driver, Outcome, Verdict};
 use crate::algorithm::geometry::Geometry;
 use crate::algorithm::objective::{Objective, Point, moved};
 use crate::loss::Kind;
@@ -119,8 +119,8 @@ impl Newton {
         objective: &Objective,
         mut point: Point,
         mut step: Step,
-        verdict: Verdict,
-        gap: f64,
+        (verdict, gap): (Verdict, f64),
+        driver: &mut Driver,
     ) -> Result<Outcome> {
         let (lower_bound, met) = (point.value - gap, verdict == Verdict::Met);
         let last_steps = if objective.kind() == Kind::Quadratic { 2 } else { usize::from(objective.is_small()) };
@@ -128,7 +128,8 @@ impl Newton {
             if round > 0 {
                 step = self.step(objective, &point)?;
             }
-            if !objective.is_small() && step.decrease <= f64::EPSILON.powf(1.5) * point.value {
+            // So small a step changes neither the value nor the gradient by more than their rounding.
+            if step.decrease <= f64::EPSILON.powf(1.8) * point.value {
                 point.params = step.to;
                 break;
             }
@@ -141,7 +142,7 @@ impl Newton {
         let columns = self.space.columns.len();
         let rank = match &self.geometry {
             Some(geometry) => Some(geometry.rank),
-            None if self.partial => None,
+            None if self.partial || self.rank.is_some() => self.rank,
             None if self.hessian.as_ref().is_some_and(sound) => Some(columns - usize::from(objective.survey.intercept)),
             None if objective.is_small() => {
                 Some(Geometry::new(objective, &self.space.columns, point.stiffness())?.rank)
@@ -150,6 +151,12 @@ impl Newton {
         };
         let gap = (point.value - lower_bound).clamp(0.0, gap) + 2.0 * f64::EPSILON * point.value.abs();
         let projector = self.geometry.as_ref().and_then(|geometry| geometry.projector.clone());
+        if met && objective.kind() != Kind::Kinked {
+            let mut hessian = self.hessian.take().filter(|_| self.geometry.is_none());
+            hessian.iter_mut().for_each(|hessian| hessian.age += usize::from(objective.kind() != Kind::Quadratic));
+            let point = Some(objective.penalised(Point { hessian: None, ..point.clone() }, -1.0));
+            driver.carried = Some(Carried { point, columns: self.space.columns.clone(), hessian, rank });
+        }
         Ok(Outcome { point, verdict, gap, certified: met, rank, projector })
     }
 }

@@ -1,0 +1,107 @@
+"""Regularisation paths."""
+
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastrisk import _fastrisk
+from fastrisk._fit import Fit
+from fastrisk._inputs import require_targets
+from fastrisk._method import Method
+from fastrisk._problem import Problem
+from fastrisk._risk import Weights
+from fastrisk._selection.compression import Moments
+from fastrisk._selection.learners import check_method, read_path, solve_path, with_lam
+from fastrisk._values import Floats, whole
+
+MOST_LAMS = 100_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Path:
+    """Fits along a descending grid of lam.
+
+    Attributes:
+        lams: The grid.
+        fits: A `Fit` for each lam, with its own `status` and `gap`.
+    """
+
+    lams: Floats
+    fits: tuple[Fit, ...]
+
+    @property
+    def coefs(self) -> Floats:
+        """One row of coefficients for each lam."""
+        return np.array([fit.coef for fit in self.fits])
+
+    @property
+    def intercepts(self) -> Floats:
+        return np.array([fit.intercept for fit in self.fits])
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draws each coefficient against lam, and returns the matplotlib axes."""
+        from fastrisk._selection.plots import plot_path
+
+        return plot_path(self, ax)
+
+    def __len__(self) -> int:
+        return len(self.lams)
+
+    def __repr__(self) -> str:
+        converged = sum(fit.status == "converged" for fit in self.fits)
+        return f"<Path: {len(self)} fits ({converged} converged), lam from {self.lams[0]:.3g} to {self.lams[-1]:.3g}>"
+
+
+def grid(lams: Any, problem: Problem) -> Floats:
+    """The given values in descending order, or that many from the null fit down. The problem's lam is 1."""
+    if isinstance(lams, numbers.Integral):
+        if (count := whole("lams", lams, 1)) > MOST_LAMS:
+            raise ValueError(f"lams asks for {count:,} values, and the limit is {MOST_LAMS:,}")
+        data = problem.data
+        return np.geomspace(
+            *_fastrisk.lam_range(problem.kernel, data, problem.outputs, problem.constraints(data.columns)), count
+        )
+    values = np.asarray(lams)
+    if values.ndim != 1 or values.dtype.kind not in "iuf" or not values.size:
+        raise ValueError(f"lams must be a count or a non-empty list of numbers, not {lams!r}")
+    if not (valid := np.isfinite(values) & (values >= 0)).all():
+        raise ValueError(
+            f"lams has {values[valid.argmin()]} at position {valid.argmin()}: each must be finite and not negative"
+        )
+    return -np.sort(-values.astype(float))
+
+
+def fit_path(problem: Problem, lams: Floats, moments: Moments | None, progress: bool | None) -> list[Fit]:
+    solutions = moments and moments.solve(problem, lams)
+    return read_path(problem, lams, solutions or solve_path(problem, problem.data, lams, progress))
+
+
+def path(
+    method: Method,
+    X: Any,
+    y: ArrayLike | None = None,
+    lams: int | ArrayLike = 100,
+    *,
+    sample_weight: Weights = None,
+    offset: ArrayLike | None = None,
+    progress: bool | None = None,
+) -> Path:
+    """Fits a penalised method at many values of lam, each starting from the one before.
+
+    Args:
+        method: A method with `SRM` or `MAP`. Its own lam, which it may omit, is ignored.
+        X: The inputs.
+        y: The targets.
+        lams: The values, or how many to space evenly in log lam, from the least that zeroes the coefficients.
+        sample_weight: Weights, or `Counts`.
+        offset: Added to the scores.
+        progress: Whether to show a progress bar. By default, on long paths in a terminal or a notebook.
+    """
+    require_targets(X, y)
+    problem = Problem.pose(with_lam(check_method(method), 1.0), X, y, sample_weight, offset)
+    values, origin = grid(lams, problem), Moments.origin_of(problem)
+    moments = None if origin is None else Moments.of(problem.data, origin)
+    return Path(values, tuple(fit_path(problem, values, moments, progress)))

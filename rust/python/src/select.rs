@@ -1,0 +1,217 @@
+//! Paths, folds, and the passes behind standard errors and leave-one-out.
+
+use std::sync::Arc;
+
+use fastrisk_core::algorithm::{self, Problem};
+use fastrisk_core::data::{Fold, Source};
+use fastrisk_core::risk::influence::{self, Curvature, Scorer};
+use fastrisk_core::risk::{Request, Tally, Want};
+use fastrisk_core::{Error, Mat};
+use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::arrays::values;
+use crate::attend::attend;
+use crate::data::Data;
+use crate::fit::{Constraints, Recipe, describe};
+use crate::loss::Kernel;
+
+type Array<'py> = Bound<'py, PyUntypedArray>;
+type Floats<'py> = Bound<'py, PyArray1<f64>>;
+
+fn matrix(array: &Array) -> PyResult<Mat<f64>> {
+    let (entries, shape) = (values(Some(array))?, array.shape());
+    Ok(Mat::from_fn(shape[0], shape[shape.len() - 1], |i, j| entries[i * shape[shape.len() - 1] + j]))
+}
+
+/// A symmetric matrix, flattened, from its lower triangle.
+fn mirrored<'py>(py: Python<'py>, lower: &Mat<f64>) -> Floats<'py> {
+    let size = lower.nrows();
+    let entries = (0..size * size).map(|at| (at / size, at % size)).map(|(i, j)| lower[(i.max(j), i.min(j))]);
+    entries.collect::<Vec<_>>().into_pyarray(py)
+}
+
+/// A kernel, a data set, and the parameters and shift of a hypothesis.
+#[derive(FromPyObject)]
+pub struct Scored<'py>(Bound<'py, Kernel>, Bound<'py, Data>, Array<'py>, Option<Array<'py>>);
+
+/// What a `Scorer` borrows.
+struct Held<'a>(&'a Kernel, Arc<dyn Source>, Vec<f64>, Vec<f64>);
+
+impl Scored<'_> {
+    fn hold(&self) -> PyResult<Held<'_>> {
+        Ok(Held(self.0.get(), self.1.get().local()?, values(Some(&self.2))?, values(self.3.as_ref())?))
+    }
+}
+
+impl Held<'_> {
+    fn scorer(&self) -> Scorer<'_> {
+        Scorer { source: &*self.1, loss: &*self.0.0, params: &self.2, shift: &self.3 }
+    }
+}
+
+/// A view of these rows, of which `n` count.
+#[pyfunction]
+pub fn subset(data: &Data, rows: PyReadonlyArray1<usize>, n: u64) -> PyResult<Data> {
+    let (source, rows) = (data.local()?, rows.as_slice()?.to_vec());
+    if !source.shape().picks || rows.iter().any(|row| *row >= source.shape().rows) {
+        return Err(PyValueError::new_err("these rows cannot be picked"));
+    }
+    let mut view = Data::of(Arc::new(Fold { source, rows }));
+    (view.n, view.counts) = (n, data.counts);
+    Ok(view)
+}
+
+/// How many leading columns store every entry.
+#[pyfunction]
+pub fn dense_columns(data: &Data) -> usize {
+    data.source.shape().dense_columns
+}
+
+/// The top and the bottom of an automatic grid. The constraints are those of lam = 1.
+#[pyfunction]
+pub fn lam_range(
+    py: Python,
+    kernel: &Kernel,
+    data: &Data,
+    outputs: usize,
+    constraints: Constraints,
+) -> PyResult<[f64; 2]> {
+    let (penalty, Constraints { intercept, standardize, .. }) = (constraints.penalty(outputs)?, constraints);
+    attend(py, Some(false), |watch| {
+        data.with_oracle(|oracle| {
+            algorithm::lam_range(Problem { oracle, loss: &*kernel.0, outputs, intercept, penalty, standardize }, watch)
+        })
+    })
+}
+
+/// As `fit`, at each of `lams` times the constraints.
+#[pyfunction]
+#[allow(clippy::too_many_arguments)]
+pub fn path<'py>(
+    py: Python<'py>,
+    kernel: &Kernel,
+    data: &Data,
+    outputs: usize,
+    constraints: Constraints,
+    recipe: Recipe,
+    lams: Vec<f64>,
+    progress: Option<bool>,
+) -> PyResult<Vec<Bound<'py, PyDict>>> {
+    let (penalty, Constraints { intercept, standardize, .. }) = (constraints.penalty(outputs)?, constraints);
+    let schedule = |first: usize, out: &mut [f64]| recipe.fill_steps(first, out);
+    let settings = recipe.settings(&schedule)?;
+    let solutions = attend(py, progress, |watch| {
+        data.with_oracle(|oracle| {
+            let problem = Problem { oracle, loss: &*kernel.0, outputs, intercept, penalty, standardize };
+            algorithm::path(problem, &lams, &settings, watch)
+        })
+    })?;
+    solutions.into_iter().map(|solution| describe(py, solution)).collect()
+}
+
+/// The total weight, and the weighted sums of the loss, its gradient, and its Hessian over `columns` times `basis`.
+#[pyfunction]
+pub fn hessian<'py>(
+    scored: Scored<'py>,
+    columns: Vec<usize>,
+    basis: Option<Array>,
+) -> PyResult<(f64, f64, Floats<'py>, Floats<'py>)> {
+    let (py, kernel, data) = (scored.0.py(), scored.0.get(), scored.1.get());
+    let (params, shift, basis) =
+        (values(Some(&scored.2))?, values(scored.3.as_ref())?, basis.as_ref().map(matrix).transpose()?);
+    let sums = attend(py, None, |watch| {
+        data.with_oracle(|oracle| {
+            let want = Want::Hessian { columns: &columns, basis: basis.as_ref().map(Mat::as_ref) };
+            let request = Request::new(want, &params, params.len() / (oracle.shape().columns + 1));
+            let sums = oracle.run(&*kernel.0, &Request { shift: &shift, ..request }, watch)?;
+            sums.overflow.map_or(Ok(sums), |row| Err(Error::overflow(row)))
+        })
+    })?;
+    let (weight, hessian) = (sums.loss.weight(), mirrored(py, &sums.matrix.unwrap_or_else(Mat::new)));
+    let total = if weight > 0.0 { sums.loss.mean() * weight } else { 0.0 };
+    Ok((weight, total, sums.vector.into_pyarray(py), hessian))
+}
+
+/// The sum of the squares of the rows' weighted gradients, over `columns` times `basis`.
+#[pyfunction]
+pub fn scatter<'py>(py: Python<'py>, scored: Scored, columns: Vec<usize>, basis: Array) -> PyResult<Floats<'py>> {
+    let (held, basis, counts) = (scored.hold()?, matrix(&basis)?, scored.1.get().counts);
+    Ok(mirrored(
+        py,
+        &attend(py, None, |watch| influence::scatter(&held.scorer(), &columns, basis.as_ref(), counts, watch))?,
+    ))
+}
+
+/// Losses gathered from several passes, as if from one.
+#[pyclass(module = "fastrisk._fastrisk")]
+#[derive(Default)]
+pub struct Pool {
+    tally: Tally,
+    counts: bool,
+}
+
+impl Pool {
+    fn merge(&mut self, tally: &Tally, counts: bool) -> (f64, f64) {
+        self.tally.merge(tally);
+        self.counts = counts;
+        (tally.mean(), tally.weight())
+    }
+}
+
+/// Each method that adds returns the mean and the weight of what it added.
+#[pymethods]
+impl Pool {
+    #[new]
+    fn new() -> Self {
+        Self::default()
+    }
+
+    fn add(&mut self, py: Python, scored: Scored) -> PyResult<(f64, f64)> {
+        let (data, params, shift) = (scored.1.get(), values(Some(&scored.2))?, values(scored.3.as_ref())?);
+        let sums = crate::risk::run(py, &*scored.0.get().0, data, Want::Risk { counts: data.counts }, &params, &shift)?;
+        Ok(self.merge(&sums.loss, data.counts))
+    }
+
+    /// Adds the first's losses less the second's.
+    fn add_difference(&mut self, py: Python, first: Scored, second: Scored) -> PyResult<(f64, f64)> {
+        let (held, counts) = ([first.hold()?, second.hold()?], first.1.get().counts);
+        let tally = attend(py, None, |watch| influence::paired(&held[0].scorer(), &held[1].scorer(), counts, watch))?;
+        Ok(self.merge(&tally, counts))
+    }
+
+    /// Adds the leave-one-out losses that one Newton step can give, and returns the other rows.
+    #[allow(clippy::too_many_arguments)]
+    fn add_left_out(
+        &mut self,
+        scored: Scored,
+        validation: &Kernel,
+        columns: Vec<usize>,
+        basis: Array,
+        penalty: [Vec<f64>; 2],
+        total_weight: f64,
+        ratio: f64,
+        limits: [f64; 2],
+    ) -> PyResult<Vec<usize>> {
+        let (py, held, basis, counts) = (basis.py(), scored.hold()?, matrix(&basis)?, scored.1.get().counts);
+        let at = Curvature {
+            columns: &columns,
+            basis: basis.as_ref(),
+            penalty: [&penalty[0], &penalty[1]],
+            total_weight,
+            ratio,
+            limits,
+        };
+        let (tally, refits) =
+            attend(py, None, |watch| influence::leave_one_out(&held.scorer(), &at, &*validation.0, counts, watch))?;
+        self.merge(&tally, counts);
+        Ok(refits)
+    }
+
+    /// The mean and its standard error.
+    fn result(&self) -> (f64, f64) {
+        (self.tally.mean(), self.tally.stderr(self.counts))
+    }
+}
