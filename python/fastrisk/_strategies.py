@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from fastrisk._values import Value, named, real, whole
+from fastrisk._values import Value, flag, named, real, whole
 from fastrisk.losses import Log, Loss, as_loss
 from fastrisk.penalties import L2, Penalty, as_penalty
 from fastrisk.priors import Prior
@@ -50,7 +50,9 @@ class SRM(Strategy):
     standardize: bool = False
 
     def __post_init__(self) -> None:
-        self._set(loss=as_loss(self.loss), penalty=as_penalty(self.penalty), standardize=bool(self.standardize))
+        self._set(
+            loss=as_loss(self.loss), penalty=as_penalty(self.penalty), standardize=flag("standardize", self.standardize)
+        )
         if self.lam is not None and not callable(self.lam):
             self._set(lam=real("lam", self.lam, "finite and not negative"))
 

@@ -33,9 +33,16 @@ def real(name: str, value: Any, rule: str) -> float:
 
 def whole(name: str, value: Any, least: int) -> int:
     """The value as an int. Floats such as 1e6 count."""
-    if real(name, value, "finite") != int(value) or not least <= value < 2**63:
+    real(name, value, "finite")
+    if value != int(value) or not least <= value < 2**63:
         raise ValueError(f"{name} must be a whole number from {least} to 2**63 - 1, not {value!r}")
     return int(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
 
 
 def per_feature(name: str, value: Any) -> float | tuple[float, ...]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastrisk._values import Floats, Value, named, real, whole
+from fastrisk._values import Floats, Value, flag, named, real, whole
 from fastrisk.schedules import Schedule
 
 Step = float | Callable[[int], float] | None
@@ -45,6 +45,8 @@ class Recipe(NamedTuple):
 
 _CHECKS: dict[str, Callable[[str, Any], object]] = {
     "tol": partial(real, rule="finite and not negative"),
+    "average": flag,
+    "shuffle": flag,
     "max_iter": partial(whole, least=0),
     "epochs": partial(whole, least=0),
     "batch_size": partial(whole, least=1),

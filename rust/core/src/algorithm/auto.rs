@@ -6,7 +6,7 @@ use super::duality::centre_classes;
 use super::newton::{CAPACITY, Newton, Style};
 use super::objective::{Frame, Meter, Objective, Point};
 use super::smoothing::{self, Smooth};
-use super::wide;
+use super::{dual, wide};
 use crate::Result;
 use crate::loss::{Kind, Link, Smoothing, by_name};
 use crate::risk::Want;
@@ -73,6 +73,15 @@ fn warm_up(objective: &Objective, start: Vec<f64>, width: &mut f64, driver: &Dri
     Ok(params)
 }
 
+/// Runs an attempt that may use only so many iterations of the budget.
+fn within<T>(driver: &mut Driver, iterations: usize, attempt: impl FnOnce(&mut Driver) -> T) -> T {
+    let budget = driver.budget;
+    driver.budget = budget.min(driver.iterations + iterations);
+    let outcome = attempt(driver);
+    driver.budget = budget;
+    outcome
+}
+
 /// `cold` says that the start is only a guess, which samples may improve.
 pub fn solve(objective: &Objective, mut start: Vec<f64>, cold: bool, driver: &mut Driver) -> Result<Outcome> {
     let (shape, mut width) = (objective.shape(), 0.0);
@@ -86,10 +95,30 @@ pub fn solve(objective: &Objective, mut start: Vec<f64>, cold: bool, driver: &mu
             return Ok(tidy(objective, outcome));
         }
     }
-    // Where a support too large for a Hessian is likely, working sets would be wasted.
-    let sparse_and_large = shape.dense_columns < shape.columns && shape.rows > 8 * CAPACITY;
-    if !dense && !objective.penalty.is_smooth() && sparse_and_large {
-        return solve_without_matrices(objective, start, QUASI_ITERATIONS, driver);
+    if !dense && dual::applies(objective) && !(wide::applies(objective) && objective.is_small()) {
+        match dual::solve(objective, driver)? {
+            outcome if outcome.verdict == Verdict::Met || driver.is_spent() => return Ok(outcome),
+            outcome => start = outcome.point.params,
+        }
+    }
+    // On sparse rows a pass costs less than a large factorisation, so a large support goes without matrices.
+    if !dense
+        && !objective.penalty.is_smooth()
+        && shape.dense_columns < shape.columns
+        && objective.kind() != Kind::Kinked
+    {
+        if shape.rows < 8 * CAPACITY {
+            let mut newton = Newton::new(objective, Style::Thrifty);
+            newton.capacity = CAPACITY / 3;
+            match minimize(&mut newton, objective, start, &mut 0.0, Goal::Proof, driver)? {
+                outcome if outcome.gap.is_finite() => return Ok(tidy(objective, outcome)),
+                outcome => start = outcome.point.params,
+            }
+        }
+        match within(driver, 500, |driver| solve_without_matrices(objective, start, 400, driver))? {
+            outcome if outcome.verdict == Verdict::Met || driver.is_spent() => return Ok(outcome),
+            outcome => start = outcome.point.params,
+        }
     }
     // A ridge often makes a wide problem easy, and then factorising it is the slow way.
     if wide::applies(objective)
@@ -97,11 +126,7 @@ pub fn solve(objective: &Objective, mut start: Vec<f64>, cold: bool, driver: &mu
         && objective.penalty.l2[0] > 0.0
         && objective.kind() != Kind::Kinked
     {
-        let budget = driver.budget;
-        driver.budget = budget.min(driver.iterations + shape.rows / 8);
-        let outcome = solve_without_matrices(objective, start, usize::MAX, driver);
-        driver.budget = budget;
-        match outcome? {
+        match within(driver, shape.rows / 8, |driver| solve_without_matrices(objective, start, usize::MAX, driver))? {
             outcome if outcome.verdict == Verdict::Met && outcome.certified || driver.is_spent() => return Ok(outcome),
             outcome => start = outcome.point.params,
         }

@@ -1,6 +1,7 @@
 //! L-BFGS and Newton-CG, which need no matrix. Both move the parameters that are free to move, and stop each at its
 //! next kink or bound.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 
 use super::driver::{Driver, Goal, Outcome, Verdict};
@@ -123,26 +124,32 @@ impl Memory {
     }
 
     /// The two-loop recursion, within the free parameters.
-    fn direction(&self, at: &Slopes) -> Vec<f64> {
-        let free: Vec<f64> = at.steps.iter().map(|step| f64::from(*step > 0.0)).collect();
-        let times = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).collect::<Vec<f64>>();
-        let mut direction: Vec<f64> = at.slopes.iter().zip(&free).map(|(slope, free)| -slope * free).collect();
+    fn direction<'a>(&'a self, at: &'a Slopes) -> Vec<f64> {
+        let free: Vec<usize> = (0..at.steps.len()).filter(|i| at.steps[*i] > 0.0).collect();
+        let pick = |values: &'a [f64]| match free.len() == values.len() {
+            true => Cow::Borrowed(values),
+            false => free.iter().map(|i| values[*i]).collect(),
+        };
+        let (steps, mut direction) = (pick(&at.steps), pick(&at.slopes).into_owned());
         let (mut used, mut scale) = (Vec::new(), None);
         for [step, change] in &self.0 {
-            let change = times(change, &free);
-            let curvature = dot(step, &change);
+            let (step, change) = (pick(step), pick(change));
+            let curvature = dot(&step, &change);
             if curvature > 0.0 {
-                scale = scale.or_else(|| Some(curvature / dot(&change, &times(&change, &at.steps))));
-                let share = dot(step, &direction) / curvature;
+                scale =
+                    scale.or_else(|| Some(curvature / change.iter().zip(&*steps).map(|(y, s)| y * y * s).sum::<f64>()));
+                let share = dot(&step, &direction) / curvature;
                 axpy(-share, &change, &mut direction);
                 used.push((step, change, curvature, share));
             }
         }
-        direction.iter_mut().zip(&at.steps).for_each(|(d, step)| *d *= step * scale.unwrap_or(1.0));
+        direction.iter_mut().zip(&*steps).for_each(|(d, step)| *d *= step * scale.unwrap_or(1.0));
         for (step, change, curvature, share) in used.into_iter().rev() {
-            axpy(share - dot(&change, &direction) / curvature, step, &mut direction);
+            axpy(share - dot(&change, &direction) / curvature, &step, &mut direction);
         }
-        times(&direction, &free)
+        let mut full = vec![0.0; at.steps.len()];
+        free.iter().zip(direction).for_each(|(i, d)| full[*i] = -d);
+        full
     }
 
     /// One iteration. If it fails, it forgets and tries once more.

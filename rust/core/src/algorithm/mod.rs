@@ -4,6 +4,7 @@ mod auto;
 mod cg;
 mod descent;
 mod driver;
+mod dual;
 mod duality;
 mod geometry;
 mod gradient;

@@ -67,7 +67,11 @@ impl<'a> Session<'a> {
         let (kind, Settings { algorithm, tol, callback, .. }) = (objective.kind(), self.settings);
         let mut start =
             start.unwrap_or_else(|| if self.textbook { vec![0.0; objective.size()] } else { objective.null_guess() });
-        start.iter_mut().enumerate().for_each(|(i, w)| *w = penalty.clamp(i, *w));
+        for (i, w) in start.iter_mut().enumerate() {
+            // A column that cannot change the scores would keep its start for ever.
+            let idle = self.survey.idle[i / self.outputs] && !self.textbook;
+            *w = penalty.clamp(i, if idle { 0.0 } else { *w });
+        }
         let tol = tol.unwrap_or(if kind == Kind::Kinked { 1e-7 } else { 1e-10 });
         let mut driver = Driver::new(tol, self.budget, callback, report);
         driver.carried = carried.take();

@@ -58,6 +58,8 @@ pub struct Newton {
     rank: Option<usize>,
     /// Whether the space is a working set.
     partial: bool,
+    /// The most parameters in a working set. Beyond it the fit ends with an infinite gap.
+    pub capacity: usize,
     space: Space,
     geometry: Option<Geometry>,
     hessian: Option<Hessian>,
@@ -76,6 +78,7 @@ impl Newton {
         Self {
             style,
             rank: None,
+            capacity: CAPACITY,
             partial,
             space,
             geometry: None,
@@ -224,7 +227,7 @@ impl Newton {
         loop {
             let mut covered = true;
             if self.partial {
-                let choice = working_set::choose(objective, &point, &self.space.columns);
+                let choice = working_set::choose(objective, &point, &self.space.columns, self.capacity);
                 if let Some(columns) = choice.columns {
                     (self.space, self.hessian, point.hessian) = (Space::new(objective, columns, None), None, None);
                 }

@@ -144,7 +144,10 @@ impl Space {
             let from: Vec<f64> = self.parameters.iter().map(|i| to[*i]).collect();
             let mut subproblem =
                 Subproblem::new(&matrix, &self.penalty, from.clone(), gradient.iter().copied().collect());
-            let solved = subproblem.solve(1e-3 * objective.rounding(point), objective.watch)?;
+            // A large model is not worth much more work than the passes that would replace it.
+            let pass = objective.shape().rows.saturating_mul(objective.shape().entries + 8).saturating_mul(50);
+            let factorisations = 4 + pass.max(100_000_000) / self.size().max(1).pow(3);
+            let solved = subproblem.solve(1e-3 * objective.rounding(point), factorisations, objective.watch)?;
             let reduced = Col::from_fn(from.len(), |i| subproblem.params[i] - from[i]);
             let smooth_rise = reduced.transpose() * (gradient + &matrix * &reduced * 0.5);
             let decrease = (-smooth_rise - self.penalty.sharp_change(&from, &subproblem.params)).max(0.0);

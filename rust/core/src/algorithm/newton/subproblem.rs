@@ -135,8 +135,8 @@ impl<'a> Subproblem<'a> {
         (0.0, false)
     }
 
-    /// Returns whether it reached the minimum, up to a decrease of `negligible`.
-    pub fn solve(&mut self, negligible: f64, watch: &Watch) -> Result<bool> {
+    /// Returns whether it reached the minimum, up to a decrease of `negligible`, within this many factorisations.
+    pub fn solve(&mut self, negligible: f64, mut factorisations: usize, watch: &Watch) -> Result<bool> {
         let (mut total, mut quiet_rounds) = (0.0, 0);
         for round in 0..100 {
             let before = (total, self.penalty.cornered(&self.params));
@@ -150,6 +150,8 @@ impl<'a> Subproblem<'a> {
             }
             for attempt in 0..self.params.len().max(10) {
                 watch.check()?;
+                let Some(left) = factorisations.checked_sub(1) else { return Ok(false) };
+                factorisations = left;
                 let (decrease, cut_short) = self.newton();
                 total += decrease;
                 let curved = !self.penalty.groups.is_empty() && attempt < 10 && decrease > 1e-6 * total + negligible;

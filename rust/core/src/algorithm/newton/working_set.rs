@@ -14,7 +14,7 @@ pub struct Choice {
     pub overflows: bool,
 }
 
-pub fn choose(objective: &Objective, point: &Point, current: &[usize]) -> Choice {
+pub fn choose(objective: &Objective, point: &Point, current: &[usize], capacity: usize) -> Choice {
     let (penalty, outputs) = (objective.penalty, objective.outputs);
     let (slopes, cornered) = (penalty.steepest(&point.params, &point.gradient), penalty.cornered(&point.params));
     // Columns in use come first, then those with the most to gain. A group's columns all rank alike.
@@ -32,7 +32,7 @@ pub fn choose(objective: &Objective, point: &Point, current: &[usize]) -> Choice
         return Choice { columns: None, covered: true, overflows: false };
     }
     let in_use = wanted.iter().filter(|j| urgency[**j].is_infinite()).count();
-    let room = (2 * in_use).max(in_use + 64).min((CAPACITY / outputs).max(in_use + 1));
+    let room = (2 * in_use).max(in_use + 64).min((capacity / outputs).max(in_use + 1));
     let covered = wanted.len() <= room;
     if covered {
         // Columns that rested a moment ago are the likeliest to be wanted next.
@@ -46,7 +46,7 @@ pub fn choose(objective: &Objective, point: &Point, current: &[usize]) -> Choice
     }
     wanted.sort_unstable();
     Choice {
-        overflows: wanted.len() * outputs > CAPACITY + CAPACITY / 2 || in_use * outputs > CAPACITY - 64,
+        overflows: wanted.len() * outputs > capacity + capacity / 2 || in_use * outputs > capacity - 64,
         columns: Some(wanted),
         covered,
     }

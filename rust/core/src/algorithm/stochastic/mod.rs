@@ -6,7 +6,7 @@ mod tuning;
 mod update;
 
 use self::batch::{LARGE, Workspace, add_large};
-use self::order::Shuffle;
+pub use self::order::Shuffle;
 use self::update::{Lazy, State, Update};
 use super::driver::{Driver, Outcome};
 use super::judge::Judge;
