@@ -7,12 +7,11 @@ import sys
 import time
 from pathlib import Path
 
+import fastrisk as fr
 import numpy as np
 import pytest
 from pytest import approx
 from scipy.special import expit
-
-import fastrisk as fr
 
 INSURANCE = Path(__file__).resolve().parents[2] / "shared/data/insurance/freMTPL2freq.csv.gz"
 LOGISTIC = fr.Method(fr.Linear(), fr.ERM("logistic"))
@@ -89,11 +88,10 @@ def test_dask_beside_dask_glm_and_a_local_fit(monkeypatch):
     import dask.array as da
     from dask_glm.estimators import LogisticRegression
     from distributed import Client, wait
-
     from fastrisk._dask import Collections
 
-    rounds, original = [], Collections.map
-    monkeypatch.setattr(Collections, "map", lambda *arguments: rounds.append(1) or original(*arguments))
+    rounds, original = [], Collections._round
+    monkeypatch.setattr(Collections, "_round", lambda *arguments: rounds.append(1) or original(*arguments))
     with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
         rng, coef = da.random.default_rng(0), np.random.default_rng(0).standard_normal(50) * 2 / np.sqrt(50)
         X = rng.standard_normal((2_000_000, 50), chunks=(250_000, -1))

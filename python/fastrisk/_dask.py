@@ -1,16 +1,19 @@
 """Dask arrays and data frames. Each worker runs the compiled pass on the partitions that it holds."""
 
+import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastrisk._extras import require
-from fastrisk._inputs import Counts, as_array, check_indexes, check_rows, is_dask, is_frame
-from fastrisk._partitions import Part, Store
+from fastrisk._inputs import Counts, as_array, check_rows, is_dask
+from fastrisk._partitions import SAMPLE_VALUES, Part, Store
 
 GATHERED = 64
 """How many partitions' sums are fetched at a time. Each may hold a Hessian."""
@@ -50,8 +53,26 @@ def _length(block: Any) -> int:
     return int(block.shape[0])
 
 
+def _cut(values: Any, first: int, last: int) -> Any:
+    return getattr(values, "iloc", values)[first:last]
+
+
+def _joined(first: int, last: int, *blocks: Any) -> Any:
+    """Some rows of consecutive blocks, with their index if they have one."""
+    join = sys.modules["pandas"].concat if hasattr(blocks[0], "iloc") else np.concatenate
+    return _cut(join(blocks) if len(blocks) > 1 else blocks[0], first, last)
+
+
 def _part(*blocks: Any) -> Part:
     return Part(*blocks)
+
+
+def _on_head(job: Callable[[Part], Any], least_rows: int, part: Part) -> list[Any]:
+    """The job's result on the first rows, if there are enough."""
+    rows = max(least_rows, SAMPLE_VALUES // 4 // (math.prod(part.X.shape[1:]) + 1))
+    if part.X.shape[0] < least_rows:
+        return []
+    return [job(Part(*(None if values is None else _cut(values, 0, rows) for values in part)))]
 
 
 def _probe(function: Callable[..., NDArray[Any]], part: Part) -> NDArray[Any] | None:
@@ -88,24 +109,31 @@ class Collections(Store):
         empty = np.empty((0, *self.X.shape[1:]), self.X.dtype)
         return empty if isinstance(meta, np.ndarray) else type(meta)(empty)
 
+    def _count(self, collection: Any) -> tuple[int, ...]:
+        return _lengths(collection) or self.dask.compute(*map(self.dask.delayed(_length), _blocks(collection)))
+
     @cached_property
     def _rows(self) -> tuple[int, ...]:
-        return _lengths(self.X) or self.dask.compute(*map(self.dask.delayed(_length), _blocks(self.X)))
+        return self._count(self.X)
 
     def _aligned(self, name: str, values: Any) -> list[Any]:
-        """Blocks that match those of X."""
-        if is_dask(values):
-            values = _by_rows(name, values)
-            if _lengths(values) is None:
-                if values.npartitions == self.X.npartitions:
-                    return _blocks(values)  # each partition then checks its own lengths and indexes
-                values = values.compute_chunk_sizes() if hasattr(values, "chunks") else values.to_dask_array(True)
-        else:
-            if hasattr(values, "iloc") and is_frame(self.header):
-                check_indexes(X=self.X.index.compute().to_series(), **{name: values})
-            values = self.array.from_array(as_array(name, values), chunks=-1, name=False)
-        check_rows("X", sum(self._rows), **{name: values})
-        return _blocks(values.rechunk({0: self._rows}))
+        """Blocks that match those of X. Each partition checks its own lengths and indexes."""
+        if not is_dask(values):
+            values = values if hasattr(values, "iloc") else as_array(name, values)
+            check_rows("X", sum(self._rows), **{name: values})
+            spans = pairwise(accumulate(self._rows, initial=0))
+            return [self.dask.delayed(_cut(values, *span), traverse=False) for span in spans]
+        values = _by_rows(name, values)
+        if values.npartitions == self.X.npartitions and _lengths(values) in (None, _lengths(self.X)):
+            return _blocks(values)
+        blocks, starts = _blocks(values), list(accumulate(self._count(values), initial=0))
+        check_rows("X", sum(self._rows), **{name: range(starts[-1])})
+        aligned = []
+        for first, last in pairwise(accumulate(self._rows, initial=0)):
+            low = min(bisect_right(starts, first), len(blocks)) - 1
+            overlapping = blocks[low : max(bisect_left(starts, last), low + 1)]
+            aligned.append(self.dask.delayed(_joined)(first - starts[low], last - starts[low], *overlapping))
+        return aligned
 
     @cached_property
     def _held(self) -> Any:
@@ -113,10 +141,18 @@ class Collections(Store):
         return _client().compute(self.parts)
 
     def map(self, job: Callable[[Part], Any], columns: Sequence[str] | None, targets: bool) -> Iterator[Any]:
-        task, client = _Task(job, targets), _client()
-        waiting = (
-            client.map(task, self._held, pure=False) if client else [self.dask.delayed(task)(p) for p in self.parts]
-        )
+        return self._round(_Task(job, targets), range(len(self.parts)))
+
+    def samples(self, job: Callable[[Part], Any], columns: Sequence[str] | None, least_rows: int) -> list[Any]:
+        spread = {round(place) for place in np.linspace(0, len(self.parts) - 1, 4)}
+        found = self._round(_Task(partial(_on_head, job, least_rows), True), sorted(spread))
+        return [result for results in found for result in results]
+
+    def _round(self, task: "_Task", places: Iterable[int]) -> Iterator[Any]:
+        if client := _client():
+            waiting = client.map(task, [self._held[place] for place in places], pure=False)
+        else:
+            waiting = [self.dask.delayed(task)(self.parts[place]) for place in places]
         while waiting:
             some, waiting = waiting[:GATHERED], waiting[GATHERED:]
             yield from client.gather(some) if client else self.dask.compute(*some)

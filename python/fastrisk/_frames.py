@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrisk._errors import BadValueError
-from fastrisk._inputs import numeric
+from fastrisk._inputs import check_rows, numeric, weights
 
 DATE_REMEDY = "turn it into numbers, such as days since a start, or into categories, such as the month"
 
@@ -27,12 +27,12 @@ class Values(NamedTuple):
     declared: bool = False
     """Whether the order of `labels` was chosen, and is not an accident of the rows."""
 
-    def used(self) -> list[str]:
-        """The labels that some row has."""
+    def used(self, live: NDArray[np.bool_] | None) -> list[str]:
+        """The labels that some live row has."""
         assert self.labels is not None
-        if not self.declared:
+        if not self.declared and live is None:
             return self.labels
-        counts = np.bincount(self.array.astype(np.intp, copy=False), minlength=len(self.labels))
+        counts = np.bincount((self.array if live is None else self.array[live]).astype(np.intp, copy=False))
         return [self.labels[code] for code in np.flatnonzero(counts)]
 
 
@@ -50,7 +50,10 @@ def _refuse_repeats(names: Sequence[str]) -> None:
 class Frame:
     """A data frame, or a series as its one column. Each column is read at most once."""
 
-    def __init__(self, X: Any, default_name: str = "x") -> None:
+    live: NDArray[np.bool_] | None = None
+    """The rows of positive weight, unless all are. The others count for nothing, not even for their levels."""
+
+    def __init__(self, X: Any, sample_weight: Any = None, default_name: str = "x") -> None:
         import narwhals as nw
 
         if not hasattr(type(X), "columns"):
@@ -65,6 +68,10 @@ class Frame:
         self.rows = len(self._frame)
         self.keys = {str(key): key for key in self._frame.columns}
         self._read: dict[str, Values] = {}
+        if sample_weight is not None:
+            live = weights(sample_weight) != 0
+            check_rows("X", self.rows, sample_weight=live)
+            self.live = None if live.all() else live
 
     def __getitem__(self, name: str) -> Values:
         if name not in self._read:

@@ -31,17 +31,17 @@ def has_names(X: Any) -> bool:
     return is_frame(X.store.header if isinstance(X, Partitioned) else X)
 
 
-def matched(X: Any, schema: Schema | None) -> Any:
+def matched(X: Any, schema: Schema | None, sample_weight: Any = None) -> Any:
     """X with its columns matched to a schema. An array has no names, and is taken in order."""
     if schema is not None and has_names(X):
-        return X.read_as(schema=schema) if isinstance(X, Partitioned) else schema.design(X)
+        return X.read_as(schema=schema) if isinstance(X, Partitioned) else schema.design(X, sample_weight)
     if schema is not None and not schema.is_numeric:
         names = listed(column.name for column in schema.columns)
         raise TypeError(f"the fit has categorical columns, so X must be a data frame with the columns {names}")
     return X
 
 
-def settle(X: Any, method: "Method") -> tuple[Any, Schema | None]:
+def settle(X: Any, sample_weight: Any, method: "Method") -> tuple[Any, Schema | None]:
     """X as a fit reads it, and its schema if it is a frame."""
     from fastrisk._models import Constant, Linear, Polynomial
     from fastrisk._strategies import MAP, SRM
@@ -51,7 +51,7 @@ def settle(X: Any, method: "Method") -> tuple[Any, Schema | None]:
         return X, None
     if isinstance(model, Constant):
         return matched(X, Schema(())), None
-    X, schema = X.described() if isinstance(X, Partitioned) else (frame := Frame(X), Schema.of(frame))
+    X, schema = X.described() if isinstance(X, Partitioned) else (frame := Frame(X, sample_weight), Schema.of(frame))
     assert schema is not None
     linear, spanned = isinstance(model, Linear), getattr(model, "intercept", True)
     if not isinstance(strategy, SRM | MAP) or getattr(strategy, "lam", None) == 0:

@@ -67,7 +67,7 @@ class Hypothesis(ABC):
         if offset is not None:
             raise TypeError("a scan carries all its own data: name the offset's column in scan_parquet")
         f, schema = self._knowing(X)
-        return X.store.rowwise(getattr(f, method), None if schema is None else [c.name for c in schema.columns])
+        return X.store.rowwise(getattr(f, method), X.read_as(schema=schema).columns)
 
     def decision(self, X: Any, *, offset: ArrayLike | None = None) -> Floats:
         """The scores: one for each row, or n × K. Like all predictions, those of Dask inputs are a lazy Dask array."""
@@ -156,7 +156,7 @@ class Parametric(Hypothesis):
 
     def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
         outputs = self.params.shape[1]
-        data = bind(matched(X, self._reads(X)), y, sample_weight, offset, outputs)
+        data = bind(matched(X, self._reads(X), sample_weight), y, sample_weight, offset, outputs)
         if self.inputs == 0:
             return Scored(without_columns(data), self.params, None, outputs)
         data = self._features(data)

@@ -2,7 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,6 +54,9 @@ def as_array(name: str, values: Any) -> NDArray[Any]:
     """A plain array of one or two dimensions, of any type."""
     if is_sparse(values):
         raise TypeError(f"{name} must be dense, not a sparse matrix")
+    # NumPy would turn the nulls of an Arrow dictionary into one of its values.
+    if hasattr(type(values), "dictionary_encode") and values.null_count:
+        raise BadValueError(name, int(np.argmax(values.is_null())), None, None, "values must not be missing")
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -177,7 +180,7 @@ def weights(sample_weight: Any) -> NDArray[Any]:
     return vector("sample_weight", numeric("sample_weight", given))
 
 
-def check_rows(name: str, rows: int, **others: NDArray[Any] | None) -> None:
+def check_rows(name: str, rows: int, **others: Sized | None) -> None:
     for other, array in others.items():
         if array is not None and len(array) != rows:
             raise ValueError(f"{name} has {rows} rows, but {other} has {len(array)}")

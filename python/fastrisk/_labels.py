@@ -13,8 +13,25 @@ def _is_missing(label: Any) -> bool:
     return label is None or not (isinstance(same, bool | np.bool_) and same)
 
 
+def _whole_column(values: Any) -> NDArray[Any] | None:
+    """A pandas or Arrow column of text with none missing. Its own codes spare making an object of every row."""
+    if hasattr(values, "factorize") and values.dtype.kind == "O" and str(values.dtype) != "object":
+        codes, found = values.factorize()
+        found = found.tolist()
+    elif hasattr(values, "dictionary_encode") and "string" in str(values.type) and not values.null_count:
+        coded = values.dictionary_encode()
+        coded = coded.combine_chunks() if hasattr(coded, "chunks") else coded
+        codes, found = coded.indices.to_numpy(), coded.dictionary.to_pylist()
+    else:
+        return None
+    whole = len(codes) and codes.min() >= 0 and all(isinstance(label, str) for label in found)
+    return np.array(found)[codes] if whole else None
+
+
 def as_labels(name: str, values: Any) -> NDArray[Any]:
     """A vector of labels, none of them missing."""
+    if (text := _whole_column(values)) is not None:
+        return text
     labels = vector(name, as_array(name, values))
     if labels.dtype.kind in "US" and isinstance(values, list | tuple):
         # NumPy would turn a NaN among strings into "nan".

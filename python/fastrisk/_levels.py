@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Self
 
-from fastrisk._frames import DATE_REMEDY, Values
+from fastrisk._frames import DATE_REMEDY, Frame
 
 MOST_LEVELS = 1_000_000
 
@@ -24,11 +24,13 @@ class Levels:
     """An order for all of `used`, if the partitions agree on one."""
 
     @classmethod
-    def of(cls, name: str, values: Values) -> Self | None:
+    def of(cls, frame: Frame, name: str) -> Self | None:
         """None for numbers."""
+        values = frame[name]
         if values.labels is None:
             return None
-        return cls(set(values.used()), values.categorical, values.labels if values.declared else None)._limited(name)
+        declared = values.labels if values.declared else None
+        return cls(set(values.used(frame.live)), values.categorical, declared)._limited(name)
 
     def _limited(self, name: str) -> Self:
         if len(self.used) > MOST_LEVELS:

@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 
 from fastrisk._extras import require
 from fastrisk._inputs import Counts
-from fastrisk._partitions import Part, Partitioned, Store, each
+from fastrisk._partitions import SAMPLE_VALUES, Part, Partitioned, Store, each
 from fastrisk._schema import listed
 
 BATCH_VALUES = 1 << 22
 """The values held at a time. A row group may be of any size, since it is read in such batches."""
-SAMPLE_VALUES = 1 << 23
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -61,7 +60,8 @@ def _opened(path: str) -> Iterator[Any]:
     import pyarrow.parquet as pq
 
     try:
-        with pq.ParquetFile(path, buffer_size=1 << 18, pre_buffer=False, page_checksum_verification=True) as file:
+        # With a buffer, pages are read one by one, not whole row groups. A small one lets them bypass it.
+        with pq.ParquetFile(path, buffer_size=1 << 12, pre_buffer=False, page_checksum_verification=True) as file:
             yield file
     except (FileNotFoundError, PermissionError, MemoryError):
         raise
@@ -160,20 +160,20 @@ class Files(Store):
             first += len(result)
         return out
 
-    def sample(self, columns: Sequence[str] | None) -> Part | None:
+    def samples(self, job: Callable[[Part], Any], columns: Sequence[str] | None, least_rows: int) -> list[Any]:
         import pyarrow as pa
 
         inputs, names = self._wanted(columns, True)
         groups = [(file, group) for file in self.files for group, rows in enumerate(file.groups) if rows]
         rows, total = SAMPLE_VALUES // len(names), sum(sum(file.groups) for file in self.files)
-        if total < 4 * rows:
-            return None
+        if not least_rows <= rows <= total / 4:
+            return []
         count = min(len(groups), max(16, rows * len(groups) // total))
         picked = [groups[round(place)] for place in np.linspace(0, len(groups) - 1, count)]
         heads = [next(self._tables(file, names, rows // count + 1, [group])).select(names) for file, group in picked]
         if any(head.schema != heads[0].schema for head in heads):
-            return None
-        return self._part(pa.concat_tables(heads), inputs, True)
+            return []
+        return [job(self._part(pa.concat_tables(heads), inputs, True))]
 
 
 def _call(function: Callable[..., NDArray[Any]], part: Part) -> NDArray[Any]:

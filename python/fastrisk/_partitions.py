@@ -30,6 +30,9 @@ from fastrisk._labels import as_labels, distinct, encode
 from fastrisk._levels import Levels
 from fastrisk._schema import Schema
 
+SAMPLE_VALUES = 1 << 23
+"""About how many values a sample holds."""
+
 
 class Part(NamedTuple):
     """Some consecutive rows, in memory."""
@@ -57,9 +60,9 @@ class Store(ABC):
     def rowwise(self, function: Callable[..., NDArray[Any]], columns: Sequence[str] | None) -> Any:
         """Joins the results of `function(X, offset=offset)`, which has an entry for each row."""
 
-    def sample(self, columns: Sequence[str] | None) -> Part | None:
-        """Rows from all over the data, if reading them costs much less than a pass."""
-        return None
+    @abstractmethod
+    def samples(self, job: Callable[[Part], Any], columns: Sequence[str] | None, least_rows: int) -> list[Any]:
+        """The job's result on a few samples from all over the data, or on none if they would not be worth it."""
 
 
 def _attempt(job: Callable[[Part], Any], part: Part) -> tuple[int, Any]:
@@ -111,8 +114,8 @@ class Census:
 def _count(counts: bool, columns: list[str] | None, part: Part) -> Census:
     rows, weight = part.X.shape[0], None if part.weight is None else weights(part.weight)
     data = Data(rows, None, None, None, weight, counts)
-    frame = Frame(part.X) if columns else None
-    levels = None if columns is None else {name: Levels.of(name, frame[name]) for name in columns if frame}
+    frame = Frame(part.X, weight) if columns else None
+    levels = None if columns is None else {name: Levels.of(frame, name) for name in columns if frame}
     if part.y is None:
         return Census(rows, data.n, data.weight, levels)
     labels = as_labels("y", part.y)
@@ -153,7 +156,7 @@ class Reading:
 
             x, offset = None, Function(self.function)._scores(X, offset)
         else:
-            x = design(X, ("csr",)) if self.schema is None else self.schema.design(X)
+            x = design(X, ("csr",)) if self.schema is None else self.schema.design(X, weight)
         if y is not None and self.classes is not None:
             if weight is not None and not weight.all():
                 y = np.where(weight == 0, self.classes[0], as_labels("y", y))
@@ -189,7 +192,7 @@ class Partitioned(Dataset):
         return replace(self, reading=replace(self.reading, **changes))
 
     @property
-    def _columns(self) -> list[str] | None:
+    def columns(self) -> list[str] | None:
         schema = self.reading.schema
         return None if schema is None else [column.name for column in schema.columns]
 
@@ -235,7 +238,7 @@ class Partitioned(Dataset):
 
     def _ask(self, steps: list[tuple[Any, ...]], message: bytes, outputs: int) -> Iterator[bytes]:
         job = partial(self.reading.answer, steps, message, 0 if self.inputs_only else outputs)
-        return each(self.store, job, self._columns, not self.inputs_only)
+        return each(self.store, job, self.columns, not self.inputs_only)
 
     def _data(self) -> Data:
         header, settled = self.store.header, self.reading.schema is not None or self.reading.function is not None
@@ -254,8 +257,3 @@ class Partitioned(Dataset):
     def _scored_by(self, function: Callable[[Any], ArrayLike]) -> tuple[Data, int]:
         outputs = next(each(self.store, partial(_score_count, function), None, False))
         return self.read_as(function=function, schema=None)._data(), outputs
-
-    def pilot(self, outputs: int) -> Data | None:
-        """A sample in memory, if the store can spare one."""
-        part = self.store.sample(self._columns)
-        return None if part is None else self.reading.data(part, outputs)

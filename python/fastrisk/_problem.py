@@ -21,11 +21,12 @@ from fastrisk._inputs import Dataset, bind
 from fastrisk._labels import discover
 from fastrisk._models import Conditional, Constant, Linear, Polynomial, RandomFeatures
 from fastrisk._partitions import Partitioned
+from fastrisk._pilot import pilot
 from fastrisk._risk import moments
 from fastrisk._schema import Schema, listed
 from fastrisk._strategies import SRM
 from fastrisk._values import Floats, spread
-from fastrisk.algorithms import GD, LBFGS, Auto, State
+from fastrisk.algorithms import GD, LBFGS, State
 from fastrisk.families import Family, StudentT
 from fastrisk.losses import Link
 from fastrisk.penalties import L2, as_penalty
@@ -96,7 +97,7 @@ class Problem:
             y, classes = discover(y, sample_weight, link != "softmax", link == "logit")
         outputs = len(classes) if link == "softmax" and classes is not None else 1
         layouts = ("csr", "csc") if isinstance(method.algorithm, GD | LBFGS) and isinstance(model, Linear) else ("csr",)
-        X, schema = settle(X, method)
+        X, schema = settle(X, sample_weight, method)
         X = X.counted() if isinstance(X, Partitioned) else X
         inputs = bind(X, y, sample_weight, offset, outputs, layouts)
         srm = method.strategy.as_srm(inputs.n)
@@ -170,7 +171,7 @@ class Problem:
             halted = isinstance(answer, bool | np.bool_) and bool(answer)
             return halted
 
-        first = None if start is None else self._start(start, data.columns)
+        first = pilot(self) if start is None else self._start(start, data.columns)
         arguments = self.constraints(data.columns), algorithm._recipe(), first, algorithm.callback and observe, progress
         try:
             return Solution(**_fastrisk.fit(self.kernel, data, self.outputs, *arguments)), halted
@@ -181,23 +182,10 @@ class Problem:
             name = self.schema.feature_names[self.schema.order[int(numbered[1])]]
             raise ValueError(f"column {name!r}{numbered[2]}") from None
 
-    def _pilot(self) -> Parametric | None:
-        """A start from a sample of a scan. It saves whole passes over the files, and changes no answer."""
-        algorithm = self.method.algorithm
-        if self.partitions is None or algorithm != Auto(tol=algorithm.tol) or self.link == "identity":
-            return None
-        try:
-            if (sample := self.partitions.pilot(self.outputs)) is None:
-                return None
-            solution, _ = replace(self, inputs=sample).run(None, False)
-        except ValueError:
-            return None  # the first pass meets the same cause, and knows its row
-        return self.hypothesis(solution.params, solution.shift) if solution.status == "converged" else None
-
     def solve(self, start: Any, progress: bool | None) -> Fit:
         if isinstance(self.family, StudentT) and self.family.scale is None:
             return self._solve_with_scale(self.family, start, progress)
-        solution, halted = self.run(self._pilot() if start is None else start, progress)
+        solution, halted = self.run(start, progress)
         basis = self.basis
         stable = isinstance(basis, PolynomialBasis) and basis.to_user is not None and basis.mixing is None
         if (

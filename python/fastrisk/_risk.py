@@ -133,7 +133,7 @@ def structural_risk(
     f = _parametric(f, "a penalty")
     coef = f._in_user_units()[:-1]
     if srm.standardize and len(coef):
-        X = matched(replace(X, inputs_only=True) if isinstance(X, Partitioned) else X, f.schema)
+        X = matched(replace(X, inputs_only=True) if isinstance(X, Partitioned) else X, f.schema, sample_weight)
         data = bind(X, None, sample_weight, None, 1, ("csr", "csc"))
         basis = f.basis
         if isinstance(basis, PolynomialBasis) and basis.to_user is not None:

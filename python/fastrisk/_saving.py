@@ -74,7 +74,7 @@ def _encode(value: Any, names: dict[type, str]) -> Any:
     if type(value) in names:
         parts = {field.name: _encode(getattr(value, field.name), names) for field in fields(value)}
         return {"type": names[type(value)]} | parts
-    if callable(value) or isinstance(value, losses.Loss):
+    if isinstance(value, losses.Loss) or (callable(value) and not isinstance(value, penalties.Penalty | _models.Model)):
         return _encode(Unsaved(getattr(value, "__name__", type(value).__name__)), names)
     raise TypeError(f"a fit that holds the {type(value).__name__} {value!r} cannot be saved as JSON: pickle it")
 

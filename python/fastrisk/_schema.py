@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fastrisk._errors import BadValueError
 from fastrisk._fastrisk import Design
-from fastrisk._frames import Frame, Values, as_text
+from fastrisk._frames import Frame, as_text
 from fastrisk._levels import Levels
 from fastrisk.penalties import GroupLasso, Penalty
 
@@ -38,11 +38,11 @@ class Column:
 
     @cached_property
     def _places(self) -> dict[str, int | None]:
-        places = [None] * self.baseline + list(range(self.width))
-        return dict(zip(self.levels or (), places, strict=True))
+        return dict(zip(self.levels or (), [None] * self.baseline + list(range(self.width)), strict=False))
 
-    def bound(self, values: Values) -> tuple[str, NDArray[Any], list[int | None] | None, int]:
+    def bound(self, frame: Frame) -> tuple[str, NDArray[Any], list[int | None] | None, int]:
         """As the engine reads it."""
+        values = frame[self.name]
         if self.levels is None:
             if values.labels:
                 found = f"text or categories, such as {values.labels[0]!r}"
@@ -53,7 +53,7 @@ class Column:
             distinct, codes = np.unique(codes, return_inverse=True)
             labels = list(map(as_text, distinct.tolist()))
         unseen = np.array([label not in self._places for label in labels], bool)
-        if unseen.any() and (rows := unseen[codes]).any():
+        if unseen.any() and (rows := unseen[codes] if frame.live is None else unseen[codes] & frame.live).any():
             row = int(rows.argmax())
             rule = f"the fit knows only the levels {listed(self.levels)}: map it to one of them, or fit again with it"
             raise BadValueError("X", row, self.name, labels[codes[row]], rule)
@@ -73,7 +73,8 @@ class Schema:
 
     @classmethod
     def of(cls, frame: Frame) -> Self:
-        return cls.settle({name: Levels.of(name, frame[name]) for name in frame.keys}, frame.rows)
+        rows = frame.rows if frame.live is None else int(frame.live.sum())
+        return cls.settle({name: Levels.of(frame, name) for name in frame.keys}, rows)
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -99,16 +100,16 @@ class Schema:
             return values
         return np.concatenate([values[np.argsort(self.order)], values[len(self.order) :]])
 
-    def design(self, X: Any) -> Design:
+    def design(self, X: Any, sample_weight: Any = None) -> Design:
         """A frame as the engine reads it. Columns are found by name, and others are ignored."""
-        frame = X if isinstance(X, Frame) else Frame(X, self.columns[0].name if self.columns else "x")
+        frame = X if isinstance(X, Frame) else Frame(X, sample_weight, self.columns[0].name if self.columns else "x")
         if missing := [column.name for column in self.columns if column.name not in frame.keys]:
             raise ValueError(
                 f"X lacks the column{'s' * (len(missing) > 1)} {listed(missing)} of the fit: columns are matched "
                 f"by name, so add or rename {'them' if len(missing) > 1 else 'it'}. X has {listed(frame.keys)}"
             )
         columns = sorted(self.columns, key=lambda column: self.numbers_first and column.levels is not None)
-        return Design.frame(frame.rows, [column.bound(frame[column.name]) for column in columns])
+        return Design.frame(frame.rows, [column.bound(frame) for column in columns])
 
     def with_baselines(self, spanned: bool, is_free: Callable[[int, int, int, int], bool]) -> Self:
         """Drops the first level of each unpenalised block once the constant is `spanned`.

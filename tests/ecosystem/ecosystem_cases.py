@@ -1,9 +1,8 @@
 """Data and methods that several of these tests share."""
 
+import fastrisk as fr
 import numpy as np
 import pandas as pd
-
-import fastrisk as fr
 
 
 def fit(loss, X, y=None, penalty=None, lam=None, model="linear", algorithm=None, **data):

@@ -4,14 +4,13 @@ from pathlib import Path
 
 import dask.array as da
 import dask.dataframe as dd
+import fastrisk as fr
 import numpy as np
 import pytest
 import scipy.sparse
 from distributed import Client
 from ecosystem_cases import INPUTS, METHODS, Quartic, fit, one_hot, params, table
 from pytest import approx
-
-import fastrisk as fr
 
 # In this order, no partition has every class or every level.
 rows = table().sort_values(["label", "city"], ignore_index=True)
@@ -92,6 +91,18 @@ def test_any_chunks_without_a_cluster(pair):
     assert got.predict(parts).compute() == approx(want.predict(matrix))
 
 
+@pytest.mark.parametrize("by_class", [False, True])
+def test_pilots_save_rounds_and_change_no_answer(by_class):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(20_000, 3))
+    y = X @ [9, -6, 0] + rng.logistic(size=len(X)) > 0
+    order = np.argsort(y) if by_class else np.arange(len(y))
+    got = fit("logistic", da.from_array(X[order], 4000), y[order])
+    assert got.objective == approx(fit("logistic", X, y).objective, rel=1e-9)
+    # Partitions of one class have no fit of their own, and then Newton's method starts from zero.
+    assert (got.passes <= 5) != by_class
+
+
 def test_predictions_are_lazy_arrays():
     parts, result = da.from_array(matrix, (chunks, -1)), fit("softmax", matrix, rows.kind)
     proba = result.predict_proba(parts)
@@ -110,6 +121,7 @@ def test_bad_partitions():
         (frame[INPUTS], frame.real[frame.age > 40], "a partition of X has 200 rows"),
         (frame[INPUTS], frame.real.map_partitions(lambda part: part[::-1]), "index of y differs"),
         (frame[INPUTS], rows.real[::-1], "index of y differs"),
+        (frame[INPUTS], dd.from_pandas(rows.real[::-1], 5, sort=False), "index of y differs"),
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             fit("squared", parts, y)

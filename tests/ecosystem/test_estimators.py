@@ -4,14 +4,13 @@ import sys
 import numpy as np
 import pytest
 from ecosystem_cases import INPUTS, fit, one_hot, table
+from fastrisk.sklearn import RiskClassifier, RiskRegressor
 from pytest import approx
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
-
-from fastrisk.sklearn import RiskClassifier, RiskRegressor
 
 rows = table()
 X = rows[INPUTS]

@@ -2,6 +2,7 @@ import datetime
 import tracemalloc
 from decimal import Decimal
 
+import fastrisk as fr
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -9,8 +10,6 @@ import pyarrow as pa
 import pytest
 from ecosystem_cases import INPUTS, METHODS, fit, inputs, one_hot, params, table
 from pytest import approx
-
-import fastrisk as fr
 
 BACKENDS = {
     "pandas": lambda X: X,
@@ -113,6 +112,26 @@ def test_declared_order_without_unused_levels():
         assert result.predict(data) == approx([5, 2, 9, 2])
 
 
+def test_rows_of_no_weight_give_no_level():
+    weight = X.city != "Lima"
+    got, want = fit("squared", X, y, sample_weight=weight), fit("squared", X[weight], y[weight])
+    assert (got.feature_names, params(got)) == (want.feature_names, approx(params(want)))
+    assert fr.empirical_risk("squared", got, X, y, sample_weight=weight).value == approx(want.objective)
+    with pytest.raises(ValueError, match="'Lima'"):
+        got.predict(X)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [pd.Series, pd.Categorical, pl.Series, pa.array, lambda y: pa.chunked_array([y, y[:0]]).dictionary_encode()],
+)
+def test_text_targets(convert):
+    labels = rows.label.tolist()
+    assert fit("logistic", X, convert(labels)).hypothesis == fit("logistic", X, labels).hypothesis
+    with pytest.raises(ValueError, match="row 2"):
+        fit("logistic", [1, 2, 3], convert(["a", "b", None]))
+
+
 def test_numbers_as_declared_levels():
     result = fit("squared", pd.DataFrame({"zone": pd.Categorical([3, 10, 3, 10])}), [1, 5, 1, 5])
     assert result.feature_names == ("zone[10]",)
@@ -175,7 +194,7 @@ def test_a_missing_value_is_placed(convert, name):
 
 @every_backend
 def test_an_unseen_level_is_placed(convert):
-    with pytest.raises(ValueError, match="'Rome' at row 9, column 'city'.*'Lima', 'Oslo', 'Pune'"):
+    with pytest.raises(ValueError, match=r"'Rome' at row 9, column 'city'.*'Lima', 'Oslo', 'Pune'"):
         fit("squared", X, y).predict(convert(X.assign(city=X.city.where(X.index != 9, "Rome"))))
 
 

@@ -1,11 +1,10 @@
+import fastrisk as fr
 import numpy as np
 import pytest
 from ecosystem_cases import Quartic, fit, params
+from fastrisk.testing import check_loss
 from pytest import approx
 from scipy import optimize, special
-
-import fastrisk as fr
-from fastrisk.testing import check_loss
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(500, 3))

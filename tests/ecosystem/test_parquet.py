@@ -1,3 +1,4 @@
+import fastrisk as fr
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -5,10 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from ecosystem_cases import INPUTS, METHODS, Quartic, fit, params, table
-from pytest import approx
-
-import fastrisk as fr
 from fastrisk import _parquet
+from pytest import approx
 
 # In this order, no file has every class or every level.
 rows = table().sort_values(["label", "city"], ignore_index=True)

@@ -4,13 +4,12 @@ import pickle
 from dataclasses import replace
 from pathlib import Path
 
+import fastrisk as fr
 import numpy as np
 import pandas as pd
 import pytest
 from ecosystem_cases import INPUTS, METHODS, Quartic, fit, table
 from pytest import approx
-
-import fastrisk as fr
 
 rows = table()
 X = rows[INPUTS]
