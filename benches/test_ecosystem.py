@@ -1,4 +1,4 @@
-"""Speed and memory on frames, Parquet and Dask. Run with `pytest -s benches/test_ecosystem.py` to see the figures."""
+"""Speed and memory on frames, Parquet and Dask."""
 
 import json
 import os
@@ -10,6 +10,7 @@ from pathlib import Path
 import fastrisk as fr
 import numpy as np
 import pytest
+from fastrisk._dask import Collections
 from pytest import approx
 from scipy.special import expit
 
@@ -17,17 +18,8 @@ INSURANCE = Path(__file__).resolve().parents[2] / "shared/data/insurance/freMTPL
 LOGISTIC = fr.Method(fr.Linear(), fr.ERM("logistic"))
 
 
-def timed(call, repeats=3):
-    """The best time, and the result."""
-    seconds = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        result = call()
-        seconds.append(time.perf_counter() - began)
-    return min(seconds), result
-
-
-def test_insurance_frame_beside_glum():
+@pytest.mark.parametrize("contender", ["fastrisk", "glum"])
+def test_insurance_frame(contender, race):
     import pandas as pd
     from glum import GeneralizedLinearRegressor
 
@@ -37,15 +29,17 @@ def test_insurance_frame_beside_glum():
     X = table.iloc[:, 3:].astype(dict.fromkeys(["VehBrand", "VehGas", "Area", "Region"], "category"))
     y, offset = table.ClaimNb.to_numpy(float), np.log(table.Exposure.to_numpy())
     rival = GeneralizedLinearRegressor(family="poisson", alpha=0, drop_first=True, gradient_tol=1e-5)
-    ours, fit = timed(lambda: fr.Method(fr.Linear(), fr.ERM("poisson")).fit(X, y, offset=offset))
-    theirs, _ = timed(lambda: rival.fit(X, y, offset=offset))
-    print(f"\nfastrisk {ours:.3f} s, glum {theirs:.3f} s")
-    assert fit.objective <= fr.mean_loss("poisson", y, rival.predict(X, offset=offset)).value * (1 + 1e-8)
-    assert theirs >= 3 * ours
+    method = fr.Method(fr.Linear(), fr.ERM("poisson")) if contender == "fastrisk" else rival
+
+    def risk(fit):
+        return fr.mean_loss("poisson", y, fit.predict(X, offset=offset)).value
+
+    fit = race("fit: Poisson, insurance frame", contender, lambda: method.fit(X, y, offset=offset), risk)
+    assert risk(fit) == approx(0.1214643447528, rel=1e-7)
 
 
-def write_rows(folder, files=13, rows=1_000_000, columns=50):
-    """5.2 GB, with each file one row group."""
+def write_rows(folder, rows, files=13, columns=50):
+    """Each file is one row group. With a million rows in each, they come to 5.2 GB."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -59,61 +53,100 @@ def write_rows(folder, files=13, rows=1_000_000, columns=50):
 
 
 SCAN = """
-import json, sys, time, fastrisk as fr
+import json, sys, fastrisk as fr
 read = lambda file, key: int(next(line for line in open(file) if line.startswith(key)).split()[1])
-began = time.perf_counter()
 fit = fr.Method(fr.Linear(), fr.ERM("logistic")).fit(fr.scan_parquet(sys.argv[1], target="y"))
 peak, bytes_read = 1024 * read("/proc/self/status", "VmHWM"), read("/proc/self/io", "rchar")
-print(json.dumps([time.perf_counter() - began, peak, bytes_read, fit.status, fit.coef.tolist()]))
+print(json.dumps([peak, bytes_read, fit.status, fit.coef.tolist()]))
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_five_gigabytes_of_parquet(tmp_path):
+@pytest.fixture(scope="module")
+def files(request, tmp_path_factory):
+    folder, rows = tmp_path_factory.mktemp("rows"), max(round(1e6 * request.config.getoption("scale")), 100_000)
     try:
-        truth = write_rows(tmp_path)
-        size = sum(file.stat().st_size for file in tmp_path.iterdir())
-        seconds, peak, read, status, coef = json.loads(subprocess.check_output([sys.executable, "-c", SCAN, tmp_path]))
+        yield folder, write_rows(folder, rows)
     finally:
-        for file in tmp_path.iterdir():
+        for file in folder.iterdir():
             file.unlink()
-    print(f"\n{size / 1e9:.2f} GB: {seconds:.1f} s, {peak / 1e6:.0f} MB at the peak, {read / size:.2f} reads")
-    assert (status, coef) == ("converged", approx(truth, abs=0.005))
-    assert size >= 5e9
-    assert peak < 1e9
-    assert read <= 8 * size
 
 
-def test_dask_beside_dask_glm_and_a_local_fit(monkeypatch):
-    import dask.array as da
-    from dask_glm.estimators import LogisticRegression
-    from distributed import Client, wait
-    from fastrisk._dask import Collections
+@pytest.mark.huge
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(("unit", "limit"), [("MB", 1000), ("reads", 8)])
+def test_five_gigabytes_of_parquet(unit, limit, files, measure):
+    folder, truth = files
 
-    rounds, original = [], Collections._round
-    monkeypatch.setattr(Collections, "_round", lambda *arguments: rounds.append(1) or original(*arguments))
+    def figure():
+        peak, read, status, coef = json.loads(subprocess.check_output([sys.executable, "-c", SCAN, folder]))
+        assert (status, coef) == ("converged", approx(truth, abs=0.02))
+        return peak / 1e6 if unit == "MB" else read / sum(file.stat().st_size for file in folder.iterdir())
+
+    what = "peak memory" if unit == "MB" else "reads of the files"
+    assert measure(f"scale: logistic on 5 GB of Parquet, {what}", "fastrisk", figure, unit) <= limit
+
+
+@pytest.fixture(scope="module")
+def client():
+    from distributed import Client
+
     with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
-        rng, coef = da.random.default_rng(0), np.random.default_rng(0).standard_normal(50) * 2 / np.sqrt(50)
-        X = rng.standard_normal((2_000_000, 50), chunks=(250_000, -1))
-        X, y = client.persist([X, (X @ coef - 0.5 + rng.logistic(size=len(X), chunks=250_000) > 0).astype(float)])
-        wait([X, y])
-        ours, fit = timed(lambda: LOGISTIC.fit(X, y))
-        print(f"\nfastrisk on Dask {ours:.2f} s in {len(rounds) // 3} rounds")
-        assert len(rounds) <= 3 * 10
-        for solver in ("lbfgs", "newton"):
-            rival = LogisticRegression(solver=solver, lamduh=0)
-            theirs, _ = timed(lambda rival=rival: rival.fit(X, y), 1)
-            gap = (
-                fr.empirical_risk("logistic", fr.Linear().at(rival.coef_, rival.intercept_), X, y).value - fit.objective
-            )
-            print(f"dask-glm {solver} {theirs:.2f} s, {gap:.1e} above our objective")
-            assert gap > -1e-10
-        for count in (8, 128):
-            small = client.persist(rng.standard_normal((100 * count, 50), chunks=(100, -1)))
-            rounds.clear()
-            seconds, _ = timed(lambda small=small: LOGISTIC.fit(small, np.arange(len(small)) % 2), 1)
-            print(f"a round over {count} tiny partitions: {1e3 * seconds / len(rounds):.0f} ms")
-        X, y = X.compute(), y.compute()
-    local, want = timed(lambda: LOGISTIC.fit(X, y))
-    print(f"fastrisk in memory {local:.2f} s")
-    assert fit.objective == approx(want.objective, rel=1e-10)
+        yield client
+
+
+def spread(client, rows, partitions):
+    """Rows of 50 columns with their labels, held by the workers."""
+    import dask.array as da
+    from distributed import wait
+
+    rng, coef = da.random.default_rng(0), np.random.default_rng(0).standard_normal(50) * 2 / np.sqrt(50)
+    X = rng.standard_normal((rows, 50), chunks=(-(-rows // partitions), -1))
+    held = client.persist([X, (X @ coef - 0.5 + rng.logistic(size=rows, chunks=X.chunks[:1]) > 0).astype(float)])
+    wait(held)
+    return held
+
+
+@pytest.fixture
+def rounds(monkeypatch):
+    """Gains an entry for each round."""
+    seen, original = [], Collections._round
+    monkeypatch.setattr(Collections, "_round", lambda *arguments: seen.append(None) or original(*arguments))
+    return seen
+
+
+@pytest.mark.parametrize("contender", ["fastrisk", "fastrisk in memory", "dask-glm lbfgs", "dask-glm newton"])
+def test_dask_fit(contender, client, race, rows):
+    X, y = spread(client, rows(2_000_000), 8)
+    method = LOGISTIC
+    if contender.startswith("dask-glm"):
+        method = pytest.importorskip("dask_glm.estimators").LogisticRegression(solver=contender.split()[1], lamduh=0)
+    data = (X.compute(), y.compute()) if contender == "fastrisk in memory" else (X, y)
+
+    def risk(fit):
+        f = fit if method is LOGISTIC else fr.Linear().at(fit.coef_, fit.intercept_)
+        return fr.empirical_risk("logistic", f, X, y).value
+
+    fit = race("scale: logistic on Dask, 2M x 50", contender, lambda: method.fit(*data), risk)
+    assert risk(fit) == approx(LOGISTIC.fit(X, y).objective, rel=1e-6)
+
+
+def test_dask_rounds(client, measure, rounds, rows):
+    X, y = spread(client, rows(2_000_000), 8)
+
+    def count():
+        LOGISTIC.fit(X, y)
+        return len(rounds)
+
+    assert measure("scale: logistic on Dask, rounds", "fastrisk", count, "rounds") <= 10
+
+
+@pytest.mark.parametrize("partitions", [8, 128])
+def test_dask_round_cost(partitions, client, measure, rounds):
+    X, y = spread(client, 200 * partitions, partitions)
+
+    def milliseconds():
+        began = time.perf_counter()
+        assert LOGISTIC.fit(X, y).status == "converged"
+        return 1e3 * (time.perf_counter() - began) / len(rounds)
+
+    measure(f"scale: a Dask round over {partitions} tiny partitions", "fastrisk", milliseconds, "ms")

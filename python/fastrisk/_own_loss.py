@@ -49,6 +49,14 @@ def _curvature(loss: "Loss", y: Floats, z: Floats, slope: Floats) -> Floats:
     return curvature
 
 
+def _convex(curvature: Floats, slope: Floats, value: Floats) -> Floats:
+    """The curvature of Newton's model, which must be convex."""
+    if np.count_nonzero(curvature > 0) >= 0.02 * len(slope) or not value.sum() > 0:
+        return np.fmax(curvature, 0)
+    # Far from y a robust loss has none, and steps would be endless. A parabola of like slope and value stands in.
+    return np.fmax(curvature, (slope != 0) * np.sum(slope**2) / (2 * value.sum()))
+
+
 def _refuse_nan(loss: "Loss", name: str, bad: Any, y: Floats, z: Floats) -> None:
     if bad.any():
         at = bad.argmax()
@@ -73,6 +81,5 @@ def _terms(loss: "Loss", y: Floats, z: Floats, wanted: list[bool]) -> list[Float
             _refuse_nan(loss, "derivative", bad & (np.isfinite(terms[0]) if wanted[0] else np.abs(z) < FAR), y, z)
         if wanted[2]:
             with np.errstate(over="ignore", invalid="ignore"):
-                # Newton's method needs a convex model. This also turns NaN into 0.
-                terms.append(np.fmax(_curvature(loss, y, z, slope), 0))
+                terms.append(_convex(_curvature(loss, y, z, slope), slope, terms[0]))
     return terms

@@ -23,7 +23,7 @@ from fastrisk._models import Conditional, Constant, Linear, Polynomial, RandomFe
 from fastrisk._partitions import Partitioned
 from fastrisk._pilot import pilot
 from fastrisk._risk import moments
-from fastrisk._schema import Schema, listed
+from fastrisk._schema import Schema
 from fastrisk._strategies import SRM
 from fastrisk._values import Floats, spread
 from fastrisk.algorithms import GD, LBFGS, State
@@ -143,7 +143,7 @@ class Problem:
             raise TypeError(f"start must be model.at(coef) or a Fit, not {start!r}")
         params = f._in_user_units()
         if f.schema and self.schema and f.schema.feature_names != self.schema.feature_names:
-            params = _by_name(params, f._feature_names, self.hypothesis(np.zeros(self.outputs))._feature_names)
+            params = self.schema.adopt(params, f.schema, f.basis is None)
         if params.shape != (features + 1, self.outputs):
             found, needed = (len(params) - 1, params.shape[1]), (features, self.outputs)
             raise ValueError(
@@ -266,14 +266,6 @@ class Problem:
         )
 
 
-def _by_name(params: Floats, names: tuple[str, ...] | None, wanted: tuple[str, ...] | None) -> Floats:
-    """The parameters of a start, in the order of the wanted features."""
-    if names is None or wanted is None or set(names) != set(wanted):
-        raise ValueError(f"start has the features {listed(names or ())}, but the model has {listed(wanted or ())}")
-    places = {name: place for place, name in enumerate(names)}
-    return params[[*(places[name] for name in wanted), -1]]
-
-
 def complaint(fit: Fit, solution: Solution, halted: bool) -> str | None:
     """What the user must be told about a fit."""
     if solution.status == "no_minimizer":
@@ -291,6 +283,8 @@ def complaint(fit: Fit, solution: Solution, halted: bool) -> str | None:
         return f"there is no minimiser: the fit is exact, so the estimated scale of {fit.method.model!r} collapses. Give it a value"
     if fit.status == "stopped" and not halted and (fit.method.algorithm._recipe().budget is None):
         cause = "rounding prevents further progress" if solution.status == "stalled" else "its default budget ended"
+        if solution.status == "stalled" and hasattr(fit.method.strategy.loss, "derivative"):
+            cause += ", or the loss has a kink or a wrong derivative (see fastrisk.testing.check_loss)"
         return f"{fit.method.algorithm!r} stopped with a gap of {fit.gap:.1e}: {cause}. Set max_iter, epochs or tol, or use another algorithm"
     return None
 

@@ -100,6 +100,14 @@ class Schema:
             return values
         return np.concatenate([values[np.argsort(self.order)], values[len(self.order) :]])
 
+    def adopt(self, params: NDArray[Any], other: "Schema", linear: bool) -> NDArray[Any]:
+        """The parameters of a start that was fitted to another frame, in the order of these features."""
+        theirs, ours = other.feature_names, self.feature_names
+        if set(theirs) != set(ours) or not linear:
+            raise ValueError(f"start has the features {listed(theirs)}, but X gives {listed(ours)}")
+        places = {name: place for place, name in enumerate(theirs)}
+        return params[[*(places[name] for name in ours), -1]]
+
     def design(self, X: Any, sample_weight: Any = None) -> Design:
         """A frame as the engine reads it. Columns are found by name, and others are ignored."""
         frame = X if isinstance(X, Frame) else Frame(X, sample_weight, self.columns[0].name if self.columns else "x")

@@ -77,6 +77,12 @@ def test_a_kink_is_never_passed_off_as_converged():
     assert got.objective == approx(want.objective, rel=1e-6 if got.status == "converged" else 1e-2)
 
 
+def test_a_loss_that_is_concave_at_the_start():
+    cauchy = own(lambda y, z: np.log1p((y - z) ** 2), lambda y, z: 2 * (z - y) / (1 + (y - z) ** 2))
+    want = fr.Method(fr.Conditional("linear", fr.families.StudentT(1)), fr.MLE()).fit(X, real + 50)
+    assert params(fit(cauchy, X, real + 50)) == approx(params(want), abs=1e-4)
+
+
 def test_a_link_gives_predictions_and_labels():
     assert fit(poisson("log"), X, counts).predict(X) == approx(fit("poisson", X, counts).predict(X), rel=1e-5)
     labels = np.where(binary, "yes", "no")
