@@ -4,6 +4,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -25,6 +26,7 @@ from fastrisk._inputs import (
     refuse_beside,
     refuse_first,
 )
+from fastrisk._labels import is_standard
 from fastrisk._partitions import Partitioned
 from fastrisk._schema import Schema
 from fastrisk._values import Floats
@@ -147,6 +149,15 @@ class Parametric(Hypothesis):
             "*".join(names[j] if k == 1 else f"P{k}({names[j]})" if legendre else f"{names[j]}^{k}" for j, k in term)
             for term in terms(len(names), self.basis.degree)
         )
+
+    def _plain_shape(self, rows: int) -> tuple[int, int] | None:
+        """The shape of an array that is scored as it is, beside numeric targets that need no encoding."""
+        plain = self.basis is self.schema is None and (self.classes is None or self._has_standard_classes)
+        return (rows, self.inputs) if plain and self.inputs else None
+
+    @cached_property
+    def _has_standard_classes(self) -> bool:
+        return self.classes is not None and is_standard(self.classes, self.link != "softmax")
 
     def _features(self, data: Data) -> Data:
         if self.inputs is not None and data.columns != self.inputs:
@@ -275,7 +286,7 @@ def _checked_rows(X: Any) -> tuple[Any, int]:
 
 
 def as_hypothesis(f: Any) -> Hypothesis:
-    if isinstance(f, Hypothesis):
+    if type(f) is Parametric or isinstance(f, Hypothesis):
         return f
     if callable(f) and not isinstance(f, type):
         return Function(f)

@@ -73,6 +73,11 @@ def _is_number(value: object) -> bool:
     return hasattr(value, "__float__") and not isinstance(value, str | bytes | complex)
 
 
+def is_plain(values: Any, dimensions: int) -> bool:
+    """Whether the engine can read this as it is."""
+    return type(values) is np.ndarray and values.ndim == dimensions and values.dtype.char in _READABLE
+
+
 def numeric(name: str, values: Any) -> NDArray[Any]:
     """An array that the engine can read. Arrays of the usual types are not copied."""
     if type(values) is np.ndarray and values.dtype.char in _READABLE and 0 < values.ndim < 3:
@@ -195,6 +200,8 @@ def table(rows: int, x: Any, y: NDArray[Any] | None, offset: NDArray[Any] | None
     weight = weights(sample_weight)
     check_rows("y", rows, sample_weight=weight)
     data = Data(rows, x, y, offset, weight, isinstance(sample_weight, Counts))
+    if data.n > 2**53:
+        raise ValueError("sample_weight has counts that sum to more than 2**53: pass them as plain weights")
     if data.n == 0:
         raise ValueError("sample_weight is all zero: at least one weight must be positive")
     return data

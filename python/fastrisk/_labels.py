@@ -68,8 +68,11 @@ def distinct(labels: NDArray[Any]) -> NDArray[Any]:
     return np.unique(labels)
 
 
-def encode(y: Any, classes: NDArray[Any], binary: bool) -> Any:
-    """y as the positions of its labels in `classes`."""
+def encode(y: Any, classes: NDArray[Any], binary: bool, sample_weight: Any = None) -> Any:
+    """y as the positions of its labels in `classes`. Rows of no weight may have any label."""
+    if sample_weight is not None and not (weight := weights(sample_weight)).all() and len(weight) == len(y):
+        labels = as_labels("y", y)
+        y = np.where(weight == 0, labels[weight.argmax()], labels)
     if is_standard(classes, binary) and is_numeric(as_array("y", y)):
         return y
     labels = as_labels("y", y)

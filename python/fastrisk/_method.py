@@ -63,6 +63,8 @@ class Method(Value):
             return "'zero_one' has no slope to descend: fit under 'logistic' or 'hinge', or use a Finite model"
         if isinstance(loss, Perceptron) and isinstance(self.algorithm, Newton | LBFGS | CoordinateDescent):
             return "zero minimises the perceptron loss, so it is fitted by its recursion: use Auto, SGD or GD"
+        if isinstance(loss, Perceptron) and penalised and isinstance(self.algorithm, Auto):
+            return "zero minimises a penalised perceptron loss: use 'hinge', or run the recursion with SGD(step=...)"
         if self._beta and not (isinstance(self._scores, Constant) and isinstance(family, Bernoulli)):
             return "a Beta prior is for Conditional(Constant(), Bernoulli()): use a Gaussian or Laplace prior"
         return None

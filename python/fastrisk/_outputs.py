@@ -1,5 +1,6 @@
 """The risk of any model's outputs."""
 
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -8,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from fastrisk import _fastrisk
 from fastrisk._errors import BadValueError
-from fastrisk._fastrisk import Kernel
-from fastrisk._inputs import Counts, check_indexes, check_rows, numeric, refuse_first, table, vector
+from fastrisk._fastrisk import Data, Kernel
+from fastrisk._inputs import Counts, check_indexes, check_rows, is_plain, numeric, refuse_first, table, vector
 from fastrisk._labels import as_labels, is_numeric
 from fastrisk._pairing import kernel_for
 from fastrisk._results import Risk
@@ -83,7 +84,18 @@ def _kernel(given: Loss | str, form: str, classes: int) -> Kernel:
 _cached = lru_cache(256)(_kernel)
 
 
+_MISMATCH = Kernel("mismatch")
+
+
 def _error_rate(y: Any, prediction: Any, sample_weight: Any) -> Risk:
+    if sample_weight is None and is_plain(y, 1) and is_plain(prediction, 1) and len(y) == len(prediction) > 0:
+        try:
+            value, stderr = _fastrisk.risk(_MISMATCH, Data(len(y), None, y, prediction))
+        except BadValueError:
+            value = math.nan
+        # Otherwise the slower checks below say what is wrong, if anything is.
+        if not math.isnan(value):
+            return Risk(value, len(y), stderr, "sample", True)
     truth, guess = as_labels("y", y), as_labels("prediction", prediction)
     check_rows("y", len(truth), prediction=guess)
     if is_numeric(truth) != is_numeric(guess) or {truth.dtype.kind, guess.dtype.kind} == {"U", "S"}:

@@ -25,7 +25,7 @@ _MEANINGS = {
 
 def kernel_for(loss: Loss | str, link: Link | None, outputs: int, family: Family | None = None) -> Kernel:
     """The kernel for scores of this link. Scores of no known link are taken to be what the loss needs."""
-    return (_cached if isinstance(loss, str | _BuiltIn) else _pair)(loss, link, outputs > 1, family)
+    return (_cached if isinstance(loss, (str, _BuiltIn)) else _pair)(loss, link, outputs > 1, family)
 
 
 def _pair(given: Loss | str, link: Link | None, several: bool, family: Family | None) -> Kernel:

@@ -26,9 +26,9 @@ from fastrisk._risk import moments
 from fastrisk._schema import Schema
 from fastrisk._strategies import SRM
 from fastrisk._values import Floats, spread
-from fastrisk.algorithms import GD, LBFGS, State
+from fastrisk.algorithms import GD, LBFGS, Auto, State
 from fastrisk.families import Family, StudentT
-from fastrisk.losses import Link
+from fastrisk.losses import Link, Perceptron
 from fastrisk.penalties import L2, as_penalty
 
 if TYPE_CHECKING:
@@ -144,6 +144,13 @@ class Problem:
         params = f._in_user_units()
         if f.schema and self.schema and f.schema.feature_names != self.schema.feature_names:
             params = self.schema.adopt(params, f.schema, f.basis is None)
+        if getattr(getattr(f.model, "model", f.model), "basis", None) not in (
+            None,
+            getattr(self.method._scores, "basis", None),
+        ):
+            raise ValueError(
+                f"start belongs to {f.model!r}, whose coefficients mean something else in {self.method.model!r}"
+            )
         if params.shape != (features + 1, self.outputs):
             found, needed = (len(params) - 1, params.shape[1]), (features, self.outputs)
             raise ValueError(
@@ -162,9 +169,15 @@ class Problem:
         factor, constant = self.family._terms() if self.family and self.family._is_complete else (1, 0)
 
         def observe(iteration: int, objective: float, passes: float, seconds: float, params: Floats) -> bool:
-            nonlocal halted
+            nonlocal halted, constant
             assert algorithm.callback is not None
             f = self.hypothesis(params)
+            if iteration == 1 and self.family and self.family._is_complete and self.link == "log":
+                # The Poisson and gamma densities have terms in y.
+                full, base = (
+                    _fastrisk.risk(kernel, data, params)[0] for kernel in (self.family._kernel(), self.kernel)
+                )
+                constant = full - factor * base
             answer = algorithm.callback(
                 State(iteration, factor * objective + constant, passes, seconds, f.coef, f.intercept)
             )
@@ -187,19 +200,24 @@ class Problem:
             return self._solve_with_scale(self.family, start, progress)
         solution, halted = self.run(start, progress)
         basis = self.basis
-        stable = isinstance(basis, PolynomialBasis) and basis.to_user is not None and basis.mixing is None
-        if (
-            stable
-            and isinstance(basis, PolynomialBasis)
-            and (solution.rank or 0) < len(solution.params) // self.outputs - 1
-            and not halted
-        ):
+        deficient = solution.rank is not None and solution.rank < len(solution.params) // self.outputs - 1
+        if isinstance(basis, PolynomialBasis) and deficient and self._has_lost_rank(solution):
+            solution = solution._replace(status="stalled", gap=solution.objective, certified=True)
+        elif isinstance(basis, PolynomialBasis) and basis.to_user is not None and basis.mixing is None and deficient:
             # Many polynomials fit equally well, and the least of them is least in the user's coefficients.
             return replace(self, basis=basis.isometric()).solve(start, progress)
         fit = self.read(solution)
         if message := complaint(fit, solution, halted):
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return fit
+
+    def _has_lost_rank(self, solution: Solution) -> bool:
+        """Whether powers of one column are dependent only by rounding, as when a far value crowds the rest together."""
+        if self.inputs.columns != 1 or self.srm.lam or self.partitions or self.inputs.n != self.inputs.rows:
+            return False
+        x = np.empty(self.inputs.rows)
+        _fastrisk.scores(self.inputs, np.array([1.0, 0.0]), None, x)
+        return len(np.unique(x)) > (solution.rank or 0) + 1 and solution.objective > solution.rounding
 
     def _solve_with_scale(self, family: StudentT, start: Any, progress: bool | None) -> Fit:
         """Alternates between the coefficients and the scale, which has no closed form."""
@@ -273,8 +291,10 @@ def complaint(fit: Fit, solution: Solution, halted: bool) -> str | None:
         columns = sorted(schema.order[solution.columns]) if schema and schema.numbers_first else solution.columns
         names = [fit.feature_names[j] if fit.feature_names else j for j in columns]
         shown = ", ".join(map(repr, names[:10])) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
-        along = f"column{'s' * (len(names) > 1)} {shown}" if names else "the intercept"
+        along = f"column{'s' * (len(names) > 1)} {shown}"
         what = "the zero targets" if fit.link == "log" else "the classes"
+        if not names:
+            return "there is no minimiser: every target is zero, so the intercept falls without bound"
         return (
             f"there is no minimiser: separation of {what} along {along} lets the coefficients grow without bound. "
             "Add a penalty or a prior, or drop the columns"
@@ -282,6 +302,10 @@ def complaint(fit: Fit, solution: Solution, halted: bool) -> str | None:
     if fit.status == "no_minimizer":
         return f"there is no minimiser: the fit is exact, so the estimated scale of {fit.method.model!r} collapses. Give it a value"
     if fit.status == "stopped" and not halted and (fit.method.algorithm._recipe().budget is None):
+        if isinstance(fit.method.strategy.loss, Perceptron):
+            return (
+                "the perceptron still makes mistakes, so the classes may not be separable: use 'hinge', or set epochs"
+            )
         cause = "rounding prevents further progress" if solution.status == "stalled" else "its default budget ended"
         if solution.status == "stalled" and hasattr(fit.method.strategy.loss, "derivative"):
             cause += ", or the loss has a kink or a wrong derivative (see fastrisk.testing.check_loss)"
@@ -310,6 +334,7 @@ def choose_basis(method: "Method", srm: SRM, inputs: Data) -> Basis | None:
     if stable.to_user is None or not np.isfinite(stable.to_user).all() or not np.diag(stable.to_user[1:]).all():
         raise ValueError(f"the coefficients of degree {model.degree} overflow on the range of X: rescale X")
     if srm.lam == 0:
-        return stable
+        # Only a default fit may be run again in the other basis, should the rank prove deficient.
+        return stable if method.algorithm == Auto() else stable.isometric()
     # Mixing costs a matrix product for each row, which a low degree near the origin does not need.
     return plain if model.degree <= 3 and (abs(stable.centre) < 5 * stable.scale).all() else stable.isometric()

@@ -13,7 +13,7 @@ from fastrisk._fastrisk import Data, Kernel
 from fastrisk._fit import Fit
 from fastrisk._gather import gather, matched
 from fastrisk._hypotheses import Hypothesis, Parametric, Scored, as_hypothesis
-from fastrisk._inputs import Counts, bind, require_targets
+from fastrisk._inputs import Counts, bind, is_plain, require_targets
 from fastrisk._labels import encode
 from fastrisk._pairing import kernel_for
 from fastrisk._partitions import Partitioned
@@ -28,12 +28,19 @@ Weights = ArrayLike | Counts | None
 
 
 def prepare(loss: Loss | str, f: Hypothesis, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Kernel, Scored]:
+    inner = f.hypothesis if type(f) is Fit else f
+    # On a thousand rows the general route below would take longer than the pass.
+    if type(inner) is Parametric and sample_weight is offset is None and is_plain(X, 2) and is_plain(y, 1):
+        rows, outputs = len(y), inner.params.shape[1]
+        if rows and X.shape == inner._plain_shape(rows):
+            scored = Scored(Data(rows, X, y), inner.params, inner.shift, outputs)
+            return kernel_for(loss, inner.link, outputs, inner.family), scored
     require_targets(X, y)
     X, y, sample_weight, offset = gather(X, y, sample_weight, offset)
     if type(X) is Partitioned and f.classes is not None and X.reading.classes is None:
         X = X.read_as(classes=f.classes, binary=f.link != "softmax")
     if f.classes is not None and y is not None:
-        y = encode(y, f.classes, f.link != "softmax")
+        y = encode(y, f.classes, f.link != "softmax", sample_weight)
     scored = f._score(X, y, sample_weight, offset)
     return kernel_for(loss, f.link, scored.outputs, f.family), scored
 

@@ -91,6 +91,7 @@ def test_momentum_does_not_weaken_the_penalty():
 @pytest.mark.parametrize("lower", [None, 0, 0.01])
 @pytest.mark.parametrize("penalty, lam", [(None, 0), (L2(), 0.1), (L2(), 4.9), (L1(), 1e-3), (ElasticNet(0.1), 0.02)])
 @pytest.mark.parametrize("loss, step", [("logistic", 0.2), ("softmax", InversePower(0.2, 0.01))])
+@pytest.mark.filterwarnings("ignore:there is no minimiser")
 def test_lazy_sparse_updates_equal_dense_ones(loss, step, penalty, lam, lower):
     X, y = sparse_problem(loss, 1500, 60, 3)
     model, algorithm = fr.Linear(lower=lower), SGD(2, step, **IN_ORDER)

@@ -100,6 +100,10 @@ class _Methods:
     def prepare(self, within: Indices | None) -> None:
         """Settles the candidates for a selection on these rows."""
 
+    def extend(self, scores: Floats, stderrs: Floats) -> bool:
+        """Adds candidates if the scores call for them, and says whether it did."""
+        return False
+
     def refit(self, index: int, within: Indices | None) -> tuple[Learner, Fit]:
         return self.learners[index], self.learners[index].fit(within)
 
@@ -126,7 +130,23 @@ class _Grid:
 
     def prepare(self, within: Indices | None) -> None:
         self.problem, self.total = self.first.on(within), None
-        self.lams: Floats = grid(self.given, self.problem)
+        self.extensions = 3 if isinstance(self.given, numbers.Integral) and self.given > 2 else 0
+        self._use(grid(self.given, self.problem))
+
+    def extend(self, scores: Floats, stderrs: Floats) -> bool:
+        """Stretches an automatic grid whose scores still fall steeply at its end."""
+        if not (
+            self.extensions
+            and scores.argmin() == len(scores) - 1
+            and scores[-2 - len(scores) // 10] - scores[-1] > stderrs[-1]
+        ):
+            return False
+        self.extensions -= 1
+        self._use(np.geomspace(self.lams[0], 1e-3 * self.lams[-1], len(self.lams)))
+        return True
+
+    def _use(self, lams: Floats) -> None:
+        self.lams: Floats = lams
         self.methods = tuple(with_lam(self.method, lam) for lam in self.lams.tolist())
 
     def _growth(self, n: int, total: int) -> float:
@@ -170,10 +190,9 @@ class _Grid:
         return _combined(np.array(risks), np.array(weights), pools)
 
 
-def _choose(
-    contest: _Methods | _Grid, within: Indices | None, folds: Any, rule: str, seed: int, progress: bool | None
-) -> tuple[Learner, Selection]:
-    contest.prepare(within)
+def _scores(
+    contest: _Methods | _Grid, within: Indices | None, folds: Any, seed: int, progress: bool | None
+) -> tuple[Floats, Floats, str]:
     if is_leave_one_out(folds):
         fits = steps(contest.whole_fits(within), progress, len(contest.methods))
         results = [left_out(learner, fit, within, False) for learner, fit in fits]
@@ -182,6 +201,17 @@ def _choose(
     else:
         splits = split(folds, contest.first.population, seed, within)
         (scores, stderrs), scheme = contest.score(splits, progress), splits.scheme
+    return scores, stderrs, scheme
+
+
+def _choose(
+    contest: _Methods | _Grid, within: Indices | None, folds: Any, rule: str, seed: int, progress: bool | None
+) -> tuple[Learner, Selection]:
+    contest.prepare(within)
+    while True:
+        scores, stderrs, scheme = _scores(contest, within, folds, seed, progress)
+        if not contest.extend(scores, stderrs):
+            break
     index = int(np.nanargmin(scores))
     if rule == "1se":
         index = int(np.argmax(scores <= scores[index] + np.nan_to_num(stderrs[index])))
@@ -225,6 +255,7 @@ def select(
     """
     if rule not in ("min", "1se"):
         raise ValueError(f"rule must be 'min' or '1se', not {rule!r}")
+    nested = None if nested is False else nested
     if nested is not None and (
         isinstance(nested, str) or not (isinstance(folds, numbers.Number | str) or hasattr(folds, "split"))
     ):

@@ -26,7 +26,7 @@ from fastrisk._selection.folds import Indices, Population
 from fastrisk._strategies import SRM
 from fastrisk._values import Floats
 from fastrisk.algorithms import Auto
-from fastrisk.losses import Loss, Perceptron, ZeroOne, as_loss
+from fastrisk.losses import Log, Loss, Perceptron, ZeroOne, as_loss
 
 
 def check_method(method: Any) -> Method:
@@ -95,9 +95,7 @@ class Learner:
         y = vector("y", as_array("y", y))
         if classes is None or type(self) is Learner:
             return Population(len(y), weight, isinstance(sample_weight, Counts))
-        codes = np.asarray(
-            encode(y if weight is None else np.where(weight > 0, y, classes[0]), classes, len(classes) == 2)
-        )
+        codes = np.asarray(encode(y, classes, len(classes) == 2, sample_weight))
         codes = (codes > 0 if len(classes) == 2 else codes).astype(np.min_scalar_type(len(classes)))
         return Population(len(y), weight, isinstance(sample_weight, Counts), classes, codes)
 
@@ -144,7 +142,7 @@ class ViewLearner(Learner):
     def validation(self, fit: Fit | None) -> Kernel:
         family = fit.family if fit else self.problem.family
         if family and not family._is_complete:
-            return self.problem.kernel
+            return kernel_for("squared" if self.loss == Log() else self.loss, self.problem.link, 1)
         return kernel_for(self.loss, self.problem.link, self.problem.outputs, family)
 
     def under(self, method: Method) -> "ViewLearner":
@@ -187,7 +185,7 @@ class ViewLearner(Learner):
                 _fastrisk.risk(self.validation(None), data, np.zeros((data.columns + 1, self.problem.outputs)))
             except BadValueError as located:
                 raise located from None
-            _fastrisk.risk(self.problem.kernel, data, np.zeros((data.columns + 1, self.problem.outputs)))
+            self.problem.solve(None, False)
             raise
 
 

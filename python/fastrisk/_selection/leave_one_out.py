@@ -12,6 +12,7 @@ from fastrisk._selection.curvature import MOST_PARAMETERS, Curvature, free_param
 from fastrisk._selection.folds import Indices
 from fastrisk._selection.learners import Learner, ViewLearner
 from fastrisk.algorithms import Auto
+from fastrisk.families import StudentT
 
 FEW_ROWS = 500
 """Up to this many rows are all refitted, unless the one step is exact."""
@@ -50,6 +51,8 @@ def leave_one_out(learner: Learner, fit: Fit, within: Indices | None, progress: 
 def _step(learner: ViewLearner, fit: Fit, within: Indices | None, pool: Pool, size: int) -> tuple[Indices, str] | None:
     """Adds the rows that one step serves to the pool. Returns the others and the scheme, or None if it serves none."""
     f, kind = fit._parametric(), learner.problem.family or learner.method.strategy.loss
+    if isinstance(kind, StudentT):
+        return None
     problem = replace(learner.on(within), basis=f.basis)
     data = problem.data
     constraints, shape = problem.constraints(data.columns), problem.kernel.shape
@@ -57,7 +60,11 @@ def _step(learner: ViewLearner, fit: Fit, within: Indices | None, pool: Pool, si
     bounded = np.isfinite([constraints.lower, constraints.upper]).any()
     plain = not (constraints.l1.any() or constraints.groups or constraints.standardize or bounded)
     exact = shape == "quadratic" and plain and getattr(kind, "_is_complete", True)
-    if fit.status != "converged" or shape not in ("quadratic", "smooth") or not 0 < free.sum() <= MOST_PARAMETERS:
+    if (
+        fit.status != "converged"
+        or shape not in ("quadratic", "smooth")
+        or not 0 < free.sum() <= min(MOST_PARAMETERS, max(size, 256))
+    ):
         return None
     if size <= FEW_ROWS and not exact:
         return None

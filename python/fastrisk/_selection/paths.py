@@ -51,7 +51,7 @@ class Path:
         return len(self.lams)
 
     def __repr__(self) -> str:
-        converged = sum(fit.status == "converged" for fit in self.fits)
+        converged = sum(fit.status in ("converged", "stationary") for fit in self.fits)
         return f"<Path: {len(self)} fits ({converged} converged), lam from {self.lams[0]:.3g} to {self.lams[-1]:.3g}>"
 
 

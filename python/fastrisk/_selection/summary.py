@@ -7,23 +7,31 @@ from typing import Any
 import numpy as np
 
 from fastrisk import _fastrisk, families, losses
-from fastrisk._fastrisk import Kernel
+from fastrisk._fastrisk import Data, Kernel
 from fastrisk._fit import Fit
 from fastrisk._hypotheses import Parametric
+from fastrisk._inputs import weights
 from fastrisk._models import Finite
 from fastrisk._problem import Problem
 from fastrisk._risk import prepare
 from fastrisk._selection.curvature import MOST_PARAMETERS, Curvature, free_parameters
+from fastrisk._strategies import ERM
 from fastrisk._values import Floats, real
 
-_FAMILIES: dict[str, families.Family] = {
-    "squared": families.Gaussian(),
-    "absolute": families.Laplace(),
-    "logistic": families.Bernoulli(),
-    "softmax": families.Categorical(),
-    "poisson": families.Poisson(),
-    "gamma": families.Gamma(),
-}
+_DEPENDENT = "the columns are dependent, so the coefficients are not identified"
+
+
+def _family_of(loss: losses.Loss) -> families.Family | None:
+    """The family whose likelihood a loss is."""
+    pairs = [
+        (losses.Squared(), families.Gaussian()),
+        (losses.Absolute(), families.Laplace()),
+        (losses.Logistic(), families.Bernoulli()),
+        (losses.Softmax(), families.Categorical()),
+        *((one, families.Poisson()) for one in (losses.Poisson(), losses.Tweedie(1))),
+        *((one, families.Gamma()) for one in (losses.Gamma(), losses.Tweedie(2))),
+    ]
+    return next((family for one, family in pairs if one == loss), None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -110,113 +118,123 @@ class Summary:
 def summarize(fit: Fit, X: Any, y: Any, cov: str, sample_weight: Any, offset: Any) -> Summary:
     if cov not in ("model", "sandwich"):
         raise ValueError(f"cov must be 'model' or 'sandwich', not {cov!r}")
-    method = fit.method
-    if isinstance(method._scores, Finite):
+    if isinstance(fit.method._scores, Finite):
         raise ValueError("a Finite model is chosen, not estimated, so it has no standard errors: use fr.compare")
-    f, loss = fit._parametric(), method.strategy.loss
-    _, (data, params, shift, outputs) = prepare(loss, fit, X, y, sample_weight, offset)
-    params, n = params.reshape(-1, outputs), data.n
-    srm = (method.strategy if not method._beta else None) and method.strategy.as_srm(fit.n)
-    problem = srm and Problem(method, srm, data, f.basis, f.link or "identity", f.family, f.classes, outputs, f.schema)
-    constraints = problem and problem.constraints(data.columns)
-    name = {1.0: "poisson", 2.0: "gamma"}.get(getattr(loss, "power", 0.0), getattr(loss, "name", ""))
-    declared = getattr(method.model, "family", None) or _FAMILIES.get(name if isinstance(loss, losses._BuiltIn) else "")
-    base = f.family._base_kernel() if f.family else loss._kernel()
-    has_intercept, estimated = getattr(method._scores, "intercept", True), declared is None or not declared._is_complete
-
-    user = np.roll(f._in_user_units(), 1, axis=0)[0 if has_intercept else 1 :]
+    _, (data, params, shift, outputs) = prepare(fit.method.strategy.loss, fit, X, y, sample_weight, offset)
+    f = replace(fit._parametric(), params=params.reshape(-1, outputs), shift=shift)
+    inference = _Inference(fit, f, data)
+    has_intercept = inference.constraints.intercept
+    estimate = np.roll(f._in_user_units(), 1, axis=0)[0 if has_intercept else 1 :]
+    estimate = estimate if outputs > 1 else estimate[:, 0]
+    covariance, stderr, df, note = None, estimate * np.nan, math.inf, None
+    try:
+        covariance, cov, df = inference.covariance(cov)
+        stderr = np.sqrt(np.diag(covariance)).reshape(estimate.shape)
+    except _NoErrors as reason:
+        note = f"No standard errors: {reason}."
     names = ("intercept",) * has_intercept + (fit.feature_names or tuple(f"x{j}" for j in range(data.columns)))
     classes = tuple(fit.classes.tolist()) if outputs > 1 and fit.classes is not None else None
-    estimate = user if outputs > 1 else user[:, 0]
-    free = free_parameters(params, constraints) if constraints else np.ones((1, 1), bool)
-    count = float(free.sum() - (free.all(axis=1).sum() if outputs > 1 else 0))
-    if fit.rank is not None and free[:-1].all():
-        count = min(count, (fit.rank + has_intercept) * max(outputs - 1, 1))
-    summary = Summary(names, classes, estimate, estimate * np.nan, None, cov, math.inf, n, math.nan, count, None)
+    parameters = inference.parameters + (inference.family is not None and not inference.family._is_complete)
+    likelihood = inference.log_likelihood(sample_weight)
+    return Summary(names, classes, estimate, stderr, covariance, cov, df, data.n, likelihood, parameters, note)
 
-    reason = _objection(fit, base, constraints, free)
-    at = None
-    if constraints and not reason:
-        # The usual errors of a Tweedie or gamma model come from its expected curvature.
-        power = (
-            2.0 if isinstance(declared, families.Gamma) else getattr(loss, "power", None) if name == "tweedie" else None
-        )
-        kernel = Kernel("pearson", power) if power is not None and cov == "model" else base
-        at = Curvature.at(
-            kernel, data, params, shift, constraints, fit.rank == data.columns or bool(constraints.l2.all())
-        )
-        count = float(len(at.penalty_share) - at.penalty_share.sum())
-        if declared is None and power is None:
-            cov = "sandwich"
-        step = (at.gradient + at.penalty_gradient) @ at.basis
-        if cov == "sandwich":
-            size = at.basis.shape[1]
-            middle = (
-                _fastrisk.scatter((base, data, params, shift), at.columns, at.basis).reshape(size, size) / at.weight**2
-            )
-        elif estimated and not isinstance(declared, families.StudentT):
-            # The squared loss is twice the half deviance that the others are.
-            dispersion = at.risk * (2 if power is None else 1) * n / (n - count) if n > count + 1e-6 else math.nan
-            middle, summary = np.eye(len(step)) * dispersion / n, replace(summary, df=n - count)
-        else:
-            middle = np.eye(len(step)) / (n * (f.family._terms()[0] if f.family else 1))
+
+class _NoErrors(Exception):
+    """Says why classical standard errors would mislead."""
+
+
+class _Inference:
+    """A fit on its training rows."""
+
+    def __init__(self, fit: Fit, f: Parametric, data: Data) -> None:
+        self.fit, self.f, self.data = fit, f, data
+        method, loss, outputs = fit.method, fit.method.strategy.loss, f.params.shape[1]
+        srm = (ERM(loss) if method._beta else method.strategy).as_srm(fit.n)
+        problem = Problem(method, srm, data, f.basis, f.link or "identity", f.family, f.classes, outputs, f.schema)
+        self.kernel, self.constraints = problem.kernel, problem.constraints(data.columns)
+        self.family: families.Family | None = getattr(method.model, "family", None) or _family_of(loss)
+        """The family whose likelihood the loss is, with its estimated parameters left out."""
+        self.free = free_parameters(f.params, self.constraints)
+        self.parameters = float(self.free.sum() - (self.free.all(axis=1).sum() if outputs > 1 else 0))
+        if fit.rank is not None and self.free[:-1].all():
+            self.parameters = min(self.parameters, (fit.rank + self.constraints.intercept) * max(outputs - 1, 1))
+        self.risk: float | None = None
+
+    def _check(self, cov: str) -> None:
+        fit, constraints = self.fit, self.constraints
+        most = min(MOST_PARAMETERS, max(fit.n, 512))
+        reasons = {
+            "under a Beta prior, the posterior is a Beta distribution": fit.method._beta,
+            "there is no minimiser, as under separation, so the estimates are arbitrary": fit.status == "no_minimizer",
+            "an L1 or group penalty selects and shrinks the coefficients, so they are not normal about the truth": (
+                constraints.l1.any() or (constraints.groups and constraints.group_weight)
+            ),
+            "some coefficients lie on their bounds": not self.free[:-1].all(),
+            "this loss has a kink, and no curvature to invert": self.kernel.shape == "kinked",
+            "the sandwich needs a convex loss": self.kernel.shape == "other" and cov == "sandwich",
+            _DEPENDENT: fit.rank is not None and fit.rank < self.data.columns and not constraints.l2.any(),
+            f"there are more than {most:,} parameters": self.free.sum() > most,
+        }
+        if reason := next((reason for reason, holds in reasons.items() if holds), None):
+            raise _NoErrors(reason)
+
+    def _expected_kernel(self) -> Kernel | None:
+        """The loss with Fisher's curvature in place of its own, where the two differ."""
+        loss, family = self.fit.method.strategy.loss, self.f.family
+        if isinstance(family, families.StudentT) and family.scale is not None:
+            return Kernel("student_t_fisher", family.df, family.scale)
+        if isinstance(self.family, families.Gamma) or (self.family is None and isinstance(loss, losses.Tweedie)):
+            return Kernel("pearson", getattr(loss, "power", 2.0))
+        return None
+
+    def covariance(self, cov: str) -> tuple[Floats, str, float]:
+        """The covariance of the flattened estimates, its kind, and its degrees of freedom."""
+        self._check(cov)
+        f, data, constraints, n, df = self.f, self.data, self.constraints, self.data.n, math.inf
+        expected = self._expected_kernel() if cov == "model" else None
+        independent = self.fit.rank == data.columns or bool(constraints.l2.all())
+        at = Curvature.at(expected or self.kernel, data, f.params, f.shift, constraints, independent)
         if at.is_singular:
-            reason = "the columns are dependent, so the coefficients are not identified"
-        elif np.isnan(middle).any():
-            reason = "there are no more rows than parameters"
-        elif (
-            step @ step
-            > 0.1 * np.trace(middle) / max(len(step), 1) + 1e-12 * (abs(at.risk) + fit.gap) + 1e-28 * (params**2).sum()
-        ):
-            reason = "the fit is not the minimiser on these rows. Pass the training data, with its weights and offset"
+            raise _NoErrors(_DEPENDENT)
+        size, self.risk = at.basis.shape[1], None if expected else at.risk
+        self.parameters = float(size - at.penalty_share.sum())
+        if cov == "sandwich" or (self.family is None and expected is None):
+            meat = _fastrisk.scatter((self.kernel, data, f.params, f.shift), at.columns, at.basis)
+            middle, cov = meat.reshape(size, size) / at.weight**2, "sandwich"
+        elif (self.family is None or not self.family._is_complete) and not isinstance(self.family, families.StudentT):
+            if (df := n - self.parameters) < 1e-6:
+                raise _NoErrors("there are no more rows than parameters")
+            # The squared loss is twice the half deviance that the others are.
+            middle = np.eye(size) * at.risk * (1 if expected else 2) / df
         else:
-            jacobian = _to_user(replace(f, params=params, shift=shift), at)[0 if has_intercept else outputs :]
-            covariance = jacobian @ middle @ jacobian.T
-            kind = "posterior" if cov == "model" and constraints.l2.any() else cov
-            summary = replace(
-                summary, stderr=np.sqrt(np.diag(covariance)).reshape(estimate.shape), covariance=covariance, cov=kind
-            )
-    log_likelihood = math.nan
-    if declared is not None:
-        # Only the Poisson and gamma densities need a pass of their own.
-        risk = at.risk if at and fit.link != "log" else _fastrisk.risk(base, data, params, shift)[0]
-        family = (
-            f.family
-            if isinstance(declared, families.StudentT)
-            else declared._estimated(risk)
-            if estimated and risk > 0
-            else declared
+            middle = np.eye(size) / (n * (f.family._terms()[0] if f.family else 1))
+        step = (at.gradient + at.penalty_gradient) @ at.basis
+        rounding = 1e-12 * abs(at.risk) + 1e-28 * (f.params**2).sum()
+        if step @ step > 0.1 * np.trace(middle) / max(size, 1) + rounding:
+            raise _NoErrors("the fit is not the minimiser on these rows. Pass the training data, weights and offset")
+        jacobian = _to_user(f, at)[0 if constraints.intercept else f.params.shape[1] :]
+        return jacobian @ middle @ jacobian.T, "posterior" if cov == "model" and constraints.l2.any() else cov, df
+
+    def log_likelihood(self, sample_weight: Any) -> float:
+        f, data, family = self.f, self.data, self.family
+        if family is None:
+            return math.nan
+        risk = _fastrisk.risk(self.kernel, data, f.params, f.shift)[0] if self.risk is None else self.risk
+        if not family._is_complete:
+            if risk <= 0:
+                return math.inf
+            family = f.family if isinstance(family, families.StudentT) and f.family else family._estimated(risk)
+        factor, constant = family._terms()
+        # The Poisson and gamma densities have terms in y.
+        mean = (
+            _fastrisk.risk(family._kernel(), data, f.params, f.shift)[0]
+            if f.link == "log"
+            else factor * risk + constant
         )
-        if family and family._is_complete:
-            factor, constant = family._terms()
-            log_likelihood = -n * (
-                _fastrisk.risk(family._kernel(), data, params, shift)[0]
-                if fit.link == "log"
-                else factor * risk + constant
-            )
-    note = reason and f"No standard errors: {reason}."
-    return replace(
-        summary, log_likelihood=log_likelihood, parameters=count + (estimated and declared is not None), note=note
-    )
-
-
-def _objection(fit: Fit, kernel: Kernel, constraints: Any, free: Any) -> str | None:
-    """Why classical standard errors would mislead."""
-    if constraints is None:
-        return "under a Beta prior, the posterior is a Beta distribution"
-    if fit.status == "no_minimizer":
-        return "there is no minimiser, as under separation, so the estimates are arbitrary"
-    if constraints.l1.any() or (constraints.groups and constraints.group_weight):
-        return "an L1 or group penalty selects and shrinks the coefficients, so they are not normal about the truth"
-    if not free[:-1].all():
-        return "some coefficients lie on their bounds"
-    if kernel.shape == "kinked":
-        return "this loss has a kink, and no curvature to invert"
-    if fit.rank is not None and fit.rank < len(free) - 1 and not constraints.l2.any():
-        return "the columns are dependent, so the coefficients are not identified"
-    if free.sum() > MOST_PARAMETERS:
-        return f"there are more than {MOST_PARAMETERS:,} parameters"
-    return None
+        if isinstance(family, families.Gaussian) and sample_weight is not None and not data.counts:
+            precisions = (given := weights(sample_weight))[given > 0].astype(float)
+            mean -= 0.5 * np.log(precisions / precisions.mean()).mean()
+        return float(-data.n * mean)
 
 
 def _to_user(f: Parametric, at: Curvature) -> Floats:

@@ -45,6 +45,14 @@ impl fmt::Display for BadValue {
     }
 }
 
+/// Fails if this many f64 could not be allocated now. For work whose own allocations would abort the process.
+pub fn afford(len: usize) -> Result<()> {
+    let mut probe = Vec::<f64>::new();
+    probe.try_reserve_exact(len).map_err(|_| Error::Memory(len.saturating_mul(8)))?;
+    std::hint::black_box(&probe);
+    Ok(())
+}
+
 /// `vec![0.0; len]` for sizes that users control, where running out of memory must not abort the process.
 pub fn zeros(len: usize) -> Result<Vec<f64>> {
     let mut values = Vec::new();

@@ -13,6 +13,6 @@ pub mod risk;
 pub mod simd;
 mod watch;
 
-pub use error::{BadValue, Error, Result, zeros};
+pub use error::{BadValue, Error, Result, afford, zeros};
 pub use faer::Mat;
 pub use watch::Watch;

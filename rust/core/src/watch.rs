@@ -1,6 +1,8 @@
+use std::panic::resume_unwind;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, ThreadId};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::{Error, Result};
 
@@ -48,6 +50,24 @@ impl<'a> Watch<'a> {
             }
         }
         if self.cancelled.load(Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
+    }
+
+    /// Runs a job that cannot check the watch, and that takes about `cost` multiplications. If it is long, it gets a
+    /// thread, which a cancellation leaves to finish unheard.
+    pub fn outlast<T: Send + 'static>(&self, cost: usize, job: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+        if cost < 1 << 28 {
+            return Ok(job());
+        }
+        let (sender, receiver) = mpsc::channel();
+        let worker =
+            thread::Builder::new().spawn(move || sender.send(job()).is_ok()).map_err(|_| Error::Memory(1 << 21))?;
+        loop {
+            match receiver.recv_timeout(Duration::from_millis(10)) {
+                Ok(result) => return Ok(result),
+                Err(RecvTimeoutError::Timeout) => self.check()?,
+                Err(RecvTimeoutError::Disconnected) => resume_unwind(worker.join().expect_err("it sent nothing")),
+            }
+        }
     }
 
     /// A way to report progress. Only the first to ask is heard, so a pass inside a fit inside a study stays quiet.

@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::arrays::values;
-use crate::attend::{attend, call_back};
+use crate::attend::{attend, call_back, to_python};
 use crate::data::Data;
 use crate::loss::Kernel;
 
@@ -29,6 +29,9 @@ pub struct Constraints<'py> {
 
 impl Constraints<'_> {
     pub fn penalty(&self, outputs: usize) -> PyResult<Penalty> {
+        // An algorithm holds some tens of vectors of the parameters, and some matrices of up to 2,048 of them.
+        let size = (self.l1.len()? + 1).saturating_mul(outputs);
+        fastrisk_core::afford(size.saturating_mul(48).saturating_add(10 * size.min(2048).pow(2))).map_err(to_python)?;
         let spread = |array, intercept: f64| -> PyResult<Vec<f64>> {
             let columns = values(Some(array))?.into_iter().chain([intercept]);
             Ok(columns.flat_map(|value| std::iter::repeat_n(value, outputs)).collect())

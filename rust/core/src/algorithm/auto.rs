@@ -19,6 +19,10 @@ impl Smooth for Newton {
         Newton::minimize(self, objective, start, goal, driver)
     }
 
+    fn is_dense(&self) -> bool {
+        true
+    }
+
     fn leap(&mut self, model: &Objective, objective: &Objective, params: Vec<f64>) -> Result<Vec<f64>> {
         Newton::leap(self, model, objective, params)
     }
@@ -95,7 +99,8 @@ pub fn solve(objective: &Objective, mut start: Vec<f64>, cold: bool, driver: &mu
             return Ok(tidy(objective, outcome));
         }
     }
-    if !dense && dual::applies(objective) && !(wide::applies(objective) && objective.is_small()) {
+    let ridged = objective.penalty.l2[..objective.columns()].iter().all(|l2| *l2 > 0.0);
+    if !dense && ridged && dual::applies(objective) && !(wide::applies(objective) && objective.is_small()) {
         match dual::solve(objective, driver)? {
             outcome if outcome.verdict == Verdict::Met || driver.is_spent() => return Ok(outcome),
             outcome => start = outcome.point.params,
@@ -149,6 +154,9 @@ pub fn second_order(objective: &Objective, mut start: Vec<f64>, style: Style, dr
         // An infinite gap says that the working set overflowed.
         if outcome.gap.is_finite() {
             return Ok(tidy(objective, outcome));
+        }
+        if dual::applies(objective) {
+            return dual::solve(objective, driver);
         }
         start = outcome.point.params;
     }

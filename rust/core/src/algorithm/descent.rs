@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 
 use super::driver::{Driver, Goal, Outcome, Verdict};
 use super::judge::Monitor;
-use super::newton::{Recession, recession};
+use super::newton::separation;
 use super::objective::{Frame, Objective, Point, moved};
 use super::search::search;
 use super::smoothing::Smooth;
@@ -196,7 +196,7 @@ impl MatrixFree {
             return Ok(Some(Verdict::Met));
         }
         for direction in [step, point.params.clone()] {
-            if let Some(Recession { columns, adverse: ..1e-4 }) = recession(objective, direction)? {
+            if let Some(columns) = separation(objective, direction, 1e-4)? {
                 return Ok(Some(Verdict::Unbounded(columns)));
             }
         }
@@ -252,7 +252,7 @@ impl MatrixFree {
                 self.damping = (self.damping * if length < 0.5 { 1.0 / length } else { 0.2 }).clamp(1e-12, 1.0);
                 found.map(|(next, _)| next)
             };
-            let gained = next.as_ref().is_some_and(|next| next.value < point.value - objective.rounding(&point));
+            let gained = next.as_ref().is_some_and(|next| objective.gained(&point, next));
             let converging =
                 next.is_some() && at.estimate < 30.0 * least && at.estimate > 1e-16 * objective.rounding(&point);
             idle =

@@ -168,6 +168,28 @@ impl<'a> Driver<'a> {
         Ok(self.null.map_or(strict, |null| strict.max(self.tol * (null - floor))))
     }
 
+    /// What the dense Newton method aims for, as its last steps are cheap: the tolerance, but relative to what is
+    /// left of the objective. Otherwise a dominant column or an outlier would hide errors in the other coefficients.
+    pub fn aim(&self, objective: &Objective, point: &Point, gap: f64) -> f64 {
+        (self.tol * (point.value - gap - objective.survey.floor).max(1e-9 * self.highest))
+            .max(objective.rounding(point))
+    }
+
+    /// Whether a gain is nothing beside the objective at the start.
+    pub fn is_negligible(&self, gain: f64) -> bool {
+        gain <= self.tol.max(1e-12) * self.highest
+    }
+
+    /// Whether a gap is too large to blame on rounding, however large the coefficients have grown.
+    pub fn is_inexcusable(&self, objective: &Objective, gap: f64) -> Result<bool> {
+        let (allowed, guess) =
+            (self.tol.max(1e-6), Point { params: objective.null_guess(), slope_squares: 1.0, ..Point::default() });
+        Ok(gap > allowed * self.highest
+            && gap > objective.noise(&guess)
+            && objective.columns() > 0
+            && gap > allowed * self.null_objective(objective)?)
+    }
+
     fn null_objective(&self, objective: &Objective) -> Result<f64> {
         let (survey, penalty) = (objective.survey.without_columns(), Penalty::none(objective.outputs));
         let (Objective { oracle, loss, outputs, watch, .. }, meter) = (*objective, Meter::default());

@@ -109,7 +109,7 @@ impl<'a> Judge<'a> {
             self.consult(&point, driver)?;
         }
         let met = self.is_met(&point, driver)?;
-        let gap = self.gap(&point);
+        let mut gap = self.gap(&point);
         let Some(reference) = self.reference else {
             let gap = auto::estimate_gap(&objective, &point, gap)?;
             return Ok(Outcome::estimated(point, unmet, gap));
@@ -118,6 +118,12 @@ impl<'a> Judge<'a> {
             let mut params = objective.framed(Frame::Shifted).adopt(point.params, objective.frame);
             project(&mut params);
             point = objective.evaluate(objective.adopt(params, Frame::Shifted))?;
+            // The iterates may have fitted the rounding errors between dependent columns, which the projection undoes.
+            let above = |point: &Point| (point.value - (reference.point.value - reference.gap)).max(0.0);
+            if met && above(&point) > driver.target(&objective, &point, above(&point))? {
+                point = objective.evaluate(objective.adopt(reference.point.params.clone(), Frame::Shifted))?;
+            }
+            gap = above(&point);
         }
         let verdict = match reference.verdict {
             Verdict::Met if met => Verdict::Met,

@@ -13,13 +13,15 @@ struct Probe {
 }
 
 /// Where to look next between a falling and a rising probe, as a share of their distance.
-fn interpolate(low: Probe, high: Probe) -> f64 {
+fn interpolate(low: Probe, high: Probe, noise: f64) -> f64 {
     let width = high.length - low.length;
     // The tangents meet in the middle of a parabola, at the corner of a V, and at the foot of a wall.
     let tangents = ((high.slope * width - (high.value - low.value)) / (high.slope - low.slope)) / width;
     let secant = low.slope / (low.slope - high.slope);
     match tangents {
         _ if !(high.value.is_finite() && high.slope > 0.0) => 0.1,
+        // The values have drowned in rounding, and only the slopes can be trusted.
+        _ if (high.slope - low.slope) * width < 100.0 * noise => secant.clamp(0.1, 0.5),
         0.0..0.4 => tangents.max(1e-6),
         0.6..0.9 => 0.6,
         0.9..=1.0 if low.length > 0.0 => 0.5,
@@ -48,7 +50,11 @@ pub fn search(objective: &Objective, from: &Point, to: &[f64], first: Want) -> R
         if lower && (slope.abs() <= flat || slope < 0.0 && high.is_none() && (round > 12 || 2.0 * length > longest)) {
             return Ok(Some((point, length)));
         }
-        if lower && best.as_ref().is_none_or(|(best, _): &(Point, f64)| point.value <= best.value) {
+        // On a convex function, a slope that still falls proves a decrease that the values may not show.
+        if lower
+            && (slope < 0.0
+                || point.value < best.as_ref().map_or(from.value, |(best, _): &(Point, f64)| best.value) - noise)
+        {
             best = Some((point, length));
         }
         if lower && slope < 0.0 {
@@ -59,9 +65,9 @@ pub fn search(objective: &Objective, from: &Point, to: &[f64], first: Want) -> R
         length = match high {
             // A kink of the penalty has no flat spot to find.
             Some(high) if high.length - low.length < 1e-3 * low.length => break,
-            Some(high) => low.length + interpolate(low, high) * (high.length - low.length),
+            Some(high) => low.length + interpolate(low, high, noise) * (high.length - low.length),
             None => length * (descent / (descent - slope)).abs().clamp(2.0, 16.0).min(0.999 * longest / length),
         };
     }
-    Ok(best.filter(|(point, _)| point.value < from.value))
+    Ok(best)
 }

@@ -94,7 +94,22 @@ impl<'a> Session<'a> {
             Algorithm::Stochastic(batches) => stochastic::run(&objective, start, &batches, &mut driver)?,
         };
         *carried = driver.carried.take();
-        let Outcome { point, verdict, gap, certified, rank, .. } = outcome;
+        let Outcome { point, mut verdict, mut gap, mut certified, rank, .. } = outcome;
+        if kind != Kind::Opaque {
+            gap = gap.min(point.value - self.survey.floor * f64::from(self.survey.exact)).max(0.0);
+        }
+        // Newton's method may fall short of its own aim, and still have proved the tolerance.
+        if verdict == Verdict::Stalled && (certified || objective.is_piecewise() || kind == Kind::Quadratic) {
+            let bound = if certified { gap } else { point.value };
+            if bound <= driver.target(&objective, &point, bound)? {
+                (verdict, gap, certified) = (Verdict::Met, bound, true);
+            }
+        }
+        // No proof is finer than the rounding of the scores that it rests on.
+        gap = gap.max(objective.rounding(&Point { value: 0.0, ..point.clone() }));
+        if verdict == Verdict::Met && driver.is_inexcusable(&objective, gap)? {
+            verdict = Verdict::Stalled;
+        }
         let solution = Solution {
             params: point.params.clone(),
             shift: objective.shift().to_vec(),

@@ -6,11 +6,16 @@
 use super::driver::{Driver, Goal, Outcome, Verdict};
 use super::objective::{Objective, Point};
 use crate::Result;
-use crate::loss::Smoothing;
+use crate::loss::{Link, Smoothing};
 
 /// An algorithm for smooth objectives.
 pub trait Smooth {
     fn minimize(&mut self, objective: &Objective, start: Vec<f64>, goal: Goal, driver: &mut Driver) -> Result<Outcome>;
+
+    /// Whether it holds a Hessian, and so can afford more accuracy than the tolerance asks for.
+    fn is_dense(&self) -> bool {
+        false
+    }
 
     /// A start for `objective`, from the minimiser under the wider smoothing of `model`'s band.
     fn leap(&mut self, _model: &Objective, _objective: &Objective, params: Vec<f64>) -> Result<Vec<f64>> {
@@ -62,6 +67,8 @@ pub fn minimize(
     let (was_muted, mut params) = (driver.muted, point.params.clone());
     let slack = (*width * point.slope_squares).powi(2) / point.value.max(f64::MIN_POSITIVE);
     let (mut stage_goal, mut failures) = (Goal::Rough(0.01 * slack.min(point.value)), 0);
+    // One over the density of rows at the kink: a scale of the residuals that outliers do not move.
+    let (mut typical, mut proven) = (None, f64::NEG_INFINITY);
     loop {
         driver.muted = true;
         let stage = algorithm.minimize(&objective.smoothed(Smoothing::new(*width)), params, stage_goal, driver);
@@ -72,30 +79,49 @@ pub fn minimize(
         if !was_muted {
             driver.record(objective, &point, driver.stamp(objective))?;
         }
-        let slack = (point.value - dual).max(0.0);
-        let gap = (slack + stage.gap).min(point.value) + 2.0 * f64::EPSILON * point.value;
-        let target = match goal {
+        // No row near its kink adds more than a quarter of the width, which is the sharper bound beside an outlier.
+        let near = stage.point.curvature * *width;
+        let slack = (point.value - dual + f64::EPSILON * point.value).min(0.25 * near * *width).max(0.0);
+        let gap = (slack + stage.gap).min(point.value);
+        typical = typical.or((near < 0.5 && near > 0.0).then(|| *width / near));
+        let enough = match goal {
+            Goal::Proof if algorithm.is_dense() => driver.aim(objective, &point, gap),
             Goal::Proof => driver.target(objective, &point, gap)?,
             Goal::Rough(gap) => gap.max(objective.rounding(&point)),
         };
+        // An outlier loosens the tolerance with the objective, though it does not move the minimiser.
+        let robust = typical.map_or((driver.tol * *width).max(objective.rounding(&point)), |scale| driver.tol * scale);
+        let guarded = goal == Goal::Proof && algorithm.is_dense() && objective.loss.traits().link == Link::Identity;
+        let target = if guarded && robust < 0.01 * enough && near > 0.0 && failures == 0 { robust } else { enough };
         let proved = stage_goal == Goal::Proof && stage.verdict == Verdict::Met;
+        if proved {
+            proven = proven.max(point.value - gap);
+        }
         failures += usize::from(stage.verdict == Verdict::Stalled);
-        if gap <= target && (proved || goal != Goal::Proof) {
+        let met = slack <= target && gap <= enough && (proved || goal != Goal::Proof)
+            || failures > 0 && point.value - proven <= enough;
+        if met && proved && objective.is_small() {
+            // If the rows near the kink are those that end on it, this lands on the minimiser itself.
+            let model = objective.smoothed(Smoothing { width: 1e-6 * *width, band: *width });
+            point = objective.evaluate(algorithm.leap(&model, objective, point.params)?)?;
+        }
+        if met || driver.is_spent() || failures > 3 || stage.gap.is_infinite() {
+            let unmet = if driver.is_spent() { Verdict::Stopped } else { Verdict::Stalled };
+            let certified = proven.is_finite() && (stage.certified || algorithm.is_dense());
+            let gap = if proven.is_finite() { (point.value - proven).max(0.0) } else { gap.max(stage.gap) };
             // The smoothed slopes are the subgradient that shows the point to be optimal.
             point.gradient = stage.point.gradient;
-            return Ok(Outcome { point, gap, verdict: Verdict::Met, ..stage });
-        }
-        if driver.is_spent() || failures > 3 || stage.gap.is_infinite() {
-            let verdict = if driver.is_spent() { Verdict::Stopped } else { Verdict::Stalled };
-            return Ok(Outcome { point, gap, verdict, ..stage });
+            let (gap, verdict) = (gap + 2.0 * f64::EPSILON * point.value, if met { Verdict::Met } else { unmet });
+            return Ok(Outcome { point, gap, verdict, certified, ..stage });
         }
         params = point.params;
-        if slack <= 0.8 * target && stage_goal != Goal::Proof && goal == Goal::Proof {
+        let due = slack <= 0.8 * if proven.is_finite() { target } else { enough };
+        if due && stage_goal != Goal::Proof && goal == Goal::Proof {
             stage_goal = Goal::Proof;
             continue;
         }
         // With many rows near the kink the slack falls as the square of the width.
-        let factor = (0.3 * target / slack).sqrt().clamp(0.1, 0.5);
+        let factor = (0.3 * target / slack.max(f64::MIN_POSITIVE)).sqrt().clamp(0.1, 0.5);
         let model = objective.smoothed(Smoothing { width: factor * *width, band: *width });
         *width *= factor;
         params = algorithm.leap(&model, &objective.smoothed(Smoothing::new(*width)), params)?;

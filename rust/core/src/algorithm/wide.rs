@@ -94,12 +94,15 @@ pub fn solve(
     let size = |c: &usize| survey.square[live[*c]].sqrt() / scale(live[*c]);
     let mut order: Vec<usize> = (0..live.len()).collect();
     order.sort_by(|a, b| size(b).total_cmp(&size(a)));
+    crate::afford(4 * rows * live.len())?;
     let stored = matrix(source, objective.shift(), &live, objective.watch)?;
     let transposed = Mat::from_fn(live.len(), rows, |c, i| stored[(order[c], i)] / scale(live[order[c]]));
     drop(stored);
-    let basis = transposed.qr().compute_thin_Q();
-    objective.watch.check()?;
-    let rotated = transposed.transpose() * &basis;
+    let (basis, rotated) = objective.watch.outlast(rows * rows * live.len(), move || {
+        let basis = transposed.qr().compute_thin_Q();
+        let rotated = transposed.transpose() * &basis;
+        (basis, rotated)
+    })?;
     let columns: Vec<usize> = order.into_iter().map(|c| live[c]).collect();
     let rotation = Rotation { scales: columns.iter().map(|j| scale(*j)).collect(), columns, basis, outputs };
 

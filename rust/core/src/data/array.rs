@@ -136,7 +136,11 @@ impl Array {
         let entry = |at: usize| read(*bytes[at..].first_chunk().expect("entries lie within the buffer"));
         let line = |start: usize, step: isize, out: &mut [f64]| {
             if step == N as isize {
-                let line = bytes[start..][..out.len() * N].as_chunks().0;
+                let line: &[[u8; N]] = bytes[start..][..out.len() * N].as_chunks().0;
+                // What follows a contiguous line is most often the next one wanted.
+                (0..line.len() * N)
+                    .step_by(64)
+                    .for_each(|at| prefetch(line.as_ptr_range().end.cast::<u8>().wrapping_add(at)));
                 dispatch!(|_| out.iter_mut().zip(line).for_each(|(out, bytes)| *out = read(*bytes)));
             } else {
                 (0..).zip(out).for_each(|(i, out)| *out = entry(start.wrapping_add_signed(i * step)));

@@ -19,6 +19,16 @@ formula! {
 }
 
 formula! {
+    /// Whether two labels differ. NaN where they may not be labels of one kind: fractions, or 0 beside −1.
+    Mismatch: Traits::new(Domain::Real, Kind::Flat, Link::Identity),
+    |y, z| {
+        let whole = y.round().eq(y).and(z.round().eq(z)).and((y.abs() + z.abs()).lt(1e15));
+        let clash = (y + z).eq(-1.0).and((y * z).eq(0.0));
+        [whole.select(clash.select(f64::NAN, y.eq(z).select(0.0, 1.0)), f64::NAN), z.constant(0.0), z.constant(0.0)]
+    }
+}
+
+formula! {
     Logistic: Traits::new(Domain::Proportion, Kind::Smooth { rate: 1.0 }, Link::Logit),
     |y, z| {
         let odds = (-z.abs()).exp();

@@ -46,7 +46,7 @@ formula! {
         [
             seen.select(size * value, first.value / a),
             seen.select(size * slope, first.value),
-            (size * (a * first.value - seen.select(b * second.value, 0.0))).at_least(0.0),
+            size * (a * first.value - seen.select(b * second.value, 0.0)).at_least(if a * b > 0.0 { 0.25 } else { 0.0 } * first.value),
         ]
     }
 }

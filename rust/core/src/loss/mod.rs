@@ -26,8 +26,10 @@ pub fn by_name(name: &str, parameters: &[f64]) -> Result<Arc<dyn Loss>> {
         ("huber", &[delta]) => Arc::new(regression::Huber { delta }),
         ("quantile", &[q]) => Arc::new(regression::Quantile { q }),
         ("epsilon_insensitive", &[epsilon]) => Arc::new(regression::EpsilonInsensitive { epsilon }),
-        ("student_t", &[df, scale]) => Arc::new(regression::StudentT { df, scale }),
+        ("student_t", &[df, scale]) => Arc::new(regression::StudentT { df, scale, expected: 0.0 }),
+        ("student_t_fisher", &[df, scale]) => Arc::new(regression::StudentT { df, scale, expected: 1.0 }),
         ("zero_one", []) => Arc::new(classification::ZeroOne),
+        ("mismatch", []) => Arc::new(classification::Mismatch),
         ("logistic", []) => Arc::new(classification::Logistic),
         ("hinge", []) => Arc::new(classification::Hinge),
         ("squared_hinge", []) => Arc::new(classification::SquaredHinge),
@@ -59,7 +61,7 @@ pub enum Kind {
     PiecewiseQuadratic,
     /// Convex and piecewise linear. It obeys `Smoothing`.
     Kinked,
-    /// Smooth, but not known to be convex. Its curvature is clipped at zero.
+    /// Smooth, but not known to be convex. Its curvature is kept positive.
     NonConvex,
     /// Supplied by the user, who vouches for its shape.
     Opaque,

@@ -41,8 +41,8 @@ formula! {
 }
 
 formula! {
-    /// The negative log density of Student's t, less its constant.
-    StudentT { df, scale }: regression(Kind::NonConvex),
+    /// The negative log density of Student's t, less its constant. With `expected`, its curvature is Fisher's.
+    StudentT { df, scale, expected }: regression(Kind::NonConvex),
     |y, z| {
         let unit = scale * df.sqrt();
         let t = (z - y) / unit;
@@ -50,7 +50,7 @@ formula! {
         // Beyond 1e9, 1 + t² is t², which may overflow.
         let far = t.abs().gt(1e9);
         let log = far.select(t.abs(), t * t).ln_1p() * far.select(2.0, 1.0) - far.select(2.0 / t.abs(), 0.0);
-        let curvature = (shrink * shrink.mul_add(2.0, -1.0)).at_least(0.0);
+        let curvature = if expected > 0.0 { t.constant(df / (df + 3.0)) } else { shrink * shrink.mul_add(2.0, -1.0).at_least(0.25) };
         [0.5 * (df + 1.0) * log, (df + 1.0) / unit * t * shrink, (df + 1.0) / (unit * unit) * curvature]
     }
 }

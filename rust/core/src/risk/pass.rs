@@ -187,7 +187,7 @@ impl Pass<'_> {
         let moves = room(&mut buffers.z, count * outputs);
         fill_scores(&Batch { offset: &[], ..*batch }, params, shift, Stream::ScoresOnly, &mut buffers.tile, moves);
         let (far, slope) = (room(&mut buffers.value, count), room(&mut buffers.slope, count));
-        if outputs == 1 && matches!(self.traits.kind, Kind::Smooth { .. }) {
+        if outputs == 1 && matches!(self.traits.kind, Kind::Smooth { .. } | Kind::Opaque) {
             far.iter_mut().zip(&*moves).for_each(|(far, step)| *far = 300f64.copysign(*step));
             self.loss.evaluate(batch.y, far, smoothing, Terms { value: &mut [], slope, curvature: &mut [] })?;
         }

@@ -10,7 +10,7 @@ use faer::Mat;
 
 pub use self::model::reach;
 use self::model::{LEAST_DAMPING, Space, Step};
-pub use self::proof::{Recession, recession};
+pub use self::proof::separation;
 pub use self::working_set::CAPACITY;
 use super::driver::{Driver, Goal, Outcome, Verdict};
 use super::geometry::Geometry;
@@ -74,7 +74,6 @@ impl Newton {
         let columns = objective.movable();
         let partial = columns.len() * objective.outputs > 256 && !objective.penalty.is_smooth();
         let space = Space::new(objective, if partial { Vec::new() } else { columns }, None);
-        let damping = if objective.is_piecewise() { 1e-6 } else { 0.0 };
         Self {
             style,
             rank: None,
@@ -84,7 +83,7 @@ impl Newton {
             geometry: None,
             hessian: None,
             stride_limit: usize::MAX,
-            damping,
+            damping: 0.0,
             fallback: None,
         }
     }
@@ -189,7 +188,14 @@ impl Newton {
         // A sample alone may be separable or singular where the data is not.
         let least = if objective.stride > 1 { 1e-3 / objective.shape().rows as f64 } else { 0.0 };
         let (matrix, damping) = (hessian.learned.as_ref().unwrap_or(&hessian.measured), self.damping.max(least));
-        self.space.step_by(objective, point, matrix, damping, self.style == Style::ByCoordinates)
+        let mut step = self.space.step_by(objective, point, matrix, damping, self.style == Style::ByCoordinates)?;
+        // Without a whitening basis, nothing else keeps a step out of the null space.
+        if let Some(project) = self.geometry.as_ref().and_then(|geometry| geometry.projector.as_ref())
+            && !objective.penalty.is_smooth()
+        {
+            project(&mut step.to);
+        }
+        Ok(step)
     }
 
     /// Takes one full step on `model`, which differs from `objective` only in its smoothing, if that is lower.
@@ -212,7 +218,7 @@ impl Newton {
         goal: Goal,
         driver: &mut Driver,
     ) -> Result<Outcome> {
-        self.hessian = None;
+        (self.hessian, self.damping) = (None, if objective.is_piecewise() { 1e-3 } else { 0.0 });
         let carried = driver.carried.take().and_then(|carried| self.resume(objective, carried, &start));
         let mut point = carried.map_or_else(|| objective.evaluate_with(self.next_want(objective), start), Ok)?;
         if let Some(safe) = self.fallback.take() {
@@ -244,7 +250,7 @@ impl Newton {
             }
             let mut step = self.step(objective, &point)?;
             let target = match goal {
-                Goal::Proof => driver.target(objective, &point, step.decrease)?,
+                Goal::Proof => driver.aim(objective, &point, step.decrease),
                 Goal::Rough(gap) => gap.max(objective.rounding(&point)),
             };
             if step.decrease > target
@@ -257,6 +263,12 @@ impl Newton {
             if step.decrease <= target && self.damping > LEAST_DAMPING {
                 self.damping = LEAST_DAMPING;
                 step = self.step(objective, &point)?;
+            }
+            // Towards an infimum the steps stay long while their gains fall by a steady factor.
+            let receding = goal == Goal::Proof && driver.is_negligible(step.decrease) && step.decrease > 0.1 * previous;
+            if receding && let Some(columns) = proof::receding(objective, &point, &step)? {
+                let gap = 2.0 * step.decrease;
+                return self.conclude(objective, point, step, (Verdict::Unbounded(columns), gap), driver);
             }
             if covered && (step.decrease <= target || idle > 2) {
                 if goal != Goal::Proof {
@@ -271,8 +283,11 @@ impl Newton {
                 return Ok(Outcome::estimated(point, verdict, step.decrease));
             }
             let found = search(objective, &point, &step.to, self.next_want(objective))?;
-            let gained = found.as_ref().is_some_and(|(next, _)| next.value < point.value - objective.rounding(&point));
-            idle = if gained || found.is_some() && step.decrease < 0.6 * previous { 0 } else { idle + 1 };
+            let gained = found.as_ref().is_some_and(|(next, _)| objective.gained(&point, next));
+            // Beside an outlier the value cannot show a gain, and the model must be believed.
+            let blind =
+                step.decrease < 4e1 * f64::EPSILON * point.value && step.decrease > 1e3 * objective.rounding(&point);
+            idle = if gained || found.is_some() && (step.decrease < 0.6 * previous || blind) { 0 } else { idle + 1 };
             doubts += usize::from(step.doubtful && step.decrease > 0.9 * previous && !objective.is_piecewise());
             previous = step.decrease;
             self.adapt(objective, &point, &step, found.as_ref());

@@ -1,6 +1,6 @@
 //! A quadratic model of the risk over some columns, and the step that minimises it with the penalty.
 
-use faer::linalg::solvers::Solve;
+use faer::linalg::solvers::{Solve, SolveLstsq};
 use faer::{Col, Mat, MatRef, Side};
 
 use super::subproblem::Subproblem;
@@ -166,6 +166,33 @@ impl Space {
             return Ok(Step { to, reduced, decrease: decrease.max(0.0), doubtful: attempt > 0 });
         }
         Err(Error::Input("the curvature of the objective overflows: rescale y or the offset".into()))
+    }
+
+    /// The part of the parameters that lies along directions of almost no curvature, if that moves any score much.
+    pub fn flat_part(&self, objective: &Objective, point: &Point, hessian: &Mat<f64>) -> Option<Vec<f64>> {
+        const FLAT: f64 = 1e-9;
+        let extent = |i: usize| objective.survey.extent[self.parameters[i] / objective.outputs];
+        let reach = |part: &Col<f64>| (0..self.size()).map(|i| extent(i) * part[i].abs()).sum::<f64>();
+        let mut part = Col::from_fn(self.size(), |i| point.params[self.parameters[i]]);
+        // No curvature vanishes before some score is far out.
+        if reach(&part) < 15.0
+            || self.penalty.penalised().iter().rev().skip(objective.outputs).all(|penalised| *penalised)
+        {
+            return None;
+        }
+        let cholesky = self.complete(objective, point, hessian.clone(), FLAT).llt(Side::Lower).ok()?;
+        if let Some((basis, _)) = &self.whitening {
+            let scaled = Mat::from_fn(basis.nrows(), basis.ncols(), |i, k| extent(i) * basis[(i, k)]);
+            part = scaled.qr().solve_lstsq(Col::from_fn(self.size(), |i| extent(i) * part[i]));
+        }
+        for _ in 0..3 {
+            part = cholesky
+                .solve(Col::from_fn(part.nrows(), |i| FLAT * point.stiffness() * self.unit(objective, i) * part[i]));
+        }
+        let (part, mut direction) =
+            (self.whitening.as_ref().map(|(basis, _)| basis * &part).unwrap_or(part), vec![0.0; objective.size()]);
+        self.parameters.iter().zip(part.iter()).for_each(|(i, value)| direction[*i] = *value);
+        (reach(&part) > 1.0).then_some(direction)
     }
 
     /// The BFGS update: makes `hessian` agree with the change of gradient over `length` × `step`.

@@ -14,23 +14,43 @@ use crate::loss::Kind;
 use crate::risk::Want;
 
 /// A direction along which no penalty grows, no bound is met, and some scores move.
-pub struct Recession {
-    pub columns: Vec<usize>,
+struct Recession {
+    columns: Vec<usize>,
     /// The largest move that ends up raising a row's loss, relative to the largest of all. Zero proves separation.
-    pub adverse: f64,
+    adverse: f64,
 }
 
-pub fn recession(objective: &Objective, mut direction: Vec<f64>) -> Result<Option<Recession>> {
+fn recession(objective: &Objective, mut direction: Vec<f64>) -> Result<Option<Recession>> {
     let (penalty, outputs) = (objective.penalty, objective.outputs);
     for (i, (step, penalised)) in direction.iter_mut().zip(penalty.penalised()).enumerate() {
         if penalised || (if *step > 0.0 { penalty.upper[i] } else { penalty.lower[i] }).is_finite() {
             *step = 0.0;
         }
     }
+    if direction.iter().all(|step| *step == 0.0) {
+        return Ok(None);
+    }
     let sums = objective.run(Want::Reach, &direction)?;
     let size = |j: usize| direction[j * outputs..][..outputs].iter().map(|step| step.abs()).fold(0.0, f64::max);
     let columns = (0..objective.columns()).filter(|j| size(*j) * objective.survey.extent[*j] > 1e-4 * sums.reach);
     Ok((sums.reach > 0.1).then(|| Recession { columns: columns.collect(), adverse: sums.adverse / sums.reach }))
+}
+
+/// The columns that separate the rows, if no move along `direction` is more adverse than `allowed`.
+pub fn separation(objective: &Objective, direction: Vec<f64>, allowed: f64) -> Result<Option<Vec<usize>>> {
+    if !matches!(objective.kind(), Kind::Smooth { .. } | Kind::Opaque) {
+        return Ok(None);
+    }
+    Ok(recession(objective, direction)?.filter(|found| found.adverse <= allowed).map(|found| found.columns))
+}
+
+/// As `separation`, along the step or along the parameters themselves.
+pub(super) fn receding(objective: &Objective, point: &Point, step: &Step) -> Result<Option<Vec<usize>>> {
+    match separation(objective, moved(&step.to, -1.0, &point.params), 1e-11)? {
+        // A user's loss may reach its floor at a finite score.
+        None if objective.kind() != Kind::Opaque => separation(objective, point.params.clone(), 0.0),
+        found => Ok(found),
+    }
 }
 
 impl Newton {
@@ -49,12 +69,6 @@ impl Newton {
         let smooth = matches!(objective.kind(), Kind::Smooth { .. });
         if point.value <= target && !smooth && objective.kind() != Kind::Opaque {
             return Ok(Some((Verdict::Met, point.value)));
-        }
-        if smooth
-            && point.value <= target
-            && let Some(found @ Recession { adverse: 0.0, .. }) = recession(objective, point.params.clone())?
-        {
-            return Ok(Some((Verdict::Unbounded(found.columns), point.value)));
         }
         let (loose, strict) = (target.max(rounding), local || self.partial || step.doubtful);
         let target = if strict { rounding } else { loose };
@@ -82,7 +96,11 @@ impl Newton {
             return Ok(None);
         }
         let Kind::Smooth { rate } = objective.kind() else {
-            return Ok((*decrease <= target).then_some((Verdict::Met, *decrease)));
+            if *decrease > target {
+                return Ok(None);
+            }
+            let columns = separation(objective, moved(to, -1.0, &point.params), 1e-6)?;
+            return Ok(Some((columns.map_or(Verdict::Met, Verdict::Unbounded), *decrease)));
         };
         if *decrease > loose {
             return Ok(None);
@@ -92,7 +110,10 @@ impl Newton {
         let slip = rate * drift * reach(&sample, &direction, 0.1 / (rate * drift))?;
         let gap = decrease * drift / (1.0 - slip);
         if slip <= 0.5 && gap <= target {
-            return Ok(Some((Verdict::Met, gap)));
+            // Far enough along a separating direction, the slope has drowned in rounding, and only the flatness is left.
+            let flat = self.space.flat_part(objective, point, measured);
+            let columns = flat.map(|direction| separation(objective, direction, 1e-6)).transpose()?.flatten();
+            return Ok(Some((columns.map_or(Verdict::Met, Verdict::Unbounded), gap)));
         }
         if *age > 0 || *stride > 1 {
             if slip > 0.5 || drift > 3.0 {
@@ -104,13 +125,15 @@ impl Newton {
         }
         // The objective is all but flat, and yet the step still moves some scores far.
         let (gap, spent) = (2.0 * decrease, stuck || step.doubtful || *decrease < 1e-6 * rounding);
-        Ok(match recession(objective, direction)?.filter(|_| slip > 0.5) {
-            Some(Recession { columns, adverse }) if adverse <= if spent { 1e-6 } else { 1e-11 } => {
-                Some((Verdict::Unbounded(columns), gap))
+        let mut columns = None;
+        for direction in [Some(direction), self.space.flat_part(objective, point, measured)].into_iter().flatten() {
+            if columns.is_none() && slip > 0.5 {
+                columns = separation(objective, direction, if spent { 1e-6 } else { 1e-11 })?;
             }
-            _ if stuck && gap <= rounding => Some((Verdict::Met, rounding)),
-            _ => None,
-        })
+        }
+        Ok(columns
+            .map(|columns| (Verdict::Unbounded(columns), gap))
+            .or((stuck && gap <= rounding).then_some((Verdict::Met, rounding))))
     }
 
     /// Ends with last steps where they are cheap, and finds the rank.

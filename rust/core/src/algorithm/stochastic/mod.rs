@@ -25,7 +25,7 @@ const AHEAD: usize = 32;
 pub fn epochs(batches: &Batches, problem: &Problem) -> usize {
     let rows = problem.oracle.shape().rows;
     match (problem.loss.traits().kind, batches.rule) {
-        (Kind::Perceptron, _) => (100_000_000 / rows).clamp(10, 1000),
+        (Kind::Perceptron, _) => (10_000_000 / rows).clamp(20, 10_000),
         (_, Rule::Svrg) => (200_000 / rows.div_ceil(batches.size)).clamp(100, 10_000),
         _ => (20_000 / rows.div_ceil(batches.size)).clamp(10, 2000),
     }

@@ -1,0 +1,127 @@
+"""Inputs on which a plausible solver says "converged" and is wrong, or gives up."""
+
+import numpy as np
+import pytest
+from pytest import approx
+from scipy import sparse
+from sklearn.svm import LinearSVC
+from support import fit, params, problem, sparse_problem
+
+import fastrisk as fr
+
+
+@pytest.mark.parametrize("loss", ["absolute", fr.losses.Quantile(0.8), fr.losses.Huber(0.5)], ids=str)
+@pytest.mark.parametrize("n", [200, 30_000])
+@pytest.mark.parametrize("size", [999_999_999, 1e12])
+def test_the_size_of_an_outlier_does_not_move_a_robust_fit(loss, n, size):
+    X, y = problem("squared", n, 3)
+    assert params(fit(loss, X, np.r_[size, y[1:]])) == approx(params(fit(loss, X, np.r_[1e3, y[1:]])), abs=1e-3)
+
+
+def test_a_dominant_column_does_not_hide_the_others():
+    X, y = problem("squared", 200, 3)
+    assert params(fit("absolute", X, y + 1e7 * X[:, 0])) - [0, 1e7, 0, 0] == approx(
+        params(fit("absolute", X, y)), abs=1e-4
+    )
+    X, y = problem("poisson", 200, 3)
+    own_column = fit("poisson", np.c_[X, np.arange(200) == 0], np.r_[1e11, y[1:]])
+    assert own_column.coef[:3] == approx(fit("poisson", X[1:], y[1:]).coef, abs=1e-4)
+
+
+@pytest.mark.parametrize("loss", ["poisson", "logistic"])
+@pytest.mark.parametrize("seed", range(4))
+def test_separation_by_a_rare_column_of_tall_data(loss, seed):
+    X, y = problem(loss, 200_000, 4, seed)
+    rare = np.random.default_rng(seed).integers(0, len(y), 100)
+    X[:, 3], y[rare] = 0, 0
+    X[rare, 3] = 1
+    with pytest.warns(fr.ConvergenceWarning, match="column 3"):
+        assert fit(loss, X, y).status == "no_minimizer"
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_first_order_fits_of_dependent_float32_columns(seed):
+    X, y = problem("gamma", 400, 3, seed)
+    X = np.c_[X, 3 * X[:, 0]].astype(np.float32)
+    first_order = fit("gamma", X, y, algorithm=fr.algorithms.LBFGS())
+    assert first_order.objective == approx(fit("gamma", X, y).objective, rel=1e-8)
+
+
+@pytest.mark.parametrize("factor, outlier", [(1, 1e12), (100, 0), (1000, 0)])
+def test_student_t_far_from_its_scale(factor, outlier):
+    X, y = problem("squared", 200, 3)
+    y = factor * y + outlier * (np.arange(200) == 0)
+    robust = fr.Method(fr.Conditional(fr.Linear(), fr.families.StudentT(3)), fr.MLE()).fit(X, y)
+    assert robust.status == "stationary"
+    assert abs(fr.risk_gradient("log", robust, X, y).coef).max() < 1e-6
+    assert robust.coef == approx(fit("absolute", X, y).coef, abs=0.5 * factor)
+
+
+def test_a_polynomial_that_rounding_cannot_resolve_says_so():
+    x, y = problem("squared", 200, 1)
+    x[0] = 1e3
+    with pytest.warns(fr.ConvergenceWarning, match="rounding"):
+        assert fit("squared", x, y, model=fr.Polynomial(9)).status == "stopped"
+
+
+def test_a_ridge_below_rounding_gives_the_least_norm():
+    X, y = problem("squared", 200, 2)
+    X = np.c_[X, 10 * X[:, 0]]
+    assert fit("squared", X, y, "l2", 1e-300).coef == approx(fit("squared", X, y).coef)
+
+
+def test_a_warm_start_does_not_survive_in_an_empty_column():
+    X, y = problem("squared", 50, 2)
+    X[:, 1] = 0
+    assert fit("squared", X, y, start=fr.Linear().at([0.0, 5.0])).coef[1] == 0
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+def test_sparse_support_vector_machine(intercept, rng):
+    (X, y), weights = sparse_problem("hinge", 1500, 6000, 20), rng.uniform(0.5, 2, 1500)
+    ours = fit("hinge", X, y, "l2", 1e-3, model=fr.Linear(intercept), sample_weight=weights)
+    X32 = sparse.csr_matrix((X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32)), X.shape)
+    peer = LinearSVC(
+        loss="hinge", C=1e3 / weights.sum(), tol=1e-8, max_iter=10**6, fit_intercept=intercept, intercept_scaling=10
+    )
+    peer.fit(X32, y, weights)
+    f = fr.Linear().at(peer.coef_[0], np.sum(peer.intercept_))
+    reached = fr.structural_risk(ours.method.strategy, f, X, y, sample_weight=weights)
+    assert ours.status == "converged" and ours.certified
+    assert ours.objective - ours.gap <= reached and ours.objective == approx(reached, rel=1e-5)
+
+
+def test_nested_categories_in_many_rows(rng):
+    towns, y = rng.integers(0, 300, 120_000), rng.random(120_000)
+    blocks = [sparse.csr_array((np.ones(len(y)), (np.arange(len(y)), codes))) for codes in (towns, towns // 30)]
+    nested = fit("squared", sparse.hstack(blocks).tocsr(), y)
+    assert nested.rank == 299 and nested.status == "converged"
+    assert nested.predict(sparse.hstack(blocks))[:50] == approx([y[towns == town].mean() for town in towns[:50]])
+    # The least norm is orthogonal to moving a region's effect into its towns.
+    assert nested.coef[:300].reshape(10, 30).sum(axis=1) == approx(nested.coef[300:], abs=1e-10)
+
+
+def test_a_users_loss_on_separated_classes():
+    class Softplus(fr.losses.Loss):
+        def value(self, y, z):
+            return np.logaddexp(0, -y * z)
+
+        def derivative(self, y, z):
+            return -y * np.exp(-np.logaddexp(0, y * z))
+
+    with pytest.warns(fr.ConvergenceWarning, match="no minimiser"):
+        assert fit(Softplus(), [0, 1, 2, 3], [-1, -1, 1, 1]).status == "no_minimizer"
+
+
+def test_rows_of_no_weight_may_have_any_label():
+    X, y = problem("softmax", 90, 2)
+    two = fit("softmax", X, y, sample_weight=y != 1)
+    assert fr.empirical_risk("softmax", two, X, y, sample_weight=y != 1).value == approx(two.empirical_risk)
+
+
+@pytest.mark.parametrize("family", ["poisson", fr.families.Gamma(2)], ids=str)
+def test_a_callback_sees_the_log_loss(family):
+    (X, y), seen = problem("gamma", 100, 2), []
+    newton = fr.algorithms.Newton(callback=seen.append)
+    result = fr.Method(fr.Conditional(fr.Linear(), family), fr.MLE(), newton).fit(X, y)
+    assert seen[-1].objective == approx(result.objective)
