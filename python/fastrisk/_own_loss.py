@@ -54,7 +54,7 @@ def _convex(curvature: Floats, slope: Floats, value: Floats) -> Floats:
     if np.count_nonzero(curvature > 0) >= 0.02 * len(slope) or not value.sum() > 0:
         return np.fmax(curvature, 0)
     # Far from y a robust loss has none, and steps would be endless. A parabola of like slope and value stands in.
-    return np.fmax(curvature, (slope != 0) * np.sum(slope**2) / (2 * value.sum()))
+    return np.fmax(curvature, np.where(slope != 0, np.sum(slope**2) / (2 * value.sum()), 0.0))
 
 
 def _refuse_nan(loss: "Loss", name: str, bad: Any, y: Floats, z: Floats) -> None:
