@@ -1,6 +1,6 @@
 """Statistical learning as model + strategy + algorithm."""
 
-from fastrisk import algorithms, families, losses, penalties, priors, schedules, testing
+from fastrisk import algorithms, bounds, designs, families, losses, penalties, priors, schedules, studies, testing
 from fastrisk._errors import ConvergenceWarning, DivergenceError
 from fastrisk._fastrisk import VERSION as __version__
 from fastrisk._fit import Fit
@@ -10,6 +10,7 @@ from fastrisk._method import Method
 from fastrisk._models import Conditional, Constant, Finite, Linear, Polynomial, RandomFeatures
 from fastrisk._outputs import mean_loss
 from fastrisk._parquet import scan_parquet
+from fastrisk._population import Empirical, Joint, Sample, excess_risk, expected_risk
 from fastrisk._results import Gradient, Risk
 from fastrisk._risk import empirical_risk, risk_gradient, structural_risk
 from fastrisk._runtime import get_threads, set_threads, show_config
@@ -28,23 +29,30 @@ __all__ = [
     "Counts",
     "CrossValidated",
     "DivergenceError",
+    "Empirical",
     "Finite",
     "Fit",
     "Gradient",
     "Hypothesis",
+    "Joint",
     "Linear",
     "Method",
     "Path",
     "Polynomial",
     "RandomFeatures",
     "Risk",
+    "Sample",
     "Selection",
     "Summary",
     "__version__",
     "algorithms",
+    "bounds",
     "compare",
     "cross_validate",
+    "designs",
     "empirical_risk",
+    "excess_risk",
+    "expected_risk",
     "families",
     "get_threads",
     "load",
@@ -60,5 +68,6 @@ __all__ = [
     "set_threads",
     "show_config",
     "structural_risk",
+    "studies",
     "testing",
 ]

@@ -5,6 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrisk._problem import Constraints
+from fastrisk._study_engine import *
 from fastrisk.algorithms import Recipe
 
 _Floats = NDArray[np.float64]

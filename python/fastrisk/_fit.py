@@ -84,6 +84,12 @@ class Fit(Hypothesis):
 
         return summarize(self, X, y, cov, sample_weight, offset)
 
+    def plot(self, ax: Any = None) -> Any:
+        """Draws the objective's approach to its minimum, and returns the matplotlib axes."""
+        from fastrisk._plots import plot_fit
+
+        return plot_fit(self, ax)
+
     def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
         return self.hypothesis._score(X, y, sample_weight, offset)
 

@@ -1,6 +1,6 @@
 //! Risk and its minimisation over blocks of rows.
 //!
-//! Imports run one way: `algorithm` → `risk` → `loss`, `data` → `kernel` → `simd`.
+//! Imports run one way: `study` → `random`, `algorithm` → `risk` → `loss`, `data` → `kernel` → `simd`.
 
 pub mod algorithm;
 pub mod data;
@@ -9,8 +9,10 @@ pub mod kernel;
 pub mod loss;
 pub mod parallel;
 pub mod penalty;
+pub mod random;
 pub mod risk;
 pub mod simd;
+pub mod study;
 mod watch;
 
 pub use error::{BadValue, Error, Result, zeros};

@@ -9,6 +9,7 @@ mod loss;
 mod remote;
 mod risk;
 mod select;
+mod study;
 
 use pyo3::prelude::*;
 
@@ -32,6 +33,11 @@ mod _fastrisk {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(module: &Bound<PyModule>) -> PyResult<()> {
+        crate::study::register(module)
+    }
 
     #[pyfunction]
     fn set_threads(count: usize) {
