@@ -1,0 +1,125 @@
+//! The replicates of a study, run in parallel. Each depends only on its own stream.
+
+pub mod normal;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::algorithm::{self, Problem, Settings, Solution};
+use crate::data::{Rows, Source, Subset};
+use crate::loss::Loss;
+use crate::penalty::Penalty;
+use crate::random::{Population, Stream, hold};
+use crate::risk::{Local, Oracle, Request, Tally, Want};
+use crate::{Error, Result, Watch, parallel};
+
+/// The most values that a thread keeps in memory to spare generating them again.
+const HELD: usize = 1 << 21;
+
+/// `item(0..count)`, in parallel unless the user's code keeps the work on this thread.
+fn each<T: Send>(
+    count: usize,
+    foreign: bool,
+    watch: &Watch,
+    item: impl Fn(usize) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    if foreign {
+        return (0..count).map(item).collect();
+    }
+    let mut results = Vec::with_capacity(count);
+    parallel::ordered(count, watch, item, |result| results.push(result))?;
+    Ok(results)
+}
+
+/// A hypothesis under a loss. `params` and `shift` are as in a `Request`.
+pub struct Candidate {
+    pub loss: Arc<dyn Loss>,
+    pub params: Vec<f64>,
+    pub shift: Vec<f64>,
+}
+
+/// For each stretch of a stream's rows, the loss of each candidate. Several need a source that `hold` takes.
+pub fn tallies(
+    population: &Population,
+    candidates: &[Candidate],
+    stretches: &[(Stream, Range<usize>)],
+    watch: &Watch,
+) -> Result<Vec<Vec<Tally>>> {
+    let shape = population(Stream { seed: 0, replicate: 0 }, 1).shape();
+    let foreign = shape.foreign || candidates.iter().any(|candidate| candidate.loss.is_foreign());
+    let add = |source: &dyn Source, totals: &mut [Tally]| {
+        candidates.iter().zip(totals).try_for_each(|(Candidate { loss, params, shift }, total)| {
+            let outputs = params.len() / (shape.columns + 1);
+            let request = Request { shift, ..Request::new(Want::Risk { counts: false }, params, outputs) };
+            let sums = Local(source).run(&**loss, &request, watch)?;
+            total.merge(&sums.loss);
+            sums.overflow.map_or(Ok(()), |row| Err(Error::overflow(row)))
+        })
+    };
+    // Long stretches share the threads better one at a time.
+    let long = stretches.iter().any(|(_, rows)| rows.len() > 1 << 22) && candidates.len() == 1;
+    each(stretches.len(), foreign || long, watch, |index| {
+        let (stream, rows) = stretches[index].clone();
+        let (source, mut totals) = (population(stream, rows.end), vec![Tally::default(); candidates.len()]);
+        if candidates.len() == 1 {
+            add(&Subset { source: &*source, rows: Rows::Range(rows) }, &mut totals)?;
+        } else {
+            let step = (HELD / 32 / (shape.columns + 1)).max(64);
+            for first in rows.clone().step_by(step) {
+                add(&hold(&*source, first, step.min(rows.end - first), watch)?, &mut totals)?;
+            }
+        }
+        Ok(totals)
+    })
+}
+
+/// One method, to be fitted to many samples.
+pub struct Fits<'a> {
+    pub loss: &'a dyn Loss,
+    pub outputs: usize,
+    pub intercept: bool,
+    pub penalty: Penalty,
+    pub standardize: bool,
+    pub settings: Settings<'a>,
+    /// Whether the settings call the user's code.
+    pub foreign: bool,
+}
+
+impl Fits<'_> {
+    /// The fit to each stream's sample, or `None` where it diverged. `generated` rows are worth holding.
+    pub fn run(
+        &self,
+        population: &Population,
+        streams: &[Stream],
+        rows: usize,
+        generated: bool,
+        watch: &Watch,
+    ) -> Result<Vec<Option<Solution>>> {
+        let Self { loss, outputs, intercept, standardize, .. } = *self;
+        let shape = population(Stream { seed: 0, replicate: 0 }, rows).shape();
+        let values = rows.saturating_mul(shape.columns + 1);
+        let (held, foreign) = (generated && values <= HELD, self.foreign || loss.is_foreign());
+        let sample = |stream: Stream| -> Result<Arc<dyn Source>> {
+            let source = population(stream, rows);
+            Ok(if held { Arc::new(hold(&*source, 0, rows, watch)?) } else { source })
+        };
+        let fit = |source: &dyn Source| {
+            let (oracle, penalty) = (&Local(source), self.penalty.clone());
+            let problem = Problem { oracle, loss, outputs, intercept, penalty, standardize };
+            match algorithm::fit(problem, &self.settings, watch) {
+                Err(Error::Diverged(_)) => Ok(None),
+                result => result.map(|solution| Some(Solution { history: Vec::new(), ..solution })),
+            }
+        };
+        if !(shape.foreign && held) {
+            return each(streams.len(), foreign || shape.foreign, watch, |index| fit(&*sample(streams[index])?));
+        }
+        // The user's truth runs here, a group of samples ahead of the threads that fit them.
+        let mut solutions = Vec::new();
+        for group in streams.chunks(2 * HELD / values) {
+            let samples = group.iter().map(|stream| sample(*stream)).collect::<Result<Vec<_>>>()?;
+            solutions.extend(each(group.len(), foreign, watch, |index| fit(&*samples[index]))?);
+        }
+        Ok(solutions)
+    }
+}

@@ -1,5 +1,145 @@
+//! Replicates, and the pieces of an expected risk.
+
+mod population;
+
+use fastrisk_core::algorithm::Status;
+use fastrisk_core::loss::{Smoothing, Terms};
+use fastrisk_core::parallel;
+use fastrisk_core::random::Stream;
+use fastrisk_core::study::normal::Pair;
+use fastrisk_core::study::{self, Candidate, Fits};
+use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1, PyUntypedArray};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
+use self::population::Sampler;
+use crate::arrays::values;
+use crate::attend::attend;
+use crate::fit::{Constraints, Recipe};
+use crate::loss::Kernel;
+
+type Array<'py> = Bound<'py, PyUntypedArray>;
+type Floats<'py> = Bound<'py, PyArray1<f64>>;
+
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
-    Ok(())
+    module.add_class::<Sampler>()?;
+    module.add_function(wrap_pyfunction!(pointwise, module)?)?;
+    module.add_function(wrap_pyfunction!(normal_pairs, module)?)?;
+    module.add_function(wrap_pyfunction!(logistic_excess, module)?)?;
+    module.add_function(wrap_pyfunction!(replicate_risks, module)?)?;
+    module.add_function(wrap_pyfunction!(replicate_fits, module)?)
+}
+
+/// The loss, or its slope, at each target and its one score.
+#[pyfunction]
+fn pointwise<'py>(
+    kernel: &Kernel,
+    y: PyReadonlyArray1<'py, f64>,
+    z: PyReadonlyArray1<'py, f64>,
+    slope: bool,
+) -> PyResult<Floats<'py>> {
+    let (py, y, z) = (y.py(), y.as_slice()?, z.as_slice()?);
+    if y.len() != z.len() {
+        return Err(PyValueError::new_err("y and z differ in length"));
+    }
+    let mut out = vec![0.0; y.len()];
+    if !out.is_empty() {
+        let (value, slope) = if slope { (&mut [][..], &mut out[..]) } else { (&mut out[..], &mut [][..]) };
+        let terms = Terms { value, slope, curvature: &mut [] };
+        attend(py, Some(false), |_| kernel.0.evaluate(y, z, Smoothing::default(), terms))?;
+    }
+    Ok(out.into_pyarray(py))
+}
+
+/// The five fields of a `Pair` for each row of `params`.
+#[pyfunction]
+fn normal_pairs<'py>(factor: Option<Array<'py>>, truth: Array<'py>, params: Array<'py>) -> PyResult<Floats<'py>> {
+    let (py, factor) = (truth.py(), values(factor.as_ref())?);
+    let (truth, params) = (values(Some(&truth))?, values(Some(&params))?);
+    let fields = attend(py, Some(false), |watch| {
+        let mut fields = Vec::new();
+        for params in params.chunks_exact(truth.len()) {
+            watch.check()?;
+            let Pair { mean, sd, bias, along, across } = Pair::new(&factor, &truth, params);
+            fields.extend([mean, sd, bias, along, across]);
+        }
+        Ok(fields)
+    })?;
+    Ok(fields.into_pyarray(py))
+}
+
+/// For each row of `pairs`, given a Gauss-Legendre rule on [0, 1].
+#[pyfunction]
+fn logistic_excess<'py>(pairs: Array<'py>, nodes: Vec<f64>, weights: Vec<f64>) -> PyResult<Floats<'py>> {
+    let (fields, mut out) = (values(Some(&pairs))?, Vec::new());
+    let groups: Vec<_> = fields.as_chunks::<5>().0.chunks(64).collect();
+    let excess = |&[mean, sd, bias, along, across]: &[f64; 5]| {
+        Pair { mean, sd, bias, along, across }.logistic_excess(&nodes, &weights)
+    };
+    attend(pairs.py(), Some(false), |watch| {
+        let group = |index: usize| watch.check().map(|()| groups[index].iter().map(excess).collect::<Vec<_>>());
+        parallel::ordered(groups.len(), watch, group, |group| out.extend(group))
+    })?;
+    Ok(out.into_pyarray(pairs.py()))
+}
+
+/// For each (replicate, first row, end) and each (kernel, params, shift): the mean loss and its standard error.
+#[pyfunction]
+fn replicate_risks<'py>(
+    py: Python<'py>,
+    sampler: &Sampler,
+    candidates: Vec<(PyRef<Kernel>, Array, Option<Array>)>,
+    seed: u64,
+    stretches: Vec<(u32, usize, usize)>,
+) -> PyResult<Floats<'py>> {
+    let candidate = |(kernel, params, shift): &(PyRef<Kernel>, Array, Option<Array>)| {
+        Ok(Candidate { loss: kernel.0.clone(), params: values(Some(params))?, shift: values(shift.as_ref())? })
+    };
+    let candidates = candidates.iter().map(candidate).collect::<PyResult<Vec<_>>>()?;
+    let stretches: Vec<_> =
+        stretches.into_iter().map(|(replicate, first, end)| (Stream { seed, replicate }, first..end)).collect();
+    let tallies = attend(py, Some(false), |watch| study::tallies(&sampler.0, &candidates, &stretches, watch))?;
+    Ok(tallies.iter().flatten().flat_map(|loss| [loss.mean(), loss.stderr(false)]).collect::<Vec<_>>().into_pyarray(py))
+}
+
+/// For each replicate: its place in `fastrisk.studies._result.STATUSES`, its risk, its rank, its parameters
+/// and its shift.
+#[pyfunction]
+#[allow(clippy::too_many_arguments)]
+fn replicate_fits<'py>(
+    py: Python<'py>,
+    sampler: &Sampler,
+    samples: (usize, u64, Vec<u32>),
+    generated: bool,
+    kernel: &Kernel,
+    outputs: usize,
+    constraints: Constraints,
+    recipe: Bound<PyAny>,
+) -> PyResult<Floats<'py>> {
+    let (rows, seed, replicates) = samples;
+    let (foreign, recipe) = (!recipe.getattr("schedule")?.is_none(), recipe.extract::<Recipe>()?);
+    let schedule = |first: usize, out: &mut [f64]| recipe.fill_steps(first, out);
+    let Constraints { intercept, standardize, .. } = constraints;
+    let (penalty, settings) = (constraints.penalty(outputs)?, recipe.settings(&schedule)?);
+    let size = penalty.l1.len();
+    let width = 3 + size + (size / outputs - 1);
+    let fits = Fits { loss: &*kernel.0, outputs, intercept, penalty, standardize, settings, foreign };
+    let streams: Vec<_> = replicates.into_iter().map(|replicate| Stream { seed, replicate }).collect();
+    let solutions = attend(py, Some(false), |watch| fits.run(&sampler.0, &streams, rows, generated, watch))?;
+    let mut out = vec![0.0; width * solutions.len()];
+    for (out, solution) in out.chunks_exact_mut(width).zip(solutions) {
+        let Some(solution) = solution else {
+            out[..2].copy_from_slice(&[4.0, f64::INFINITY]);
+            continue;
+        };
+        let status = match solution.status {
+            Status::Converged => 0.0,
+            Status::Stationary => 1.0,
+            Status::Stopped | Status::Stalled => 2.0,
+            Status::NoMinimizer(_) => 3.0,
+        };
+        out[..3].copy_from_slice(&[status, solution.risk, solution.rank.unwrap_or(0) as f64]);
+        out[3..].iter_mut().zip(solution.params.iter().chain(&solution.shift)).for_each(|(out, value)| *out = *value);
+    }
+    Ok(out.into_pyarray(py))
 }

@@ -1,0 +1,218 @@
+"""Distributions of rows, and their samples."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import astuple, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastrisk._fastrisk import Data, Sampler, moments
+from fastrisk._hypotheses import Function, Hypothesis
+from fastrisk._inputs import Dataset, bind, is_sparse
+from fastrisk._labels import as_labels, is_numeric, is_standard
+from fastrisk._models import Conditional, Model
+from fastrisk._population.scoring import generate, parametric, with_features, with_scores_of
+from fastrisk._values import Floats, whole
+from fastrisk.designs import Design, Fixed
+from fastrisk.families import Family
+
+ASIDE = 2**32 - 1
+"""The replicate that serves Monte Carlo integrals and probes, so that no sample shares their rows."""
+
+
+class Distribution(ABC):
+    def sample(self, n: int, seed: int = 0, *, replicate: int = 0) -> "Sample":
+        """n lazy rows. Each `replicate` is an independent sample: the one that a study of this seed uses."""
+        if whole("replicate", replicate, 0) >= ASIDE:
+            raise ValueError(f"replicate must be below {ASIDE:,}")
+        return Sample(self, whole("n", n, 1), whole("seed", seed, 0), int(replicate))
+
+    @abstractmethod
+    def _sampler(self) -> Sampler: ...
+
+    @abstractmethod
+    def _classes(self, binary: bool) -> NDArray[Any]: ...
+
+    @abstractmethod
+    def _scored_by(self, f: Hypothesis) -> tuple[Sampler, int]: ...
+
+    @abstractmethod
+    def _arrays(self, sample: "Sample") -> tuple[Any, NDArray[Any]]: ...
+
+
+def as_distribution(P: Any) -> "Joint | Empirical":
+    if not isinstance(P, Joint | Empirical):
+        raise TypeError(f"P must be Joint(design, truth) or Empirical(X, y), not {type(P).__name__}")
+    return P
+
+
+def require_memory(what: str, values: int, remedy: str) -> None:
+    """Refuses at once what the system might grant, and then end the process for using."""
+    pages = ("SC_PAGE_SIZE", "SC_PHYS_PAGES")
+    installed = os.sysconf(pages[0]) * os.sysconf(pages[1]) if hasattr(os, "sysconf") else 2**63
+    if 8 * values > installed / 2:
+        raise TooLargeError(f"{what} would take {8 * values / 1e9:,.1f} GB, too large for memory: {remedy}")
+
+
+class TooLargeError(MemoryError, ValueError):
+    """The result would take over half of the machine's memory."""
+
+
+@dataclass(frozen=True)
+class Joint(Distribution):
+    """P(X, Y), as a design for X and a conditional probability for Y.
+
+    Attributes:
+        design: One of `fastrisk.designs`.
+        truth: `Conditional(model, family).at(coef)`, `Conditional(callable, family)`, or a fit of a `Conditional`.
+    """
+
+    design: Design
+    truth: Hypothesis
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.design, Design):
+            raise TypeError(f"design must be designs.Gaussian, Uniform or Fixed, not {type(self.design).__name__}")
+        if isinstance(self.truth, Conditional) and isinstance(self.truth.model, Model):
+            raise TypeError(f"truth is the model {self.truth!r}: give it coefficients with .at(coef)")
+        if not isinstance(self.truth, Hypothesis) or self.truth.family is None:
+            raise TypeError("truth needs a family: use Conditional(model, family).at(coef) or Conditional(f, family)")
+        if not self._family._is_complete:
+            raise ValueError(f"the truth's family {self._family!r} lacks {list(vars(self._family))[-1]}")
+        if (self._outputs_of(self.truth, "the truth") > 1) != (self.truth.link == "softmax"):
+            needed = "one score for each class" if self.truth.link == "softmax" else "one score a row"
+            raise ValueError(f"under {self._family!r}, the truth must give {needed}")
+
+    @property
+    def _family(self) -> Family:
+        assert self.truth.family is not None
+        return self.truth.family
+
+    def _probe(self, rows: int) -> Floats:
+        """Some typical inputs."""
+        if isinstance(self.design, Fixed):
+            return np.asarray(self.design.X)
+        return generate(self.design._sampler(), self.design.d, rows, 0, ASIDE)[0]
+
+    def _outputs_of(self, f: Hypothesis, name: str = "the hypothesis") -> int:
+        """How many scores a row f gives, after checking that it takes these inputs."""
+        if inner := parametric(f):
+            if inner.inputs and inner.inputs != self.design.d:
+                raise ValueError(f"the design has {self.design.d} columns, but {name} takes {inner.inputs}")
+            return int(inner.params.shape[1])
+        scores = f.decision(self._probe(7))
+        return scores.size // len(scores)
+
+    def _sampler(self) -> Sampler:
+        if isinstance(self.design, Fixed):
+            scored = self.design._sampler(self.truth.decision(self.design.X))
+        elif inner := parametric(self.truth):
+            inputs = self.design._sampler()
+            features = with_features(inputs, inner, self.design.d)
+            scored = inputs.scored(
+                None if features is inputs else features, inner.params, inner.shift, inner.params.shape[1]
+            )
+        else:
+            scored = with_scores_of(self.design._sampler(), self.truth, self._outputs_of(self.truth), True)
+        return scored.labelled(self._family._base, astuple(self._family))
+
+    def _classes(self, binary: bool) -> NDArray[Any]:
+        count = max(self._outputs_of(self.truth), 2)
+        if self.truth.link not in ("logit", "softmax"):
+            raise ValueError(f"a classifier needs classes, but y comes from {self._family!r}")
+        if binary and count > 2:
+            raise ValueError(f"y has {count} classes, and this loss takes two: use 'softmax'")
+        return np.arange(count)
+
+    def _scored_by(self, f: Hypothesis) -> tuple[Sampler, int]:
+        outputs = self._outputs_of(f)
+        return with_scores_of(self._sampler(), f, outputs, False), outputs
+
+    def _arrays(self, sample: "Sample") -> tuple[Floats, Floats]:
+        require_memory(f"{sample.n:,} rows", sample.n * (self.design.d + 1), _STAY_LAZY)
+        return generate(self._sampler(), self.design.d, sample.n, sample.seed, sample.replicate)
+
+
+_STAY_LAZY = "pass the sample itself as X, which takes none"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Empirical(Distribution):
+    """A data set as the population: a sample draws its rows with replacement. X and y are not copied."""
+
+    X: Any
+    y: Any
+
+    def __post_init__(self) -> None:
+        if self.y is None or self.X is None:
+            raise TypeError("Empirical needs both X and y, in memory")
+        moments(self._rows())  # names a bad value by its row here, not by its place in some sample
+
+    def _targets(self) -> NDArray[Any]:
+        labels = as_labels("y", self.y)
+        return labels if is_numeric(labels) else np.unique(labels, return_inverse=True)[1]
+
+    def _rows(self) -> Data:
+        return bind(self.X, self._targets(), None, None, 1, ("csr",))
+
+    def _sampler(self) -> Sampler:
+        return Sampler.picks(self._rows(), True)
+
+    def _classes(self, binary: bool) -> NDArray[Any]:
+        classes = np.unique(as_labels("y", self.y))
+        if binary and len(classes) != 2:
+            raise ValueError(f"y has {len(classes)} distinct values, and this loss takes two classes")
+        if is_numeric(classes) and not is_standard(classes, binary):
+            raise ValueError("to classify a lazy sample, y must hold text, or whole numbers from 0 without gaps")
+        return classes
+
+    def _scored_by(self, f: Hypothesis) -> tuple[Sampler, int]:
+        scored = f._score(self.X, self._targets(), None, None)
+        return Sampler.picks(scored.data, True), scored.outputs
+
+    def _arrays(self, sample: "Sample") -> tuple[Any, NDArray[Any]]:
+        rows = self._rows()
+        width = self.X.nnz // rows.rows if is_sparse(self.X) else rows.columns
+        require_memory(f"{sample.n:,} rows", sample.n * (width + 3), _STAY_LAZY)
+        positions = Sampler.picks(bind(None, np.arange(rows.rows), None, None, 1), True)
+        picked = generate(positions, 0, sample.n, sample.seed, sample.replicate)[1].astype(np.intp)
+        y = as_labels("y", self.y)[picked]
+        if hasattr(self.X, "columns"):
+            return self.X.take(picked) if hasattr(self.X, "take") else self.X[picked], y
+        return (self.X.tocsr() if is_sparse(self.X) else np.asarray(self.X))[picked], y
+
+    def __repr__(self) -> str:
+        return f"Empirical(<{len(self.y):,} rows>)"
+
+
+@dataclass(frozen=True)
+class Sample(Dataset):
+    """Rows that are generated whenever they are read, and take no memory. Pass it as `X`, and leave out `y`.
+
+    Row i depends only on the seed, the replicate and i, so a shorter sample is a prefix of a longer one.
+    """
+
+    P: Distribution
+    n: int
+    seed: int = 0
+    replicate: int = 0
+
+    def arrays(self) -> tuple[Any, NDArray[Any]]:
+        """X and y, in memory."""
+        return self.P._arrays(self)
+
+    def __len__(self) -> int:
+        return self.n
+
+    def _data(self) -> Data:
+        return self.P._sampler().sample(self.n, self.seed, self.replicate)
+
+    def _classes(self, binary: bool) -> NDArray[Any]:
+        return self.P._classes(binary)
+
+    def _scored_by(self, function: Callable[[Any], ArrayLike]) -> tuple[Data, int]:
+        sampler, outputs = self.P._scored_by(Function(function))
+        return sampler.sample(self.n, self.seed, self.replicate), outputs

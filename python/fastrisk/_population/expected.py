@@ -1,0 +1,62 @@
+"""Risks under a distribution."""
+
+from typing import Any
+
+import numpy as np
+
+from fastrisk._hypotheses import Hypothesis, as_hypothesis
+from fastrisk._population.distributions import Empirical, Joint, as_distribution
+from fastrisk._population.integrals import Integrator, exact
+from fastrisk._population.pointwise import Pointwise
+from fastrisk._results import Risk
+from fastrisk._risk import empirical_risk
+from fastrisk._values import whole
+from fastrisk.losses import Loss, as_loss
+
+
+def pointwise_for(loss: Loss | str, f: Hypothesis, P: Joint) -> Pointwise:
+    return Pointwise.of(as_loss(loss), f.link, f.family, P._outputs_of(f), P._family, P._outputs_of(P.truth))
+
+
+def default_draws(point: Pointwise) -> int:
+    return 1_000_000 if not point.rule.is_costly else 1 << (17 if point.truth.link == "logit" else 13)
+
+
+def _integrator(P: Joint, point: Pointwise, draws: int | None, seed: int) -> Integrator:
+    return Integrator(P, default_draws(point) if draws is None else whole("draws", draws, 2), whole("seed", seed, 0))
+
+
+def expected_risk(loss: Loss | str, f: Any, P: Joint | Empirical, *, draws: int | None = None, seed: int = 0) -> Risk:
+    """The mean loss of a hypothesis under a distribution. It is `inf` where it is infinite.
+
+    `method` tells how it was found. A closed form or a quadrature is good to 1e-10, and has a `stderr` of zero.
+
+    Args:
+        loss: A loss, or its name.
+        f: `model.at(coef)`, a `Fit`, or a callable from rows to scores.
+        P: `Joint(design, truth)` or `Empirical(X, y)`.
+        draws: The rows of X, if Monte Carlo is needed. y is always integrated out.
+        seed: The seed of those rows.
+    """
+    f, P = as_hypothesis(f), as_distribution(P)
+    if isinstance(P, Empirical):
+        return exact(empirical_risk(loss, f, P.X, P.y).value, "closed_form")
+    point = pointwise_for(loss, f, P)
+    with np.errstate(all="ignore"):
+        return _integrator(P, point, draws, seed).expected(point, f)
+
+
+def excess_risk(loss: Loss | str, f: Any, P: Joint, *, draws: int | None = None, seed: int = 0) -> Risk:
+    """The risk above the Bayes risk. It is the mean pointwise regret, so a tiny one keeps its digits.
+
+    The arguments are those of `expected_risk`.
+    """
+    f, population = as_hypothesis(f), as_distribution(P)
+    if isinstance(population, Empirical):
+        raise ValueError(
+            "an Empirical distribution has no useful Bayes risk: subtract the expected_risk of a fit to all its rows, "
+            "as studies.learning_curve does"
+        )
+    point = pointwise_for(loss, f, P)
+    with np.errstate(all="ignore"):
+        return _integrator(P, point, draws, seed).excess(point, f)

@@ -1,0 +1,176 @@
+"""Pairs a loss and a kind of hypothesis with a family, or refuses a pairing that has no meaning."""
+
+import math
+from collections.abc import Callable
+from dataclasses import astuple, dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from fastrisk import families
+from fastrisk._fastrisk import Kernel
+from fastrisk._pairing import _TRANSFORMS, kernel_for
+from fastrisk._population.noise import Location, Noise, evaluate, exp_excess, noise_of, sigmoid
+from fastrisk._population.numeric_rules import Residual, Searched
+from fastrisk._population.rules import ClassErrors, CrossEntropy, Deviance, Margin, Rule
+from fastrisk._values import Floats
+from fastrisk.families import Family
+from fastrisk.losses import Link, Log, Loss, _BuiltIn
+
+_MAPS: dict[str | None, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
+    None: (np.asarray, np.asarray),
+    "exp": (np.exp, lambda mean: np.log(np.maximum(mean, 1e-300))),
+    "log": (np.log, np.exp),
+    "sigmoid": (sigmoid, lambda p: np.log(np.maximum(p, 1e-300)) - np.log(np.maximum(1 - p, 1e-300))),
+}
+"""Each transform from a hypothesis's score to the one that its loss needs, and its inverse."""
+
+
+def check_targets(loss: Loss, family: Family | None, outputs: int, truth: Family, classes: int) -> None:
+    """Refuses a loss that cannot take every y of the truth, which has `classes` scores a row."""
+    owner: Any = family if isinstance(loss, Log) and family else loss
+    link = "logit" if isinstance(owner, Log) else owner.link
+    is_positive = getattr(owner, "_base", getattr(owner, "name", "")) == "gamma" or getattr(owner, "power", 0) >= 2
+    if outputs > 1 or classes > 1:
+        fits, needed = outputs == classes, f"{outputs} classes" if outputs > 1 else "one score a row"
+    elif link in ("logit", "margin"):
+        fits, needed = truth.link == "logit", "binary targets, from Bernoulli()"
+    elif is_positive:
+        fits, needed = isinstance(truth, families.Gamma), "positive targets, from Gamma(shape)"
+    else:
+        fits, needed = link != "log" or truth.link != "identity", "targets that are not negative"
+    if not fits:
+        found = f"{truth!r} with {classes} classes" if classes > 1 else repr(truth)
+        raise ValueError(f"the loss does not fit the family: {owner!r} is used with {needed}, but y comes from {found}")
+
+
+def _choose(name: str, parameters: tuple[float, ...], kernel: Kernel, noise: Noise, link: str) -> Rule:
+    if name == "class_zero_one":
+        return ClassErrors(name, parameters, kernel, noise)
+    for names, kind in [(("logistic", "softmax"), CrossEntropy), (Margin.NAMES, Margin), (Deviance.NAMES, Deviance)]:
+        if name in names:
+            return kind(name, parameters, kernel, noise)
+    if isinstance(noise, Location) and (name in Residual.NAMES or _is_of_residual(kernel, noise.scale)):
+        return Residual(name, parameters, kernel, noise)
+    return Searched(name, parameters, kernel, noise, link)
+
+
+def _is_of_residual(kernel: Kernel, scale: float) -> bool:
+    residuals = scale * np.array([-40.3, -3.1, -0.7, 0.2, 1.3, 5.9, 27.1])
+    starts = np.outer([1, scale], [-17.3, -0.6, 0, 0.4, 2.2, 31.7]).reshape(-1, 1)
+    return np.allclose(evaluate(kernel, starts + residuals, starts), evaluate(kernel, residuals, 0.0), 1e-7, 0)
+
+
+@lru_cache(64)
+def _built_in(name: str, parameters: tuple[float, ...], truth: Family) -> Rule:
+    return _choose(name, parameters, Kernel(name, *parameters), noise_of(truth), "identity")
+
+
+def _base_rule(family: Family, truth: Family) -> Rule:
+    return _built_in(family._base, astuple(family) if isinstance(family, families.StudentT) else (), truth)
+
+
+def _cross_entropy(family: Family, truth: Family, t: Floats) -> Floats:
+    """The least log loss that any score has under `family`."""
+    from scipy.special import digamma
+
+    if isinstance(family, families.Poisson):
+        noise = noise_of(truth)
+        return noise.expect(family._kernel(), t if truth.link == "log" else np.log(noise.mean(t)), t)
+    factor, constant = family._terms()
+    least = factor * _base_rule(family, truth).bayes(t) + constant
+    if isinstance(family, families.Gamma):
+        (shape,) = astuple(truth)
+        return np.asarray(least + t + digamma(shape) - math.log(shape))
+    return least
+
+
+@dataclass(frozen=True)
+class Pointwise:
+    """The risk at a row, as bayes(t) + misfit(t) + regret(z, t)."""
+
+    kernel: Kernel
+    """The loss of the hypothesis's own scores."""
+    rule: Rule
+    truth: Family
+    transform: str | None = None
+    family: Family | None = None
+    """The hypothesis's, under log loss."""
+
+    @classmethod
+    def of(
+        cls, loss: Loss, link: Link | None, family: Family | None, outputs: int, truth: Family, classes: int
+    ) -> "Pointwise":
+        kernel = kernel_for(loss, link, outputs, family)
+        check_targets(loss, family, outputs, truth, classes)
+        if isinstance(loss, Log):
+            family = family or truth
+            return cls(kernel, _base_rule(family, truth), truth, None, family)
+        if not isinstance(loss, _BuiltIn):
+            if outputs > 1:
+                raise ValueError("the expected risk of a user's loss needs one score a row")
+            with np.errstate(all="ignore"):
+                rule = _choose("", (), loss._kernel(), noise_of(truth), loss.link or link or "identity")
+        else:
+            name = "class_zero_one" if loss.name == "zero_one" and outputs > 1 else loss.name
+            rule = _built_in(name, astuple(loss), truth)
+        return cls(kernel, rule, truth, _TRANSFORMS.get((loss.link, link or loss.link)))
+
+    @property
+    def factor(self) -> float:
+        return self.family._terms()[0] if self.family else 1.0
+
+    @property
+    def has_misfit(self) -> bool:
+        """Whether the hypothesis's family differs from the truth's. A density and a mass cannot be compared."""
+        return self.family not in (None, self.truth) and (
+            noise_of(self.family).is_discrete == self.rule.noise.is_discrete
+        )
+
+    @property
+    def tail_index(self) -> float:
+        noise = self.rule.noise
+        return noise.tail_index(self.rule.kernel) if isinstance(noise, Location) else math.inf
+
+    def bayes(self, t: Floats) -> Floats:
+        if self.family is None:
+            return self.rule.bayes(t)
+        return _cross_entropy(self.truth if self.has_misfit else self.family, self.truth, t)
+
+    def misfit(self, t: Floats) -> Floats:
+        """What the wrong family, or its wrong scale, costs at the best score."""
+        if self.family is None or not self.has_misfit:
+            return np.zeros(len(t))
+        if type(self.family) is type(self.truth) and isinstance(self.truth, families.Gaussian | families.Laplace):
+            power = 2 if isinstance(self.truth, families.Gaussian) else 1
+            ratio = math.log(astuple(self.truth)[0] / astuple(self.family)[0])
+            return np.full(len(t), exp_excess(power * ratio) / power)
+        return (_cross_entropy(self.family, self.truth, t) - self.bayes(t)).clip(0)
+
+    def regret(self, z: Floats, t: Floats) -> Floats:
+        return self.factor * self.rule.regret(_MAPS[self.transform][0](z), t)
+
+    def excess(self, z: Floats, t: Floats) -> Floats:
+        return self.regret(z, t) + self.misfit(t)
+
+    def risk(self, z: Floats, t: Floats) -> Floats:
+        if self.family is None:
+            return self.rule.risk(_MAPS[self.transform][0](z), t)
+        return self.bayes(t) + self.excess(z, t)
+
+    def kinks(self, t: Floats) -> list[Any]:
+        """In the hypothesis's scores."""
+        own = [0.0] if self.transform in ("sigmoid", "log") else []
+        return own + [_MAPS[self.transform][1](kink) for kink in self.rule.kinks(t)]
+
+    def switches(self, z: Floats, t: Floats) -> Floats:
+        """Columns whose changes of sign mark the kinks and bends of the risk."""
+        if z.ndim == 2:
+            first, second = np.triu_indices(z.shape[1], 1)
+            return np.hstack([scores[:, first] - scores[:, second] for scores in (z, t)])
+        return np.column_stack([t if self.truth.link == "logit" else np.ones(len(t)), *(z - k for k in self.kinks(t))])
+
+    @property
+    def is_smooth(self) -> bool:
+        return self.truth.link in ("identity", "log") and not self.kinks(np.zeros(1))

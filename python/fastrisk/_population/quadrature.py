@@ -1,0 +1,110 @@
+"""Gauss-Legendre panels, split at kinks and halved until they agree."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastrisk._values import Floats
+
+Function = Callable[[Floats], Floats]
+
+NORMAL_EDGES = np.array([-9, -6, -4, -2, 0, 2, 4, 6, 9.0])
+
+
+class Estimate(NamedTuple):
+    value: float
+    error: float
+
+
+@cache
+def gauss(count: int = 16) -> tuple[Floats, Floats]:
+    """Nodes and weights on [0, 1]."""
+    nodes, weights = np.polynomial.legendre.leggauss(count)
+    return (nodes + 1) / 2, weights / 2
+
+
+def panels(edges: Floats) -> tuple[Floats, Floats]:
+    """Nodes and weights between sorted edges, along the last axis."""
+    (nodes, weights), width = gauss(), np.diff(edges)[..., None]
+    shape = (*edges.shape[:-1], -1)
+    return (edges[..., :-1, None] + width * nodes).reshape(shape), (width * weights).reshape(shape)
+
+
+def normal_density(x: Floats) -> Floats:
+    return np.exp(-0.5 * x * x) / math.sqrt(math.tau)
+
+
+def weighted(weights: Floats, values: Any) -> Floats:
+    """The product, in which no weight cancels an infinite value."""
+    return np.where(weights > 0, weights * values, 0.0)
+
+
+def graded(finest: float, widest: float, ratio: float) -> Floats:
+    """Offsets from a kink, on both sides, for panels that widen away from it."""
+    steps = finest * ratio ** np.arange(max(math.ceil(math.log(widest / finest, ratio)), 0))
+    return np.concatenate([-steps, [0.0], steps])
+
+
+def integrate(function: Function, edges: Floats, most: int = 2048) -> Estimate:
+    """The integral over sorted edges. It gives up, with its error, when `most` panels still disagree."""
+    (nodes, weights), left, width = gauss(), edges[:-1], np.diff(edges)
+    points = np.concatenate([nodes, nodes / 2, (nodes + 1) / 2])
+    value = size = 0.0
+    for depth in range(64):
+        samples = function((left[:, None] + width[:, None] * points).ravel()).reshape(-1, 3, len(nodes))
+        whole, first, second = (samples * weights).sum(axis=2).T * width
+        halves = (first + second) / 2
+        if not np.isfinite(whole + halves).all():
+            return Estimate(float((whole + halves).sum()), 0.0)
+        errors = abs(halves - whole)
+        rough = errors > 1e-13 * (size + abs(halves).sum())
+        if not rough.any() or rough.sum() > most or depth == 63:
+            break
+        value, size = value + halves[~rough].sum(), size + abs(halves[~rough]).sum()
+        left, width = np.concatenate([left[rough], left[rough] + width[rough] / 2]), np.tile(width[rough] / 2, 2)
+    return Estimate(float(value + halves.sum()), float(errors[rough].sum()))
+
+
+def with_kinks(edges: Floats, switches: Function | None, finest: float) -> Floats:
+    """The edges, with more around each place where a column of `switches` changes its sign."""
+    from scipy.optimize import brentq
+
+    if switches is None:
+        return edges
+    grid = np.linspace(edges[0], edges[-1], 513)
+    positive = switches(grid) > 0
+
+    def root(cell: int, column: int) -> float:
+        def switch(x: float) -> float:
+            return float(switches(np.array([x]))[0, column])
+
+        low, high = grid[cell : cell + 2]
+        if not switch(low) * switch(high) < 0:
+            return float(min(low, high, key=lambda x: abs(switch(x))))
+        return float(brentq(switch, low, high, xtol=1e-17 * (high - low), disp=False))
+
+    # Beyond so many kinks, halving finds them as cheaply.
+    roots = [root(*place) for place in np.argwhere(positive[1:] != positive[:-1])[:100]]
+    around = np.add.outer(roots, graded(finest, (edges[-1] - edges[0]) / 16, 8)).ravel()
+    return np.unique(np.concatenate([edges, around.clip(edges[0], edges[-1])]))
+
+
+def normal_mean(function: Function, switches: Function | None, finest: float, most: int = 2048) -> Estimate:
+    """The mean of a function of one standard normal variate. The range grows until the tails are negligible."""
+
+    def integrand(x: Floats) -> Floats:
+        return weighted(normal_density(x), function(x))
+
+    for reach in (9, 13, 21, 37):
+        beyond = np.arange(11.0, reach + 1, 2)
+        edges = np.concatenate([-beyond[::-1], NORMAL_EDGES, beyond])
+        found, ends = integrate(integrand, with_kinks(edges, switches, finest), most), abs(integrand(edges[[0, -1]]))
+        if not math.isfinite(found.value) or ends.sum() <= 1e-13 * abs(found.value) > 0:
+            return found
+        if found.value == 0 and switches is None:
+            return found
+    rising = (ends > abs(integrand(edges[[1, -2]]))) & (ends > 1e-13 * abs(found.value))
+    return Estimate(math.inf, 0.0) if rising.any() and ends.max() > 1e-100 else Estimate(found.value, ends.sum())

@@ -1,0 +1,196 @@
+"""A loss with y integrated out, at a score z and a true score t: the Bayes risk, and the regret above it.
+
+No regret here is a difference of two nearly equal risks.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastrisk import _fastrisk
+from fastrisk._fastrisk import Kernel
+from fastrisk._population.noise import Amounts, Coin, Noise, evaluate, exp_excess, sigmoid
+from fastrisk._population.quadrature import gauss, normal_density, weighted
+from fastrisk._values import Floats
+
+
+class Rule:
+    """z and t are vectors of one length, or have a column for each class."""
+
+    is_closed = True
+    """Whether y is integrated out by a formula."""
+    is_costly = False
+    """Whether the Bayes score has to be searched for."""
+    knows_kinks = True
+    scale = 1.0
+    """The distance in z over which the regret bends."""
+
+    def __init__(self, name: str, parameters: tuple[float, ...], kernel: Kernel, noise: Noise) -> None:
+        self.name, self.parameters, self.kernel, self.noise = name, parameters, kernel, noise
+
+    def bayes(self, t: Floats) -> Floats:
+        raise NotImplementedError
+
+    def regret(self, z: Floats, t: Floats) -> Floats:
+        raise NotImplementedError
+
+    def risk(self, z: Floats, t: Floats) -> Floats:
+        return self.bayes(t) + self.regret(z, t)
+
+    def kinks(self, t: Floats) -> list[Any]:
+        """The values of z at which the regret has a kink or a sharp bend."""
+        return []
+
+    def blurred(self, z: Floats, sd: float, t: Floats) -> Floats | None:
+        """The mean regret of z plus normal noise, if it has a formula."""
+        return None
+
+    def normal(self, pairs: Floats) -> tuple[Floats, str] | None:
+        """The mean regret of each pair of jointly normal scores, and its method, if there is a quick way."""
+        return None
+
+
+def _softmax(t: Floats) -> Floats:
+    odds = np.exp(t - t.max(axis=1, keepdims=True))
+    return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+
+
+def _surprises(t: Floats) -> Floats:
+    """−ln p of each class. A confident class keeps its tiny value."""
+    shortfall = t.max(axis=1, keepdims=True) - t
+    rest = np.sort(np.exp(-shortfall), axis=1)[:, :-1].sum(axis=1, keepdims=True)
+    return np.asarray(shortfall + np.log1p(rest))
+
+
+class CrossEntropy(Rule):
+    """Logistic and softmax loss, whose regret is the Kullback-Leibler divergence."""
+
+    @staticmethod
+    def _by_class(t: Floats) -> Floats:
+        return t if t.ndim == 2 else np.stack([np.zeros_like(t), t]).T
+
+    def bayes(self, t: Floats) -> Floats:
+        surprises = _surprises(self._by_class(t))
+        return np.asarray((np.exp(-surprises) * surprises).sum(axis=1))
+
+    def regret(self, z: Floats, t: Floats) -> Floats:
+        z, t = self._by_class(z), self._by_class(t)
+        p, error = _softmax(t), z - t
+        error -= np.take_along_axis(error, t.argmax(axis=1)[:, None], axis=1)
+        regret = np.log1p((p * exp_excess(error - (p * error).sum(axis=1, keepdims=True))).sum(axis=1))
+        if (far := abs(error).max(axis=1) > 30).any():
+            regret[far] = (p[far] * (_surprises(z[far]) - _surprises(t[far]))).sum(axis=1)
+        return np.asarray(regret)
+
+    def kinks(self, t: Floats) -> list[Any]:
+        return [0.0]
+
+    def normal(self, pairs: Floats) -> tuple[Floats, str]:
+        return _fastrisk.logistic_excess(pairs, *(part.tolist() for part in gauss())), "quadrature"
+
+
+class ClassErrors(Rule):
+    def bayes(self, t: Floats) -> Floats:
+        return np.asarray(np.sort(_softmax(t), axis=1)[:, :-1].sum(axis=1))
+
+    def regret(self, z: Floats, t: Floats) -> Floats:
+        chosen = np.take_along_axis(t, z.argmax(axis=1)[:, None], axis=1)[:, 0]
+        return np.asarray(-_softmax(t).max(axis=1) * np.expm1(chosen - t.max(axis=1)))
+
+
+def _positive_part(mean: Floats, sd: float) -> Floats:
+    """E max(0, ·) of a normal variate."""
+    from scipy.special import ndtr
+
+    if sd == 0:
+        return np.maximum(mean, 0)
+    return np.asarray(mean * ndtr(mean / sd) + sd * normal_density(mean / sd))
+
+
+class Margin(Rule):
+    """The margin losses under a Bernoulli truth. m is z signed by the likelier class, and `rare` the other's share."""
+
+    NAMES = ("zero_one", "hinge", "perceptron", "squared_hinge", "exponential")
+
+    def bayes(self, t: Floats) -> Floats:
+        rare = sigmoid(-abs(t))
+        if self.name == "exponential":
+            return np.asarray(1 / np.cosh(t / 2))
+        return rare * {"zero_one": 1, "hinge": 2, "perceptron": 0, "squared_hinge": 4 * (1 - rare)}[self.name]
+
+    def regret(self, z: Floats, t: Floats) -> Floats:
+        m, rare, lead = np.where(t > 0, z, -z), sigmoid(-abs(t)), np.tanh(abs(t) / 2)
+        if self.name == "zero_one":
+            return np.where((z > 0) != (t > 0), lead, 0.0)
+        if self.name == "exponential":
+            # (√(rare·eᵐ) − √(likely·e⁻ᵐ))², with the larger root taken out.
+            gap = m - abs(t) / 2
+            return np.asarray(np.exp(abs(gap) - abs(t) / 2) * (1 - rare) * np.expm1(-abs(gap)) ** 2)
+        if self.name == "squared_hinge":
+            above, below = rare * ((m - 1) * (m + 3) + 4 * rare), (1 - rare) * ((m + 1) * (m - 3) + 4 * (1 - rare))
+            return np.where(m > 1, above, np.where(m < -1, below, (m - lead) ** 2))
+        return self._kinked(m, 0.0, rare, lead)
+
+    def _kinked(self, m: Floats, sd: float, rare: Floats, lead: Floats) -> Floats:
+        if self.name == "perceptron":
+            return rare * _positive_part(m, sd) + (1 - rare) * _positive_part(-m, sd)
+        return lead * _positive_part(1 - m, sd) + rare * (_positive_part(m - 1, sd) + _positive_part(-1 - m, sd))
+
+    def blurred(self, z: Floats, sd: float, t: Floats) -> Floats | None:
+        from scipy.special import ndtr
+
+        m, rare, lead = np.where(t > 0, z, -z), sigmoid(-abs(t)), np.tanh(abs(t) / 2)
+        if self.name == "zero_one":
+            return np.asarray(lead * ndtr(-m / sd))
+        if self.name == "exponential":
+            risk = (1 - rare) * (np.exp(m - abs(t)) + np.exp(-m))
+            return np.asarray(self.regret(z, t) + risk * np.expm1(sd * sd / 2))
+        return None if self.name == "squared_hinge" else self._kinked(m, sd, rare, lead)
+
+    def kinks(self, t: Floats) -> list[Any]:
+        return [-1.0, 1.0] if "hinge" in self.name else [0.0]
+
+
+class Deviance(Rule):
+    """Losses that the mean of y minimises. The regret is the loss against that mean."""
+
+    NAMES = ("squared", "poisson", "gamma", "tweedie")
+
+    @property
+    def _power(self) -> float:
+        return {"poisson": 1.0, "gamma": 2.0}.get(self.name) or self.parameters[0]
+
+    def bayes(self, t: Floats) -> Floats:
+        from scipy.special import digamma, poch
+
+        if self.name == "squared":
+            return self.noise.variance(t)
+        if not isinstance(self.noise, Amounts):
+            best = -np.logaddexp(0, -t) if isinstance(self.noise, Coin) else t
+            return self.noise.expect(self.kernel, best, t)
+        shape, a = self.noise.family.shape, 2 - self._power
+        if a in (0, 1):
+            return np.asarray(np.exp(a * t) * abs(digamma(shape + a) - math.log(shape)))
+        unit = (poch(shape, a) / shape**a - 1) / (a * (a - 1)) if shape + a > 0 else math.inf
+        return np.asarray(np.exp(a * t) * unit)
+
+    def regret(self, z: Floats, t: Floats) -> Floats:
+        if getattr(self.noise, "df", math.inf) <= 1:
+            return np.where(z == t, 0.0, math.inf)
+        if self.name not in ("squared", "tweedie") and not isinstance(self.noise, Coin):
+            if self.name == "gamma":
+                return exp_excess(t - z)
+            return np.where(z - t < 30, weighted(np.exp(t), exp_excess(z - t)), np.exp(z) - np.exp(t) * (1 + z - t))
+        return evaluate(self.kernel, self.noise.mean(t), z)
+
+    def normal(self, pairs: Floats) -> tuple[Floats, str] | None:
+        mean, sd, bias, along, across = pairs.T
+        half, link = (along**2 + across**2) / 2, self.noise.family.link
+        if self.name == "squared" and link == "identity" and getattr(self.noise, "df", math.inf) > 1:
+            return bias**2 + 2 * half, "closed_form"
+        if self.name == "poisson" and link == "log":
+            return np.exp(mean + sd**2 / 2) * (exp_excess(bias + along * sd + half) + half), "closed_form"
+        if self.name == "gamma" and link == "log":
+            return exp_excess(half - bias) + half, "closed_form"
+        return None

@@ -1,0 +1,69 @@
+"""Attaches hypotheses to the engine's samplers."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fastrisk._bases import PolynomialBasis
+from fastrisk._fastrisk import Sampler
+from fastrisk._fit import Fit
+from fastrisk._hypotheses import Hypothesis, Parametric
+from fastrisk._models import Conditional
+from fastrisk._values import Floats
+
+
+class Attached(NamedTuple):
+    """A sampler, and the parameters that give a hypothesis's scores on its samples."""
+
+    sampler: Sampler
+    params: Floats
+    shift: Floats | None
+
+
+def parametric(f: Hypothesis) -> Parametric | None:
+    """What computes the scores of f, if it has coefficients."""
+    while isinstance(inner := f.hypothesis if isinstance(f, Fit) else getattr(f, "model", None), Hypothesis):
+        if not isinstance(f, Fit | Conditional):
+            break
+        f = inner
+    return f if isinstance(f, Parametric) else None
+
+
+def linear(f: Hypothesis, d: int) -> Floats | None:
+    """d rows of coefficients and one of intercepts, if f is linear in the inputs."""
+    inner = parametric(f)
+    if inner is None or not (inner.basis is None or getattr(inner.basis, "degree", 2) <= 1):
+        return None
+    params = inner._in_user_units()
+    return params if len(params) > 1 else np.vstack([np.zeros((d, params.shape[1])), params])
+
+
+def with_features(sampler: Sampler, f: Parametric, d: int) -> Sampler:
+    basis = PolynomialBasis.plain(d, 0, False) if f.inputs == 0 else f.basis
+    return sampler if basis is None else sampler.mapped(basis.feature_map(d))
+
+
+def _runs(f: Hypothesis, outputs: int, X: Floats) -> Floats:
+    scores = f.decision(X)
+    if scores.size != outputs * len(X):
+        raise ValueError(f"the callable gave {outputs} scores a row at first, and then {scores.size // len(X)}")
+    return scores.T.ravel()
+
+
+def with_scores_of(sampler: Sampler, f: Hypothesis, outputs: int, keeps_inputs: bool) -> Sampler:
+    """The samples, with offsets from the user's code."""
+    return sampler.scored_by(partial(_runs, f, outputs), outputs, keeps_inputs)
+
+
+def attach(sampler: Sampler, f: Hypothesis, d: int, outputs: int) -> Attached:
+    if inner := parametric(f):
+        return Attached(with_features(sampler, inner, d), inner.params, inner.shift)
+    return Attached(with_scores_of(sampler, f, outputs, False), np.zeros(outputs), None)
+
+
+def generate(sampler: Sampler, d: int, rows: int, seed: int, replicate: int, first: int = 0) -> tuple[Floats, Floats]:
+    """X and y. Without a family, y means nothing."""
+    x, y = np.empty(rows * d), np.zeros(rows)
+    sampler.write(seed, replicate, first, x, y)
+    return x.reshape(d, rows).T, y

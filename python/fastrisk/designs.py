@@ -1,0 +1,148 @@
+"""Distributions of the inputs X."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fastrisk._fastrisk import Sampler
+from fastrisk._inputs import bind, numeric, refuse_first
+from fastrisk._values import Floats, Value, per_feature, spread, whole
+
+MOST_COLUMNS = 1_000_000
+
+
+class Design(Value):
+    """The base of all designs.
+
+    Attributes:
+        d: The number of columns.
+    """
+
+    d: int
+
+    def _sampler(self) -> Sampler:
+        raise NotImplementedError
+
+    def _key(self) -> tuple[object, ...]:
+        return tuple(
+            (value.shape, value.tobytes()) if isinstance(value, np.ndarray) else value for value in vars(self).values()
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+
+def _columns(d: Any) -> int:
+    if whole("d", d, 1) > MOST_COLUMNS:
+        raise ValueError(f"d must be at most {MOST_COLUMNS:,}, not {int(d):,}")
+    return int(d)
+
+
+def _frozen_copy(name: str, values: Any) -> Floats:
+    array = np.array(numeric(name, values), float)
+    refuse_first(name, ~np.isfinite(array), array, "values must be finite")
+    array.flags.writeable = False
+    return array
+
+
+def _root(cov: Floats) -> Floats:
+    """A lower triangular L with L·Lᵀ = cov. The tests are made on correlations, so that they are free of units."""
+    variances = np.diag(cov)
+    if variances.min() < 0:
+        raise ValueError(f"cov is not positive semi-definite: the variance of column {variances.argmin()} is negative")
+    scale = np.where(variances > 0, np.sqrt(variances), 1.0)
+    correlation = cov / scale / scale[:, None]
+    if not np.allclose(correlation, correlation.T, rtol=0, atol=1e-10):
+        raise ValueError("cov is not symmetric")
+    try:
+        root = np.linalg.cholesky(correlation)
+        if np.diag(root).min() > 1e-6:
+            return np.asarray(scale[:, None] * root)
+    except np.linalg.LinAlgError:
+        pass
+    eigenvalues, vectors = np.linalg.eigh(correlation)
+    if eigenvalues[0] < -1e-10 * max(eigenvalues[-1], 1e-300):
+        raise ValueError(
+            f"cov is not positive semi-definite: its correlation matrix has the eigenvalue {eigenvalues[0]:.3g}"
+        )
+    eigenvalues[eigenvalues < 4e-16 * len(cov) * eigenvalues[-1]] = 0
+    root = np.linalg.qr((vectors * np.sqrt(eigenvalues)).T, mode="r").T
+    return np.asarray(np.sqrt(variances)[:, None] * root)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Gaussian(Design):
+    """Normal inputs with mean zero.
+
+    Attributes:
+        cov: A d × d covariance matrix, which may be singular, or the d variances. The default is the identity.
+    """
+
+    d: int
+    cov: Any = None
+    _factor: Floats | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        self._set(d=_columns(self.d), _factor=None)
+        if self.cov is not None:
+            cov = _frozen_copy("cov", np.full(self.d, self.cov) if np.isscalar(self.cov) else self.cov)
+            if cov.shape not in [(self.d,), (self.d, self.d)]:
+                raise ValueError(f"cov has shape {cov.shape}, but d is {self.d}")
+            self._set(cov=cov, _factor=_root(cov if cov.ndim == 2 else np.diag(cov)))
+
+    def _sampler(self) -> Sampler:
+        return Sampler.gaussian(self.d, self._factor)
+
+    def __repr__(self) -> str:
+        if self.cov is None:
+            return f"Gaussian(d={self.d})"
+        return f"Gaussian(d={self.d}, cov={self.cov.tolist() if self.cov.size <= 9 else '...'})"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Uniform(Design):
+    """Independent uniform inputs. Each end is one number, or one for each column."""
+
+    d: int
+    low: Any = 0.0
+    high: Any = 1.0
+
+    def __post_init__(self) -> None:
+        self._set(d=_columns(self.d), low=per_feature("low", self.low), high=per_feature("high", self.high))
+        low, high = self._ends
+        with np.errstate(all="ignore"):
+            valid = (low < high) & np.isfinite(high - low)
+        if not valid.all():
+            j = valid.argmin()
+            raise ValueError(f"low must be below high, and both finite, but column {j} has {low[j]} and {high[j]}")
+
+    @property
+    def _ends(self) -> tuple[Floats, Floats]:
+        return spread("low", self.low, self.d), spread("high", self.high, self.d)
+
+    def _sampler(self) -> Sampler:
+        return Sampler.uniform(*(end.tolist() for end in self._ends))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Fixed(Design):
+    """Given inputs: row i of a sample is `X[i mod len(X)]`, and only y is random. X is copied."""
+
+    X: Any
+
+    def __post_init__(self) -> None:
+        X = _frozen_copy("X", self.X)
+        if not X.size:
+            raise ValueError(f"X is empty: its shape is {X.shape}")
+        self._set(X=X.reshape(len(X), -1), d=X.size // len(X))
+
+    def _sampler(self, scores: Floats | None = None) -> Sampler:
+        outputs = 1 if scores is None else scores.size // len(scores)
+        return Sampler.picks(bind(self.X, None, None, scores, outputs), False)
+
+    def __repr__(self) -> str:
+        return f"Fixed(<{len(self.X):,} × {self.d}>)"

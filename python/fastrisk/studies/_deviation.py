@@ -1,0 +1,171 @@
+"""How the empirical risks of given hypotheses approach their expected risks."""
+
+import math
+from concurrent.futures import Executor
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastrisk import bounds
+from fastrisk._hypotheses import Hypothesis, as_hypothesis
+from fastrisk._models import Conditional, Finite
+from fastrisk._population import Empirical, Joint, expected_risk
+from fastrisk._population.distributions import as_distribution
+from fastrisk._population.expected import pointwise_for
+from fastrisk._results import Risk
+from fastrisk._values import Floats, real, whole
+from fastrisk.losses import Loss, ZeroOne, as_loss
+from fastrisk.studies._laws import tail_note
+from fastrisk.studies._result import Law, Study
+from fastrisk.studies._runner import Job, run
+from fastrisk.studies._settings import as_sizes, probes, settings
+from fastrisk.studies._store import PathLike
+from fastrisk.studies._tallies import Tallies, reduced
+
+NORMAL_QUARTILE = 0.6744897501960817
+
+
+def members(model: Any) -> list[Hypothesis]:
+    """The hypotheses of a `Finite` model, or of a `Conditional` of one."""
+    if isinstance(model, Conditional) and isinstance(model.model, Finite):
+        return [Conditional(f, model.family) for f in members(model.model)]
+    if not isinstance(model, Finite):
+        raise TypeError(f"the model must be Finite(hypotheses), not {model!r}")
+    return [as_hypothesis(f) for f in model.hypotheses]
+
+
+class _Stretches(Job):
+    """A sample's sizes are nested, so each row is read once: in the stretch between two `cuts`."""
+
+    def __init__(self, loss: Loss, hypotheses: list[Hypothesis], P: Joint | Empirical, cuts: NDArray[Any], seed: int):
+        self.loss, self.seed, self.cuts = loss, seed, cuts.tolist()
+        self.given, self.reduced = (P, hypotheses), reduced(P, hypotheses)
+
+    @cached_property
+    def tallies(self) -> Tallies:
+        return Tallies(self.loss, self.reduced[1], self.reduced[0], self.seed)
+
+    def probes(self) -> Any:
+        return probes(self.given[0], self.loss, self.given[1], [])
+
+
+class _Means(_Stretches):
+    """A unit is one stretch, so that even a single replicate can be spread out and resumed."""
+
+    width = 2
+
+    def compute(self, units: range) -> Floats:
+        places = (divmod(unit, self.steps) for unit in units)
+        return self.tallies([(replicate, *self.cuts[step : step + 2]) for replicate, step in places])[:, 0]
+
+
+class _Suprema(_Stretches):
+    """A unit is a replicate."""
+
+    steps = 1
+    expected: Floats
+
+    def compute(self, units: range) -> Floats:
+        group, cuts, found = max(2**20 // (self.width * len(self.expected)), 1), np.array(self.cuts)[:, None], []
+        for first in range(0, len(units), group):
+            stretches = [(r, *self.cuts[k : k + 2]) for r in units[first : first + group] for k in range(self.width)]
+            means = self.tallies(stretches)[..., 0].reshape(-1, self.width, len(self.expected))
+            found.append((self.expected - (means * np.diff(cuts, axis=0)).cumsum(axis=1) / cuts[1:]).max(axis=2))
+        return np.vstack(found)
+
+
+def _caveats(risks: list[Risk], notes: list[str]) -> dict[str, Floats]:
+    """Notes the error of expected risks that are not exact, and returns what a rate must stay above."""
+    error = max(risk.stderr for risk in risks)
+    if error > 0:
+        notes.append(f"The expected risk has a standard error of {error:.2g}, which hides smaller gaps: raise draws.")
+    return {"resolution": np.array(5 * error)}
+
+
+def _tail_index(loss: Loss, f: Hypothesis, P: Joint | Empirical) -> float:
+    return pointwise_for(loss, f, P).tail_index if isinstance(P, Joint) else math.inf
+
+
+def convergence(
+    loss: Loss | str,
+    f: Any,
+    P: Joint | Empirical,
+    sizes: ArrayLike,
+    repeats: int = 100,
+    seed: int = 0,
+    *,
+    draws: int | None = None,
+    progress: bool | None = None,
+    checkpoint: PathLike | None = None,
+    executor: Executor | None = None,
+) -> Study:
+    """The law of large numbers: one hypothesis's `"empirical_risk"`, and its `"gap"` to the expected risk.
+
+    Memory does not grow with the sizes. For linear hypotheses under a Gaussian design, time does not grow with d.
+    `draws` is as in `expected_risk`.
+    """
+    loss, f, P = as_loss(loss), as_hypothesis(f), as_distribution(P)
+    grid, seed, repeats = as_sizes(sizes), whole("seed", seed, 0), whole("repeats", repeats, 1)
+    expected, longest = expected_risk(loss, f, P, draws=draws), int(grid.max())
+    cuts = np.union1d(grid, np.array(range(0, longest, max(2**27, longest >> 14))))
+    job = _Means(loss, [f], P, cuts, seed)
+    job.steps = len(cuts) - 1
+    job.settings = settings("convergence", loss=loss, f=f, P=P, sizes=grid.tolist(), seed=seed)
+    means, errors = run(job, repeats, progress, checkpoint, executor)[0].transpose(2, 0, 1)
+    lengths, centre = np.diff(cuts).astype(float), expected.value if math.isfinite(expected.value) else 0.0
+    with np.errstate(all="ignore"):
+        signed = (((means - centre) * lengths).cumsum(axis=1) / cuts[1:])[:, np.searchsorted(cuts, grid) - 1]
+        within = np.where(lengths > 1, errors**2 * (lengths - 1), 0)
+        sd = math.sqrt(((within + (means - centre) ** 2) * lengths).sum() / (repeats * longest))
+    gaps = abs(signed) if math.isfinite(expected.value) else np.full(signed.shape, math.inf)
+    index, notes, laws = _tail_index(loss, f, P), [f"expected risk: {expected!r}"], {}
+    if index > 2 and math.isfinite(expected.value + sd):
+        formula = f"0.674·σ/√n, with the losses' σ = {sd:.4g}"
+        laws["gap"] = Law(formula, "median", NORMAL_QUARTILE * sd / np.sqrt(grid))
+    elif 1 < index < 2:
+        notes.append(f"Theory gives the gap a slope of {1 / index - 1:.3g} for large n, not -0.5.")
+    if heavy := tail_note(index if math.isfinite(expected.value) else min(index, 1), gaps):
+        notes.append(heavy)
+    parts, quantities = _caveats([expected], notes), {"gap": gaps, "empirical_risk": centre + signed}
+    return Study(job.settings, "n", grid, quantities, laws, tuple(notes), bool(heavy), (), parts)
+
+
+def uniform_deviation(
+    loss: Loss | str,
+    finite_model: Finite | Conditional,
+    P: Joint | Empirical,
+    sizes: ArrayLike,
+    repeats: int = 100,
+    seed: int = 0,
+    *,
+    delta: float = 0.05,
+    draws: int | None = None,
+    progress: bool | None = None,
+    checkpoint: PathLike | None = None,
+    executor: Executor | None = None,
+) -> Study:
+    """The `"deviation"`: the largest expected minus empirical risk over a finite class.
+
+    Under `"zero_one"`, its law is the finite-class bound that holds with probability 1 − `delta`.
+    """
+    loss, hypotheses, P = as_loss(loss), members(finite_model), as_distribution(P)
+    grid, seed, repeats = as_sizes(sizes), whole("seed", seed, 0), whole("repeats", repeats, 1)
+    delta = real("delta", delta, "strictly between 0 and 1")
+    risks = [expected_risk(loss, f, P, draws=draws) for f in hypotheses]
+    job = _Suprema(loss, hypotheses, P, np.union1d(grid, 0), seed)
+    job.width, job.expected = len(job.cuts) - 1, np.array([risk.value for risk in risks])
+    given = {"loss": loss, "model": Finite(hypotheses), "P": P, "sizes": grid.tolist(), "seed": seed, "draws": draws}
+    job.settings = settings("uniform_deviation", **given)
+    deviations = run(job, repeats, progress, checkpoint, executor)[0][:, 0, np.searchsorted(job.cuts, grid) - 1]
+    notes, laws = [], {}
+    if isinstance(loss, ZeroOne):
+        bound = np.array([bounds.finite_class(len(hypotheses), n, delta) for n in grid.tolist()])
+        formula = f"√((ln {len(hypotheses):,} + ln {1 / delta:.4g})/(2n))"
+        laws["deviation"] = Law(formula, f"upper bound on the {100 - 100 * delta:g}% point", bound)
+        notes.append(f"At any one size, at most {(deviations > bound).mean(axis=0).max():.1%} of replicates exceed it.")
+    if heavy := tail_note(_tail_index(loss, hypotheses[0], P), abs(deviations)):
+        notes.append(heavy)
+    parts = _caveats(risks, notes)
+    return Study(job.settings, "n", grid, {"deviation": deviations}, laws, tuple(notes), bool(heavy), (), parts)

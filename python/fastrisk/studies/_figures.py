@@ -1,0 +1,130 @@
+"""The plots of studies."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastrisk._plots import axes, plain
+from fastrisk._values import Floats
+
+if TYPE_CHECKING:
+    from fastrisk.studies._result import Study
+
+_MEANINGS = {
+    "gap": "|empirical risk − expected risk|",
+    "deviation": "largest expected − empirical risk",
+    "bias2": "bias²",
+    "bias2_plus_noise": "bias² + noise",
+}
+
+
+def _words(name: str) -> str:
+    return _MEANINGS.get(name, name.replace("_", " "))
+
+
+def band(values: Floats) -> tuple[Floats, Floats]:
+    """The 5% and 95% points. They are replicates' own values, since some may be infinite."""
+    return np.quantile(values, 0.05, axis=0, method="nearest"), np.quantile(values, 0.95, axis=0, method="nearest")
+
+
+def draw(study: "Study", ax: Any, quantity: str | None) -> Any:
+    kind = study.settings["study"]
+    if kind == "optimizers":
+        ax = _traces(study, ax, quantity or "passes")
+    elif quantity == "bias_variance":
+        ax = _parts(study, ax)
+    elif kind == "complexity" and quantity is None:
+        ax = _curves(study, ax, ["expected_risk", "empirical_risk"])
+    else:
+        ax = _curves(study, ax, [study._numeric(quantity)])
+    loss = f", {study.settings['loss']} loss" if "loss" in study.settings else ""
+    ax.set_title(plain(f"{_words(kind).capitalize()}{loss}" + " (heavy tails)" * study.heavy_tails))
+    ax.grid(alpha=0.3)
+    ax.legend(fontsize="small")
+    return ax
+
+
+def _horizontal(study: "Study", ax: Any) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    ax.set_xlabel("sample size n" if study.axis == "n" else _words(study.axis))
+    positive = study.grid[study.grid > 0]
+    if study.labels:
+        ax.set_xticks(study.grid, [plain(label) for label in study.labels], rotation=15, ha="right", fontsize="small")
+    elif study.axis != "degree" and len(positive) and positive.max() >= 10 * positive.min():
+        if len(positive) == len(study.grid):
+            ax.set_xscale("log")
+        else:
+            ax.set_xscale("symlog", linthresh=positive.min())
+    elif study.grid.dtype.kind == "i":
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+
+def _vertical(ax: Any, medians: Floats, lows: Floats, highs: Floats) -> None:
+    """A log scale where the medians allow it. Values at the level of rounding, or far out in a band, may leave it."""
+    medians, highs = medians[np.isfinite(medians)], highs[np.isfinite(highs)]
+    if not len(medians) or medians.min() < 0 or medians.max() == 0:
+        return
+    shown = medians[medians > 1e-14 * np.median(medians[medians > 0])]
+    bottom = max(lows[lows > 1e-3 * shown.min()].min(initial=shown.min()), shown.min() / 30)
+    ax.set_yscale("log")
+    ax.set_ylim(bottom / 1.5, 1.5 * min(highs.max(initial=shown.max()), 30 * shown.max()))
+
+
+def _curves(study: "Study", ax: Any, names: list[str]) -> Any:
+    ax, order = axes(ax), np.argsort(study.grid)
+    x, extents = study.grid[order], []
+    for name in names:
+        values, law = study[name][:, order], study.laws.get(name)
+        median, (low, high) = np.median(values, axis=0), band(values)
+        prefix = f"{_words(name)}: " * (len(names) > 1)
+        what = f"median of {study.repeats:,} replicates" if study.repeats > 1 else "one replicate"
+        color = ax.plot(x, median, marker="o", markersize=4, label=prefix + what)[0].get_color()
+        if study.repeats > 1:
+            ax.fill_between(x, low, high, color=color, alpha=0.2, linewidth=0, label=f"{prefix}5% to 95% of replicates")
+        if law and len(names) == 1:
+            if law.statistic == "mean" and study.repeats > 1:
+                ax.plot(x, values.mean(axis=0), "x", color=color, label="mean")
+            label = plain(f"law for the {law.statistic}: {law.formula}")
+            ax.plot(x, law.values[order], "--", marker="_", color="black", linewidth=1, label=label)
+            high = np.fmax(high, law.values[order])
+        extents.append([median, low, high])
+    for status, counts in study._failures().items():
+        failed = counts[order] > 0
+        label = f"fits with status {status} (counted, and kept)"
+        ax.plot(x[failed], extents[0][0][failed], "o", markersize=11, fillstyle="none", color="crimson", label=label)
+        for place, height, count in zip(x[failed], extents[0][0][failed], counts[order][failed], strict=True):
+            offset = {"no_minimizer": (7, 7), "stopped": (7, -13), "diverged": (-14, 7)}[status]
+            ax.annotate(count, (place, height), offset, textcoords="offset points", color="crimson", fontsize="small")
+    _horizontal(study, ax)
+    _vertical(ax, *np.hstack(extents))
+    ax.set_ylabel(_words(names[0]) if len(names) == 1 else "risk")
+    return ax
+
+
+def _parts(study: "Study", ax: Any) -> Any:
+    table, order = study.bias_variance(), np.argsort(study.grid)
+    ax, parts = axes(ax), {name: values[order] for name, values in table.items() if name in study._parts}
+    for name, values in parts.items():
+        ax.plot(study.grid[order], values, marker="o", markersize=4, label=_words(name))
+    ax.plot(study.grid[order], sum(parts.values()), color="black", linewidth=1, label="their sum")
+    _horizontal(study, ax)
+    _vertical(ax, *[np.concatenate([*parts.values(), sum(parts.values())])] * 3)
+    ax.set_ylabel(f"mean squared error over {study.repeats:,} replicates")
+    return ax
+
+
+def _traces(study: "Study", ax: Any, against: str) -> Any:
+    if against not in ("passes", "seconds"):
+        raise ValueError(f"quantity must be 'passes' or 'seconds', not {against!r}")
+    ax = axes(ax)
+    for k, label in enumerate(study.labels):
+        style = {"label": plain(label + " (diverged)" * bool((study["status"][:, k] == "diverged").any()))}
+        for replicate in range(study.repeats):
+            trace = study.trace(k, replicate)
+            above = np.maximum(trace["suboptimality"], study._parts["resolution"])
+            line = ax.semilogy(trace[against], above, alpha=1 if replicate == 0 else 0.3, **style)[0]
+            style = {"color": line.get_color()}
+    xlabel = "passes over the data" if against == "passes" else "seconds"
+    ax.set(xlabel=xlabel, ylabel="objective − its minimum" + " (a line for each replicate)" * (study.repeats > 1))
+    return ax

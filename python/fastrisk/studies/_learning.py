@@ -1,0 +1,225 @@
+"""How the risk of a fitted method depends on the sample size, and on the method's complexity."""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from dataclasses import fields, is_dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastrisk._errors import ConvergenceWarning
+from fastrisk._method import Method
+from fastrisk._models import Conditional, Constant, Finite, Linear
+from fastrisk._population import Empirical, Joint, expected_risk
+from fastrisk._population.distributions import as_distribution
+from fastrisk._population.noise import Location, noise_of
+from fastrisk._population.pointwise import check_targets
+from fastrisk._strategies import ERM
+from fastrisk._values import Floats, whole
+from fastrisk.families import StudentT
+from fastrisk.losses import Log, Loss, as_loss
+from fastrisk.studies._judges import DataJudge, Errors, Judge
+from fastrisk.studies._laws import learning_laws, tail_note
+from fastrisk.studies._replicates import Fitted, fitter
+from fastrisk.studies._result import STATUSES, Study
+from fastrisk.studies._runner import Job, run
+from fastrisk.studies._settings import as_size, as_sizes, describe, probes, settings
+from fastrisk.studies._store import PathLike
+
+
+def _link(method: Method) -> Any:
+    return (method.model.family if isinstance(method.model, Conditional) else method.strategy.loss).link
+
+
+class _Fits(Job):
+    """A unit is one fit: a replicate's sample, and a cell's method and size."""
+
+    width = 6
+
+    def __init__(self, cells: list[tuple[Method, int]], P: Any, loss: Any, seed: int, draws: int | None) -> None:
+        for method, _ in cells:
+            if not isinstance(method, Method):
+                raise TypeError(f"a study fits a Method(model, strategy), not {method!r}")
+        if loss is None and any(method.strategy.loss != cells[0][0].strategy.loss for method, _ in cells):
+            raise ValueError("the methods minimise different losses: name the one to compare them by, as loss=")
+        self.cells, self.steps, self.P, self.seed = cells, len(cells), as_distribution(P), whole("seed", seed, 0)
+        self.loss = as_loss(cells[0][0].strategy.loss if loss is None else loss)
+        self.draws = None if draws is None else whole("draws", draws, 2)
+        self.floors: dict[Any, tuple[float, float]] = {}
+        self.notes: list[str] = []
+        self.least = math.nan
+        seen: list[tuple[Any, Loss]] = []
+        for method, _ in cells:
+            if (method.model, method.strategy.loss) not in seen:
+                seen.append((method.model, method.strategy.loss))
+                self._rehearse(method)
+
+    def _rehearse(self, method: Method) -> None:
+        """Refuses what has no meaning before any replicate runs, and finds what excess risk is measured from."""
+        if isinstance(self.P, Empirical):
+            loss = self.loss if isinstance(method._scores, Finite) else method.strategy.loss
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                best = Method(method.model, ERM(loss)).fit(self.P.X, self.P.y)
+            self.least = np.fmin(self.least, expected_risk(self.loss, best, self.P).value)
+            if best.status not in ("converged", "stationary"):
+                self.notes.append(f"The fit of {describe(method.model)} to all rows has the status {best.status}.")
+        elif not isinstance(method._scores, Finite):
+            classes, family = self.P._outputs_of(self.P.truth), getattr(method.model, "family", None)
+            outputs = max(classes, 2) if _link(method) == "softmax" else 1
+            check_targets(method.strategy.loss, family, outputs, self.P._family, classes)
+
+    @cached_property
+    def fitters(self) -> list[Callable[[list[int]], Fitted]]:
+        return [fitter(method, n, self.loss, self.P, self.seed) for method, n in self.cells]
+
+    @cached_property
+    def judge(self) -> Judge | DataJudge:
+        if isinstance(self.P, Empirical):
+            return DataJudge(self.loss, self.P, self.least)
+        return Judge(self.loss, self.P, self.draws, self.floors)
+
+    @cached_property
+    def errors(self) -> Errors:
+        methods = [method for method, _ in self.cells]
+        is_linear = all(isinstance(m._scores, Linear | Constant) and _link(m) == "identity" for m in methods)
+        return Errors(self.P, _link(methods[0]), is_linear, self.draws)
+
+    def compute(self, units: range) -> Floats:
+        rows = np.zeros((len(units), self.width + self.summed))
+        for first in range(min(self.steps, len(units))):
+            part, own = rows[first :: self.steps], units[first :: self.steps]
+            fitted = self.fitters[own[0] % self.steps]([unit // self.steps for unit in own])
+            with np.errstate(all="ignore"):
+                part[:, 0], part[:, 1], part[:, 2:5] = fitted.status, fitted.risk, self.judge(fitted)
+                for i in range(len(part) if self.summed else 0):
+                    errors = self.errors(fitted.hypothesis(i))
+                    part[i, 5], part[i, self.width :] = (errors**2).sum(), errors
+        return rows
+
+    def probes(self) -> Any:
+        return probes(self.P, self.loss, [], self.cells)
+
+    def study(self, rows: Floats, axis: str, grid: NDArray[Any], **more: Any) -> Study:
+        status, empirical, expected, excess, errors, _ = rows.transpose(2, 0, 1).copy()
+        notes = list(self.notes)
+        if isinstance(self.P, Empirical):
+            notes.insert(0, f"Excess risk is measured from {self.least:.6g}, the least risk of a fit to all rows.")
+        if (errors > 0).any():
+            share = np.median(errors[errors > 0] / excess[errors > 0])
+            notes.append(
+                f"Each excess risk is numerical, with a relative standard error near {share:.2g}: raise draws."
+            )
+        remarks = {
+            "no_minimizer": "have no minimiser. They are kept, with the risks of their last iterates",
+            "diverged": "diverged. They are kept, with infinite risks",
+            "stopped": "stopped short of the minimiser",
+        }
+        status = STATUSES[status.astype(int)]
+        for name, remark in remarks.items():
+            if count := (status == name).sum():
+                notes.append(f"{count:,} of {status.size:,} fits {remark}.")
+        if heavy := tail_note(self._tail_index(), excess):
+            notes.append(heavy)
+        quantities = {"excess_risk": excess, "expected_risk": expected, "empirical_risk": empirical, "status": status}
+        laws = learning_laws(self.cells, self.loss, self.P)
+        return Study(self.settings, axis, grid, quantities, laws, tuple(notes), bool(heavy), **more)
+
+    def _tail_index(self) -> float:
+        noise = noise_of(self.P._family) if isinstance(self.P, Joint) else None
+        if not isinstance(noise, Location):
+            return math.inf
+        if not isinstance(self.loss, Log):
+            return noise.tail_index(self.loss._kernel())
+        families = [getattr(method.model, "family", None) for method, _ in self.cells]
+        kernels = [family._base_kernel() for family in families if family and not isinstance(family, StudentT)]
+        return min(map(noise.tail_index, kernels), default=math.inf)
+
+
+def learning_curve(
+    method: Method,
+    P: Joint | Empirical,
+    sizes: ArrayLike,
+    repeats: int = 100,
+    seed: int = 0,
+    *,
+    loss: Loss | str | None = None,
+    draws: int | None = None,
+    progress: bool | None = None,
+    checkpoint: PathLike | None = None,
+    executor: Executor | None = None,
+) -> Study:
+    """A method fitted at each size: `"excess_risk"`, `"expected_risk"`, `"empirical_risk"` and `"status"`.
+
+    Replicate r fits `P.sample(n, seed, replicate=r)`. The risks are under `loss`, which is the method's own by
+    default. `draws` is the number of rows that judge each fit where Monte Carlo is needed.
+    """
+    grid, repeats = as_sizes(sizes), whole("repeats", repeats, 1)
+    job = _Fits([(method, n) for n in grid.tolist()], P, loss, seed, draws)
+    given = {"method": method, "P": P, "sizes": grid.tolist(), "seed": job.seed, "loss": job.loss, "draws": job.draws}
+    job.settings = settings("learning_curve", **given)
+    return job.study(run(job, repeats, progress, checkpoint, executor)[0], "n", grid)
+
+
+def _leaves(value: Any, path: tuple[str, ...] = ()) -> dict[tuple[str, ...], Any]:
+    """The settings of a method, by their place in it."""
+    if not is_dataclass(value) or isinstance(value, Finite):
+        return {path: value}
+    parts = [_leaves(getattr(value, field.name), (*path, field.name)) for field in fields(value)]
+    return {path: type(value)} | {place: leaf for part in parts for place, leaf in part.items()}
+
+
+def _axis(methods: list[Method]) -> tuple[str, NDArray[Any], tuple[str, ...]]:
+    """The one number that the methods vary, or else their positions and names."""
+    leaves = [_leaves(method) for method in methods]
+    places = {place for each in leaves for place in each if any(o.get(place) != each[place] for o in leaves)}
+    if len(places) == 1:
+        (place,) = places
+        values = [each.get(place) for each in leaves]
+        if all(type(value) in (int, float) for value in values):
+            return place[-1], np.array(values), ()
+    names = [name for name in ("model", "strategy", "algorithm") if any(place[:1] == (name,) for place in places)]
+    labels = (", ".join(describe(getattr(method, name)) for name in names or ["model"]) for method in methods)
+    return "method", np.arange(len(methods)), tuple(labels)
+
+
+def complexity(
+    methods: Sequence[Method],
+    P: Joint | Empirical,
+    n: int,
+    repeats: int = 100,
+    seed: int = 0,
+    *,
+    loss: Loss | str | None = None,
+    draws: int | None = None,
+    progress: bool | None = None,
+    checkpoint: PathLike | None = None,
+    executor: Executor | None = None,
+) -> Study:
+    """Several methods fitted to the same samples, with the quantities of `learning_curve` and `bias_variance()`.
+
+    If the methods differ in one number, such as `degree`, `lam` or `n_features`, that number is the grid.
+    """
+    if not np.iterable(methods) or not (methods := list(methods)):
+        raise TypeError(f"methods must be a list of at least one Method, not {methods!r}")
+    n, repeats = as_size("n", n), whole("repeats", repeats, 1)
+    job = _Fits([(method, n) for method in methods], P, loss, seed, draws)
+    job.settings = settings("complexity", methods=methods, P=P, n=n, seed=job.seed, loss=job.loss, draws=job.draws)
+    links = {_link(method) for method in methods} | {P.truth.link if isinstance(P, Joint) else None}
+    if not links & {"margin", "softmax"}:
+        job.summed = len(job.errors.roots)
+    rows, totals = run(job, repeats, progress, checkpoint, executor)
+    parts = {}
+    if job.summed and repeats > 1:
+        with np.errstate(all="ignore"):
+            total, centre = rows[..., 5].mean(axis=0), ((totals / repeats) ** 2).sum(axis=1)
+            # The mean of the fits still varies a little, which would pass for bias.
+            variance = np.clip((total - centre) * repeats / (repeats - 1), 0, total)
+            parts = {"variance": variance, "bias2" if isinstance(P, Joint) else "bias2_plus_noise": total - variance}
+        if isinstance(P, Joint):
+            parts["noise"] = np.full(len(methods), job.errors.noise)
+    axis, grid, labels = _axis(methods)
+    return job.study(rows, axis, grid, labels=labels, _parts=parts)

@@ -1,0 +1,109 @@
+"""How algorithms approach the minimum of one objective."""
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastrisk._errors import ConvergenceWarning, DivergenceError
+from fastrisk._fit import Fit
+from fastrisk._inputs import Counts
+from fastrisk._method import Method
+from fastrisk._models import Model
+from fastrisk._strategies import Strategy
+from fastrisk._values import Floats, whole
+from fastrisk.algorithms import Algorithm, Auto
+from fastrisk.studies._result import STATUSES, Study
+from fastrisk.studies._runner import Job, run
+from fastrisk.studies._settings import describe, settings
+from fastrisk.studies._store import PathLike
+
+POINTS = 512
+"""The most records of a run that are kept."""
+
+
+class _Runs(Job):
+    """A unit is one run of one algorithm. Locally they take turns, so that their seconds are fair."""
+
+    width = 4 + 3 * POINTS
+
+    def __init__(self, methods: list[Method], data: dict[str, Any], seed: int, best: Fit) -> None:
+        self.methods, self.steps, self.data, self.seed = methods, len(methods), data, seed
+        self.fingerprint = [best.n, best.objective, best.empirical_risk, *best.history["objective"][:1]]
+
+    def compute(self, units: range) -> Floats:
+        rows = np.full((len(units), self.width), math.nan)
+        for row, unit in zip(rows, units, strict=True):
+            method = self.methods[unit % self.steps]
+            algorithm: Any = method.algorithm
+            if hasattr(algorithm, "seed"):
+                algorithm = replace(algorithm, seed=(algorithm.seed + (self.seed << 32) + unit // self.steps) % 2**63)
+            try:
+                fit = Method(method.model, method.strategy, algorithm).fit(**self.data, progress=False)
+            except DivergenceError:
+                row[:2] = STATUSES.tolist().index("diverged"), math.inf
+                continue
+            history = np.array([fit.history[name] for name in ("objective", "passes", "seconds")])
+            row[0], row[1:4] = STATUSES.tolist().index(fit.status), history[:, -1]
+            if (count := history.shape[1]) > POINTS:
+                # Half are spaced for a linear axis and half for a logarithmic one.
+                kept = [np.linspace(0, count - 1, POINTS // 2), np.geomspace(1, count - 1, POINTS // 2)]
+                history = history[:, np.unique(np.round(kept).astype(int))]
+            row[4:].reshape(3, POINTS)[:, : history.shape[1]] = history
+        return rows
+
+    def probes(self) -> list[float]:
+        schedules = [method.algorithm._recipe().schedule for method in self.methods]
+        return self.fingerprint + [float(steps(0, 1000).sum()) for steps in schedules if steps]
+
+
+def optimizers(
+    model: Model | str,
+    strategy: Strategy | str,
+    algorithms: Sequence[Algorithm | str] | Mapping[str, Algorithm | str],
+    X: Any,
+    y: ArrayLike | None = None,
+    *,
+    sample_weight: ArrayLike | Counts | None = None,
+    offset: ArrayLike | None = None,
+    repeats: int = 1,
+    seed: int = 0,
+    progress: bool | None = None,
+    checkpoint: PathLike | None = None,
+    executor: Executor | None = None,
+) -> Study:
+    """Each algorithm's final `"suboptimality"`, `"passes"`, `"seconds"` and `"status"`. `trace(k)` has its whole run.
+
+    `algorithms` is a list, or a dict by name. Replicates differ only in the shuffles of stochastic algorithms.
+    """
+    if isinstance(algorithms, str) or not np.iterable(algorithms):
+        raise TypeError(f"algorithms must be a list, or a dict by name, not {algorithms!r}")
+    named = isinstance(algorithms, Mapping)
+    chosen = algorithms.values() if isinstance(algorithms, Mapping) else algorithms
+    if not (methods := [Method(model, strategy, algorithm) for algorithm in chosen]):
+        raise ValueError("algorithms is empty")
+    repeats, seed = whole("repeats", repeats, 1), whole("seed", seed, 0)
+    data: dict[str, Any] = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        best = Method(model, strategy, Auto(tol=1e-14)).fit(**data, progress=False)
+    if best.status == "no_minimizer":
+        raise ValueError("this objective has no minimiser, so there is no suboptimality: add a penalty or a prior")
+    job = _Runs(methods, data, seed, best)
+    job.settings = settings("optimizers", methods=methods, n=best.n, seed=seed)
+    rows = run(job, repeats, progress, checkpoint, executor)[0]
+    traces = rows[..., 4:].reshape(repeats, len(methods), 3, POINTS)
+    least = np.fmin.reduce(traces[:, :, 0], axis=None, initial=best.objective)
+    resolution = max(best.gap, 4 * np.finfo(float).eps * abs(least), 1e-300)
+    traces[:, :, 0] -= least
+    quantities = {"suboptimality": rows[..., 1] - least, "passes": rows[..., 2], "seconds": rows[..., 3]}
+    kind = "the least objective found" if best.status == "stationary" else "the minimum"
+    notes = (f"Suboptimality is measured from {kind}, {least:.12g}, which is known to {resolution:.1g}.",)
+    labels = tuple(map(str, algorithms)) if named else tuple(describe(method.algorithm) for method in methods)
+    parts = {"traces": traces, "resolution": np.array(resolution)}
+    quantities["status"] = STATUSES[rows[..., 0].astype(int)]
+    return Study(job.settings, "algorithm", np.arange(len(methods)), quantities, {}, notes, False, labels, parts)

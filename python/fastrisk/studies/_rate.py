@@ -1,0 +1,67 @@
+"""The slope of a median on log-log axes, with an interval from resampling whole replicates."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastrisk._values import Floats
+
+RESAMPLES = 2000
+
+
+@dataclass(frozen=True)
+class Rate:
+    """The median of a quantity falls like n**slope.
+
+    Attributes:
+        slope: The least-squares slope of the log median against log n.
+        low: The lower end of the interval. Both ends are NaN for a single replicate.
+        high: Its upper end.
+        level: Its confidence level.
+        quantity: What was fitted.
+        sizes: The least and greatest n of the fit. The rate says nothing beyond them.
+        left_out: The sizes at which the median is not a fair measurement.
+    """
+
+    slope: float
+    low: float
+    high: float
+    level: float
+    quantity: str
+    sizes: tuple[int, int]
+    left_out: tuple[int, ...] = ()
+
+    def __repr__(self) -> str:
+        interval = f"{100 * self.level:g}% interval {self.low:.3f} to {self.high:.3f}"
+        text = f"median {self.quantity} ~ n^{self.slope:.3f} "
+        text += f"({'one replicate, so no interval' if math.isnan(self.low) else interval})"
+        text += f" for n from {self.sizes[0]:,} to {self.sizes[1]:,}"
+        return text + (f", leaving out n = {', '.join(f'{n:,}' for n in self.left_out)}" if self.left_out else "")
+
+
+def fit_slope(sizes: Floats, values: Floats, level: float) -> tuple[float, float, float]:
+    """The slope and its interval. A replicate's sizes share rows, so its whole row of `values` is resampled."""
+    from scipy.special import ndtr, stdtrit
+
+    centred, repeats = np.log(sizes) - np.log(sizes).mean(), len(values)
+
+    def slopes(values: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            return np.asarray(np.log(np.median(values, axis=-1)).T @ centred / (centred @ centred))
+
+    slope, tail = float(slopes(values.T)), (1 - level) / 2
+    if repeats == 1:
+        return slope, math.nan, math.nan
+    generator, batches = np.random.RandomState(0), min(RESAMPLES * values.size // 2**22 + 1, RESAMPLES)
+    picks = (generator.randint(repeats, size=(RESAMPLES // batches, repeats)) for _ in range(batches))
+    resampled = np.concatenate([slopes(values.T.take(rows, axis=1)) for rows in picks])
+    # Resamples vary less than new studies would, so the tails are those of Student's t (Hesterberg, 2015).
+    reach = -stdtrit(repeats - 1, tail) * math.sqrt(repeats / (repeats - 1))
+    share = max(float(ndtr(-reach)), min(0.005, tail))
+    # A resample whose median is zero or infinite counts against both ends.
+    low = np.quantile(np.where(np.isfinite(resampled), resampled, -np.inf), share, method="lower")
+    high = np.quantile(np.where(np.isfinite(resampled), resampled, np.inf), 1 - share, method="higher")
+    # With a handful of replicates, those tails lie beyond every resample.
+    stretch = 1.0 if repeats > 5 else reach / math.sqrt(repeats)
+    return slope, float(slope + max(stretch, 1) * (low - slope)), float(slope + max(stretch, 1) * (high - slope))

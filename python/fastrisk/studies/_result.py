@@ -1,0 +1,194 @@
+"""What a study returns."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastrisk._values import Floats, real, whole
+from fastrisk.studies import _figures, _store
+from fastrisk.studies._rate import Rate, fit_slope
+from fastrisk.studies._table import Table
+
+STATUSES = np.array(["converged", "stationary", "stopped", "no_minimizer", "diverged"])
+
+
+class Law(NamedTuple):
+    """What theory says of a quantity at each point of the grid. It is NaN where it does not apply."""
+
+    formula: str
+    statistic: str
+    """What it predicts, such as `"mean"` or `"median"`."""
+    values: Floats
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Study:
+    """Quantities over replicates and a grid: `study["name"]` is an array of repeats × grid.
+
+    Attributes:
+        settings: The arguments, as text.
+        axis: What the grid holds, such as `"n"` or `"degree"`.
+        grid: The sizes, the setting that the methods vary, or else positions in the list.
+        quantities: Every array by name. The first is the default of `table`, `plot` and `rate`.
+        laws: The known law of each quantity that has one.
+        notes: What a reader must know: fits with no minimiser, heavy tails, Monte Carlo error.
+        heavy_tails: Whether means and standard errors are unreliable.
+        labels: The names of the methods or algorithms, where the grid holds positions.
+    """
+
+    settings: dict[str, str]
+    axis: str
+    grid: NDArray[Any]
+    quantities: dict[str, NDArray[Any]]
+    laws: dict[str, Law] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    heavy_tails: bool = False
+    labels: tuple[str, ...] = ()
+    _parts: dict[str, Floats] = field(default_factory=dict)
+    """The parts of the squared risk, the optimisers' traces, or the least value that can be told from error."""
+
+    @property
+    def repeats(self) -> int:
+        return len(next(iter(self.quantities.values())))
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        if name not in self.quantities:
+            raise KeyError(f"this study has no {name!r}: it has {', '.join(map(repr, self.quantities))}")
+        return self.quantities[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.quantities
+
+    def _numeric(self, quantity: str | None) -> str:
+        names = [name for name in self.quantities if name != "status"]
+        if quantity is not None and quantity not in names:
+            raise ValueError(f"quantity must be one of {', '.join(map(repr, names))}, not {quantity!r}")
+        return quantity or names[0]
+
+    def _failures(self) -> dict[str, NDArray[Any]]:
+        """At each point, how many fits ended in each way short of a minimiser."""
+        counts = {str(name): (self["status"] == name).sum(axis=0) for name in STATUSES[2:] if "status" in self}
+        return {name: count for name, count in counts.items() if count.any()}
+
+    def table(self, quantity: str | None = None) -> Table:
+        """One quantity's spread over the replicates beside its law, the others' means, and the failed fits."""
+        name = self._numeric(quantity)
+        values, notes = self[name], list(self.notes)
+        columns: dict[str, Any] = {self.axis: self.labels or self.grid}
+        with np.errstate(all="ignore"):
+            if self.repeats == 1:
+                columns[name] = values[0]
+            else:
+                low, high = _figures.band(values)
+                columns |= {"5%": low, "median": np.median(values, axis=0), "95%": high, "mean": values.mean(axis=0)}
+                columns["stderr"] = values.std(axis=0, ddof=1) / math.sqrt(self.repeats)
+            if law := self.laws.get(name):
+                columns["law"] = law.values
+                notes.insert(0, f"law: {law.formula}, for the {law.statistic}")
+            others = [other for other in self.quantities if other not in (name, "status")]
+            columns |= {"mean " * (self.repeats > 1) + other: self[other].mean(axis=0) for other in others}
+        loss = f" under {self.settings['loss']} loss" if "loss" in self.settings else ""
+        title = f"{self.settings['study']}{loss}: {name} over {self.repeats:,} replicate{'s' * (self.repeats > 1)}"
+        return Table(columns | self._failures(), title, notes)
+
+    def rate(self, quantity: str | None = None, *, level: float = 0.95, sizes: Any = None) -> Rate:
+        """The slope of a quantity's median against n on log-log axes, with an interval.
+
+        It leaves out, and names, the sizes where the median is not positive and finite, is within the error of a
+        Monte Carlo risk, or rests on fits of which a quarter have no minimiser or diverged.
+
+        Args:
+            quantity: The default is the study's first.
+            level: The confidence level of the interval.
+            sizes: The least and greatest n to use. The default is all.
+        """
+        name, level = self._numeric(quantity), real("level", level, "strictly between 0 and 1")
+        if self.axis != "n":
+            raise ValueError(f"a rate is a slope against the sample size, but this study varies the {self.axis}")
+        if sizes is not None and np.shape(sizes) != (2,):
+            raise ValueError(f"sizes must be the least and greatest n to use, not {sizes!r}")
+        least, greatest = (0, math.inf) if sizes is None else sizes
+        grid, places = np.unique(self.grid, return_index=True)
+        wanted, medians = (least <= grid) & (grid <= greatest), np.median(self[name], axis=0)
+        lost = sum(count for status, count in self._failures().items() if status != "stopped")
+        floor = self._parts.get("resolution", 0) if name != "empirical_risk" else 0
+        fair = ((medians > floor) & (medians < math.inf) & (4 * lost < self.repeats))[places]
+        used = wanted & fair
+        if used.sum() < 2:
+            raise ValueError(
+                f"a rate needs two sizes at which the median {name} is positive, finite and fairly measured, "
+                f"but there {'is one' if used.any() else 'are none'}. {' '.join(self.notes)}".strip()
+            )
+        found = fit_slope(grid[used].astype(float), self[name][:, places[used]], level)
+        span = int(grid[used][0]), int(grid[used][-1])
+        return Rate(*found, level, name, span, tuple(grid[wanted & ~fair].tolist()))
+
+    def bias_variance(self) -> Table:
+        """The parts of the mean squared error of the predicted mean of y, for each method of a `complexity` study.
+
+        They are `"bias2"`, `"variance"` and `"noise"`. Under `Empirical`, they are `"bias2_plus_noise"` and `"variance"`.
+        """
+        if "variance" not in self._parts:
+            raise ValueError(
+                "bias and variance come from a complexity study of two or more replicates, whose methods predict a mean"
+            )
+        names = [name for name in ("bias2", "bias2_plus_noise", "variance", "noise") if name in self._parts]
+        columns = {self.axis: self.labels or self.grid, **{name: self._parts[name] for name in names}}
+        return Table(columns | self._failures(), "parts of the mean squared error", self.notes)
+
+    def trace(self, algorithm: int, replicate: int = 0) -> Table:
+        """The `"suboptimality"` of one run of an `optimizers` study, against `"passes"` and `"seconds"`."""
+        if "traces" not in self._parts:
+            raise ValueError("only an optimizers study has traces")
+        if whole("algorithm", algorithm, 0) >= len(self.grid) or whole("replicate", replicate, 0) >= self.repeats:
+            raise ValueError(f"this study has {len(self.grid)} algorithms and {self.repeats} replicates")
+        trace = self._parts["traces"][int(replicate), int(algorithm)]
+        columns = zip(("suboptimality", "passes", "seconds"), trace[:, ~np.isnan(trace[1])], strict=True)
+        return Table(dict(columns), self.labels[int(algorithm)])
+
+    def plot(self, ax: Any = None, quantity: str | None = None) -> Any:
+        """Draws the study, and returns the matplotlib axes.
+
+        `quantity` may also be `"bias_variance"` in a `complexity` study. In an `optimizers` study it chooses the
+        horizontal axis: `"passes"` or `"seconds"`.
+        """
+        if isinstance(ax, str):
+            raise TypeError(f"ax must be matplotlib axes: write plot(quantity={ax!r})")
+        return _figures.draw(self, ax, quantity)
+
+    def save(self, path: _store.PathLike) -> None:
+        """Writes the study and its settings to this very path, atomically. `fastrisk.studies.load` reads it."""
+        header = {name: getattr(self, name) for name in ("settings", "axis", "notes", "heavy_tails", "labels")}
+        header["laws"] = {name: law[:2] for name, law in self.laws.items()}
+        groups = {"quantity": self.quantities, "law": {name: law[2] for name, law in self.laws.items()}}
+        arrays = {f"{kind}.{name}": values for kind in groups for name, values in groups[kind].items()}
+        parts = {f"part.{name}": values for name, values in self._parts.items()}
+        _store.write(path, "study", header, {"grid": self.grid, **arrays, **parts})
+
+    def __repr__(self) -> str:
+        return repr(self.table())
+
+    def _repr_html_(self) -> str:
+        return self.table()._repr_html_()
+
+
+def load(path: _store.PathLike) -> Study:
+    """Reads a study that `Study.save` wrote."""
+    header, arrays = _store.read(path, "study")
+
+    def group(kind: str) -> dict[str, Any]:
+        return {name.removeprefix(kind): values for name, values in arrays.items() if name.startswith(kind)}
+
+    try:
+        laws = {name: Law(header["laws"][name][0], header["laws"][name][1], v) for name, v in group("law.").items()}
+        texts = tuple(header["notes"]), header["heavy_tails"], tuple(header["labels"])
+        study = Study(
+            header["settings"], header["axis"], arrays["grid"], group("quantity."), laws, *texts, group("part.")
+        )
+        repr(study)  # finds arrays that do not belong together
+    except (IndexError, KeyError, TypeError, ValueError):
+        raise _store.damaged(path, "study") from None
+    return study

@@ -1,0 +1,156 @@
+"""Runs a study's units of work in order, with progress, checkpoints and executors."""
+
+import os
+import time
+import warnings
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Executor, Future
+from contextlib import closing
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastrisk._errors import ConvergenceWarning
+from fastrisk._population.distributions import ASIDE, require_memory
+from fastrisk._progress import Bar
+from fastrisk._values import Floats, whole
+from fastrisk.studies import _store
+
+CHUNK_SECONDS = 0.5
+PATIENCE = 2.0
+"""Shorter studies show no progress bar unless asked."""
+
+
+class Job(ABC):
+    """Unit u is step u mod `steps` of replicate u // `steps`. Its result depends on nothing else."""
+
+    steps: int
+    width: int
+    """The numbers of a unit that are kept."""
+    summed = 0
+    """The further numbers, of which only the sum over replicates is kept."""
+    settings: dict[str, str]
+
+    @abstractmethod
+    def compute(self, units: range) -> Floats:
+        """A row for each unit."""
+
+    @abstractmethod
+    def probes(self) -> list[float]:
+        """Numbers that tell apart what `settings` cannot: data, and the behaviour of the user's functions."""
+
+    def __call__(self, units: range) -> Floats:
+        # A study counts the fits that fall short, where a single fit would warn.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            return self.compute(units)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the engine's objects, which each process builds for itself."""
+        kept = vars(self).items()
+        return {name: value for name, value in kept if not isinstance(getattr(type(self), name, 0), cached_property)}
+
+
+class Progress(NamedTuple):
+    done: int
+    totals: Floats
+
+
+def run(
+    job: Job, repeats: int, progress: bool | None, checkpoint: _store.PathLike | None, executor: Executor | None
+) -> tuple[Floats, Floats]:
+    """The kept numbers, as repeats × steps × width, and the sums, as steps × summed."""
+    if whole("repeats", repeats, 1) >= ASIDE:
+        raise ValueError(f"repeats must be below {ASIDE:,}")
+    if executor is not None and not hasattr(executor, "submit"):
+        raise TypeError(f"executor must be a concurrent.futures executor, not {executor!r}")
+    total = int(repeats) * job.steps
+    require_memory("the results", 4 * (total * job.width + job.steps * job.summed), "ask for fewer repeats")
+    rows, state = np.empty((total, job.width)), Progress(0, np.zeros((job.steps, job.summed)))
+    file = None if checkpoint is None else _Checkpoint(checkpoint, job, rows)
+    state = file.resume(state) if file else state
+    most, left = max(2**22 // (job.width + job.summed), 1), range(state.done, total)
+    bar, began = Bar(bool(progress)), time.monotonic()
+    chunks = _locally(job, left, most) if executor is None else _spread(job, left, most, executor)
+    try:
+        # Entered here too, since the filters that worker threads restore may be each other's.
+        with closing(chunks), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            for chunk in chunks:
+                rows[state.done : state.done + len(chunk)], totals = chunk[:, : job.width], state.totals.copy()
+                for unit, row in enumerate(chunk if job.summed else (), state.done):
+                    totals[unit % job.steps] += row[job.width :]
+                state = Progress(state.done + len(chunk), totals)
+                if progress or (progress is None and time.monotonic() - began > PATIENCE):
+                    bar.show(state.done / total)
+                if file and time.monotonic() > file.due:
+                    file.save(state)
+    finally:
+        bar.close()
+        if file and state.done > file.saved:
+            file.save(state)
+    return rows.reshape(-1, job.steps, job.width), state.totals
+
+
+def _locally(job: Job, units: range, most: int) -> Any:
+    size = 1
+    while units:
+        began = time.monotonic()
+        yield job(units[:size])
+        # Until a whole replicate is done, the next step may cost far more than the last.
+        growth = 2 if units[:size].stop < job.steps else 64
+        growth = min(growth, CHUNK_SECONDS / max(time.monotonic() - began, 1e-6))
+        units, size = units[size:], min(max(int(size * growth), 1), most)
+
+
+def _spread(job: Job, units: range, most: int, executor: Executor) -> Any:
+    size = min(max(len(units) // 128, 1), most)
+    chunks: Iterator[range] = (units[first : first + size] for first in range(0, len(units), size))
+    waiting: deque[Future[Floats]] = deque()
+    try:
+        for chunk in chunks:
+            waiting.append(executor.submit(job, chunk))
+            if len(waiting) >= 256:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        for future in waiting:
+            future.cancel()
+
+
+class _Checkpoint:
+    def __init__(self, path: _store.PathLike, job: Job, rows: Floats) -> None:
+        self.path, self.job, self.rows = os.fspath(path), job, rows
+        self.probes, self.saved, self.due = np.array(job.probes()), 0, 0.0
+
+    def resume(self, empty: Progress) -> Progress:
+        if not os.path.exists(self.path):
+            self.save(empty)  # finds out now whether it can be written
+            return empty
+        header, arrays = _store.read(self.path, "checkpoint")
+        try:
+            settings, (rows, totals, probes) = dict(header["settings"]), map(arrays.get, ("rows", "totals", "probes"))
+            assert rows is not None and totals is not None and probes is not None
+        except (AssertionError, KeyError, TypeError, ValueError):
+            raise _store.damaged(self.path, "checkpoint") from None
+        refusal = f"the checkpoint {self.path!r} is from other settings, and is left as it is"
+        for name, value in self.job.settings.items():
+            if settings.get(name) != value:
+                raise ValueError(f"{refusal}: its {name} is {settings.get(name)}, not {value}")
+        if probes.shape != self.probes.shape or not np.allclose(probes, self.probes, 1e-12, 0, equal_nan=True):
+            raise ValueError(f"{refusal}: the data, the coefficients or one of the functions differs")
+        if rows.shape[1:] != self.rows.shape[1:] or totals.shape != empty.totals.shape:
+            raise _store.damaged(self.path, "checkpoint")
+        if len(rows) > len(self.rows):
+            raise ValueError(f"{refusal}: it has {-(-len(rows) // self.job.steps)} repeats already")
+        self.rows[: len(rows)], self.saved = rows, len(rows)
+        return Progress(len(rows), totals)
+
+    def save(self, state: Progress) -> None:
+        began = time.monotonic()
+        arrays = {"rows": self.rows[: state.done], "totals": state.totals, "probes": self.probes}
+        _store.write(self.path, "checkpoint", {"settings": self.job.settings}, arrays)
+        # Writing takes at most a tenth of the time.
+        self.saved, self.due = state.done, began + max(10 * (time.monotonic() - began), CHUNK_SECONDS)

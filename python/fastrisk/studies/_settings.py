@@ -1,0 +1,72 @@
+"""Checks a study's arguments, and describes them in a way that is the same in every process."""
+
+import re
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastrisk import _fastrisk
+from fastrisk._hypotheses import Hypothesis, as_hypothesis
+from fastrisk._method import Method
+from fastrisk._models import Finite
+from fastrisk._population.distributions import Empirical, Joint
+from fastrisk._population.noise import evaluate
+from fastrisk._values import real, whole
+from fastrisk.losses import Loss, _BuiltIn
+
+
+def as_size(name: str, size: Any) -> int:
+    """Rounded, as sizes from `np.geomspace` need."""
+    if real(name, size, "finite") < 1 - 1e-9:
+        raise ValueError(f"{name} must be at least 1, not {size}")
+    return whole(name, round(size), 1)
+
+
+def as_sizes(sizes: Any) -> NDArray[np.int64]:
+    if isinstance(sizes, str) or not np.iterable(sizes):
+        raise TypeError(f"sizes must be a list of sample sizes, not {sizes!r}")
+    if not (checked := [as_size("each of sizes", size) for size in sizes]):
+        raise ValueError("sizes is empty")
+    return np.array(checked, np.int64)
+
+
+def describe(value: Any) -> str:
+    if isinstance(value, Finite):
+        return f"Finite(<{len(value):,} hypotheses>)"
+    if isinstance(value, Method) and isinstance(value._scores, Finite):
+        return f"Method({describe(value._scores)}, {value.strategy!r})"
+    if isinstance(value, list):
+        return f"[{', '.join(map(describe, value))}]"
+    text = re.sub(r"<function \S+ at 0x\w+>", "<function>", repr(value))
+    return " ".join(re.sub(r" at 0x\w+", "", text).split())
+
+
+def settings(study: str, **given: Any) -> dict[str, str]:
+    return {"study": study, **{name: describe(value) for name, value in given.items()}}
+
+
+def _digest(values: Any) -> float:
+    flat = np.ravel(values)
+    return float((flat * (2 + np.sin(np.arange(flat.size)))).sum())
+
+
+def probes(P: Joint | Empirical, loss: Loss, hypotheses: list[Hypothesis], cells: list[tuple[Method, int]]) -> Any:
+    """Digests of the data, and of what every function that the user gave returns."""
+    if isinstance(P, Empirical):
+        data = P._rows()
+        X, scores = P.X, np.empty(data.rows)
+        _fastrisk.scores(data, 2 + np.cos(np.arange(data.columns + 1)), None, scores)
+        found = [scores, P._targets()]
+    else:
+        X = P._probe(min(max(2**20 // P.design.d, 2), 4096))
+        found = [X, P.truth.decision(X)]
+    for method, n in cells:
+        if isinstance(method._scores, Finite):
+            hypotheses = [*hypotheses, *map(as_hypothesis, method._scores.hypotheses)]
+        found.append(lam(n) if callable(lam := getattr(method.strategy, "lam", 0)) else 0)
+        found.append(steps(0, 1000) if (steps := method.algorithm._recipe().schedule) else 0)
+    for own in [loss, *(method.strategy.loss for method, _ in cells)]:
+        if not isinstance(own, _BuiltIn):
+            found.append(evaluate(own._kernel(), 1.0, np.geomspace(1e-2, 20, 64)))
+    return [_digest(values) for values in found] + [_digest(f.decision(X)) for f in hypotheses]

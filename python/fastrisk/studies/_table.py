@@ -1,0 +1,47 @@
+"""A table for a terminal, a notebook or a data frame."""
+
+import html
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return "" if np.isnan(value) else f"{value:.4g}"
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+class Table(dict[str, NDArray[Any]]):
+    """Columns by name. `pandas.DataFrame(table)` and `polars.DataFrame(table)` take it as it is."""
+
+    def __init__(self, columns: Mapping[str, Any], title: str = "", notes: Sequence[str] = ()) -> None:
+        super().__init__({name: np.array(values) for name, values in columns.items()})
+        self.title, self.notes = title, tuple(notes)
+
+    def to_pandas(self) -> Any:
+        """A pandas data frame. pandas must be installed."""
+        import importlib
+
+        return importlib.import_module("pandas").DataFrame(dict(self))
+
+    def _rows(self) -> list[tuple[str, ...]]:
+        return list(zip(*([name, *map(_cell, values.tolist())] for name, values in self.items()), strict=True))
+
+    def __repr__(self) -> str:
+        rows = self._rows()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
+        return "\n".join([self.title, *lines, *self.notes]).strip("\n")
+
+    def _repr_html_(self) -> str:
+        def tagged(tag: str, texts: Sequence[str]) -> str:
+            return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
+
+        head, *body = self._rows()
+        rows = "".join(f"<tr>{tagged('td', row)}</tr>" for row in body)
+        table = f"{tagged('caption', [self.title])}<thead><tr>{tagged('th', head)}</tr></thead><tbody>{rows}</tbody>"
+        # The classes keep a notebook from typesetting text between dollar signs.
+        return f'<div class="tex2jax_ignore mathjax_ignore"><table>{table}</table>{tagged("p", self.notes)}</div>'

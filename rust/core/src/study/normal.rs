@@ -1,0 +1,75 @@
+//! Linear hypotheses under a Gaussian design, whose scores are jointly normal.
+
+use std::f64::consts::TAU;
+
+use crate::simd::{V, axpy, dispatch, dot, fold, inlined};
+
+/// For independent standard normal ξ and η, the true score is `mean` + `sd`·ξ, and the hypothesis exceeds it by
+/// `bias` + `along`·ξ + `across`·η.
+#[derive(Clone, Copy)]
+pub struct Pair {
+    pub mean: f64,
+    pub sd: f64,
+    pub bias: f64,
+    pub along: f64,
+    pub across: f64,
+}
+
+impl Pair {
+    /// Both hypotheses are coefficients, then an intercept. `factor` is as in `Law::Gaussian`.
+    pub fn new(factor: &[f64], truth: &[f64], params: &[f64]) -> Self {
+        let columns = truth.len() - 1;
+        let whiten = |coef: Vec<f64>| {
+            let mut white = vec![0.0; columns];
+            factor.chunks_exact(columns).zip(&coef).for_each(|(row, w)| axpy(*w, row, &mut white));
+            if factor.is_empty() { coef } else { white }
+        };
+        let own = whiten(truth[..columns].to_vec());
+        let mut error = whiten((0..columns).map(|j| params[j] - truth[j]).collect());
+        let sd = dot(&own, &own).sqrt();
+        let along = if sd > 0.0 { dot(&own, &error) / sd } else { dot(&error, &error).sqrt() };
+        if sd > 0.0 {
+            axpy(-along / sd, &own, &mut error);
+        }
+        let across = if sd > 0.0 && columns > 1 { dot(&error, &error).sqrt() } else { 0.0 };
+        Self { mean: truth[columns], sd, bias: params[columns] - truth[columns], along, across }
+    }
+
+    /// The excess logistic risk under a Bernoulli truth, given a Gauss-Legendre rule on [0, 1].
+    ///
+    /// The log-partition term depends only on the hypothesis's own mean and spread. So the risk is that of a
+    /// hypothesis of equal spread along ξ, plus a multiple of E[ξ·p]. Both parts are sums of positive terms.
+    pub fn logistic_excess(self, nodes: &[f64], weights: &[f64]) -> f64 {
+        let Self { mean, sd, bias, along, across } = self;
+        let spread = (sd + along).hypot(across);
+        let turned = if sd + along > 0.0 { across * across / (spread + sd + along) } else { spread - (sd + along) };
+        let bends = [(-mean / sd, sd), (-(mean + bias) / spread, spread)];
+        // A rare class draws the integrand's mass towards its bend.
+        let reach = 9.0 + bends.iter().fold(0.0, |far: f64, (at, slope)| far.max(at.abs().min(*slope))).min(29.0);
+        let (mut xi, mut mass, mut left) = (Vec::with_capacity(256), Vec::with_capacity(256), -reach);
+        while left < reach {
+            // Panels halve in width on the way to a bend, and double after it.
+            let allowed = |(at, slope): &(f64, f64)| (3.0 / slope).max(((at - left) / 2.0).max(left - at));
+            let width = bends.iter().map(allowed).fold(3.0, f64::min).max(1e-13);
+            xi.extend(nodes.iter().map(|node| left + width * node));
+            mass.extend(weights.iter().map(|weight| width * weight));
+            left += width;
+        }
+        let [total] = dispatch!(|simd| fold(
+            simd,
+            [&xi, &mass],
+            inlined!(|[xi, mass]: [V<_>; 2]| {
+                let (z, error) = (xi.mul_add(sd, mean), xi.mul_add(along + turned, bias));
+                let [p, q] = z.sigmoids();
+                let near = (q * (-p * error).exp_parts().excess + p * (q * error).exp_parts().excess).ln_1p();
+                // Where that would overflow, nothing cancels in the cross-entropy less the entropy.
+                let own = (z + error).abs();
+                let cross = (z + error).gt(0.0).select(q, p) * own + (-own).exp().ln_1p_unit();
+                let entropy = p.at_most(q) * z.abs() + (-z.abs()).exp().ln_1p_unit();
+                let divergence = error.abs().lt(30.0).select(near, cross - entropy);
+                [mass * (-0.5 * xi * xi).exp() * (divergence + turned * sd * p * q)]
+            })
+        ));
+        total / TAU.sqrt()
+    }
+}
