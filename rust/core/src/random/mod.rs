@@ -11,6 +11,7 @@ pub use philox::Stream;
 pub use sources::{Inputs, Labelled, Law, Picks, Scored, Scorer};
 
 use crate::data::{Array, Design, Rows, Scratch, Source, Table};
+use crate::kernel::{Dense, Floats};
 use crate::{Result, Watch, zeros};
 
 /// Gives the sample that has this stream and this many rows.
@@ -24,7 +25,13 @@ pub fn write(source: &dyn Source, first: usize, x: &mut [f64], y: &mut [f64], wa
         let count = block_rows.min(rows - start);
         let batch = source.batch(&Rows::Range(first + start..first + start + count), &mut scratch)?;
         for (j, column) in x.chunks_exact_mut(rows).enumerate() {
-            column[start..start + count].iter_mut().enumerate().for_each(|(i, x)| *x = batch.x.dense.get(i, j));
+            let column = &mut column[start..start + count];
+            match batch.x.dense {
+                Dense { values: Floats::F64(values), by_rows: false, stride, .. } => {
+                    column.copy_from_slice(&values[j * stride..][..count]);
+                }
+                dense => column.iter_mut().enumerate().for_each(|(i, x)| *x = dense.get(i, j)),
+            }
         }
         y[start..start + batch.y.len()].copy_from_slice(batch.y);
     }

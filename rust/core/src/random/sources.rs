@@ -6,8 +6,7 @@ use super::Family;
 use super::philox::{Stream, padded};
 use crate::Result;
 use crate::data::{Batch, Rows, Scratch, Shape, Source, room};
-use crate::kernel::{self, Block, Dense, Floats, Tile};
-use crate::risk::fill_scores;
+use crate::kernel::{Block, Dense, Floats};
 use crate::simd::{axpy, dispatch};
 
 /// The distribution of the inputs.
@@ -105,6 +104,21 @@ pub enum Scorer {
     Foreign(Arc<Function>),
 }
 
+/// The scores of generated columns. Unlike the pass's kernels, it rounds a row alike at any place in a block.
+fn fill_linear(x: &Dense, params: &[f64], shift: &[f64], z: &mut [f64]) {
+    let Dense { values: Floats::F64(values), by_rows: false, rows, columns, stride } = *x else {
+        unreachable!("inputs and features are generated as columns of f64");
+    };
+    let outputs = z.len() / rows;
+    dispatch!(|_| for (k, z) in z.chunks_exact_mut(rows).enumerate() {
+        z.fill(params[columns * outputs + k]);
+        for j in 0..columns {
+            let (coef, shift) = (params[j * outputs + k], shift.get(j).copied().unwrap_or(0.0));
+            z.iter_mut().zip(&values[j * stride..]).for_each(|(z, x)| *z += coef * (x - shift));
+        }
+    });
+}
+
 /// A source with scores as its offsets.
 pub struct Scored {
     pub source: Arc<dyn Source>,
@@ -128,15 +142,12 @@ impl Source for Scored {
     fn batch<'s>(&'s self, rows: &Rows, scratch: &'s mut Scratch) -> Result<Batch<'s>> {
         let (count, Scratch { inner, offset, .. }) = (rows.count(), scratch);
         let (z, inner) = (room(offset, count * self.outputs), inner.get_or_insert_default());
-        let fill = |batch: &Batch, params, shift, z: &mut [f64]| {
-            fill_scores(batch, params, shift, kernel::Stream::Cached, &mut Tile::default(), z);
-        };
         if let Scorer::Linear { features: Some(features), params, shift } = &self.scorer {
-            fill(&features.batch(rows, inner)?, params, shift, z);
+            fill_linear(&features.batch(rows, inner)?.x.dense, params, shift, z);
         }
         let batch = self.source.batch(rows, inner)?;
         match &self.scorer {
-            Scorer::Linear { features: None, params, shift } => fill(&batch, params, shift, z),
+            Scorer::Linear { features: None, params, shift } => fill_linear(&batch.x.dense, params, shift, z),
             Scorer::Linear { .. } => {}
             Scorer::Foreign(function) => function(&batch.x.dense, z)?,
         }
