@@ -80,9 +80,9 @@ def sample_size(bound: Callable[..., float] | str, epsilon: float, delta: float 
     if not callable(bound) and bound not in named:
         raise ValueError(f"bound must be one of {', '.join(map(repr, named))}, not {bound!r}")
     function, epsilon = bound if callable(bound) else named[bound], real("epsilon", epsilon, "finite and positive")
-    too_few, enough = int(function is empirical_bernstein), 2**63 - 1
+    too_few, enough = int(function is empirical_bernstein), 2**53
     if function(n=enough, delta=delta, **settings) > epsilon:
-        raise ValueError(f"epsilon is too small: {epsilon} needs more than 2**63 rows")
+        raise ValueError(f"epsilon is too small: {epsilon} needs more than 2**53 rows")
     while enough - too_few > 1:
         n = (too_few + enough) // 2
         too_few, enough = (too_few, n) if function(n=n, delta=delta, **settings) <= epsilon else (n, enough)

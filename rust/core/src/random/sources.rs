@@ -65,7 +65,7 @@ impl Source for Inputs {
                 }
             }
         }
-        let x = Dense { values: Floats::F64(x), rows: rows.count(), columns, stride, by_rows: false };
+        let x = Dense { values: Floats::F64(x), rows: rows.count(), columns, stride, by_rows: false, picks: &[] };
         Ok(Batch { x: x.into(), y: &[], weight: &[], offset: &[] })
     }
 }
@@ -106,7 +106,7 @@ pub enum Scorer {
 
 /// The scores of generated columns. Unlike the pass's kernels, it rounds a row alike at any place in a block.
 fn fill_linear(x: &Dense, params: &[f64], shift: &[f64], z: &mut [f64]) {
-    let Dense { values: Floats::F64(values), by_rows: false, rows, columns, stride } = *x else {
+    let Dense { values: Floats::F64(values), by_rows: false, rows, columns, stride, .. } = *x else {
         unreachable!("inputs and features are generated as columns of f64");
     };
     let outputs = z.len() / rows;

@@ -1,0 +1,20 @@
+"""The examples of studies run at a small size, and each draws its picture."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+PICTURED = re.findall(r"images/(\w+)\.png", (ROOT / "docs" / "examples.md").read_text("utf-8"))
+NAMES = [name for name in PICTURED if "def main(repeats" in (ROOT / "examples" / f"{name}.py").read_text("utf-8")]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_example(name, tmp_path, capsys):
+    pyplot = pytest.importorskip("matplotlib.pyplot")
+    figure = runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["main"](repeats=4)
+    figure.savefig(tmp_path / "picture.png", dpi=20)
+    assert all(ax.lines and ax.get_xlabel() for ax in figure.axes) and capsys.readouterr().out
+    pyplot.close(figure)
