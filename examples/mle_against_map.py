@@ -10,7 +10,7 @@ def main(repeats=500):
     model = fr.Conditional(fr.Linear(), fr.families.Bernoulli())
     P = fr.Joint(fr.designs.Gaussian(5), model.at([1.0, -1.0, 0.5, 0.0, 0.0]))
     figure, axes = plt.subplots(1, 2, figsize=(10, 4), sharey=True, layout="constrained")
-    for ax, strategy in zip(axes, [fr.MAP(fr.priors.Gaussian(sd=1)), fr.MLE()], strict=True):
+    for ax, strategy in zip(axes, [fr.MLE(), fr.MAP(fr.priors.Gaussian(sd=1))], strict=True):
         study = fr.studies.learning_curve(fr.Method(model, strategy), P, np.geomspace(20, 5000, 8), repeats)
         print(study, study.rate(), sep="\n", end="\n\n")
         study.plot(ax).set_title(str(strategy))

@@ -181,6 +181,12 @@ def test_one_column_models_with_their_own_kinks():
     assert fr.excess_risk("zero_one", fr.Linear().at([1.0], -1 - 2.0**-12), P).value == close(narrow)
 
 
+def test_a_jump_is_found_wherever_it_lies():
+    P = fr.Joint(fr.designs.Uniform(1), fr.Conditional(fr.Constant(), F.Gaussian(1)).at())
+    for cut in [0.5 + 1e-5, 0.25 - 1e-7, 17 / 32 + 1e-6, *np.random.default_rng(0).random(20)]:
+        assert fr.excess_risk("squared", lambda X, cut=cut: 1.0 * (X[:, 0] < cut), P).value == close(cut)
+
+
 @pytest.mark.parametrize("d", [1, 3])
 @pytest.mark.parametrize("loss", ["softmax", "zero_one", "log"])
 def test_several_classes(loss, d):

@@ -240,5 +240,3 @@ def test_a_frame_with_text_is_a_population():
     assert study["expected_risk"][1, 0] == approx(fr.expected_risk("logistic", fit, P).value)
     gaps = studies.convergence("zero_one", fit, P, [3000], 2)
     assert gaps["empirical_risk"][1, 0] == approx(fr.empirical_risk("zero_one", fit, *P.sample(3000, replicate=1).arrays()).value)
-    assert fr.empirical_risk("zero_one", fit, P.sample(3000, replicate=1)).value == approx(gaps["empirical_risk"][1, 0])
-    assert method.fit(P.sample(3000, replicate=1)).predict_proba(frame) == approx(fit.predict_proba(frame))

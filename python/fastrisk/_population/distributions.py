@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -206,6 +206,16 @@ class Sample(Dataset):
 
     def __len__(self) -> int:
         return self.n
+
+    @property
+    def _drawn_from(self) -> Any:
+        """The X whose rows it draws, if there is one. A frame's columns are to be matched by name."""
+        return self.P.X if isinstance(self.P, Empirical) else None
+
+    def _drawing_from(self, X: Any) -> "Sample":
+        """The same draws, from that X with its columns matched."""
+        assert isinstance(self.P, Empirical)
+        return replace(self, P=replace(self.P, X=X))
 
     def _data(self) -> Data:
         return self.P._sampler().sample(self.n, self.seed, self.replicate)

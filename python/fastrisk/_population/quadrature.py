@@ -26,6 +26,15 @@ def gauss(count: int = 16) -> tuple[Floats, Floats]:
     return (nodes + 1) / 2, weights / 2
 
 
+@cache
+def _lobatto() -> tuple[Floats, Floats]:
+    """A rule of the degree of `gauss` that sees the ends and the middle, where two halves of that one are blind."""
+    legendre = np.polynomial.Legendre.basis(16)
+    nodes = np.concatenate([[-1], legendre.deriv().roots(), [1]])
+    nodes[1:-1] -= legendre.deriv()(nodes[1:-1]) / legendre.deriv(2)(nodes[1:-1])
+    return ((nodes + 1) / 2).clip(1e-12, 1 - 1e-12), 1 / (17 * 16 * legendre(nodes) ** 2)
+
+
 def panels(edges: Floats) -> tuple[Floats, Floats]:
     """Nodes and weights between sorted edges, along the last axis."""
     (nodes, weights), width = gauss(), np.diff(edges)[..., None]
@@ -50,13 +59,12 @@ def graded(finest: float, widest: float, ratio: float) -> Floats:
 
 def integrate(function: Function, edges: Floats, most: int = 2048) -> Estimate:
     """The integral over sorted edges. It gives up, with its error, when `most` panels still disagree."""
-    (nodes, weights), left, width = gauss(), edges[:-1], np.diff(edges)
-    points = np.concatenate([nodes, nodes / 2, (nodes + 1) / 2])
+    (nodes, weights), (checks, check_weights), left, width = gauss(), _lobatto(), edges[:-1], np.diff(edges)
+    points, weights = np.concatenate([checks, nodes / 2, (nodes + 1) / 2]), np.r_[check_weights, weights / 2, weights / 2]
     value = size = 0.0
     for depth in range(64):
-        samples = function((left[:, None] + width[:, None] * points).ravel()).reshape(-1, 3, len(nodes))
-        whole, first, second = (samples * weights).sum(axis=2).T * width
-        halves = (first + second) / 2
+        samples = function((left[:, None] + width[:, None] * points).ravel()).reshape(-1, len(points))
+        whole, halves = np.add.reduceat(samples * weights, [0, len(checks)], axis=1).T * width
         if not np.isfinite(whole + halves).all():
             return Estimate(float((whole + halves).sum()), 0.0)
         errors = abs(halves - whole)

@@ -162,8 +162,8 @@ def uniform_deviation(
     notes, laws = [], {}
     if isinstance(loss, ZeroOne):
         bound = np.array([bounds.finite_class(len(hypotheses), n, delta) for n in grid.tolist()])
-        formula = f"√((ln {len(hypotheses):,} + ln {1 / delta:.4g})/(2n))"
-        laws["deviation"] = Law(formula, f"upper bound on the {100 - 100 * delta:g}% point", bound)
+        formula = f"at most √((ln {len(hypotheses):,} + ln {1 / delta:.4g})/(2n))"
+        laws["deviation"] = Law(formula, f"{100 - 100 * delta:g}% point", bound)
         notes.append(f"At any one size, at most {(deviations > bound).mean(axis=0).max():.1%} of replicates exceed it.")
     if heavy := tail_note(_tail_index(loss, hypotheses[0], P), abs(deviations)):
         notes.append(heavy)

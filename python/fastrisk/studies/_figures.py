@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 _MEANINGS = {
     "gap": "|empirical risk − expected risk|",
     "deviation": "largest expected − empirical risk",
+    "n": "sample size n",
+    "n_features": "number of features",
+    "lam": "λ",
     "bias2": "bias²",
     "bias2_plus_noise": "bias² + noise",
 }
@@ -27,8 +30,11 @@ def band(values: Floats) -> tuple[Floats, Floats]:
     return np.quantile(values, 0.05, axis=0, method="nearest"), np.quantile(values, 0.95, axis=0, method="nearest")
 
 
-def draw(study: "Study", ax: Any, quantity: str | None) -> Any:
-    kind = study.settings["study"]
+def draw(study: "Study", ax: Any, quantity: str | None, label: str | None) -> Any:
+    kind, prefix = study.settings["study"], "" if label is None else f"{plain(label)}: "
+    is_shared = ax is not None and any(other.has_data() for other in ax.get_shared_y_axes().get_siblings(ax))
+    earlier = ax.get_ylim() if is_shared else None
+    known = [] if ax is None else ax.get_legend_handles_labels()[0]
     if kind == "optimizers":
         ax = _traces(study, ax, quantity or "passes")
     elif quantity == "bias_variance":
@@ -37,6 +43,10 @@ def draw(study: "Study", ax: Any, quantity: str | None) -> Any:
         ax = _curves(study, ax, ["expected_risk", "empirical_risk"])
     else:
         ax = _curves(study, ax, [study._numeric(quantity)])
+    if earlier and (earlier[0] > 0 or ax.get_yscale() == "linear"):
+        ax.set_ylim(min(earlier[0], ax.get_ylim()[0]), max(earlier[1], ax.get_ylim()[1]))
+    for artist in set(ax.get_legend_handles_labels()[0]) - set(known):
+        artist.set_label(prefix + artist.get_label())
     loss = f", {study.settings['loss']} loss" if "loss" in study.settings else ""
     ax.set_title(plain(f"{_words(kind).capitalize()}{loss}" + " (heavy tails)" * study.heavy_tails))
     ax.grid(alpha=0.3)
@@ -47,7 +57,7 @@ def draw(study: "Study", ax: Any, quantity: str | None) -> Any:
 def _horizontal(study: "Study", ax: Any) -> None:
     from matplotlib.ticker import MaxNLocator
 
-    ax.set_xlabel("sample size n" if study.axis == "n" else _words(study.axis))
+    ax.set_xlabel(_words(study.axis))
     positive = study.grid[study.grid > 0]
     if study.labels:
         ax.set_xticks(study.grid, [plain(label) for label in study.labels], rotation=15, ha="right", fontsize="small")
@@ -110,7 +120,7 @@ def _parts(study: "Study", ax: Any) -> Any:
     ax.plot(study.grid[order], sum(parts.values()), color="black", linewidth=1, label="their sum")
     _horizontal(study, ax)
     _vertical(ax, *[np.concatenate([*parts.values(), sum(parts.values())])] * 3)
-    ax.set_ylabel(f"mean squared error over {study.repeats:,} replicates")
+    ax.set_ylabel("mean squared error")
     return ax
 
 
@@ -126,5 +136,5 @@ def _traces(study: "Study", ax: Any, against: str) -> Any:
             line = ax.semilogy(trace[against], above, alpha=1 if replicate == 0 else 0.3, **style)[0]
             style = {"color": line.get_color()}
     xlabel = "passes over the data" if against == "passes" else "seconds"
-    ax.set(xlabel=xlabel, ylabel="objective − its minimum" + " (a line for each replicate)" * (study.repeats > 1))
+    ax.set(xlabel=xlabel, ylabel="objective − its minimum" + "\n(a line for each replicate)" * (study.repeats > 1))
     return ax

@@ -149,15 +149,15 @@ class Study:
         columns = zip(("suboptimality", "passes", "seconds"), trace[:, ~np.isnan(trace[1])], strict=True)
         return Table(dict(columns), self.labels[int(algorithm)])
 
-    def plot(self, ax: Any = None, quantity: str | None = None) -> Any:
+    def plot(self, ax: Any = None, quantity: str | None = None, *, label: str | None = None) -> Any:
         """Draws the study, and returns the matplotlib axes.
 
         `quantity` may also be `"bias_variance"` in a `complexity` study. In an `optimizers` study it chooses the
-        horizontal axis: `"passes"` or `"seconds"`.
+        horizontal axis: `"passes"` or `"seconds"`. `label` names the study in the legend, when several share axes.
         """
         if isinstance(ax, str):
             raise TypeError(f"ax must be matplotlib axes: write plot(quantity={ax!r})")
-        return _figures.draw(self, ax, quantity)
+        return _figures.draw(self, ax, quantity, label)
 
     def save(self, path: _store.PathLike) -> None:
         """Writes the study and its settings to this very path, atomically. `fastrisk.studies.load` reads it."""

@@ -5,7 +5,7 @@ import time
 import warnings
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator
 from concurrent.futures import Executor, Future
 from contextlib import closing
 from functools import cached_property
@@ -16,10 +16,13 @@ import numpy as np
 from fastrisk._errors import ConvergenceWarning
 from fastrisk._population.distributions import ASIDE, require_memory
 from fastrisk._progress import Bar
+from fastrisk._runtime import get_threads
 from fastrisk._values import Floats, whole
 from fastrisk.studies import _store
 
+Chunks = Generator[Floats, None, None]
 CHUNK_SECONDS = 0.5
+LONG_SECONDS = 10.0
 PATIENCE = 2.0
 """Shorter studies show no progress bar unless asked."""
 
@@ -93,20 +96,23 @@ def run(
     return rows.reshape(-1, job.steps, job.width), state.totals
 
 
-def _locally(job: Job, units: range, most: int) -> Any:
-    size = 1
-    while units:
-        began = time.monotonic()
-        yield job(units[:size])
+def _locally(job: Job, units: range, most: int) -> Chunks:
+    done, size, began = 0, 1, time.monotonic()
+    while done < len(units):
+        yield job(units[done : done + size])
+        done += size
+        seconds = max(time.monotonic() - began, 1e-6) / done
         # Until a whole replicate is done, the next step may cost far more than the last.
-        growth = 2 if units[:size].stop < job.steps else 64
-        growth = min(growth, CHUNK_SECONDS / max(time.monotonic() - began, 1e-6))
-        units, size = units[size:], min(max(int(size * growth), 1), most)
+        size = min(int(CHUNK_SECONDS / seconds), done if done < job.steps else 64 * done)
+        # Threads share out the replicates of one step, unless those are so long that each needs its checkpoint.
+        if done >= job.steps and seconds * job.steps < LONG_SECONDS:
+            size = max(size, get_threads() * job.steps)
+        size = min(max(size, 1), most)
 
 
-def _spread(job: Job, units: range, most: int, executor: Executor) -> Any:
+def _spread(job: Job, units: range, most: int, executor: Executor) -> Chunks:
     size = min(max(len(units) // 128, 1), most)
-    chunks: Iterator[range] = (units[first : first + size] for first in range(0, len(units), size))
+    chunks = (units[first : first + size] for first in range(0, len(units), size))
     waiting: deque[Future[Floats]] = deque()
     try:
         for chunk in chunks:

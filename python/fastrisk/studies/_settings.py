@@ -32,6 +32,8 @@ def as_sizes(sizes: Any) -> NDArray[np.int64]:
 
 
 def describe(value: Any) -> str:
+    if isinstance(value, _BuiltIn) and not vars(value):
+        return value.name
     if isinstance(value, Finite):
         return f"Finite(<{len(value):,} hypotheses>)"
     if isinstance(value, Method) and isinstance(value._scores, Finite):

@@ -4,6 +4,9 @@ use std::f64::consts::TAU;
 
 use crate::simd::{V, axpy, dispatch, dot, fold, inlined};
 
+/// An error in the log-odds beyond which the divergence is found as a difference.
+const FAR: f64 = 30.0;
+
 /// For independent standard normal ξ and η, the true score is `mean` + `sd`·ξ, and the hypothesis exceeds it by
 /// `bias` + `along`·ξ + `across`·η.
 #[derive(Clone, Copy)]
@@ -55,18 +58,21 @@ impl Pair {
             mass.extend(weights.iter().map(|weight| width * weight));
             left += width;
         }
+        let is_near = bias.abs() + (along + turned).abs() * (reach + 3.0) < FAR;
         let [total] = dispatch!(|simd| fold(
             simd,
             [&xi, &mass],
             inlined!(|[xi, mass]: [V<_>; 2]| {
                 let (z, error) = (xi.mul_add(sd, mean), xi.mul_add(along + turned, bias));
                 let [p, q] = z.sigmoids();
-                let near = (q * (-p * error).exp_parts().excess + p * (q * error).exp_parts().excess).ln_1p();
-                // Where that would overflow, nothing cancels in the cross-entropy less the entropy.
-                let own = (z + error).abs();
-                let cross = (z + error).gt(0.0).select(q, p) * own + (-own).exp().ln_1p_unit();
-                let entropy = p.at_most(q) * z.abs() + (-z.abs()).exp().ln_1p_unit();
-                let divergence = error.abs().lt(30.0).select(near, cross - entropy);
+                let mut divergence = (q * (-p * error).exp_parts().excess + p * (q * error).exp_parts().excess).ln_1p();
+                if !is_near {
+                    // Where that would overflow, nothing cancels in the cross-entropy less the entropy.
+                    let own = (z + error).abs();
+                    let cross = (z + error).gt(0.0).select(q, p) * own + (-own).exp().ln_1p_unit();
+                    let entropy = p.at_most(q) * z.abs() + (-z.abs()).exp().ln_1p_unit();
+                    divergence = error.abs().lt(FAR).select(divergence, cross - entropy);
+                }
                 [mass * (-0.5 * xi * xi).exp() * (divergence + turned * sd * p * q)]
             })
         ));
