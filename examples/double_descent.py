@@ -1,8 +1,7 @@
 """The risk of the minimum-norm fit peaks where the features just suffice to interpolate, and then falls again."""
 
-import numpy as np
-
 import fastrisk as fr
+import numpy as np
 
 
 def main(repeats=50):

@@ -1,8 +1,7 @@
 """The finite-class bound beside the deviation that it bounds, for 100 threshold classifiers."""
 
-import numpy as np
-
 import fastrisk as fr
+import numpy as np
 
 
 def main(repeats=300):

@@ -1,8 +1,7 @@
 """SGD starts fast and stalls at its noise, GD is slow and steady, and SVRG has the merits of both."""
 
-import matplotlib.pyplot as plt
-
 import fastrisk as fr
+import matplotlib.pyplot as plt
 from fastrisk.algorithms import GD, SGD, SVRG
 
 

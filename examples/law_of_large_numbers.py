@@ -1,9 +1,8 @@
 """The empirical risk approaches the expected risk like 1/√n, unless the loss has heavy tails."""
 
+import fastrisk as fr
 import matplotlib.pyplot as plt
 import numpy as np
-
-import fastrisk as fr
 
 
 def main(repeats=300):

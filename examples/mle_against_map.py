@@ -1,9 +1,8 @@
 """On small samples a logistic MLE is poor, or does not exist. A prior helps, and fades as n grows."""
 
+import fastrisk as fr
 import matplotlib.pyplot as plt
 import numpy as np
-
-import fastrisk as fr
 
 
 def main(repeats=500):

@@ -1,9 +1,8 @@
 """A polynomial of degree 9 passes through ten noisy points and misses the curve. A penalty cures it."""
 
+import fastrisk as fr
 import matplotlib.pyplot as plt
 import numpy as np
-
-import fastrisk as fr
 
 
 def sine(X):

@@ -60,7 +60,7 @@ def empirical_bernstein(variance: float, n: int, delta: float = 0.05, *, loss: B
 def vc(dimension: int, n: int, delta: float = 0.05, *, loss: Bounded = 1.0) -> float:
     """For all classifiers of a class of this VC dimension h: √(2h·ln(e·n/h)/n) + √(ln(1/δ)/(2n)).
 
-    Linear classifiers with an intercept on d columns have h = d + 1. Below n = h, the bound is above 1, and says nothing.
+    Linear classifiers with an intercept on d columns have h = d + 1. Below n = h, the bound is above 1.
     """
     h, n = whole("dimension", dimension, 1), whole("n", n, 1)
     log_growth = h * (1 + math.log(n / h)) if n > h else n

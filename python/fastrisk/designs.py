@@ -70,7 +70,7 @@ def _root(cov: Floats) -> Floats:
             f"cov is not positive semi-definite: its correlation matrix has the eigenvalue {eigenvalues[0]:.3g}"
         )
     eigenvalues[eigenvalues < 4e-16 * len(cov) * eigenvalues[-1]] = 0
-    root = np.linalg.qr((vectors * np.sqrt(eigenvalues)).T, mode="r").T
+    root = np.linalg.qr((vectors * np.sqrt(eigenvalues)).T)[1].T
     return np.asarray(np.sqrt(variances)[:, None] * root)
 
 

@@ -1,12 +1,13 @@
 """Expected and excess risks against closed forms, mpmath, and large samples."""
 
+from itertools import pairwise
+
+import fastrisk as fr
 import mpmath as mp
 import numpy as np
 import pytest
 from pytest import approx
 from scipy import integrate, special, stats
-
-import fastrisk as fr
 
 F, L = fr.families, fr.losses
 COV = np.array([[1, 0.3], [0.3, 0.5]])
@@ -23,7 +24,11 @@ def close(value, rel=1e-10):
 RESIDUAL = ["squared", "absolute", L.Huber(0.7), L.Quantile(0.2), L.EpsilonInsensitive(0.4)]
 MARGIN = ["zero_one", "logistic", "hinge", "squared_hinge", "perceptron", "exponential"]
 PAIRINGS = [
-    *[(family, loss) for family in (F.Gaussian(0.5), F.Laplace(0.5), F.StudentT(6, 0.5)) for loss in [*RESIDUAL, "log"]],
+    *[
+        (family, loss)
+        for family in (F.Gaussian(0.5), F.Laplace(0.5), F.StudentT(6, 0.5))
+        for loss in [*RESIDUAL, "log"]
+    ],
     *[(F.Bernoulli(), loss) for loss in [*MARGIN, *RESIDUAL, "log"]],
     *[(F.Poisson(), loss) for loss in ["poisson", L.Tweedie(1.5), "squared", "absolute", "log"]],
     *[(F.Gamma(3), loss) for loss in ["gamma", "poisson", L.Tweedie(1.5), L.Tweedie(2.5), "squared", "log"]],
@@ -83,7 +88,7 @@ def plane_mean(function, w, v, splits):
     def inner(t):
         mean, sd = t * (w @ v) / (w @ w) - 0.1, np.sqrt(v @ v - (w @ v) ** 2 / (w @ w))
         edges = np.unique(np.clip([-12, *((np.array(splits) - mean) / sd), 12], -12, 12))
-        pieces = zip(edges[:-1], edges[1:], strict=True)
+        pieces = pairwise(edges)
         return sum(
             integrate.quad(lambda e: function(mean + sd * e, t) * np.exp(-e * e / 2), *ends, epsabs=0, epsrel=1e-12)[0]
             for ends in pieces
@@ -108,7 +113,9 @@ def plane_mean(function, w, v, splits):
 )
 def test_classification_risks_in_the_plane(loss, formula, size):
     w, v = size * np.array([1.0, 0.0]), size * np.array([0.7, 0.4])
-    reference = plane_mean(lambda z, t: special.expit(t) * formula(z) + special.expit(-t) * formula(-z), w, v, [-1, 0, 1])
+    reference = plane_mean(
+        lambda z, t: special.expit(t) * formula(z) + special.expit(-t) * formula(-z), w, v, [-1, 0, 1]
+    )
     assert fr.expected_risk(loss, fr.Linear().at(v, -0.1), joint(F.Bernoulli(), w)).value == close(reference)
 
 
@@ -137,7 +144,9 @@ def test_location_closed_forms(error):
     f, spread = fr.Linear().at([1 + error], error / 2), np.hypot(error, 2)
     folded = stats.foldnorm(error / 2 / spread, scale=spread).mean()
     assert fr.expected_risk("absolute", f, joint(F.Gaussian(2), [1.0])).value == close(folded)
-    laplace = mp.quad(lambda x: mp.npdf(x) * (abs(d := error * (x + 0.5)) + 2 * mp.exp(-abs(d) / 2)), [-12, -0.51, -0.5, -0.49, 12])
+    laplace = mp.quad(
+        lambda x: mp.npdf(x) * (abs(d := error * (x + 0.5)) + 2 * mp.exp(-abs(d) / 2)), [-12, -0.51, -0.5, -0.49, 12]
+    )
     assert fr.expected_risk("absolute", f, joint(F.Laplace(2), [1.0])).value == close(laplace)
 
 
@@ -218,7 +227,8 @@ def test_a_data_set_is_its_own_population():
 
 
 @pytest.mark.parametrize(
-    "loss, family", [("logistic", F.Gaussian(1)), ("hinge", F.Poisson()), ("gamma", F.Poisson()), ("poisson", F.Laplace(1))]
+    "loss, family",
+    [("logistic", F.Gaussian(1)), ("hinge", F.Poisson()), ("gamma", F.Poisson()), ("poisson", F.Laplace(1))],
 )
 def test_a_loss_must_fit_the_family(loss, family):
     with pytest.raises(ValueError, match="does not fit the family"):

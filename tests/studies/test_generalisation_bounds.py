@@ -2,10 +2,9 @@ import math
 
 import numpy as np
 import pytest
+from fastrisk import bounds
 from pytest import approx
 from scipy import stats
-
-from fastrisk import bounds
 
 
 def test_formulas():
@@ -27,7 +26,12 @@ def test_they_hold_for_a_binomial_error_count(p, n):
 
 @pytest.mark.parametrize(
     "name, settings",
-    [("hoeffding", {}), ("finite_class", {"size": 50}), ("empirical_bernstein", {"variance": 0.1}), ("vc", {"dimension": 7})],
+    [
+        ("hoeffding", {}),
+        ("finite_class", {"size": 50}),
+        ("empirical_bernstein", {"variance": 0.1}),
+        ("vc", {"dimension": 7}),
+    ],
 )
 def test_sample_sizes_are_the_least_that_will_do(name, settings):
     n, bound = bounds.sample_size(name, 0.01, 0.02, **settings), getattr(bounds, name)

@@ -2,13 +2,12 @@
 
 import pickle
 
+import fastrisk as fr
 import numpy as np
 import pytest
 import scipy.sparse
 from pytest import approx
 from scipy import special, stats
-
-import fastrisk as fr
 
 F = fr.families
 COV = 0.5 ** np.abs(np.subtract.outer(range(3), range(3))) * np.outer([1, 1e3, 1e-3], [1, 1e3, 1e-3])
@@ -93,7 +92,9 @@ def test_a_sample_is_its_arrays_in_every_call(P):
     assert by_callable.value == approx(fr.empirical_risk("squared", f, sample).value, rel=1e-12)
     for algorithm in ("auto", fr.algorithms.SGD(epochs=1)):
         method = fr.Method(fr.Linear(), fr.ERM(fr.losses.Huber(1)), algorithm)
-        assert method.fit(sample).objective == approx(method.fit(X, y).objective, rel=1e-9 if algorithm == "auto" else 0.01)
+        assert method.fit(sample).objective == approx(
+            method.fit(X, y).objective, rel=1e-9 if algorithm == "auto" else 0.01
+        )
 
 
 def test_fixed_rows_repeat_and_resampled_rows_are_uniform():

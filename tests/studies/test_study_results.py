@@ -1,12 +1,11 @@
 """The five studies against exact laws and against single fits. Simulated means get four standard errors."""
 
+import fastrisk as fr
 import numpy as np
 import pytest
+from fastrisk import studies
 from pytest import approx
 from scipy import stats
-
-import fastrisk as fr
-from fastrisk import studies
 
 F, A = fr.families, fr.algorithms
 OLS, LOGISTIC = fr.Method(fr.Linear(), fr.ERM("squared")), fr.Method(fr.Linear(), fr.ERM("logistic"))
@@ -36,7 +35,9 @@ def test_convergence_reads_the_samples_of_its_seed(P):
     f, sizes = fr.Linear().at([0.5, 0.5]), [300, 1, 1e3, 31.62, 300]
     study = studies.convergence("absolute", f, P, sizes, repeats=3, seed=4)
     assert study.grid.tolist() == [300, 1, 1000, 32, 300]
-    risks = np.array([[fr.empirical_risk("absolute", f, P.sample(n, 4, replicate=r)).value for n in study.grid] for r in range(3)])
+    risks = np.array(
+        [[fr.empirical_risk("absolute", f, P.sample(n, 4, replicate=r)).value for n in study.grid] for r in range(3)]
+    )
     assert study["empirical_risk"] == approx(risks, rel=1e-12)
     assert study["gap"] == approx(abs(risks - fr.expected_risk("absolute", f, P).value), abs=1e-12)
 
@@ -52,14 +53,14 @@ def test_many_columns_have_the_law_of_two():
     assert study.table()["median"] == approx(study.laws["gap"].values, rel=0.1) and not study.heavy_tails
 
 
-@pytest.mark.parametrize("repeats, trials, low, high", [(3, 300, 0.9, 1), (10, 300, 0.92, 0.995), (50, 400, 0.92, 0.985)])
-def test_the_interval_of_a_rate_covers_on_nested_samples(repeats, trials, low, high):
+@pytest.mark.parametrize("repeats, trials", [(2, 1000), (3, 1000), (4, 1000), (5, 600), (20, 400)])
+def test_the_interval_of_a_rate_covers_on_nested_samples(repeats, trials):
     """The mean of normal residuals is normal at every size, so the true slope is exactly −1/2."""
     P, f = joint(F.Gaussian(1), [0.0]), fr.Linear().at([0.0], 100)
     gaps = studies.convergence("absolute", f, P, [10, 30, 100, 300, 1000], repeats * trials)
     parts = np.split(gaps["gap"], trials)
     rates = [studies.Study(gaps.settings, "n", gaps.grid, {"gap": part}).rate() for part in parts]
-    assert low <= np.mean([rate.low < -0.5 < rate.high for rate in rates]) <= high
+    assert np.mean([rate.low < -0.5 < rate.high for rate in rates]) == approx(0.95, abs=0.028)
 
 
 def test_a_rate_states_its_range_and_one_replicate_has_no_interval():
@@ -99,7 +100,11 @@ CASES = {
     "coin": (fr.Method(fr.Conditional(fr.Constant(), F.Bernoulli()), fr.MAP(fr.priors.Beta(2, 2))), COINS, None),
     "constant": (fr.Method(fr.Constant(), fr.ERM("absolute")), NOISY, None),
     "polynomial": (fr.Method(fr.Polynomial(5), fr.ERM("squared")), WAVE, None),
-    "too few rows": (fr.Method(fr.Polynomial(6), fr.ERM("squared")), fr.Joint(fr.designs.Fixed([0, 0.5, 2]), WAVE.truth), None),
+    "too few rows": (
+        fr.Method(fr.Polynomial(6), fr.ERM("squared")),
+        fr.Joint(fr.designs.Fixed([0, 0.5, 2]), WAVE.truth),
+        None,
+    ),
     "features": (fr.Method(fr.RandomFeatures(60, 0.3), fr.SRM("squared", "l2", 1e-3)), WAVE, None),
     "finite": (fr.Method(THRESHOLDS, fr.ERM("hinge")), COINS, "zero_one"),
     "classes": (fr.Method(fr.Linear(), fr.SRM("softmax", "l2", 0.01)), CLASSES, None),
@@ -239,4 +244,6 @@ def test_a_frame_with_text_is_a_population():
     fit = method.fit(*P.sample(3000, replicate=1).arrays())
     assert study["expected_risk"][1, 0] == approx(fr.expected_risk("logistic", fit, P).value)
     gaps = studies.convergence("zero_one", fit, P, [3000], 2)
-    assert gaps["empirical_risk"][1, 0] == approx(fr.empirical_risk("zero_one", fit, *P.sample(3000, replicate=1).arrays()).value)
+    assert gaps["empirical_risk"][1, 0] == approx(
+        fr.empirical_risk("zero_one", fit, *P.sample(3000, replicate=1).arrays()).value
+    )

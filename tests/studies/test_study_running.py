@@ -9,10 +9,9 @@ import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 
+import fastrisk as fr
 import numpy as np
 import pytest
-
-import fastrisk as fr
 from fastrisk import studies
 
 

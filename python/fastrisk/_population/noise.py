@@ -1,6 +1,7 @@
 """The distribution of y given its true score t, as nodes and weights."""
 
 import math
+from dataclasses import astuple
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -20,7 +21,7 @@ def evaluate(kernel: Kernel, y: Any, z: Any, slope: bool = False) -> Floats:
 
 def exp_excess(x: Any) -> Floats:
     """eˣ − 1 − x, which does not cancel near zero."""
-    return evaluate(Kernel("poisson"), 1.0, x)
+    return evaluate(Kernel("poisson"), 1.0, np.transpose(x)).T
 
 
 def sigmoid(t: Any) -> Floats:
@@ -140,7 +141,7 @@ class Location(Continuous):
 
     def __init__(self, family: Any) -> None:
         self.family, self.df = family, getattr(family, "df", math.inf)
-        self.scale: float = family.sd if isinstance(family, families.Gaussian) else family.scale
+        self.scale: float = astuple(family)[-1]
         self.log_loss = family._kernel()
         if isinstance(family, families.Gaussian):
             self.edges, self.unit_variance = np.concatenate([[-13], NORMAL_EDGES, [13]]), 1.0

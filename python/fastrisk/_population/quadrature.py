@@ -60,7 +60,10 @@ def graded(finest: float, widest: float, ratio: float) -> Floats:
 def integrate(function: Function, edges: Floats, most: int = 2048) -> Estimate:
     """The integral over sorted edges. It gives up, with its error, when `most` panels still disagree."""
     (nodes, weights), (checks, check_weights), left, width = gauss(), _lobatto(), edges[:-1], np.diff(edges)
-    points, weights = np.concatenate([checks, nodes / 2, (nodes + 1) / 2]), np.r_[check_weights, weights / 2, weights / 2]
+    points, weights = (
+        np.concatenate([checks, nodes / 2, (nodes + 1) / 2]),
+        np.r_[check_weights, weights / 2, weights / 2],
+    )
     value = size = 0.0
     for depth in range(64):
         samples = function((left[:, None] + width[:, None] * points).ravel()).reshape(-1, len(points))

@@ -68,13 +68,17 @@ class CrossEntropy(Rule):
 
     @staticmethod
     def _by_class(t: Floats) -> Floats:
-        return t if t.ndim == 2 else np.stack([np.zeros_like(t), t]).T
+        # By columns, since NumPy is slow to reduce short rows.
+        return np.asfortranarray(t) if t.ndim == 2 else np.stack([np.zeros_like(t), t]).T
 
     def bayes(self, t: Floats) -> Floats:
         surprises = _surprises(self._by_class(t))
         return np.asarray((np.exp(-surprises) * surprises).sum(axis=1))
 
     def regret(self, z: Floats, t: Floats) -> Floats:
+        if z.ndim == 1 and abs(z - t).max() <= 30:
+            p, q = sigmoid(t), sigmoid(-t)
+            return np.log1p(q * exp_excess(p * (t - z)) + p * exp_excess(q * (z - t)))
         z, t = self._by_class(z), self._by_class(t)
         p, error = _softmax(t), z - t
         error -= np.take_along_axis(error, t.argmax(axis=1)[:, None], axis=1)
@@ -113,14 +117,20 @@ class Margin(Rule):
 
     NAMES = ("zero_one", "hinge", "perceptron", "squared_hinge", "exponential")
 
+    @staticmethod
+    def _parts(z: Floats, t: Floats) -> tuple[Floats, Floats, Floats]:
+        return np.where(t > 0, z, -z), sigmoid(-abs(t)), np.tanh(abs(t) / 2)
+
     def bayes(self, t: Floats) -> Floats:
         rare = sigmoid(-abs(t))
         if self.name == "exponential":
             return np.asarray(1 / np.cosh(t / 2))
-        return rare * {"zero_one": 1, "hinge": 2, "perceptron": 0, "squared_hinge": 4 * (1 - rare)}[self.name]
+        if self.name == "squared_hinge":
+            return 4 * rare * (1 - rare)
+        return rare * {"zero_one": 1, "hinge": 2, "perceptron": 0}[self.name]
 
     def regret(self, z: Floats, t: Floats) -> Floats:
-        m, rare, lead = np.where(t > 0, z, -z), sigmoid(-abs(t)), np.tanh(abs(t) / 2)
+        m, rare, lead = self._parts(z, t)
         if self.name == "zero_one":
             return np.where((z > 0) != (t > 0), lead, 0.0)
         if self.name == "exponential":
@@ -140,7 +150,7 @@ class Margin(Rule):
     def blurred(self, z: Floats, sd: float, t: Floats) -> Floats | None:
         from scipy.special import ndtr
 
-        m, rare, lead = np.where(t > 0, z, -z), sigmoid(-abs(t)), np.tanh(abs(t) / 2)
+        m, rare, lead = self._parts(z, t)
         if self.name == "zero_one":
             return np.asarray(lead * ndtr(-m / sd))
         if self.name == "exponential":
@@ -183,6 +193,9 @@ class Deviance(Rule):
                 return exp_excess(t - z)
             return np.where(z - t < 30, weighted(np.exp(t), exp_excess(z - t)), np.exp(z) - np.exp(t) * (1 + z - t))
         return evaluate(self.kernel, self.noise.mean(t), z)
+
+    def blurred(self, z: Floats, sd: float, t: Floats) -> Floats | None:
+        return self.regret(z, t) + sd * sd if self.name == "squared" else None
 
     def normal(self, pairs: Floats) -> tuple[Floats, str] | None:
         mean, sd, bias, along, across = pairs.T

@@ -16,6 +16,7 @@ from fastrisk._population.distributions import as_distribution
 from fastrisk._population.expected import pointwise_for
 from fastrisk._results import Risk
 from fastrisk._values import Floats, real, whole
+from fastrisk.designs import Fixed
 from fastrisk.losses import Loss, ZeroOne, as_loss
 from fastrisk.studies._laws import tail_note
 from fastrisk.studies._result import Law, Study
@@ -43,6 +44,9 @@ class _Stretches(Job):
         self.loss, self.seed, self.cuts = loss, seed, cuts.tolist()
         self.given, self.reduced = (P, hypotheses), reduced(P, hypotheses)
 
+    def stretch(self, replicate: int, step: int) -> tuple[int, int, int]:
+        return replicate, self.cuts[step], self.cuts[step + 1]
+
     @cached_property
     def tallies(self) -> Tallies:
         return Tallies(self.loss, self.reduced[1], self.reduced[0], self.seed)
@@ -57,8 +61,7 @@ class _Means(_Stretches):
     width = 2
 
     def compute(self, units: range) -> Floats:
-        places = (divmod(unit, self.steps) for unit in units)
-        return self.tallies([(replicate, *self.cuts[step : step + 2]) for replicate, step in places])[:, 0]
+        return self.tallies([self.stretch(*divmod(unit, self.steps)) for unit in units])[:, 0]
 
 
 class _Suprema(_Stretches):
@@ -70,7 +73,7 @@ class _Suprema(_Stretches):
     def compute(self, units: range) -> Floats:
         group, cuts, found = max(2**20 // (self.width * len(self.expected)), 1), np.array(self.cuts)[:, None], []
         for first in range(0, len(units), group):
-            stretches = [(r, *self.cuts[k : k + 2]) for r in units[first : first + group] for k in range(self.width)]
+            stretches = [self.stretch(r, k) for r in units[first : first + group] for k in range(self.width)]
             means = self.tallies(stretches)[..., 0].reshape(-1, self.width, len(self.expected))
             found.append((self.expected - (means * np.diff(cuts, axis=0)).cumsum(axis=1) / cuts[1:]).max(axis=2))
         return np.vstack(found)
@@ -116,19 +119,23 @@ def convergence(
     means, errors = run(job, repeats, progress, checkpoint, executor)[0].transpose(2, 0, 1)
     lengths, centre = np.diff(cuts).astype(float), expected.value if math.isfinite(expected.value) else 0.0
     with np.errstate(all="ignore"):
-        signed = (((means - centre) * lengths).cumsum(axis=1) / cuts[1:])[:, np.searchsorted(cuts, grid) - 1]
+        # The gaps are summed by themselves, so that small ones keep their digits.
+        sums = (np.stack([means, means - centre]) * lengths).cumsum(axis=2)
+        risks, signed = (sums / cuts[1:])[..., np.searchsorted(cuts, grid) - 1]
         within = np.where(lengths > 1, errors**2 * (lengths - 1), 0)
-        sd = math.sqrt(((within + (means - centre) ** 2) * lengths).sum() / (repeats * longest))
+        sd = math.sqrt(((within + (means - risks[:, grid.argmax()].mean()) ** 2) * lengths).sum() / (repeats * longest))
     gaps = abs(signed) if math.isfinite(expected.value) else np.full(signed.shape, math.inf)
     index, notes, laws = _tail_index(loss, f, P), [f"expected risk: {expected!r}"], {}
-    if index > 2 and math.isfinite(expected.value + sd):
+    # The rows of a fixed design are not independent draws, so their σ overstates the gap.
+    is_random = not isinstance(getattr(P, "design", None), Fixed)
+    if is_random and index > 2 and sd > 0 and math.isfinite(expected.value + sd):
         formula = f"0.674·σ/√n, with the losses' σ = {sd:.4g}"
         laws["gap"] = Law(formula, "median", NORMAL_QUARTILE * sd / np.sqrt(grid))
     elif 1 < index < 2:
         notes.append(f"Theory gives the gap a slope of {1 / index - 1:.3g} for large n, not -0.5.")
     if heavy := tail_note(index if math.isfinite(expected.value) else min(index, 1), gaps):
         notes.append(heavy)
-    parts, quantities = _caveats([expected], notes), {"gap": gaps, "empirical_risk": centre + signed}
+    parts, quantities = _caveats([expected], notes), {"gap": gaps, "empirical_risk": risks}
     return Study(job.settings, "n", grid, quantities, laws, tuple(notes), bool(heavy), (), parts)
 
 

@@ -103,16 +103,16 @@ class _Fits(Job):
     def probes(self) -> Any:
         return probes(self.P, self.loss, [], self.cells)
 
-    def study(self, rows: Floats, axis: str, grid: NDArray[Any], **more: Any) -> Study:
+    def study(
+        self, rows: Floats, axis: str, grid: NDArray[Any], labels: tuple[str, ...], parts: dict[str, Floats]
+    ) -> Study:
         status, empirical, expected, excess, errors, _ = rows.transpose(2, 0, 1).copy()
         notes = list(self.notes)
         if isinstance(self.P, Empirical):
             notes.insert(0, f"Excess risk is measured from {self.least:.6g}, the least risk of a fit to all rows.")
         if (errors > 0).any():
-            share = np.median(errors[errors > 0] / excess[errors > 0])
-            notes.append(
-                f"Each excess risk is numerical, with a relative standard error near {share:.2g}: raise draws."
-            )
+            share = np.median(np.divide(errors, excess, where=errors > 0, out=np.zeros(errors.shape)), axis=0).max()
+            notes.append(f"Excess risks are numerical, with typical errors of up to {share:.1%}: raise draws for less.")
         remarks = {
             "no_minimizer": "have no minimiser. They are kept, with the risks of their last iterates",
             "diverged": "diverged. They are kept, with infinite risks",
@@ -126,7 +126,8 @@ class _Fits(Job):
             notes.append(heavy)
         quantities = {"excess_risk": excess, "expected_risk": expected, "empirical_risk": empirical, "status": status}
         laws = learning_laws(self.cells, self.loss, self.P)
-        return Study(self.settings, axis, grid, quantities, laws, tuple(notes), bool(heavy), **more)
+        parts = parts | {"resolution": 5 * np.median(errors, axis=0)}
+        return Study(self.settings, axis, grid, quantities, laws, tuple(notes), bool(heavy), labels, parts)
 
     def _tail_index(self) -> float:
         noise = noise_of(self.P._family) if isinstance(self.P, Joint) else None
@@ -161,7 +162,7 @@ def learning_curve(
     job = _Fits([(method, n) for n in grid.tolist()], P, loss, seed, draws)
     given = {"method": method, "P": P, "sizes": grid.tolist(), "seed": job.seed, "loss": job.loss, "draws": job.draws}
     job.settings = settings("learning_curve", **given)
-    return job.study(run(job, repeats, progress, checkpoint, executor)[0], "n", grid)
+    return job.study(run(job, repeats, progress, checkpoint, executor)[0], "n", grid, (), {})
 
 
 def _leaves(value: Any, path: tuple[str, ...] = ()) -> dict[tuple[str, ...], Any]:
@@ -222,4 +223,4 @@ def complexity(
         if isinstance(P, Joint):
             parts["noise"] = np.full(len(methods), job.errors.noise)
     axis, grid, labels = _axis(methods)
-    return job.study(rows, axis, grid, labels=labels, _parts=parts)
+    return job.study(rows, axis, grid, labels, parts)

@@ -8,6 +8,8 @@ import numpy as np
 from fastrisk._values import Floats
 
 RESAMPLES = 2000
+MEDIAN_ERROR = 1.15
+"""The standard error of the median of a few normal values, over that of their mean."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Rate:
 
 def fit_slope(sizes: Floats, values: Floats, level: float) -> tuple[float, float, float]:
     """The slope and its interval. A replicate's sizes share rows, so its whole row of `values` is resampled."""
-    from scipy.special import ndtr, stdtrit
+    from scipy.special import stdtrit
 
     centred, repeats = np.log(sizes) - np.log(sizes).mean(), len(values)
 
@@ -53,15 +55,16 @@ def fit_slope(sizes: Floats, values: Floats, level: float) -> tuple[float, float
     slope, tail = float(slopes(values.T)), (1 - level) / 2
     if repeats == 1:
         return slope, math.nan, math.nan
+    if repeats < 5 or tail < 0.5**repeats / 2:
+        # So few replicates have no resamples far enough out. Student's interval on their own slopes has the cover.
+        own = slopes(values.T[..., None])
+        error = float(own.std(ddof=1)) / math.sqrt(repeats) if np.isfinite(own).all() else math.inf
+        margin = -float(stdtrit(repeats - 1, tail)) * error * (1 if repeats == 2 else MEDIAN_ERROR)
+        return slope, slope - margin, slope + margin
     generator, batches = np.random.RandomState(0), min(RESAMPLES * values.size // 2**22 + 1, RESAMPLES)
     picks = (generator.randint(repeats, size=(RESAMPLES // batches, repeats)) for _ in range(batches))
     resampled = np.concatenate([slopes(values.T.take(rows, axis=1)) for rows in picks])
-    # Resamples vary less than new studies would, so the tails are those of Student's t (Hesterberg, 2015).
-    reach = -stdtrit(repeats - 1, tail) * math.sqrt(repeats / (repeats - 1))
-    share = max(float(ndtr(-reach)), min(0.005, tail))
     # A resample whose median is zero or infinite counts against both ends.
-    low = np.quantile(np.where(np.isfinite(resampled), resampled, -np.inf), share, method="lower")
-    high = np.quantile(np.where(np.isfinite(resampled), resampled, np.inf), 1 - share, method="higher")
-    # With a handful of replicates, those tails lie beyond every resample.
-    stretch = 1.0 if repeats > 5 else reach / math.sqrt(repeats)
-    return slope, float(slope + max(stretch, 1) * (low - slope)), float(slope + max(stretch, 1) * (high - slope))
+    low = np.quantile(np.where(np.isfinite(resampled), resampled, -np.inf), tail, method="lower")
+    high = np.quantile(np.where(np.isfinite(resampled), resampled, np.inf), 1 - tail, method="higher")
+    return slope, float(low), float(high)

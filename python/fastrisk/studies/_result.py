@@ -129,14 +129,14 @@ class Study:
     def bias_variance(self) -> Table:
         """The parts of the mean squared error of the predicted mean of y, for each method of a `complexity` study.
 
-        They are `"bias2"`, `"variance"` and `"noise"`. Under `Empirical`, they are `"bias2_plus_noise"` and `"variance"`.
+        They are `"bias2"`, `"variance"` and `"noise"`. Under `Empirical`, bias and noise come as `"bias2_plus_noise"`.
         """
         if "variance" not in self._parts:
             raise ValueError(
                 "bias and variance come from a complexity study of two or more replicates, whose methods predict a mean"
             )
         names = [name for name in ("bias2", "bias2_plus_noise", "variance", "noise") if name in self._parts]
-        columns = {self.axis: self.labels or self.grid, **{name: self._parts[name] for name in names}}
+        columns: dict[str, Any] = {self.axis: self.labels or self.grid, **{name: self._parts[name] for name in names}}
         return Table(columns | self._failures(), "parts of the mean squared error", self.notes)
 
     def trace(self, algorithm: int, replicate: int = 0) -> Table:

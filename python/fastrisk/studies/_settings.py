@@ -55,6 +55,7 @@ def _digest(values: Any) -> float:
 
 def probes(P: Joint | Empirical, loss: Loss, hypotheses: list[Hypothesis], cells: list[tuple[Method, int]]) -> Any:
     """Digests of the data, and of what every function that the user gave returns."""
+    found: list[Any]
     if isinstance(P, Empirical):
         data = P._rows()
         X, scores = P.X, np.empty(data.rows)
