@@ -38,4 +38,5 @@ def replicate_fits(
     outputs: int,
     constraints: Constraints,
     recipe: Recipe,
+    pilot: Floats | None,
 ) -> Floats: ...

@@ -21,6 +21,7 @@ from fastrisk._population.scoring import with_features
 from fastrisk._problem import Problem, choose_basis
 from fastrisk._risk import empirical_risk
 from fastrisk._values import Floats
+from fastrisk.algorithms import Auto
 from fastrisk.families import StudentT
 from fastrisk.losses import Log, Loss
 from fastrisk.studies._deviation import members
@@ -28,6 +29,7 @@ from fastrisk.studies._result import STATUSES
 from fastrisk.studies._tallies import Tallies
 
 NO_MINIMIZER, DIVERGED = 3, 4
+_SMOOTH = ("logistic", "softmax", "poisson", "gamma")
 _KINKED = ("absolute", "quantile", "epsilon_insensitive", "hinge")
 
 
@@ -107,6 +109,19 @@ class _Engine(_OneByOne):
         self.problem, features = posed, posed.data.columns
         self.sampler = with_features(self.inputs, posed.hypothesis(np.zeros(posed.outputs)), posed.inputs.columns)
         self.constraints, self.size = posed.constraints(features), (features + 1) * posed.outputs
+        self.pilot = self._pilot(features)
+
+    def _pilot(self, features: int) -> Floats | None:
+        """A start for small, smooth fits, from rows that no replicate has. Large fits warm up by themselves."""
+        name = self.problem.family._base if self.problem.family else getattr(self.method.strategy.loss, "name", "")
+        if self.method.algorithm != Auto() or name not in _SMOOTH or not 10 * features <= self.n <= 2000:
+            return None
+        solution, _ = replace(self.problem, inputs=self.inputs.sample(10 * self.n, 0, ASIDE)).run(None, False)
+        return (
+            self.problem.hypothesis(solution.params, solution.shift)._unshifted()
+            if solution.status == "converged"
+            else None
+        )
 
     def alone(self, replicate: int) -> tuple[int, float, Hypothesis | None]:
         inputs = self.inputs.sample(self.n, self.seed, replicate)
@@ -129,7 +144,7 @@ class _Engine(_OneByOne):
             return super().__call__(replicates)
         generated = isinstance(self.P, Joint) or basis is not None
         arguments = generated, problem.kernel, problem.outputs, self.constraints, self.method.algorithm._recipe()
-        found = _fastrisk.replicate_fits(self.sampler, (self.n, self.seed, replicates), *arguments)
+        found = _fastrisk.replicate_fits(self.sampler, (self.n, self.seed, replicates), *arguments, self.pilot)
         status, risks, ranks, params, shifts = np.split(found.reshape(len(replicates), -1), [1, 2, 3, 3 + self.size], 1)
         status, risks = status[:, 0].astype(int), risks[:, 0]
         if self.loss != self.method.strategy.loss or (family and problem.link in ("identity", "log")):

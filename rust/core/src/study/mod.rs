@@ -5,7 +5,7 @@ pub mod normal;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::algorithm::{self, Problem, Settings, Solution};
+use crate::algorithm::{self, Problem, Settings, Solution, Status};
 use crate::data::{Rows, Source, Subset};
 use crate::loss::Loss;
 use crate::penalty::Penalty;
@@ -81,6 +81,8 @@ pub struct Fits<'a> {
     pub penalty: Penalty,
     pub standardize: bool,
     pub settings: Settings<'a>,
+    /// A start that saves iterations. It is used only where the minimiser is unique, and so changes no answer.
+    pub pilot: Option<&'a [f64]>,
     /// Whether the settings call the user's code.
     pub foreign: bool,
 }
@@ -104,9 +106,14 @@ impl Fits<'_> {
             Ok(if held { Arc::new(hold(&*source, 0, rows, watch)?) } else { source })
         };
         let fit = |source: &dyn Source| {
-            let (oracle, penalty) = (&Local(source), self.penalty.clone());
-            let problem = Problem { oracle, loss, outputs, intercept, penalty, standardize };
-            match algorithm::fit(problem, &self.settings, watch) {
+            let from = |start| {
+                let (oracle, penalty) = (&Local(source), self.penalty.clone());
+                let problem = Problem { oracle, loss, outputs, intercept, penalty, standardize };
+                algorithm::fit(problem, &Settings { start, ..self.settings }, watch)
+            };
+            let is_unique = |found: &Solution| found.status == Status::Converged && found.rank == Some(shape.columns);
+            let warm = self.pilot.and_then(|pilot| from(Some(pilot)).ok()).filter(is_unique);
+            match warm.map_or_else(|| from(None), Ok) {
                 Err(Error::Diverged(_)) => Ok(None),
                 result => result.map(|solution| Some(Solution { history: Vec::new(), ..solution })),
             }

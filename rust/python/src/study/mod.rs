@@ -115,6 +115,7 @@ fn replicate_fits<'py>(
     outputs: usize,
     constraints: Constraints,
     recipe: Bound<PyAny>,
+    pilot: Option<Array>,
 ) -> PyResult<Floats<'py>> {
     let (rows, seed, replicates) = samples;
     let (foreign, recipe) = (!recipe.getattr("schedule")?.is_none(), recipe.extract::<Recipe>()?);
@@ -123,7 +124,9 @@ fn replicate_fits<'py>(
     let (penalty, settings) = (constraints.penalty(outputs)?, recipe.settings(&schedule)?);
     let size = penalty.l1.len();
     let width = 3 + size + (size / outputs - 1);
-    let fits = Fits { loss: &*kernel.0, outputs, intercept, penalty, standardize, settings, foreign };
+    let pilot = pilot.map(|pilot| values(Some(&pilot))).transpose()?;
+    let pilot = pilot.as_deref();
+    let fits = Fits { loss: &*kernel.0, outputs, intercept, penalty, standardize, settings, pilot, foreign };
     let streams: Vec<_> = replicates.into_iter().map(|replicate| Stream { seed, replicate }).collect();
     let solutions = attend(py, Some(false), |watch| fits.run(&sampler.0, &streams, rows, generated, watch))?;
     let mut out = vec![0.0; width * solutions.len()];
