@@ -33,6 +33,8 @@ def has_names(X: Any) -> bool:
 
 def matched(X: Any, schema: Schema | None, sample_weight: Any = None) -> Any:
     """X with its columns matched to a schema. An array has no names, and is taken in order."""
+    if schema is not None and is_frame(frame := getattr(X, "_drawn_from", None)):
+        return X._drawing_from(matched(frame, schema))
     if schema is not None and has_names(X):
         return X.read_as(schema=schema) if isinstance(X, Partitioned) else schema.design(X, sample_weight)
     if schema is not None and not schema.is_numeric:
@@ -47,6 +49,9 @@ def settle(X: Any, sample_weight: Any, method: "Method") -> tuple[Any, Schema | 
     from fastrisk._strategies import MAP, SRM
 
     model, strategy = method._scores, method.strategy
+    if is_frame(population := getattr(X, "_drawn_from", None)):
+        population, found = settle(population, None, method)
+        return X._drawing_from(population), found
     if not has_names(X):
         return X, None
     if isinstance(model, Constant):

@@ -247,3 +247,6 @@ def test_a_frame_with_text_is_a_population():
     assert gaps["empirical_risk"][1, 0] == approx(
         fr.empirical_risk("zero_one", fit, *P.sample(3000, replicate=1).arrays()).value
     )
+    lazy = P.sample(3000, replicate=1)
+    assert fr.empirical_risk("zero_one", fit, lazy).value == approx(gaps["empirical_risk"][1, 0])
+    assert method.fit(lazy).predict_proba(frame[["size", "kind"]]) == approx(fit.predict_proba(frame))

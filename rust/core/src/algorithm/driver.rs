@@ -60,6 +60,8 @@ pub struct Driver<'a> {
     pub muted: bool,
     /// What Newton's method has measured in the fit before this one, or leaves for the next.
     pub carried: Option<Carried>,
+    /// Whether another fit follows.
+    pub carries: bool,
     callback: Option<Callback<'a>>,
     report: &'a dyn Fn(f64),
     history: Vec<Record>,
@@ -79,6 +81,7 @@ impl<'a> Driver<'a> {
             iterations: 0,
             muted: false,
             carried: None,
+            carries: false,
             callback,
             report,
             history,

@@ -128,7 +128,7 @@ pub fn fit(problem: Problem, settings: &Settings, watch: &Watch) -> Result<Solut
     let report = watch.reporter();
     let (session, penalty) = Session::open(problem, settings, watch)?;
     let start = settings.start.map(|start| session.objective(&penalty).adopt(start.to_vec(), Frame::Raw));
-    Ok(session.solve(&penalty, start, &mut None, &report)?.0)
+    Ok(session.solve(&penalty, start, None, &report)?.0)
 }
 
 impl Step<'_> {

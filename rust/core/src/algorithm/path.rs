@@ -21,7 +21,7 @@ fn null_fit(session: &Session, unit: &Penalty) -> Result<Null> {
     for i in (0..penalised.len()).filter(|i| penalised[*i]) {
         (pinned.lower[i], pinned.upper[i]) = (unit.clamp(i, 0.0), unit.clamp(i, 0.0));
     }
-    let (solution, mut point) = session.solve(&pinned, None, &mut None, &|_| ())?;
+    let (solution, mut point) = session.solve(&pinned, None, None, &|_| ())?;
     let objective = session.objective(&pinned);
     // In the centred frame, what is left of the intercept's slope does not leak into the others.
     if objective.frame == Frame::Shifted && point.gradient.len() == penalised.len() {
@@ -77,7 +77,7 @@ pub fn path(problem: Problem, lams: &[f64], settings: &Settings, watch: &Watch) 
             |null: &&Null| *lam >= null.threshold * (1.0 - 1e-12) && unit.sharp_value(&null.point.params) == 0.0;
         let solution = match null.as_ref().filter(zeroed) {
             Some(null) => Solution { rank: None, ..null.solution.clone() },
-            None => session.solve(&unit.scaled(*lam), start.take(), &mut carried, &|_| ())?.0,
+            None => session.solve(&unit.scaled(*lam), start.take(), Some(&mut carried), &|_| ())?.0,
         };
         start = (!matches!(solution.status, Status::NoMinimizer(_))).then(|| solution.params.clone());
         solutions.push(solution);

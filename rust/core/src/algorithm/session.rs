@@ -60,7 +60,7 @@ impl<'a> Session<'a> {
         &self,
         penalty: &Penalty,
         start: Option<Vec<f64>>,
-        carried: &mut Option<Carried>,
+        mut carried: Option<&mut Option<Carried>>,
         report: &dyn Fn(f64),
     ) -> Result<(Solution, Point)> {
         let (objective, cold) = (self.objective(penalty), start.is_none());
@@ -74,7 +74,7 @@ impl<'a> Session<'a> {
         }
         let tol = tol.unwrap_or(if kind == Kind::Kinked { 1e-7 } else { 1e-10 });
         let mut driver = Driver::new(tol, self.budget, callback, report);
-        driver.carried = carried.take();
+        (driver.carries, driver.carried) = (carried.is_some(), carried.as_mut().and_then(|carried| carried.take()));
         if self.textbook {
             self.meter.reset();
         } else if kind == Kind::NonConvex && cold {
@@ -93,7 +93,7 @@ impl<'a> Session<'a> {
             }
             Algorithm::Stochastic(batches) => stochastic::run(&objective, start, &batches, &mut driver)?,
         };
-        *carried = driver.carried.take();
+        carried.into_iter().for_each(|carried| *carried = driver.carried.take());
         let Outcome { point, mut verdict, mut gap, mut certified, rank, .. } = outcome;
         if kind != Kind::Opaque {
             gap = gap.min(point.value - self.survey.floor * f64::from(self.survey.exact)).max(0.0);

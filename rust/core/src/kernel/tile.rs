@@ -15,6 +15,8 @@ pub struct Tile {
     columns: usize,
     stride: usize,
     by_rows: bool,
+    kept: Vec<usize>,
+    scales: Vec<f64>,
     sparse: SparseScratch,
 }
 
@@ -48,80 +50,87 @@ impl Tile {
     /// Replaces the contents by all of `dense`, shifted.
     pub fn hold(&mut self, dense: &Dense, shift: &[f64]) -> MatRef<'_, f64> {
         self.reset(&Block::from(*dense), dense.rows, dense.columns);
-        self.push_dense(dense, shift, (0..dense.rows).map(|row| (row, 1.0)), dense.columns, None);
+        self.keep(&vec![1.0; dense.rows]);
+        self.push_dense(dense, shift, dense.columns, None);
         self.rows = dense.rows;
         self.view()
     }
 
+    /// Notes the rows whose scale is not zero, and their scales.
+    fn keep(&mut self, scale: &[f64]) {
+        self.kept.clear();
+        self.scales.clear();
+        if scale.iter().fold(true, |all, scale| all & (*scale != 0.0)) {
+            self.kept.extend(0..scale.len());
+            self.scales.extend_from_slice(scale);
+        } else {
+            self.kept.extend((0..scale.len()).filter(|row| scale[*row] != 0.0));
+            self.scales.extend(self.kept.iter().map(|row| scale[*row]));
+        }
+    }
+
     /// Appends `scale[i]` × row i for every non-zero scale. `columns` ascend; the one past the last is a column of ones.
     pub fn push(&mut self, block: &Block, shift: &[f64], scale: &[f64], columns: &[usize]) {
-        let kept = scale.iter().copied().enumerate().filter(|(_, scale)| *scale != 0.0);
         let dense = columns.partition_point(|j| *j < block.dense.columns);
         let stored = columns.partition_point(|j| *j < block.columns());
-        self.push_dense(&block.dense, shift, kept.clone(), dense, (dense < block.dense.columns).then_some(columns));
-        let Self { values, stride, sparse: scratch, .. } = self;
+        self.keep(scale);
+        self.push_dense(&block.dense, shift, dense, (dense < block.dense.columns).then_some(columns));
+        let Self { values, stride, sparse: scratch, kept, scales, .. } = self;
         if let Some(sparse) = block.sparse.as_ref().map(|sparse| sparse.row_wise(scratch)) {
             let (width, wanted) = (block.dense.columns, &columns[dense..stored]);
-            for ((row, scale), out) in kept.clone().zip(values.chunks_exact_mut(*stride).skip(self.rows)) {
+            for ((row, scale), out) in kept.iter().zip(&*scales).zip(values.chunks_exact_mut(*stride).skip(self.rows)) {
                 let out = &mut out[dense..stored];
                 out.fill(0.0);
-                sparse.each_in_line(row, shift.get(width..).unwrap_or_default(), |j, x| {
+                sparse.each_in_line(*row, shift.get(width..).unwrap_or_default(), |j, x| {
                     let place = if wanted.len() == sparse.columns { Ok(j) } else { wanted.binary_search(&(width + j)) };
                     place.into_iter().for_each(|place| out[place] += scale * x);
                 });
             }
         }
-        for (_, scale) in kept {
-            if stored < columns.len() {
-                values[if self.by_rows { self.rows * *stride + stored } else { stored * *stride + self.rows }] = scale;
-            }
-            self.rows += 1;
+        if stored < columns.len() {
+            let (first, step) =
+                if self.by_rows { (self.rows * *stride + stored, *stride) } else { (stored * *stride + self.rows, 1) };
+            values.iter_mut().skip(first).step_by(step).zip(&*scales).for_each(|(out, scale)| *out = *scale);
         }
+        self.rows += kept.len();
     }
 
-    /// Writes the first `count` columns of the new rows: those of `picked`, or else all.
+    /// Writes the first `count` columns of the kept rows: those of `picked`, or else all.
     #[allow(clippy::useless_conversion)]
-    fn push_dense(
-        &mut self,
-        dense: &Dense,
-        shift: &[f64],
-        kept: impl Iterator<Item = (usize, f64)> + Clone,
-        count: usize,
-        picked: Option<&[usize]>,
-    ) {
+    fn push_dense(&mut self, dense: &Dense, shift: &[f64], count: usize, picked: Option<&[usize]>) {
         let column = |c: usize| picked.map_or(c, |picked| picked[c]);
         let shift_of = |j: usize| shift.get(j).copied().unwrap_or(0.0);
-        if self.by_rows {
-            for ((row, scale), out) in kept.zip(self.values.chunks_exact_mut(self.stride).skip(self.rows)) {
+        let (kept, scales, first, by_rows) = (&self.kept, &self.scales, self.rows, self.by_rows);
+        let lines = self.values.chunks_exact_mut(self.stride);
+        with_floats!(dense.values, |x| dispatch!(|_| if by_rows {
+            for ((row, scale), out) in kept.iter().zip(scales).zip(lines.skip(first)) {
                 let out = out[..count].iter_mut();
                 if picked.is_some() || !dense.by_rows {
                     out.enumerate()
-                        .for_each(|(c, out)| *out = scale * (dense.get(row, column(c)) - shift_of(column(c))));
-                    continue;
-                }
-                with_floats!(dense.values, |x| dispatch!(|_| {
-                    let pairs = out.zip(&x[dense.start(row)..]);
-                    if shift.is_empty() {
-                        pairs.for_each(|(out, x)| *out = scale * f64::from(*x));
-                    } else {
-                        pairs.zip(shift).for_each(|((out, x), shift)| *out = scale * (f64::from(*x) - shift));
+                        .for_each(|(c, out)| *out = scale * (dense.get(*row, column(c)) - shift_of(column(c))));
+                } else if shift.is_empty() {
+                    for (out, x) in out.zip(&x[dense.start(*row)..]) {
+                        *out = scale * f64::from(*x);
                     }
-                }));
-            }
-            return;
-        }
-        let (rows, scales): (Vec<usize>, Vec<f64>) = kept.unzip();
-        for (c, out) in self.values.chunks_exact_mut(self.stride).take(count).enumerate() {
-            let (out, shift) = (out[self.rows..].iter_mut().zip(&scales), shift_of(column(c)));
-            with_floats!(dense.values, |x| dispatch!(|_| {
-                let x = &x[column(c) * dense.stride..][..dense.rows];
-                if rows.len() == dense.rows {
-                    out.zip(x).for_each(|((out, scale), x)| *out = scale * (f64::from(*x) - shift));
                 } else {
-                    out.zip(&rows).for_each(|((out, scale), row)| *out = scale * (f64::from(x[*row]) - shift));
+                    for ((out, x), shift) in out.zip(&x[dense.start(*row)..]).zip(shift) {
+                        *out = scale * (f64::from(*x) - shift);
+                    }
                 }
-            }));
-        }
+            }
+        } else {
+            for (c, out) in lines.take(count).enumerate() {
+                let (out, shift) = (out[first..].iter_mut().zip(scales), shift_of(column(c)));
+                let x = &x[column(c) * dense.stride..][..dense.rows];
+                if kept.len() == dense.rows {
+                    for ((out, scale), x) in out.zip(x) {
+                        *out = scale * (f64::from(*x) - shift);
+                    }
+                } else {
+                    out.zip(kept).for_each(|((out, scale), row)| *out = scale * (f64::from(x[*row]) - shift));
+                }
+            }
+        }));
     }
 }
 

@@ -161,7 +161,9 @@ impl Newton {
                 point = next;
             }
         }
-        let sound = |hessian: &Hessian| self.space.is_sound(objective, &point, &hessian.measured, false);
+        // Without a ridge, the proof has made this very test.
+        let tested = met && !objective.is_piecewise() && objective.penalty.l2.iter().all(|l2| *l2 == 0.0);
+        let sound = |hessian: &Hessian| tested || self.space.is_sound(objective, &point, &hessian.measured, false);
         let columns = self.space.columns.len();
         let rank = match &self.geometry {
             Some(geometry) => Some(geometry.rank),
@@ -174,7 +176,7 @@ impl Newton {
         };
         let gap = (point.value - lower_bound).clamp(0.0, gap) + 2.0 * f64::EPSILON * point.value.abs();
         let projector = self.geometry.as_ref().and_then(|geometry| geometry.projector.clone());
-        if met && objective.kind() != Kind::Kinked {
+        if met && driver.carries && objective.kind() != Kind::Kinked {
             let mut hessian = self.hessian.take().filter(|_| self.geometry.is_none());
             hessian.iter_mut().for_each(|hessian| hessian.age += usize::from(objective.kind() != Kind::Quadratic));
             let point = Some(objective.penalised(Point { hessian: None, ..point.clone() }, -1.0));
