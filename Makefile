@@ -9,7 +9,7 @@ EXTRAS = $(shell $(PYTHON) -c 'import tomllib; print(*tomllib.load(open("pyproje
 .PHONY: demo test lint bench docs build
 
 demo: build
-	$(BIN)/python -m fastrisk
+	$(BIN)/python -m fastrisk --plot convergence.png
 
 # The profile is the build's, so the dependencies compile once.
 test: build .venv/group-test

@@ -6,6 +6,15 @@ nav:
       - risk.md
       - fitting.md
       - algorithms.md
+      - selection.md
+      - studies.md
+      - examples.md
+  - Your data and tools:
+      - data.md
+      - saving.md
+      - scikit-learn.md
+      - own-loss.md
+      - scaling.md
   - Background:
       - theory.md
       - benchmarks.md

@@ -1,5 +1,6 @@
-"""The demo, `python -m fastrisk`: a risk and a mini-batch fit on ten million rows, beside NumPy."""
+"""The demo, `python -m fastrisk`: a risk and a mini-batch fit on ten million rows beside NumPy, then a study."""
 
+import argparse
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -41,7 +42,7 @@ def show(name: str, seconds: float, risk: float, note: str = "") -> None:
     print(f"  {name:<9}{seconds:8.3f} s   risk {risk:.12f}   {note}".rstrip(), flush=True)
 
 
-def main(rows: int = 10_000_000) -> None:
+def main(rows: int = 10_000_000, plot: str | None = None) -> None:
     fr.show_config()
     print(f"\nDrawing {rows:,} rows of {COLUMNS} columns from a logistic model", flush=True)
     rng = np.random.default_rng(0)
@@ -65,6 +66,17 @@ def main(rows: int = 10_000_000) -> None:
     fit, ours = timed(lambda: fr.Method(model, strategy).fit(X, y))
     show("fastrisk", ours, fit.objective, f"{fit.status} in {fit.passes:.1f} passes, gap {fit.gap:.0e}")
 
+    print("\nHow fast the empirical risk approaches the expected risk")
+    best = fr.Conditional(fr.Linear(), fr.families.Bernoulli()).at(truth)
+    population = fr.Joint(fr.designs.Gaussian(COLUMNS), best)
+    study = fr.studies.convergence("logistic", best, population, np.geomspace(100, rows, 6), repeats=20)
+    print(study, study.rate(), sep="\n")
+    if plot:
+        study.plot().figure.savefig(plot)
+        print(f"The plot is in {plot}")
+
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(prog="python -m fastrisk", description=__doc__)
+    parser.add_argument("--plot", metavar="FILE", help="save the study's plot, which needs the 'plot' extra")
+    main(plot=parser.parse_args().plot)

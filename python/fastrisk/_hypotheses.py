@@ -152,7 +152,7 @@ class Parametric(Hypothesis):
 
     def _plain_shape(self, rows: int) -> tuple[int, int] | None:
         """The shape of an array that is scored as it is, beside numeric targets that need no encoding."""
-        plain = self.basis is self.schema is None and (self.classes is None or self._has_standard_classes)
+        plain = self.basis is None and self.schema is None and (self.classes is None or self._has_standard_classes)
         return (rows, self.inputs) if plain and self.inputs else None
 
     @cached_property
@@ -219,10 +219,8 @@ class Parametric(Hypothesis):
     def __repr__(self) -> str:
         params = self._in_user_units()
         coef, intercept = (params[:-1, 0], params[-1, 0]) if params.shape[1] == 1 else (params[:-1], params[-1])
-        coef, intercept = (
-            np.array2string(np.asarray(part), separator=", ", threshold=12) for part in (coef, intercept)
-        )
-        return f"{self.model!r}.at({coef}, {intercept})"
+        shown = (np.array2string(np.asarray(part), separator=", ", threshold=12) for part in (coef, intercept))
+        return f"{self.model!r}.at({', '.join(shown)})"
 
 
 def without_columns(data: Data) -> Data:

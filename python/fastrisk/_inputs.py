@@ -132,9 +132,9 @@ def _compressed(X: Any) -> Design:
         raise TypeError("X is a corrupt sparse matrix: its indices are not integers")
     values = numeric("X", X.data)
     return Design.compressed(
-        np.require(X.indptr, np.int32 if X.indptr.dtype == np.int32 else np.int64, "CA"),
-        np.require(X.indices, index_type, "CA"),
-        np.require(values, np.float32 if values.dtype.char == "f" else np.float64, "CA"),
+        np.require(X.indptr, np.int32 if X.indptr.dtype == np.int32 else np.int64, ["C", "A"]),
+        np.require(X.indices, index_type, ["C", "A"]),
+        np.require(values, np.float32 if values.dtype.char == "f" else np.float64, ["C", "A"]),
         X.shape,
         X.format == "csr",
     )

@@ -47,9 +47,10 @@ class Method(Value):
         if not isinstance(self._scores, Model):
             return "a Conditional of a callable has nothing to fit: use Conditional(Linear(), family)"
         if family and not isinstance(loss, Log):
-            return f"a Conditional model is fitted under log loss: use MLE() or MAP(prior), or {loss!r} on {self._scores!r}"
+            return f"a Conditional is fitted under log loss: use MLE() or MAP(prior), or {loss!r} on {self._scores!r}"
         if family and not family._is_complete and (penalised or isinstance(self._scores, Finite)):
-            return f"under a penalty, a prior or a Finite model, every parameter of the family must be given: {family!r} lacks {list(vars(family))[-1]}"
+            lacks = f"{family!r} lacks {list(vars(family))[-1]}"
+            return f"under a penalty, a prior or a Finite model, every parameter of the family must be given: {lacks}"
         if isinstance(self._scores, Finite):
             if penalised or not isinstance(self.algorithm, Auto):
                 return "a Finite model is searched exactly: use ERM(loss) or MLE(), with the Auto algorithm"

@@ -4,19 +4,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastrisk._extras import require
+
 if TYPE_CHECKING:
     from fastrisk._fit import Fit
 
 
 def axes(ax: Any = None) -> Any:
     """The given matplotlib axes, or those of a new figure."""
-    if ax is not None:
-        return ax
-    try:
-        from matplotlib import pyplot
-    except ImportError as error:
-        raise ImportError("plots need matplotlib, from the 'plot' extra: pip install 'fastrisk[plot]'") from error
-    return pyplot.subplots(layout="constrained")[1]
+    return require("matplotlib.pyplot", "plot").subplots(layout="constrained")[1] if ax is None else ax
 
 
 def plain(text: object) -> str:

@@ -300,7 +300,10 @@ def complaint(fit: Fit, solution: Solution, halted: bool) -> str | None:
             "Add a penalty or a prior, or drop the columns"
         )
     if fit.status == "no_minimizer":
-        return f"there is no minimiser: the fit is exact, so the estimated scale of {fit.method.model!r} collapses. Give it a value"
+        return (
+            f"there is no minimiser: the fit is exact, so the estimated scale of {fit.method.model!r} collapses. "
+            "Give it a value"
+        )
     if fit.status == "stopped" and not halted and (fit.method.algorithm._recipe().budget is None):
         if isinstance(fit.method.strategy.loss, Perceptron):
             return (
@@ -309,7 +312,8 @@ def complaint(fit: Fit, solution: Solution, halted: bool) -> str | None:
         cause = "rounding prevents further progress" if solution.status == "stalled" else "its default budget ended"
         if solution.status == "stalled" and hasattr(fit.method.strategy.loss, "derivative"):
             cause += ", or the loss has a kink or a wrong derivative (see fastrisk.testing.check_loss)"
-        return f"{fit.method.algorithm!r} stopped with a gap of {fit.gap:.1e}: {cause}. Set max_iter, epochs or tol, or use another algorithm"
+        remedy = "Set max_iter, epochs or tol, or use another algorithm"
+        return f"{fit.method.algorithm!r} stopped with a gap of {fit.gap:.1e}: {cause}. {remedy}"
     return None
 
 

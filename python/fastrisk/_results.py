@@ -51,6 +51,8 @@ class Risk:
             return f"{self.value:.10g} ({source})"
         # The value keeps the digits that two of its error justify.
         size = math.floor(math.log10(max(abs(self.value), self.stderr)))
+        if 0 < size < 9 and self.stderr >= 10:
+            return f"{self.value:.0f} ± {self.stderr:.0f} ({source})"
         digits = min(size - math.floor(math.log10(self.stderr)) + 2, 16)
         return f"{self.value:#.{digits}g}".rstrip(".") + f" ± {self.stderr:#.2g}".rstrip(".") + f" ({source})"
 

@@ -78,7 +78,8 @@ def named(kind: str, value: Any, base: type[T], names: Mapping[str, Callable[[],
 
 
 def _descendants(base: type) -> list[type]:
-    return [cls for child in base.__subclasses__() for cls in (child, *_descendants(child))]
+    children: list[type] = base.__subclasses__()
+    return [cls for child in children for cls in (child, *_descendants(child))]
 
 
 class Value:

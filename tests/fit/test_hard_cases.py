@@ -1,13 +1,12 @@
 """Inputs on which a plausible solver says "converged" and is wrong, or gives up."""
 
+import fastrisk as fr
 import numpy as np
 import pytest
 from pytest import approx
 from scipy import sparse
 from sklearn.svm import LinearSVC
 from support import fit, params, problem, sparse_problem
-
-import fastrisk as fr
 
 
 @pytest.mark.parametrize("loss", ["absolute", fr.losses.Quantile(0.8), fr.losses.Huber(0.5)], ids=str)

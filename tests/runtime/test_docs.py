@@ -22,8 +22,9 @@ def test_python_blocks_run(page, tmp_path, monkeypatch):
     fr.set_threads(threads)
 
 
-def test_demo_agrees_with_numpy(capsys):
-    main(rows=100_000)
+def test_demo_agrees_with_numpy(capsys, tmp_path):
+    main(rows=100_000, plot=str(tmp_path / "study.png"))
+    assert (tmp_path / "study.png").stat().st_size > 10_000
     answers = [float(answer) for answer in re.findall(r" s +risk (\d\.\d+)", capsys.readouterr().out)]
     assert len(answers) == 5
     assert answers[0] == pytest.approx(answers[1], rel=1e-9)

@@ -4,7 +4,7 @@ import numbers
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 from typing import Any, Literal
 
@@ -129,8 +129,9 @@ class _Grid:
         self.origin = Moments.origin_of(self.first.problem)
 
     def prepare(self, within: Indices | None) -> None:
-        self.problem, self.total = self.first.on(within), None
-        self.extensions = 3 if isinstance(self.given, numbers.Integral) and self.given > 2 else 0
+        self.problem = self.first.on(within)
+        self.total: Moments | None = None
+        self.extensions = 3 if isinstance(self.given, numbers.Integral) and int(self.given) > 2 else 0
         self._use(grid(self.given, self.problem))
 
     def extend(self, scores: Floats, stderrs: Floats) -> bool:
@@ -149,13 +150,13 @@ class _Grid:
         self.lams: Floats = lams
         self.methods = tuple(with_lam(self.method, lam) for lam in self.lams.tolist())
 
-    def _growth(self, n: int, total: int) -> float:
-        """The factor on lam for n of the rows."""
+    def _rescaled(self, lam: Any, total: int, n: int) -> Any:
+        """What lam for `total` rows is for n of them."""
         strategy = self.method.strategy
         if isinstance(strategy, SRM) and not callable(strategy.lam):
-            return 1.0
+            return lam
         part, whole = strategy.as_srm(n).lam, strategy.as_srm(total).lam
-        return part / whole if whole else 1.0  # type: ignore[operator]
+        return lam * (part / whole) if whole else lam  # type: ignore[operator]
 
     def refit(self, index: int, within: Indices | None) -> tuple[Learner, Fit]:
         return self.first, fit_path(self.problem, self.lams[index : index + 1], self.total, False)[0]
@@ -163,7 +164,7 @@ class _Grid:
     def whole_fits(self, within: Indices | None) -> Any:
         total = self.problem.inputs.n
         for lam, fit in zip(self.lams.tolist(), fit_path(self.problem, self.lams, None, False), strict=True):
-            strategy = replace(self.first.problem.srm, lam=lambda n, lam=lam: lam * self._growth(n, total))
+            strategy = replace(self.first.problem.srm, lam=partial(self._rescaled, lam, total))
             yield self.first.under(Method(self.method.model, strategy, self.method.algorithm)), fit
 
     def score(self, splits: Splits, progress: bool | None) -> tuple[Floats, Floats]:
@@ -176,7 +177,7 @@ class _Grid:
         for index in steps(range(splits.count), progress):
             train, test = splits.fold(index)
             problem = learner.on(train)
-            lams = self.lams * self._growth(problem.inputs.n, self.problem.inputs.n)
+            lams = self._rescaled(self.lams, self.problem.inputs.n, problem.inputs.n)
             moments = reduce(add, parts[:index] + parts[index + 1 :]) if parts else None
             if moments is None and origin is not None:
                 moments = Moments.of(problem.data, origin)

@@ -148,7 +148,6 @@ def _checked(name: str, given: Any, size: int) -> Indices:
     if part.ndim != 1 or (part.size and part.dtype.kind not in "iu"):
         raise TypeError(f"{name} must be whole numbers, or a mask of {size} booleans")
     if part.size and not 0 <= part.min() <= part.max() < size:
-        raise ValueError(
-            f"{name} have the index {part[((part < 0) | (part >= size)).argmax()]}, which is out of range for {size} rows"
-        )
+        index = part[((part < 0) | (part >= size)).argmax()]
+        raise ValueError(f"{name} have the index {index}, which is out of range for {size} rows")
     return part.astype(np.intp, copy=False)

@@ -36,8 +36,8 @@ def leave_one_out(learner: Learner, fit: Fit, within: Indices | None, progress: 
         scheme += f", {len(refits):,} refitted" if len(refits) else ""
     if len(refits) > MOST_REFITS:
         raise ValueError(
-            f"leave-one-out would need {len(refits):,} refits here, and the limit is {MOST_REFITS:,}: its shortcut needs a "
-            f"smooth convex loss, a converged fit and at most {MOST_PARAMETERS:,} free parameters. Use folds=10"
+            f"leave-one-out would need {len(refits):,} refits here, and the limit is {MOST_REFITS:,}: its shortcut "
+            f"needs a smooth convex loss, a converged fit and at most {MOST_PARAMETERS:,} parameters. Use folds=10"
         )
     # Given steps and budgets describe a run from zero.
     start = fit if fit.status == "converged" and learner.method.algorithm == Auto() else None

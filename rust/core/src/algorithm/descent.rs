@@ -105,7 +105,11 @@ impl Slopes {
             if rise <= 1e-4 * (descent + sharp) {
                 return Ok(Some((next, length)));
             }
-            length *= (0.5 * (descent + sharp) / (descent + sharp - rise)).max(0.05).min(0.5);
+            length *= if rise.is_finite() {
+                (0.5 * (descent + sharp) / (descent + sharp - rise)).clamp(0.05, 0.5)
+            } else {
+                0.05
+            };
         }
         Ok(None)
     }

@@ -177,15 +177,14 @@ fn transpose<T: Float, const D: usize>(rows: &[T], out: &mut [f64]) {
 }
 
 fn transpose_narrow<T: Float>(rows: &[T], columns: usize, out: &mut [f64]) {
-    let kernels: [fn(&[T], &mut [f64]); NARROW - 2] = [
-        transpose::<T, 2>,
-        transpose::<T, 3>,
-        transpose::<T, 4>,
-        transpose::<T, 5>,
-        transpose::<T, 6>,
-        transpose::<T, 7>,
-    ];
-    kernels[columns - 2](rows, out);
+    match columns {
+        2 => transpose::<T, 2>(rows, out),
+        3 => transpose::<T, 3>(rows, out),
+        4 => transpose::<T, 4>(rows, out),
+        5 => transpose::<T, 5>(rows, out),
+        6 => transpose::<T, 6>(rows, out),
+        _ => transpose::<T, { NARROW - 1 }>(rows, out),
+    }
 }
 
 impl Design for Array {
