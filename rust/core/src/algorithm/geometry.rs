@@ -72,7 +72,7 @@ fn factor(objective: &Objective, columns: &[usize]) -> Result<(Mat<f64>, bool)> 
         {
             return Ok((cholesky.L().transpose().to_owned(), true));
         }
-        let costly = objective.shape().rows as f64 * (columns.len() as f64).powi(2) > 1e10;
+        let costly = objective.shape().rows as f64 * (columns.len() as f64).powi(2) > 1e9;
         if stride == 1
             && costly
             && let Some(root) = root_if_plainly_dependent(objective, columns, &gram)?

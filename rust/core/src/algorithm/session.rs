@@ -99,7 +99,12 @@ impl<'a> Session<'a> {
             gap = gap.min(point.value - self.survey.floor * f64::from(self.survey.exact)).max(0.0);
         }
         // Newton's method may fall short of its own aim, and still have proved the tolerance.
-        if verdict == Verdict::Stalled && (certified || objective.is_piecewise() || kind == Kind::Quadratic) {
+        let aimed_higher =
+            verdict == Verdict::Stalled || verdict == Verdict::Stopped && tol > 0.0 && self.settings.budget.is_none();
+        if aimed_higher
+            && kind != Kind::Perceptron
+            && (certified || objective.is_piecewise() || kind == Kind::Quadratic)
+        {
             let bound = if certified { gap } else { point.value };
             if bound <= driver.target(&objective, &point, bound)? {
                 (verdict, gap, certified) = (Verdict::Met, bound, true);

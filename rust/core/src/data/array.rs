@@ -153,7 +153,14 @@ impl Array {
         for (j, out) in out.chunks_exact_mut(rows.count()).enumerate() {
             match rows {
                 Rows::Range(range) => line(self.position(range.start, j), self.strides[0], out),
-                Rows::Picked(rows) => out.iter_mut().zip(*rows).for_each(|(out, i)| *out = entry(self.position(*i, j))),
+                Rows::Picked(rows) => {
+                    let (first, step) = (self.position(0, j), self.strides[0]);
+                    for (out, row) in out.iter_mut().zip(*rows) {
+                        let at = first.wrapping_add_signed(*row as isize * step);
+                        prefetch(bytes.as_ptr().wrapping_add(at).wrapping_offset(2 * self.strides[1]));
+                        *out = entry(at);
+                    }
+                }
             }
         }
     }
@@ -226,8 +233,15 @@ impl Design for Array {
         let (base, step) = (self.bytes().as_ptr(), self.strides[1]);
         // One hint a cache line, and one for the row's end. The processor follows a long row by itself.
         let skip = (64 / step.unsigned_abs().max(1)).max(1);
-        let last = self.columns.saturating_sub(1).min(127);
+        // A copy by columns fetches each column two ahead of itself.
+        let last = self.columns.saturating_sub(1).min(if skip == 1 && !self.copies_by_rows() { 1 } else { 127 });
+        let (per_line, mut fetched) = (64 / self.strides[0].unsigned_abs().max(1), None);
         for row in rows {
+            // Neighbouring rows of a column share a cache line.
+            if fetched.is_some_and(|fetched| row.wrapping_sub(fetched) < per_line) {
+                continue;
+            }
+            fetched = Some(*row);
             let start = base.wrapping_add(self.position(*row, 0));
             let mut column = 0;
             while column < last {

@@ -6,6 +6,7 @@
 mod by_columns;
 mod by_rows;
 mod dense;
+mod gram;
 mod moments;
 mod sparse;
 mod tile;
@@ -15,9 +16,10 @@ use faer::{Accum, MatMut, MatRef, Par};
 
 pub use by_rows::NARROW;
 pub use dense::{Dense, Floats, Stream};
+pub use gram::add_gram;
 pub use moments::{Moments, add_moments};
 pub use sparse::{Indices, Sparse, SparseScratch};
-pub use tile::{Tile, add_gram};
+pub use tile::Tile;
 
 /// Consecutive or picked rows of X: dense columns first, then sparse ones.
 #[derive(Clone, Copy)]

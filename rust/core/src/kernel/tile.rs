@@ -1,9 +1,9 @@
 //! Rows copied out as shifted, scaled f64, for the matrix products that read each entry many times.
 
-use faer::linalg::matmul::triangular::{self, BlockStructure};
-use faer::{Accum, MatMut, MatRef, Par};
+use faer::{Mat, MatRef};
 
 use super::dense::{Dense, Floats, with_floats};
+use super::gram::{add_gram, add_gram_of_rows};
 use super::{Block, SparseScratch};
 use crate::simd::dispatch;
 
@@ -11,6 +11,8 @@ use crate::simd::dispatch;
 #[derive(Default)]
 pub struct Tile {
     values: Vec<f64>,
+    /// Where the matrix begins in `values`, so that its lines are aligned with cache lines.
+    start: usize,
     rows: usize,
     columns: usize,
     stride: usize,
@@ -28,7 +30,8 @@ impl Tile {
         self.stride = if self.by_rows { columns } else { capacity }.next_multiple_of(8) | 8;
         (self.rows, self.columns) = (0, columns);
         let len = self.stride * if self.by_rows { capacity } else { columns };
-        self.values.resize(len.max(self.values.len()), 0.0);
+        self.values.resize((len + 8).max(self.values.len()), 0.0);
+        self.start = self.values.as_ptr().addr().wrapping_neg() % 64 / 8;
     }
 
     pub fn rows(&self) -> usize {
@@ -41,9 +44,23 @@ impl Tile {
 
     pub fn view(&self) -> MatRef<'_, f64> {
         if self.by_rows {
-            MatRef::from_row_major_slice_with_stride(&self.values, self.rows, self.columns, self.stride)
+            MatRef::from_row_major_slice_with_stride(&self.values[self.start..], self.rows, self.columns, self.stride)
         } else {
-            MatRef::from_column_major_slice_with_stride(&self.values, self.rows, self.columns, self.stride)
+            MatRef::from_column_major_slice_with_stride(
+                &self.values[self.start..],
+                self.rows,
+                self.columns,
+                self.stride,
+            )
+        }
+    }
+
+    /// Adds the tile's own Gram matrix to the lower triangle of `gram`.
+    pub fn add_gram(&self, gram: &mut Mat<f64>) {
+        if self.by_rows && self.columns <= 256 {
+            add_gram_of_rows(gram, &self.values[self.start..][..self.rows * self.stride], self.stride);
+        } else {
+            add_gram(gram, self.view());
         }
     }
 
@@ -76,6 +93,7 @@ impl Tile {
         self.keep(scale);
         self.push_dense(&block.dense, shift, dense, (dense < block.dense.columns).then_some(columns));
         let Self { values, stride, sparse: scratch, kept, scales, .. } = self;
+        let values = &mut values[self.start..];
         if let Some(sparse) = block.sparse.as_ref().map(|sparse| sparse.row_wise(scratch)) {
             let (width, wanted) = (block.dense.columns, &columns[dense..stored]);
             for ((row, scale), out) in kept.iter().zip(&*scales).zip(values.chunks_exact_mut(*stride).skip(self.rows)) {
@@ -101,7 +119,7 @@ impl Tile {
         let column = |c: usize| picked.map_or(c, |picked| picked[c]);
         let shift_of = |j: usize| shift.get(j).copied().unwrap_or(0.0);
         let (kept, scales, first, by_rows) = (&self.kept, &self.scales, self.rows, self.by_rows);
-        let lines = self.values.chunks_exact_mut(self.stride);
+        let lines = self.values[self.start..].chunks_exact_mut(self.stride);
         with_floats!(dense.values, |x| dispatch!(|_| if by_rows {
             for ((row, scale), out) in kept.iter().zip(scales).zip(lines.skip(first)) {
                 let out = out[..count].iter_mut();
@@ -132,10 +150,4 @@ impl Tile {
             }
         }));
     }
-}
-
-/// Adds aᵀ·a to the lower triangle of `gram`.
-pub fn add_gram(gram: MatMut<'_, f64>, a: MatRef<'_, f64>) {
-    let (lower, full) = (BlockStructure::TriangularLower, BlockStructure::Rectangular);
-    triangular::matmul(gram, lower, Accum::Add, a.transpose(), full, a, full, 1.0, Par::Seq);
 }

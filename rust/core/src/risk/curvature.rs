@@ -1,7 +1,8 @@
 //! Accumulates Hessians, Gram matrices and triangular factors over the blocks of a piece.
 
-use faer::{Mat, MatRef};
+use faer::{Mat, MatMut, MatRef};
 
+use crate::data::room;
 use crate::kernel::{Block, SparseScratch, Tile, add_gram};
 use crate::simd::{dispatch, inlined, map};
 
@@ -23,6 +24,8 @@ pub struct Accumulator<'a> {
     capacity: usize,
     /// For the rows in the tile, the probability of each class.
     probabilities: Vec<f64>,
+    /// Those rows times each probability.
+    spread: Vec<f64>,
     roots: Vec<f64>,
     /// For sparse rows, each column's place in `columns`.
     places: Vec<Option<u32>>,
@@ -38,8 +41,21 @@ impl<'a> Accumulator<'a> {
         tile: &'a mut Tile,
     ) -> Self {
         let size = basis.map_or(columns.len(), |basis| basis.ncols()) * outputs;
-        let (matrix, (probabilities, roots, places, sparse)) = (Mat::zeros(size, size), Default::default());
-        Self { columns, basis, outputs, is_triangle, matrix, tile, capacity: 0, probabilities, roots, places, sparse }
+        let (matrix, (probabilities, spread, roots, places, sparse)) = (Mat::zeros(size, size), Default::default());
+        Self {
+            columns,
+            basis,
+            outputs,
+            is_triangle,
+            matrix,
+            tile,
+            capacity: 0,
+            probabilities,
+            spread,
+            roots,
+            places,
+            sparse,
+        }
     }
 
     /// Adds Σ weight·x·xᵀ, with several outputs times diag(p) − ppᵀ, where `p` holds one run of rows a class.
@@ -99,18 +115,21 @@ impl<'a> Accumulator<'a> {
         let rows = rebased.as_ref().map_or(self.tile.view(), Mat::as_ref);
         if self.is_triangle {
             self.matrix = triangle(self.matrix.as_ref(), rows);
+        } else if self.outputs == 1 && rebased.is_none() {
+            self.tile.add_gram(&mut self.matrix);
         } else if self.outputs == 1 {
-            add_gram(self.matrix.as_mut(), rows);
+            add_gram(&mut self.matrix, rows);
         } else {
             let p = MatRef::from_row_major_slice(&self.probabilities, rows.nrows(), self.outputs).to_owned();
-            let mut spread = Mat::zeros(rows.nrows(), self.matrix.ncols());
+            let spread = room(&mut self.spread, rows.nrows() * self.matrix.ncols());
+            let mut spread = MatMut::from_column_major_slice_mut(spread, rows.nrows(), self.matrix.ncols());
             for (j, x) in rows.to_owned().col_iter().enumerate() {
                 for k in 0..self.outputs {
-                    faer::zip!(spread.col_mut(j * self.outputs + k), x, p.col(k))
+                    faer::zip!(spread.as_mut().col_mut(j * self.outputs + k), x, p.col(k))
                         .for_each(|faer::unzip!(out, x, p)| *out = x * p);
                 }
             }
-            add_gram(self.matrix.as_mut(), spread.as_ref());
+            add_gram(&mut self.matrix, spread.as_ref());
         }
         self.probabilities.clear();
         self.tile.clear();

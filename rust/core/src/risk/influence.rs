@@ -132,7 +132,7 @@ pub fn scatter(
         let weight = |i: usize| batch.weight.get(i).map_or(1.0, |w| if counts { w.sqrt() } else { *w });
         let slope = |i: usize, k: usize| if weight(i) > 0.0 { weight(i) * block.slope[k * count + i] } else { 0.0 };
         let gradients = Mat::from_fn(count, basis.nrows(), |i, p| x[(i, p / outputs)] * slope(i, p % outputs));
-        add_gram(sum.as_mut(), (gradients * basis).as_ref());
+        add_gram(sum, (gradients * basis).as_ref());
         Ok(())
     };
     let mut total = Mat::zeros(size, size);

@@ -45,7 +45,9 @@ pub fn run(source: &dyn Source, loss: &dyn Loss, request: &Request, watch: &Watc
         () => shape.block_rows,
     };
     let row_cost = (entries + 8) * outputs + size * size.min(entries * outputs + 1) / 8;
-    let mut plan = Plan::new(&shape, request.stride, block_rows, row_cost, sums + size * size);
+    // Each piece has a matrix to clear and merge, which is worth more of them only while threads would be idle.
+    let matrix_cost = size * size * (shape.rows / request.stride / 1000).clamp(1, 8);
+    let mut plan = Plan::new(&shape, request.stride, block_rows, row_cost, sums + matrix_cost);
     if loss.is_foreign() {
         plan.pieces = 1;
     }

@@ -5,12 +5,11 @@ use std::ops::Range;
 use crate::data::{Rows, Shape, Source};
 use crate::{Result, Watch};
 
-/// A sample takes runs of this many rows, which fill a cache line of a column.
-const RUN: usize = 8;
-
 pub struct Plan {
     source_rows: usize,
     sampled: bool,
+    /// A sample takes runs of this many rows, which fill at least a cache line of a column.
+    run: usize,
     rows: usize,
     pub block_rows: usize,
     pub pieces: usize,
@@ -19,13 +18,14 @@ pub struct Plan {
 impl Plan {
     /// `row_cost` and `piece_cost` count multiplications, for a row and for starting and merging a piece.
     pub fn new(shape: &Shape, stride: usize, block_rows: usize, row_cost: usize, piece_cost: usize) -> Self {
-        let sampled = stride > 1 && shape.picks && shape.rows >= RUN * stride;
-        let rows = if sampled { shape.rows / (RUN * stride) * RUN } else { shape.rows };
-        let block_rows = block_rows.next_multiple_of(RUN).min(rows).max(1);
+        let run = 1 << (shape.rows / stride / 1024).clamp(8, 32).ilog2();
+        let sampled = stride > 1 && shape.picks && shape.rows >= run * stride;
+        let rows = if sampled { shape.rows / (run * stride) * run } else { shape.rows };
+        let block_rows = block_rows.next_multiple_of(if sampled { run } else { 8 }).min(rows).max(1);
         let worthwhile = rows.saturating_mul(row_cost) / (24 * piece_cost).max(1 << 17);
         let pieces = worthwhile.min((rows >> 20).max(256)).min(rows.div_ceil(block_rows)).max(1);
         let pieces = if shape.foreign { 1 } else { pieces };
-        Self { source_rows: shape.rows, sampled, rows, block_rows, pieces }
+        Self { source_rows: shape.rows, sampled, run, rows, block_rows, pieces }
     }
 
     /// The rows of a piece, counted within the sample.
@@ -37,11 +37,11 @@ impl Plan {
 
     /// The source row of a sampled row. Each run lies at a scrambled place in its own stretch of the data.
     fn pick(&self, row: usize) -> usize {
-        let (run, runs) = (row / RUN, self.rows / RUN);
+        let (run, runs) = (row / self.run, self.rows / self.run);
         let (length, longer) = (self.source_rows / runs, self.source_rows % runs);
         let scrambled = (run as u64 ^ (run as u64) >> 3).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let place = (u128::from(scrambled) * (length - RUN + 1) as u128) >> 64;
-        run * length + run.min(longer) + place as usize + row % RUN
+        let place = (u128::from(scrambled) * (length - self.run + 1) as u128) >> 64;
+        run * length + run.min(longer) + place as usize + row % self.run
     }
 
     /// Visits each block of a piece, with the rows of the next one if they are picked.
@@ -55,8 +55,8 @@ impl Plan {
         let (span, mut picked, mut next) = (self.span(piece), Vec::new(), Vec::new());
         let pick = |start: usize, rows: &mut Vec<usize>| {
             rows.clear();
-            let runs = (start..span.end.min(start + self.block_rows)).step_by(RUN).map(|row| self.pick(row));
-            rows.extend(runs.flat_map(|first| first..first + RUN));
+            let runs = (start..span.end.min(start + self.block_rows)).step_by(self.run).map(|row| self.pick(row));
+            rows.extend(runs.flat_map(|first| first..first + self.run));
             source.prefetch(rows);
         };
         if self.sampled {

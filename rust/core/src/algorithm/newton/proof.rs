@@ -146,7 +146,8 @@ impl Newton {
         driver: &mut Driver,
     ) -> Result<Outcome> {
         let (lower_bound, met) = (point.value - gap, verdict == Verdict::Met);
-        let last_steps = if objective.kind() == Kind::Quadratic { 2 } else { usize::from(objective.is_small()) };
+        let last_steps =
+            if objective.kind() == Kind::Quadratic && !self.partial { 2 } else { usize::from(objective.is_small()) };
         for round in (0..last_steps).filter(|_| met) {
             if round > 0 {
                 step = self.step(objective, &point)?;

@@ -32,7 +32,7 @@ pub fn choose(objective: &Objective, point: &Point, current: &[usize], capacity:
         return Choice { columns: None, covered: true, overflows: false };
     }
     let in_use = wanted.iter().filter(|j| urgency[**j].is_infinite()).count();
-    let room = (2 * in_use).max(in_use + 64).min((capacity / outputs).max(in_use + 1));
+    let room = (2 * in_use).max(in_use + 192).min((capacity / outputs).max(in_use + 1));
     let covered = wanted.len() <= room;
     if covered {
         // Columns that rested a moment ago are the likeliest to be wanted next.
