@@ -70,6 +70,7 @@ pub fn path(problem: Problem, lams: &[f64], settings: &Settings, watch: &Watch) 
     let null = (sharp && exact).then(|| null_fit(&session, &unit)).transpose()?;
     let null = null.filter(|null| null.solution.status == Status::Converged);
     let (mut start, mut carried) = (null.as_ref().map(|null| null.point.params.clone()), None);
+    crate::afford(lams.len().saturating_mul(3 * unit.l1.len()))?;
     let mut solutions = Vec::with_capacity(lams.len());
     for (index, lam) in lams.iter().enumerate() {
         report(index as f64 / lams.len() as f64);
