@@ -1,6 +1,7 @@
 """Dask arrays and data frames. Each worker runs the compiled pass on the partitions that it holds."""
 
 import math
+import re
 import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,12 +12,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrisk._errors import BadValueError
 from fastrisk._extras import require
 from fastrisk._inputs import Counts, as_array, check_rows, is_dask
-from fastrisk._partitions import SAMPLE_VALUES, Part, Store
+from fastrisk._partitions import SAMPLE_VALUES, Part, Store, attempt
 
 GATHERED = 64
 """How many partitions' sums are fetched at a time. Each may hold a Hessian."""
+
+_UNORDERED = re.compile("diskshuffle|p2pshuffle|hashjoinp2p")
+"""Dask's tasks that leave rows in the order in which they happen to arrive."""
 
 
 def _client() -> Any:
@@ -27,16 +32,26 @@ def _client() -> Any:
         return None
 
 
+def _is_array(values: Any) -> bool:
+    # A frame's columns are attributes too, and one may be named "chunks".
+    return hasattr(type(values), "chunks")
+
+
+def _shuffles(collection: Any) -> set[str]:
+    names = {key[0] if isinstance(key, tuple) else key for key in collection.__dask_graph__()}
+    return {name for name in map(str, names) if _UNORDERED.match(name)}
+
+
 def _blocks(collection: Any) -> list[Any]:
-    # Optimising a frame's graph may merge its partitions, and differently for X and for y.
-    if not hasattr(collection, "chunks"):
+    # Optimising a graph may merge a frame's partitions, or repeat a shuffle, and differently for X and for y.
+    if not _is_array(collection):
         return list(collection.to_delayed(optimize_graph=False))
-    return list(collection.to_delayed().ravel())
+    return list(collection.to_delayed(optimize_graph=not _shuffles(collection)).ravel())
 
 
 def _by_rows(name: str, values: Any) -> Any:
     """With whole rows in each block."""
-    if not hasattr(values, "chunks"):
+    if not _is_array(values):
         return values
     if not 1 <= values.ndim <= 2:
         raise ValueError(f"{name} must be an array of 1 or 2 dimensions, not {values.ndim} dimensions")
@@ -45,7 +60,7 @@ def _by_rows(name: str, values: Any) -> Any:
 
 def _lengths(collection: Any) -> tuple[int, ...] | None:
     """The rows of each block, if they are known without computing."""
-    chunks = getattr(collection, "chunks", [[np.nan]])[0]
+    chunks: Any = collection.chunks[0] if _is_array(collection) else [np.nan]
     return None if np.isnan(chunks).any() else tuple(chunks)
 
 
@@ -60,6 +75,7 @@ def _cut(values: Any, first: int, last: int) -> Any:
 def _joined(first: int, last: int, *blocks: Any) -> Any:
     """Some rows of consecutive blocks, with their index if they have one."""
     join = sys.modules["pandas"].concat if hasattr(blocks[0], "iloc") else np.concatenate
+    join = np.ma.concatenate if any(map(np.ma.isMaskedArray, blocks)) else join
     return _cut(join(blocks) if len(blocks) > 1 else blocks[0], first, last)
 
 
@@ -75,22 +91,30 @@ def _on_head(job: Callable[[Part], Any], least_rows: int, part: Part) -> list[An
     return [job(Part(*(None if values is None else _cut(values, 0, rows) for values in part)))]
 
 
-def _probe(function: Callable[..., NDArray[Any]], part: Part) -> NDArray[Any] | None:
-    return function(part.X, offset=part.offset)[:0].copy() if part.X.shape[0] else None
+def _no_rows(result: NDArray[Any] | None) -> NDArray[Any] | None:
+    return None if result is None else result[:0].copy()
 
 
-def _apply(function: Callable[..., NDArray[Any]], empty: NDArray[Any], part: Part) -> NDArray[Any]:
-    return function(part.X, offset=part.offset) if part.X.shape[0] else empty
+def _apply(function: Callable[..., NDArray[Any]], empty: Any, place: int, first: float, part: Part) -> Any:
+    """The results on a partition, which begins at row `first`. That is NaN where only computing could tell."""
+    rows, result = attempt("X", lambda part: function(part.X, offset=part.offset), part)
+    if isinstance(result, BadValueError):
+        if not math.isnan(first):
+            raise result.moved(int(first))
+        result.add_note(f"The row is counted within partition {place}.")
+        raise result
+    return result if rows else empty
 
 
 class Collections(Store):
-    def __init__(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> None:
+    def __init__(self, X: Any, y: Any, sample_weight: Any, offset: Any, name: str = "X") -> None:
+        self.name = name
         self.dask, self.array = require("dask", "dask"), require("dask.array", "dask")
-        self.X, self.counts = _by_rows("X", X), isinstance(sample_weight, Counts)
+        self.X, self.counts = _by_rows(name, X), isinstance(sample_weight, Counts)
         weight = sample_weight.counts if self.counts else sample_weight
         self.has_targets, self.weighted = y is not None, weight is not None
         self.header = self._header()
-        blocks = _blocks(self.X)
+        self.blocks = blocks = _blocks(self.X)
         others = [
             [None] * len(blocks) if values is None else self._aligned(name, values)
             for name, values in [("y", y), ("sample_weight", weight), ("offset", offset)]
@@ -102,7 +126,7 @@ class Collections(Store):
 
     def _header(self) -> Any:
         meta = self.X._meta
-        if not hasattr(self.X, "chunks"):
+        if not _is_array(self.X):
             return meta
         if np.isnan(self.X.shape[1:]).any():
             raise ValueError("X has an unknown number of columns: call X.compute_chunk_sizes()")
@@ -120,14 +144,20 @@ class Collections(Store):
         """Blocks that match those of X. Each partition checks its own lengths and indexes."""
         if not is_dask(values):
             values = values if hasattr(values, "iloc") else as_array(name, values)
-            check_rows("X", sum(self._rows), **{name: values})
+            check_rows(self.name, sum(self._rows), **{name: values})
             spans = pairwise(accumulate(self._rows, initial=0))
             return [self.dask.delayed(_cut(values, *span), traverse=False) for span in spans]
-        values = _by_rows(name, values)
+        blocks = _blocks(values := _by_rows(name, values))
+        theirs = _shuffles(blocks[0]) if _is_array(values) or _is_array(self.X) else None  # else the indexes tell
+        if theirs and (ours := _shuffles(self.blocks[0])) and theirs.isdisjoint(ours):
+            raise ValueError(
+                f"Dask shuffles {self.name} and {name} separately, so their rows would not match: pass columns of "
+                "one frame, without .values or to_dask_array, or persist the frame first"
+            )
         if values.npartitions == self.X.npartitions and _lengths(values) in (None, _lengths(self.X)):
-            return _blocks(values)
-        blocks, starts = _blocks(values), list(accumulate(self._count(values), initial=0))
-        check_rows("X", sum(self._rows), **{name: range(starts[-1])})
+            return blocks
+        starts = list(accumulate(self._count(values), initial=0))
+        check_rows(self.name, sum(self._rows), **{name: range(starts[-1])})
         aligned = []
         for first, last in pairwise(accumulate(self._rows, initial=0)):
             low = min(bisect_right(starts, first), len(blocks)) - 1
@@ -158,16 +188,21 @@ class Collections(Store):
             yield from client.gather(some) if client else self.dask.compute(*some)
 
     def rowwise(self, function: Callable[..., NDArray[Any]], columns: Sequence[str] | None) -> Any:
+        lengths = _lengths(self.X) or [np.nan] * len(self.parts)
+        firsts = list(accumulate(lengths, initial=0))
+
+        def applied(place: int, empty: Any) -> Any:
+            task = _Task(partial(_apply, function, empty, place, firsts[place]), False)
+            return self.dask.delayed(task)(self.parts[place])
+
         # A lazy array needs its type and width now, and only rows can tell what a callable gives.
-        probes = (self.dask.delayed(_Task(partial(_probe, function), False))(part).compute() for part in self.parts)
+        probes = (self.dask.delayed(_no_rows)(applied(place, None)).compute() for place in range(len(lengths)))
         empty = next((probe for probe in probes if probe is not None), None)
         if empty is None:
             raise ValueError("X is empty: it has no rows")
-        lengths = _lengths(self.X) or [np.nan] * len(self.parts)
-        apply = self.dask.delayed(_Task(partial(_apply, function, empty), False))
         blocks = [
-            self.array.from_delayed(apply(part), (rows, *empty.shape[1:]), meta=empty)
-            for part, rows in zip(self.parts, lengths, strict=True)
+            self.array.from_delayed(applied(place, empty), (rows, *empty.shape[1:]), meta=empty)
+            for place, rows in enumerate(lengths)
         ]
         return self.array.concatenate(blocks)
 

@@ -22,6 +22,10 @@ class BadValueError(ValueError):
         column = "" if self.column is None else f", column {self.column!r}"
         return f"{self.argument} has {value} at row {self.row}{column}: {self.rule}"
 
+    def moved(self, rows: int) -> "BadValueError":
+        """The same error, with so many more rows before it."""
+        return BadValueError(self.argument, rows + self.row, self.column, self.value, self.rule)
+
     def renamed(self, argument: str) -> "BadValueError":
         """The same error, blaming another argument."""
         return BadValueError(argument, self.row, self.column, self.value, self.rule)

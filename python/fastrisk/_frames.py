@@ -26,6 +26,8 @@ class Values(NamedTuple):
     """Whether its type says that it holds categories, as opposed to any text."""
     declared: bool = False
     """Whether the order of `labels` was chosen, and is not an accident of the rows."""
+    ascending: bool = False
+    """Whether `labels` name numbers, in their order."""
 
     def used(self, live: NDArray[np.bool_] | None) -> list[str]:
         """The labels that some live row has."""
@@ -118,7 +120,8 @@ def _pandas_codes(name: str, series: Any) -> Values:
         raise _missing(name, codes < 0)
     labels = index.tolist()
     if categorical or all(isinstance(label, str) for label in labels):
-        return Values(codes, list(map(as_text, labels)), categorical, categorical)
+        ascending = categorical and index.dtype.kind in "iuf" and index.is_monotonic_increasing
+        return Values(codes, list(map(as_text, labels)), categorical, categorical, ascending)
     if all(isinstance(label, numbers.Real | Decimal | np.bool_) for label in labels):
         return Values(np.array(labels, float)[codes])
     if any(isinstance(label, datetime.date | datetime.time | datetime.timedelta) for label in labels):

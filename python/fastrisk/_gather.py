@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastrisk._frames import Frame
-from fastrisk._inputs import check_indexes, is_dask, is_frame
+from fastrisk._inputs import Counts, Dataset, check_indexes, is_dask, is_frame
 from fastrisk._partitions import Partitioned
 from fastrisk._schema import Schema, listed
 from fastrisk.penalties import as_penalty
@@ -15,14 +15,23 @@ if TYPE_CHECKING:
     from fastrisk._method import Method
 
 
+def computed(values: Any) -> Any:
+    """A Dask collection in memory, with its index and its mask, which NumPy would drop."""
+    if isinstance(values, Counts):
+        return replace(values, counts=computed(values.counts))
+    return values.compute() if is_dask(values) else values
+
+
 def gather(X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Any, Any, Any, Any]:
     """The arguments, with Dask's joined into one data set. It must come before anything that drops an index."""
-    if type(X) is np.ndarray and sample_weight is None and offset is None:
+    if type(X) is type(y) is np.ndarray and sample_weight is None and offset is None:
         return X, y, None, None
     if is_dask(X):
         from fastrisk._dask import Collections
 
         return Partitioned.of(Collections(X, y, sample_weight, offset)), None, None, None
+    if not isinstance(X, Dataset):
+        y, sample_weight, offset = map(computed, (y, sample_weight, offset))
     check_indexes(X=X, y=y, sample_weight=getattr(sample_weight, "counts", sample_weight), offset=offset)
     return X, y, sample_weight, offset
 

@@ -18,6 +18,7 @@ from fastrisk._gather import gather, has_names, matched
 from fastrisk._inputs import (
     Dataset,
     bind,
+    check_indexes,
     check_rows,
     is_dask,
     is_sparse,
@@ -255,7 +256,9 @@ class Function(Hypothesis):
     def _scores(self, X: Any, offset: Any) -> NDArray[Any]:
         """The checked scores of rows in memory, plus their offsets."""
         X, rows = _checked_rows(X)
-        scores = numeric("the callable's result", self.function(X))
+        result = self.function(X)
+        check_indexes(X=X, **{"the callable's result": result})
+        scores = numeric("the callable's result", result)
         check_rows("X", rows, **{"the callable's result": scores})
         outputs = scores.shape[1] if scores.ndim == 2 else 1
         scores = offsets("the callable's result", scores, outputs)

@@ -63,7 +63,8 @@ def as_array(name: str, values: Any) -> NDArray[Any]:
         raise ValueError(f"{name} is not rectangular: {error}") from None
     if not 1 <= array.ndim <= 2:
         found = f"{array.ndim} dimensions" if array.ndim else f"a single {type(values).__name__}"
-        raise ValueError(f"{name} must be an array of 1 or 2 dimensions, not {found}")
+        hint = ": pass the column itself, not its name" if isinstance(values, str) and name != "X" else ""
+        raise ValueError(f"{name} must be an array of 1 or 2 dimensions, not {found}{hint}")
     if hasattr(values, "recordmask"):
         refuse_first(name, np.ma.getmaskarray(values), values, "masked entries are missing values")
     return array
@@ -122,7 +123,7 @@ def check_indexes(**arguments: Any) -> None:
         if len(index) == len(indexes[0][1]) and not index.equals(indexes[0][1]):
             raise ValueError(
                 f"the index of {name} differs from that of {indexes[0][0]}, and rows are matched by position: "
-                f"align them with reindex, or pass {name}.to_numpy()"
+                f"align them with reindex, or drop the index with .to_numpy()"
             )
 
 

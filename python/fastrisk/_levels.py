@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Self
 
 from fastrisk._frames import DATE_REMEDY, Frame
@@ -10,7 +11,11 @@ MOST_LEVELS = 1_000_000
 
 _BLANKS = frozenset(["", "-", "--", ".", "?", "na", "n/a", "#n/a", "nan", "none", "null", "missing", "unknown"])
 _NUMBER = re.compile(r"[-+−(]?[$€£¥]?\s?[-+−]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s?[%$€£¥)]?")
-_DATE = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(\d\d|\d{4}))([t ]\d\d?:\d\d.*)?")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(\d\d|\d{4})"
+    rf"|(\d\d?[-/ ]?{_MONTH},?[-/ ]?|{_MONTH} \d\d?,? )(\d\d|\d{{4}}))([t ]\d\d?:\d\d.*)?"
+)
 _AS_CATEGORIES = "If they are categories after all, give the column a categorical type"
 
 
@@ -22,6 +27,8 @@ class Levels:
     categorical: bool = False
     declared: list[str] | None = None
     """An order for all of `used`, if the partitions agree on one."""
+    ascending: bool = False
+    """Whether each partition declares numbers in their order, as when each made its own categories."""
 
     @classmethod
     def of(cls, frame: Frame, name: str) -> Self | None:
@@ -30,7 +37,7 @@ class Levels:
         if values.labels is None:
             return None
         declared = values.labels if values.declared else None
-        return cls(set(values.used(frame.live)), values.categorical, declared)._limited(name)
+        return cls(set(values.used(frame.live)), values.categorical, declared, values.ascending)._limited(name)
 
     def _limited(self, name: str) -> Self:
         if len(self.used) > MOST_LEVELS:
@@ -42,6 +49,7 @@ class Levels:
     def absorb(self, name: str, other: "Levels") -> None:
         self.used |= other.used
         self.categorical |= other.categorical
+        self.ascending &= other.ascending
         self.declared = self.declared if self.declared == other.declared else None
         self._limited(name)
 
@@ -49,7 +57,7 @@ class Levels:
         """The levels in order."""
         if self.declared is not None:
             return tuple(dict.fromkeys(level for level in self.declared if level in self.used))
-        levels = sorted(self.used)
+        levels = sorted(self.used, key=Decimal if self.ascending else None)
         if not self.categorical:
             _refuse_disguised(name, levels, rows)
         return tuple(levels)

@@ -1,18 +1,32 @@
 """The risk of any model's outputs."""
 
 import math
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from fastrisk import _fastrisk
 from fastrisk._errors import BadValueError
 from fastrisk._fastrisk import Data, Kernel
-from fastrisk._inputs import Counts, check_indexes, check_rows, is_plain, numeric, refuse_first, table, vector
+from fastrisk._gather import computed
+from fastrisk._inputs import (
+    Counts,
+    check_indexes,
+    check_rows,
+    is_dask,
+    is_plain,
+    numeric,
+    refuse_first,
+    table,
+    vector,
+    weights,
+)
 from fastrisk._labels import as_labels, is_numeric
 from fastrisk._pairing import kernel_for
+from fastrisk._partitions import Part, Partitioned, Reading, each
 from fastrisk._results import Risk
 from fastrisk.losses import Log, Loss, ZeroOne, as_loss
 
@@ -41,18 +55,27 @@ def mean_loss(
     form, given = (
         ("score", score) if score is not None else ("proba", proba) if proba is not None else ("prediction", prediction)
     )
-    if type(y) is not np.ndarray or sample_weight is not None:
+    parts = None
+    if type(given) is not np.ndarray and is_dask(given):
+        from fastrisk._dask import Collections
+
+        parts = Partitioned.of(Collections(given, y, sample_weight, None, form))
+    elif type(y) is not np.ndarray or sample_weight is not None:
+        y, sample_weight = computed(y), computed(sample_weight)
         check_indexes(y=y, **{form: given}, sample_weight=getattr(sample_weight, "counts", sample_weight))
     is_error_rate = loss == "zero_one" or isinstance(loss, ZeroOne)
     if is_error_rate and form == "prediction":
-        return _error_rate(y, given, sample_weight)
-    outputs = numeric(form, given)
+        return _error_rate(y, given, sample_weight, parts)
+    outputs = parts.store.header if parts else numeric(form, given)
     classes = outputs.shape[1] if outputs.ndim == 2 else 1
     kernel = (_cached if type(loss) is str else _kernel)(loss, form, classes)
-    y = vector("y", numeric("y", y))
-    if not 0 < len(y) == len(outputs):
-        check_rows("y", len(y), **{form: outputs})
-    data = table(len(y), None, y, outputs, sample_weight)
+    if parts:
+        data = _in_parts(parts, form)
+    else:
+        y = vector("y", numeric("y", y))
+        if not 0 < len(y) == len(outputs):
+            check_rows("y", len(y), **{form: outputs})
+        data = table(len(y), None, y, outputs, sample_weight)
     try:
         params = None if classes == 1 else np.zeros(classes)
         if is_error_rate and form == "proba":
@@ -87,7 +110,7 @@ _cached = lru_cache(256)(_kernel)
 _MISMATCH = Kernel("mismatch")
 
 
-def _error_rate(y: Any, prediction: Any, sample_weight: Any) -> Risk:
+def _error_rate(y: Any, prediction: Any, sample_weight: Any, parts: Partitioned | None) -> Risk:
     if sample_weight is None and is_plain(y, 1) and is_plain(prediction, 1) and len(y) == len(prediction) > 0:
         try:
             value, stderr = _fastrisk.risk(_MISMATCH, Data(len(y), None, y, prediction))
@@ -96,6 +119,18 @@ def _error_rate(y: Any, prediction: Any, sample_weight: Any) -> Risk:
         # Otherwise the slower checks below say what is wrong, if anything is.
         if not math.isnan(value):
             return Risk(value, len(y), stderr, "sample", True)
+    if parts:
+        _check_coding(np.any(list(each(parts.store, _coding_of_part, None, True)), axis=0))
+        data = _in_parts(parts, None)
+    else:
+        truth, guess = _labels(y, prediction)
+        _check_coding(_coding(truth, guess))
+        data = table(len(truth), None, truth != guess, None, sample_weight)
+    value, stderr = _fastrisk.risk(kernel_for("absolute", None, 1), data)
+    return Risk(value, data.n, stderr, "sample", sample_weight is None or data.counts)
+
+
+def _labels(y: Any, prediction: Any) -> tuple[NDArray[Any], NDArray[Any]]:
     truth, guess = as_labels("y", y), as_labels("prediction", prediction)
     check_rows("y", len(truth), prediction=guess)
     if is_numeric(truth) != is_numeric(guess) or {truth.dtype.kind, guess.dtype.kind} == {"U", "S"}:
@@ -103,10 +138,46 @@ def _error_rate(y: Any, prediction: Any, sample_weight: Any) -> Risk:
     for name, labels, hint in [("prediction", guess, ": pass proba= or score="), ("y", truth, "")]:
         if labels.dtype.kind == "f":
             refuse_first(name, labels != labels.round(), labels, f"'zero_one' needs labels, not fractions{hint}")
-    if is_numeric(truth) and sorted([truth.min(), guess.min()]) == [-1, 0] and max(truth.max(), guess.max()) <= 1:
-        signed = truth if truth.min() < 0 else guess
-        if signed.all():
-            raise ValueError("one of y and prediction uses the labels 0 and 1, and the other -1 and 1")
-    data = table(len(truth), None, truth != guess, None, sample_weight)
-    value, stderr = _fastrisk.risk(kernel_for("absolute", None, 1), data)
-    return Risk(value, data.n, stderr, "sample", sample_weight is None or data.counts)
+    return truth, guess
+
+
+def _coding(*sides: NDArray[Any]) -> list[list[bool]]:
+    """For each side, whether it holds -1, whether it holds 0, and whether it holds anything but those and 1."""
+    if not is_numeric(sides[0]):
+        return [[False, False, True]] * 2
+    return [[(low := side.min()) == -1, not side.all(), low < -1 or side.max() > 1] for side in sides]
+
+
+def _coding_of_part(part: Part) -> list[list[bool]]:
+    return _coding(*_labels(part.y, part.X))
+
+
+def _check_coding(coding: Any) -> None:
+    if sorted(np.asarray(coding).tolist()) == [[False, True, False], [True, False, False]]:
+        raise ValueError("one of y and prediction uses the labels 0 and 1, and the other -1 and 1")
+
+
+@dataclass(frozen=True, eq=False)
+class _Outputs(Reading):
+    """Reads partitions that hold a model's outputs in place of X."""
+
+    form: str | None = None
+    """None for labels, whose mismatches become the targets."""
+
+    @property
+    def has_columns(self) -> bool:
+        return False
+
+    def data(self, part: Part, outputs: int) -> Data:
+        if self.form is None:
+            y, given = np.not_equal(*_labels(part.y, part.X)), None
+        else:
+            y, given = vector("y", numeric("y", part.y)), numeric(self.form, part.X)
+        weight = None if part.weight is None else weights(part.weight)
+        return Data(len(y), None, y, given, weight, self.counts, self.total_weight)
+
+
+def _in_parts(parts: Partitioned, form: str | None) -> Data:
+    if not parts.store.has_targets:
+        raise TypeError("y is missing")
+    return Partitioned(parts.store, _Outputs(parts.store.counts, form=form))._data()

@@ -25,11 +25,12 @@ def kernel(loss: "Loss") -> Kernel:
 def call(loss: "Loss", name: str, y: Floats, z: Floats) -> Floats:
     """One of the loss's methods, which must give a real number for each row."""
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-        result = np.asarray(getattr(loss, name)(y, z))
+        result = np.asanyarray(getattr(loss, name)(y, z))
     if result.shape != z.shape or result.dtype.kind not in "biuf":
         found = f"{result.dtype} of shape {result.shape}"
         raise ValueError(f"{loss!r}.{name} must return a number for each of the {len(z)} rows, not {found}")
-    return np.require(result, np.float64, ["C", "A"])
+    # numpy.ma hides a result outside a function's domain behind a mask, with a plausible number under it.
+    return np.require(np.ma.filled(result.astype(float, copy=False), np.nan), np.float64, ["C", "A", "E"])
 
 
 def _difference(loss: "Loss", y: Floats, z: Floats, step: Floats) -> Floats:

@@ -1,7 +1,8 @@
 """Parquet files, read a batch at a time."""
 
+import io
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -73,10 +74,16 @@ def _discover(path: Paths) -> list[tuple[str, dict[str, Any]]]:
     """The files in order of name. Names that begin with "." or "_" are left out, as by Spark and Arrow."""
     pa, dataset = require("pyarrow", "parquet"), require("pyarrow.dataset", "parquet")
     if not isinstance(path, str | os.PathLike):
+        if isinstance(path, bytes | io.IOBase) or not isinstance(path, Iterable):
+            raise TypeError(f"path must be a file, a folder or a list of them, not a {type(path).__name__}")
         return [found for one in path for found in _discover(one)]
     root = os.path.abspath(os.path.expanduser(path))
+    if not os.path.exists(root):
+        raise FileNotFoundError(f"{path} does not exist: give a local file, a folder or a list, not a pattern or a URL")
     if not os.path.isdir(root):
         return [(root, {})]
+    if any(os.path.isdir(os.path.join(root, log)) for log in ("_delta_log", ".hoodie")):
+        raise ValueError(f"{path} is a Delta or Hudi table, whose folder keeps deleted rows: list its current files")
     # With a schema, Arrow lists the files without opening any.
     found = dataset.dataset(root, pa.schema([]), "parquet").files
     options = dataset.FileSystemFactoryOptions(root, dataset.HivePartitioning.discover())

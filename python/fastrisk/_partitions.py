@@ -26,7 +26,7 @@ from fastrisk._inputs import (
     vector,
     weights,
 )
-from fastrisk._labels import as_labels, distinct, encode
+from fastrisk._labels import as_labels, distinct, encode, is_numeric
 from fastrisk._levels import Levels
 from fastrisk._schema import Schema
 
@@ -51,6 +51,8 @@ class Store(ABC):
     has_targets: bool
     weighted: bool
     counts: bool
+    name = "X"
+    """What errors call the first entry of a `Part`."""
 
     @abstractmethod
     def map(self, job: Callable[[Part], Any], columns: Sequence[str] | None, targets: bool) -> Iterator[Any]:
@@ -65,13 +67,13 @@ class Store(ABC):
         """The job's result on a few samples from all over the data, or on none if they would not be worth it."""
 
 
-def _attempt(job: Callable[[Part], Any], part: Part) -> tuple[int, Any]:
+def attempt(name: str, job: Callable[[Part], Any], part: Part) -> tuple[int, Any]:
     """A bad value comes back as a result, since only the caller knows at which row the partition begins."""
-    check_indexes(X=part.X, y=part.y, sample_weight=part.weight, offset=part.offset)
+    check_indexes(**{name: part.X}, y=part.y, sample_weight=part.weight, offset=part.offset)
     rows = part.X.shape[0]
     try:
         if rows or any(other is not None and len(other) for other in part[1:]):
-            check_rows("a partition of X", rows, y=part.y, sample_weight=part.weight, offset=part.offset)
+            check_rows(f"a partition of {name}", rows, y=part.y, sample_weight=part.weight, offset=part.offset)
         return rows, job(part) if rows else None
     except BadValueError as error:
         return rows, error
@@ -80,14 +82,14 @@ def _attempt(job: Callable[[Part], Any], part: Part) -> tuple[int, Any]:
 def each(store: Store, job: Callable[[Part], Any], columns: Sequence[str] | None, targets: bool) -> Iterator[Any]:
     """The job's result on each partition that has rows."""
     first = 0
-    for rows, result in store.map(partial(_attempt, job), columns, targets):
+    for rows, result in store.map(partial(attempt, store.name, job), columns, targets):
         if isinstance(result, BadValueError):
-            raise BadValueError(result.argument, first + result.row, result.column, result.value, result.rule)
+            raise result.moved(first)
         if rows:
             yield result
         first += rows
     if first == 0:
-        raise ValueError("X is empty: it has no rows")
+        raise ValueError(f"{store.name} is empty: it has no rows")
 
 
 @dataclass
@@ -95,6 +97,8 @@ class Census:
     """What must be known of all rows before the first pass."""
 
     rows: int
+    live: int
+    """The rows of positive weight."""
     n: int
     weight: float
     levels: dict[str, Levels | None] | None
@@ -102,6 +106,7 @@ class Census:
 
     def absorb(self, other: "Census") -> None:
         self.rows, self.n, self.weight = self.rows + other.rows, self.n + other.n, self.weight + other.weight
+        self.live += other.live
         self.labels += other.labels
         for name, levels in (self.levels or {}).items():
             more = (other.levels or {})[name]
@@ -114,16 +119,17 @@ class Census:
 def _count(counts: bool, columns: list[str] | None, part: Part) -> Census:
     rows, weight = part.X.shape[0], None if part.weight is None else weights(part.weight)
     data = Data(rows, None, None, None, weight, counts)
+    totals = rows, rows if weight is None else int(np.count_nonzero(weight)), data.n, data.weight
     frame = Frame(part.X, weight) if columns else None
     levels = None if columns is None else {name: Levels.of(frame, name) for name in columns if frame}
     if part.y is None:
-        return Census(rows, data.n, data.weight, levels)
+        return Census(*totals, levels)
     labels = as_labels("y", part.y)
     found = distinct(labels if weight is None else labels[weight > 0])
     if found.dtype.kind == "f" and len(found) > 3 and (fractions := found != found.round()).any():
         # These show whether they are proportions or measurements, and all of them would be as many as the rows.
         found = found[[0, 1, fractions.argmax(), -1]]
-    return Census(rows, data.n, data.weight, levels, [found])
+    return Census(*totals, levels, [found])
 
 
 def _find_label(error: BadValueError, part: Part) -> None:
@@ -147,6 +153,10 @@ class Reading:
     binary: bool = True
     function: Callable[[Any], ArrayLike] | None = None
     total_weight: float | None = None
+
+    @property
+    def has_columns(self) -> bool:
+        return self.function is None
 
     def data(self, part: Part, outputs: int) -> Data:
         X, y, weight, offset = part
@@ -215,8 +225,11 @@ class Partitioned(Dataset):
         """The classes that `find` makes of the labels of all partitions, and the rows encoded by them."""
         counted = self.counted(levels, labels=True)
         assert counted.census is not None
+        found = [labels for labels in counted.census.labels if len(labels)]
+        if len(set(map(is_numeric, found))) > 1:
+            raise TypeError("y holds numbers in some partitions and text in others: convert it")
         try:
-            classes = find(np.concatenate(counted.census.labels))[1]
+            classes = find(np.concatenate(found))[1]
         except BadValueError as error:
             list(each(self.store, partial(_find_label, error), [], True))
             raise
@@ -229,7 +242,7 @@ class Partitioned(Dataset):
         counted = self.counted(levels=True)
         assert counted.census is not None and counted.census.levels is not None
         columns = dict.fromkeys(Frame(self.store.header).keys) | counted.census.levels
-        schema = Schema.settle(columns, counted.census.rows)
+        schema = Schema.settle(columns, counted.census.live)
         return counted.read_as(schema=schema), schema
 
     def _require_targets(self) -> None:
@@ -241,9 +254,9 @@ class Partitioned(Dataset):
         return each(self.store, job, self.columns, not self.inputs_only)
 
     def _data(self) -> Data:
-        header, settled = self.store.header, self.reading.schema is not None or self.reading.function is not None
+        header, settled = self.store.header, self.reading.schema is not None or not self.reading.has_columns
         whole = (self if settled else self.described()[0]).counted()
-        if whole.reading.function is not None:
+        if not whole.reading.has_columns:
             like = Data(1, None, None)
         elif whole.reading.schema is not None:
             like = Data(0, whole.reading.schema.design(header), None)

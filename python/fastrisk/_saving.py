@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fastrisk import _fastrisk, _models, _strategies, algorithms, families, losses, penalties, priors, schedules
-from fastrisk._bases import FourierBasis, PolynomialBasis
+from fastrisk._bases import FourierBasis, PolynomialBasis, count_terms
 from fastrisk._fit import Fit
 from fastrisk._hypotheses import Function, Parametric
 from fastrisk._method import Method
@@ -120,11 +120,29 @@ def write_atomically(path: str | os.PathLike[str], text: str) -> None:
         temporary.unlink(missing_ok=True)
 
 
+def _winner(f: Any) -> Any:
+    """What gives the scores."""
+    while isinstance(f, Fit | _models.Conditional):
+        f = f.hypothesis if isinstance(f, Fit) else f.model
+    return f
+
+
+def _check_parts(f: Parametric) -> None:
+    """Another program may have written the file, with a valid checksum."""
+    inputs = f.inputs if f.schema is None or f.inputs == 0 else len(f.schema.feature_names)
+    features = inputs
+    if f.basis is not None:
+        features = f.basis.features if isinstance(f.basis, FourierBasis) else count_terms(inputs or 0, f.basis.degree)
+    if f.params.ndim != 2 or len(f.params) - 1 != features or f.inputs not in (None, inputs):
+        raise ValueError("its params do not match its features")
+    if f.shift is not None and f.shift.shape != (features,):
+        raise ValueError("its shift does not match its features")
+    if f.classes is not None and len(f.classes) != max(f.params.shape[1], 2):
+        raise ValueError("its params do not match its classes")
+
+
 def save(fit: Fit, path: str | os.PathLike[str]) -> None:
-    winner: Any = fit
-    while isinstance(winner, Fit | _models.Conditional):
-        winner = winner.hypothesis if isinstance(winner, Fit) else winner.model
-    if not isinstance(winner, Parametric):
+    if not isinstance(winner := _winner(fit), Parametric):
         code = winner.function if isinstance(winner, Function) else winner
         raise TypeError(f"this fit predicts with {code!r}, and a saved fit holds no code: keep fit.index, or pickle it")
     body = _encode(fit, {cls: name for name, cls in _types().items()})
@@ -149,6 +167,7 @@ def load(path: str | os.PathLike[str]) -> Fit:
         fit = _decode(saved["fit"])
         if not isinstance(fit, Fit):
             raise ValueError("it holds no Fit")
+        _check_parts(_winner(fit))
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise ValueError(f"{path} was edited or damaged after it was saved: {error}") from None
     return fit

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrisk._extras import require
-from fastrisk._inputs import is_frame
+from fastrisk._inputs import as_array, check_indexes, is_frame
 from fastrisk._labels import as_labels, distinct
 from fastrisk._method import Method
 from fastrisk._models import Linear
@@ -28,6 +28,10 @@ __all__ = ["RiskClassifier", "RiskRegressor"]
 
 _ARRAYS: dict[str, Any] = {"accept_sparse": ("csr", "csc"), "dtype": (np.float64, np.float32)}
 _CLASS_LINKS = ("logit", "margin", "softmax")
+
+
+def _unmasked(name: str, values: Any) -> Any:
+    return as_array(name, values) if isinstance(values, np.ma.MaskedArray) else values
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -53,7 +57,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         except (TypeError, ValueError):
             return None
 
-    def _training(self, X: Any, y: Any, **rules: Any) -> tuple[Any, Any]:
+    def _training(self, X: Any, y: Any, sample_weight: Any, offset: Any, **rules: Any) -> tuple[Any, Any]:
+        # scikit-learn's validation drops indexes and masks.
+        check_indexes(X=X, y=y, sample_weight=getattr(sample_weight, "counts", sample_weight), offset=offset)
+        X, y = _unmasked("X", X), _unmasked("y", y)
         if not is_frame(X):
             return validate_data(self, X, y, **_ARRAYS, **rules)  # type: ignore[no-any-return]
         # A frame keeps its text columns, and y its index.
@@ -62,7 +69,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _inputs(self, X: Any) -> Any:
         check_is_fitted(self)
-        return validate_data(self, X, reset=False, skip_check_array=is_frame(X), **_ARRAYS)
+        return validate_data(self, _unmasked("X", X), reset=False, skip_check_array=is_frame(X), **_ARRAYS)
 
     def _fit(self, loss: Loss, X: Any, y: Any, sample_weight: Any, offset: Any) -> None:
         if self.penalty is None and self.lam:
@@ -117,7 +124,7 @@ class RiskRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         loss = as_loss(self.loss)
         if loss.link in _CLASS_LINKS:
             raise ValueError(f"{loss!r} is a loss for classes: use RiskClassifier")
-        self._fit(loss, *self._training(X, y, y_numeric=True), sample_weight, offset)
+        self._fit(loss, *self._training(X, y, sample_weight, offset, y_numeric=True), sample_weight, offset)
         self.coef_, self.intercept_ = self.fit_.coef, self.fit_.intercept
         return self
 
@@ -157,7 +164,7 @@ class RiskClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         loss = as_loss(self.loss)
         if loss.link not in _CLASS_LINKS:
             raise ValueError(f"{loss!r} is not a loss for classes: use RiskRegressor, or give your own loss a link")
-        X, y = self._training(X, y)
+        X, y = self._training(X, y, sample_weight, offset)
         labels = as_labels("y", y)
         check_classification_targets(labels)
         if len(distinct(labels)) > 2:
