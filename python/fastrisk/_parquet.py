@@ -143,7 +143,8 @@ class Files(Store):
         if _stamp(file.path) != file.stamp:
             raise ValueError(f"{file.path} has changed since it was scanned: call scan_parquet again")
         with _opened(file.path) as opened:
-            stored = [name for name in names if name in opened.schema_arrow.names]
+            present = set(opened.schema_arrow.names)
+            stored = [name for name in names if name in present]
             for batch in opened.iter_batches(rows, groups, stored):
                 yield _with_constants(pa.Table.from_batches([batch]), file.constants)
 

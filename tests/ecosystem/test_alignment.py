@@ -9,6 +9,7 @@ import dask.dataframe as dd
 import fastrisk as fr
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from ecosystem_cases import INPUTS, METHODS, Quartic, fit, one_hot, params, table
 from fastrisk._saving import _digest
@@ -167,3 +168,12 @@ def test_a_saved_fit_whose_parts_disagree_is_refused(name, key, value, tmp_path)
     path.write_text(json.dumps(saved | {"sha256": _digest(saved["fit"])}))
     with pytest.raises(ValueError, match="edited or damaged"):
         fr.load(path)
+
+
+def test_a_wide_scan_reads_the_schema_once_a_pass(tmp_path, monkeypatch):
+    wide = pd.DataFrame(np.ones((2, 200))).add_prefix("x")
+    wide.to_parquet(tmp_path / "wide.parquet")
+    scan, reads, schema = fr.scan_parquet(tmp_path), [], pq.ParquetFile.schema_arrow
+    monkeypatch.setattr(pq.ParquetFile, "schema_arrow", property(lambda file: reads.append(1) or schema.fget(file)))
+    assert fr.Linear().at(np.ones(200)).predict(scan).tolist() == [200, 200]
+    assert 0 < len(reads) < 10

@@ -22,6 +22,7 @@ chunks = (50, 0, 350, 200)
 @pytest.fixture(scope="module")
 def cluster():
     options = {"host": "127.0.0.1", "dashboard_address": None, "set_as_default": False}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # else its HTTP server claims port 8787
     with Client(n_workers=2, threads_per_worker=1, **options) as client:
         client.run(lambda folder: __import__("sys").path.append(folder), str(Path(__file__).parent))
         yield client
