@@ -6,14 +6,33 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fastrisk import _fastrisk
 from fastrisk._partitions import Part, Reading
+from fastrisk._risk import moments
 from fastrisk._values import Floats
 from fastrisk.algorithms import Auto
 from fastrisk.families import Gaussian
 from fastrisk.losses import Perceptron, Squared, _BuiltIn
 
 if TYPE_CHECKING:
-    from fastrisk._problem import Problem
+    from fastrisk._problem import Problem, Solution
+
+PRIOR_SD = 4.0
+"""Of an indicator's effect on the score."""
+
+
+def _solve(problem: "Problem") -> "Solution":
+    """With a weak prior on each indicator, since in a sample a rare one often has no finite coefficient."""
+    from fastrisk._problem import Solution
+
+    data = problem.data
+    mean, variance, low, high = moments(data)[:, :-1]
+    given = problem.constraints(data.columns)
+    two_valued = (variance > 0) & (variance > 0.999 * (mean - low) * (high - mean))
+    prior = np.where(two_valued, (high - low) ** 2, 0) / (data.n * PRIOR_SD**2)
+    constraints = given._replace(l2=given.l2 + prior / np.where(two_valued & given.standardize, variance, 1))
+    arguments = problem.outputs, constraints, Auto()._recipe(), None, None, False
+    return Solution(**_fastrisk.fit(problem.kernel, data, *arguments))
 
 
 def _fit(problem: "Problem", reading: Reading, part: Part) -> tuple[Floats, Floats] | None:
@@ -21,7 +40,7 @@ def _fit(problem: "Problem", reading: Reading, part: Part) -> tuple[Floats, Floa
     try:
         if not part.X.shape[0] or not (inputs := reading.data(part, problem.outputs)).n:
             return None
-        solution, _ = replace(problem, inputs=inputs).run(None, False)
+        solution = _solve(replace(problem, inputs=inputs))
     except (TypeError, ValueError):
         return None  # the first pass meets the same cause, and knows its row
     params = solution.params.reshape(-1, problem.outputs)
@@ -39,7 +58,7 @@ def pilot(problem: "Problem") -> Floats | None:
         return None
     method = replace(problem.method, strategy=problem.srm, algorithm=Auto())
     portable = replace(problem, method=method, inputs=None, partitions=None)  # type: ignore[arg-type]
-    least_rows = 100 * (problem.data.columns + 1) * problem.outputs
+    least_rows = 30 * (problem.data.columns + 1) * problem.outputs
     if problem.data.rows < 2 * least_rows:
         return None
     found = rows.store.samples(partial(_fit, portable, rows.reading), rows.columns, least_rows)
