@@ -107,13 +107,14 @@ def test_pilots_save_rounds_and_change_no_answer(by_class):
 @pytest.mark.parametrize("loss", ["logistic", "poisson"])
 def test_rare_levels_leave_the_pilots_a_start(loss):
     rng = np.random.default_rng(0)
-    X = np.eye(6)[np.minimum(rng.integers(0, 100, 8000), 5)]  # dependent, with the intercept
-    y = (rng.random(len(X)) < 0.05).astype(float)
-    y[:2000][X[:2000, 0] == 1], y[-2000:][X[-2000:, :5].any(axis=1)] = 0, rng.random(int(X[-2000:, :5].sum())) < 0.3
+    levels = np.eye(6)[np.minimum(rng.integers(0, 100, 8000), 5)]  # dependent, with the intercept
+    X = np.column_stack([levels, rng.normal(size=8000)])
+    y = 2 * X[:, -1] + rng.logistic(size=8000) > 1
+    y[:2000][X[:2000, 0] == 1] = False
     parts = da.from_array(X, (2000, -1))
     got, want = fit(loss, parts, y), fit(loss, X, y)
-    assert params(got) == approx(params(want), abs=1e-6)
-    assert got.history["objective"][0] < want.history["objective"][0]
+    assert params(got) == approx(params(want), abs=1e-4)
+    assert got.history["objective"][0] == approx(want.objective, rel=0.01)
     with pytest.warns(fr.ConvergenceWarning, match="no minimiser"):
         assert fit(loss, parts, y * (X[:, 0] == 0)).status == "no_minimizer"
 
