@@ -2,6 +2,7 @@
 
 use super::objective::{Objective, Point, moved};
 use crate::Result;
+use crate::loss::{Kind, Link};
 use crate::risk::Want;
 use crate::simd::dot;
 
@@ -38,10 +39,16 @@ pub fn search(objective: &Objective, from: &Point, to: &[f64], first: Want) -> R
     let (noise, flat) = (objective.noise(from), if objective.is_piecewise() { 0.2 } else { 0.5 } * descent.abs());
     let (mut low, mut high) = (Probe { length: 0.0, value: from.value, slope: descent }, None);
     let longest = penalty.room(&from.params, &direction).max(1.0);
-    let (mut length, mut best) = (1.0, None);
+    // A classifier's curvature falls as its scores grow, so far from the minimum a Newton step falls short.
+    let classifies = matches!(objective.loss.traits().link, Link::Logit | Link::Margin)
+        && matches!(objective.kind(), Kind::Smooth { .. });
+    let share = -descent / (from.value - objective.survey.floor);
+    let bold = classifies && matches!(first, Want::Hessian { .. }) && longest.is_infinite() && share > 0.01;
+    let (mut length, mut best) = (if bold { 1.0 + share.sqrt().min(1.0) } else { 1.0 }, None);
     for round in (0..40).take_while(|_| descent < 0.0) {
         let point = match round {
-            0 => objective.evaluate_with(first, to.to_vec())?,
+            0 if !bold => objective.evaluate_with(first, to.to_vec())?,
+            0 => objective.evaluate_with(first, moved(&from.params, length, &direction))?,
             _ => objective.evaluate(moved(&from.params, length, &direction))?,
         };
         let slope = dot(&point.gradient, &direction) + penalty.arriving_slope(&point.params, &direction);
