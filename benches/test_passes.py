@@ -67,7 +67,17 @@ def fused_loop():
     return gradient
 
 
-@pytest.mark.parametrize("contender", ["numba", "fastrisk"])
+def jitted(coef, X, y):
+    """JAX in float64, with its arrays already in place."""
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    gradient = jax.jit(jax.value_and_grad(lambda w, X, y: (jax.numpy.logaddexp(0, z := X @ w) - y * z).mean()))
+    arrays = [jax.device_put(array) for array in (coef, X, y)]
+    return lambda: jax.block_until_ready(gradient(*arrays))
+
+
+@pytest.mark.parametrize("contender", ["numba", "jax", "fastrisk"])
 @pytest.mark.parametrize("n, d", [(10**7, 10), (10**6, 100)])
 def test_gradient_beside_a_fused_loop(n, d, contender, race, rows):
     (X, y, coef), loop = independent(rows(n), d), fused_loop()
@@ -75,8 +85,10 @@ def test_gradient_beside_a_fused_loop(n, d, contender, race, rows):
         "numba": lambda: loop(coef, X, y),
         "fastrisk": lambda: fr.risk_gradient("logistic", fr.Linear().at(coef), X, y),
     }
-    result = race(f"beside a fused loop: logistic gradient, {short(len(y))} x {d}", contender, calls[contender])
-    assert result[1] == pytest.approx(numpy_gradient(coef, X, y)[1], abs=1e-11)
+    if contender == "jax":
+        calls["jax"] = jitted(coef, X, y)
+    result = race(f"beside compilers: logistic gradient, {short(len(y))} x {d}", contender, calls[contender])
+    assert np.asarray(result[1]) == pytest.approx(numpy_gradient(coef, X, y)[1], abs=1e-11)
 
 
 @contenders
