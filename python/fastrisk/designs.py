@@ -10,6 +10,7 @@ from fastrisk._inputs import bind, numeric, refuse_first
 from fastrisk._values import Floats, Value, per_feature, spread, whole
 
 MOST_COLUMNS = 1_000_000
+MOST_CORRELATED = 10_000
 
 
 class Design(Value):
@@ -51,9 +52,11 @@ def _frozen_copy(name: str, values: Any) -> Floats:
 
 def _root(cov: Floats) -> Floats:
     """A lower triangular L with L·Lᵀ = cov. The tests are made on correlations, so that they are free of units."""
-    variances = np.diag(cov)
+    variances = np.diag(cov) if cov.ndim == 2 else cov
     if variances.min() < 0:
         raise ValueError(f"cov is not positive semi-definite: the variance of column {variances.argmin()} is negative")
+    if cov.ndim == 1:
+        return np.diag(np.sqrt(cov))
     scale = np.where(variances > 0, np.sqrt(variances), 1.0)
     correlation = cov / scale / scale[:, None]
     if not np.allclose(correlation, correlation.T, rtol=0, atol=1e-10):
@@ -89,10 +92,12 @@ class Gaussian(Design):
     def __post_init__(self) -> None:
         self._set(d=_columns(self.d), _factor=None)
         if self.cov is not None:
+            if self.d > MOST_CORRELATED:
+                raise ValueError(f"with a cov, d must be at most {MOST_CORRELATED:,}, not {self.d:,}")
             cov = _frozen_copy("cov", np.full(self.d, self.cov) if np.isscalar(self.cov) else self.cov)
             if cov.shape not in [(self.d,), (self.d, self.d)]:
                 raise ValueError(f"cov has shape {cov.shape}, but d is {self.d}")
-            self._set(cov=cov, _factor=_root(cov if cov.ndim == 2 else np.diag(cov)))
+            self._set(cov=cov, _factor=_root(cov))
 
     def _sampler(self) -> Sampler:
         return Sampler.gaussian(self.d, self._factor)

@@ -1,5 +1,6 @@
 """Distributions of rows, and their samples."""
 
+import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -24,10 +25,12 @@ ASIDE = 2**32 - 1
 
 
 class Distribution(ABC):
-    def sample(self, n: int, seed: int = 0, *, replicate: int = 0) -> "Sample":
+    def sample(self, n: float, seed: int = 0, *, replicate: int = 0) -> "Sample":
         """n lazy rows. Each `replicate` is an independent sample: the one that a study of this seed uses."""
         if whole("replicate", replicate, 0) >= ASIDE:
             raise ValueError(f"replicate must be below {ASIDE:,}")
+        if isinstance(n, float) and math.isfinite(n) and math.isclose(n, round(n), rel_tol=1e-13):
+            n = round(n)  # np.geomspace gives 999.9999999999999
         return Sample(self, whole("n", n, 1), whole("seed", seed, 0), int(replicate))
 
     @abstractmethod

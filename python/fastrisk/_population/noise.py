@@ -183,12 +183,24 @@ class Location(Continuous):
         def loss(e: Floats) -> Floats:
             return evaluate(kernel, self.scale * e, error, slope)
 
-        splits = ((error + np.array(kinks)) / self.scale).clip(self.edges[0], self.edges[-1])
-        inside = integrate(lambda e: weighted(self.density(e), loss(e)), np.union1d(self.edges, splits)).value
-        if self.df == math.inf:
+        def integrand(e: Floats) -> Floats:
+            return weighted(self.density(e), loss(e))
+
+        edges, growth = self.edges, self.growth(kernel)
+        if growth == math.inf and isinstance(self.family, families.Gaussian):
+            edges = np.arange(-37.0, 38, 2)  # an exponential loss draws the mass outwards
+        splits = ((error + np.array(kinks)) / self.scale).clip(edges[0], edges[-1])
+        inside = integrate(integrand, np.union1d(edges, splits)).value
+        if self.df == math.inf and growth < math.inf:
             return inside
+        if self.df == math.inf:
+            # Beyond the edges the integrand is an exponential.
+            ends = integrand(edges[[0, -1]])
+            decay = np.log(abs(integrand(edges[[0, -1]] + [1, -1]) / ends))
+            beyond = ends / np.where(decay > 1e-9, decay, 0)
+            return inside + float(beyond[abs(ends) > 1e-17 * abs(inside)].sum())
         # Beyond the edges both the density and the loss are powers.
-        power = max(self.growth(kernel) - slope, 0)
+        power = max(growth - slope, 0)
         if power >= self.df:
             return math.inf
         tails = stdtr(self.df, self.edges[0]) * self.df / (self.df - power) * loss(self.edges[[0, -1]]).sum()

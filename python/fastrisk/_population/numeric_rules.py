@@ -8,8 +8,8 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from fastrisk._fastrisk import Kernel
-from fastrisk._population.noise import Coin, Counts, Location, Noise
-from fastrisk._population.quadrature import gauss, normal_mean
+from fastrisk._population.noise import Coin, Counts, Location, Noise, evaluate
+from fastrisk._population.quadrature import find_kinks, gauss, normal_mean
 from fastrisk._population.rules import Rule
 from fastrisk._values import Floats
 
@@ -19,6 +19,11 @@ TERMS = 20
 
 def _residual_kinks(name: str, parameters: tuple[float, ...]) -> tuple[float, ...]:
     return (-parameters[0], parameters[0]) if name in ("huber", "epsilon_insensitive") else (0.0,)
+
+
+def _own_kinks(kernel: Kernel, y: float, scale: float) -> tuple[float, ...] | None:
+    """The scores at which a user's loss of this y has a kink."""
+    return find_kinks(lambda z: evaluate(kernel, y, z, slope=True), scale)
 
 
 class Residual(Rule):
@@ -31,7 +36,8 @@ class Residual(Rule):
     def __init__(self, name: str, parameters: tuple[float, ...], kernel: Kernel, noise: Location) -> None:
         super().__init__(name, parameters, kernel, noise)
         self.scale = noise.scale * min(math.sqrt(noise.df), 1)
-        self._kinks = _residual_kinks(name, parameters)
+        own = () if name else _own_kinks(kernel, 0.0, self.scale)
+        self._kinks = tuple(-kink for kink in own) if own else _residual_kinks(name, parameters)
         # On each side of the best error: the panels' edges, their series of regret/distance², the last regret.
         self._tables: dict[int, tuple[Floats, Floats, float]] = {
             side: (np.zeros(1), np.empty((TERMS, 0)), 0.0) for side in (-1, 1)
@@ -41,11 +47,16 @@ class Residual(Rule):
         return self.noise.average(self.kernel, error, self._kinks, slope=True)
 
     @cached_property
+    def _is_steep(self) -> bool:
+        """Whether the mean slope is infinite, and with it the regret."""
+        return not math.isfinite(self._slope(0.0))
+
+    @cached_property
     def _best(self) -> float:
         """The z − t of least risk."""
         from scipy.optimize import brentq
 
-        if (self.name in self.NAMES and self.name != "quantile") or not math.isfinite(self._slope(0.0)):
+        if (self.name in self.NAMES and self.name != "quantile") or self._is_steep:
             return 0.0
         for reach in self.scale * 16.0 ** np.arange(16):
             if self._slope(-reach) < 0 < self._slope(reach):
@@ -61,7 +72,7 @@ class Residual(Rule):
 
     def _table(self, side: int, reach: float) -> tuple[Floats, Floats]:
         edges, series, total = self._tables[side]
-        marks = np.append(side * (np.array(self._kinks) - self._best), 0.0)
+        marks = np.append(side * (-np.array(self._kinks) - self._best), 0.0)
         unit = chebyshev.chebpts1(TERMS)
         while edges[-1] <= reach:
             # Panels halve in width on the way to a kink, end on it, and double after it.
@@ -84,7 +95,7 @@ class Residual(Rule):
     def regret(self, z: Floats, t: Floats) -> Floats:
         error = (z - t) - self._best
         regret = np.where(error == 0, 0.0, abs(error) * math.inf)
-        if self.noise.growth(self.kernel) - 1 >= self.noise.df:
+        if self._is_steep:
             return regret
         for side in (-1, 1):
             chosen = (side * error > 0) & (abs(error) < 1e150)
@@ -97,12 +108,12 @@ class Residual(Rule):
         return regret
 
     def kinks(self, t: Floats) -> list[Any]:
-        return [t + kink for kink in self._kinks]
+        return [t - kink for kink in self._kinks]
 
     def normal(self, pairs: Floats) -> tuple[Floats, str]:
         def mean_regret(bias: float, sd: float) -> float:
             def switches(x: Floats) -> Floats:
-                return np.subtract.outer(bias + sd * x, self._kinks)
+                return np.add.outer(bias + sd * x, self._kinks)
 
             def regret(x: Floats) -> Floats:
                 return self.regret(bias + sd * x, np.zeros(1))
@@ -124,6 +135,11 @@ class Searched(Rule):
         self.link = link
         self.knows_kinks = name in Residual.NAMES and not isinstance(noise, Counts)
         self._kinks = np.array(_residual_kinks(name, parameters))
+        self._coin_kinks = [*self._kinks, *(self._kinks + 1)] if link == "identity" else [-1.0, 0.0, 1.0]
+        if not name and isinstance(noise, Coin):
+            failure, success = (_own_kinks(kernel, y, 1.0) for y in (0.0, 1.0))
+            if failure is not None and success is not None:
+                self.knows_kinks, self._coin_kinks = True, sorted({*np.round([0.0, *failure, *success], 12).tolist()})
         self._known: tuple[Floats, Floats, Floats] = np.empty(0), np.empty(0), np.empty(0)
 
     def risk(self, z: Floats, t: Floats, slope: bool = False) -> Floats:
@@ -146,11 +162,14 @@ class Searched(Rule):
         mean = self.noise.mean(t)
         centre = mean if self.link == "identity" else np.log(mean) if self.link == "log" else t
         reach = np.maximum(abs(centre), 1e-300) + (np.sqrt(abs(mean)) if self.link == "identity" else 1)
-        for _ in range(12):
+        for attempt in range(16):
             short = (self.risk(centre - reach, t, True) > 0) | (self.risk(centre + reach, t, True) < 0)
             if not short.any():
                 break
-            reach[short] *= 4
+            # A tiny mean is no guide to a score that is its logarithm.
+            reach[short] = np.maximum(4 * reach[short], 4.0 ** (attempt - 1))
+        else:
+            raise ValueError(f"this loss has no Bayes score under {self.noise.family!r}: its mean slope is never zero")
         for _ in range(54):
             reach = reach / 2
             centre = centre - np.where(self.risk(centre, t, True) > 0, reach, -reach)
@@ -174,4 +193,4 @@ class Searched(Rule):
     def kinks(self, t: Floats) -> list[Any]:
         if not isinstance(self.noise, Coin):
             return [kink for kink in (0.0, *self._kinks) if kink >= 0] if self.link == "identity" else []
-        return [*self._kinks, *(self._kinks + 1)] if self.link == "identity" else [-1.0, 0.0, 1.0]
+        return list(self._coin_kinks)

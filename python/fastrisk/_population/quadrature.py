@@ -57,17 +57,45 @@ def graded(finest: float, widest: float, ratio: float) -> Floats:
     return np.concatenate([-steps, [0.0], steps])
 
 
+def _two_means(function: Function, left: Floats, width: Floats) -> Floats:
+    """The mean over each panel, by a rule for the whole of it and by one for each half."""
+    (nodes, weights), (checks, check_weights) = gauss(), _lobatto()
+    points = np.concatenate([checks, nodes / 2, (nodes + 1) / 2])
+    samples = function((left[:, None] + width[:, None] * points).ravel()).reshape(-1, len(points))
+    weights = np.concatenate([check_weights, weights / 2, weights / 2])
+    return np.asarray(np.add.reduceat(samples * weights, [0, len(checks)], axis=1).T)
+
+
+def find_kinks(slope: Function, scale: float) -> tuple[float, ...] | None:
+    """Where a slope jumps or bends sharply, within 256 × `scale` of zero. None if it does so all over."""
+    # The edges are odd numbers, since a kink that lay on one would go unseen.
+    edges = scale * (np.sinh(np.linspace(-6.25, 6.25, 26)) + 0.0137036)
+    left, width = edges[:-1], np.diff(edges)
+    size = abs(slope(edges))
+    size = np.fmax(size[:-1], size[1:])
+    for _ in range(10):
+        whole, halves = _two_means(slope, left, width)
+        rough = abs(whole - halves) > 1e-12 * size + 1e-15
+        if rough.sum() > 16:
+            return None
+        if not rough.any():
+            return ()
+        left, width = np.concatenate([left[rough], left[rough] + width[rough] / 2]), np.tile(width[rough] / 2, 2)
+        size, parents = np.tile(size[rough], 2), left[: rough.sum()]
+    left, width = parents, 2 * width[: len(parents)]
+    for _ in range(44):
+        width = width / 2
+        first, second = (abs(np.subtract(*_two_means(slope, start, width))) for start in (left, left + width))
+        left = left + width * (second > first)
+    return tuple(np.sort(left + width / 2).tolist())
+
+
 def integrate(function: Function, edges: Floats, most: int = 2048) -> Estimate:
     """The integral over sorted edges. It gives up, with its error, when `most` panels still disagree."""
-    (nodes, weights), (checks, check_weights), left, width = gauss(), _lobatto(), edges[:-1], np.diff(edges)
-    points, weights = (
-        np.concatenate([checks, nodes / 2, (nodes + 1) / 2]),
-        np.r_[check_weights, weights / 2, weights / 2],
-    )
+    left, width = edges[:-1], np.diff(edges)
     value = size = 0.0
     for depth in range(64):
-        samples = function((left[:, None] + width[:, None] * points).ravel()).reshape(-1, len(points))
-        whole, halves = np.add.reduceat(samples * weights, [0, len(checks)], axis=1).T * width
+        whole, halves = _two_means(function, left, width) * width
         if not np.isfinite(whole + halves).all():
             return Estimate(float((whole + halves).sum()), 0.0)
         errors = abs(halves - whole)

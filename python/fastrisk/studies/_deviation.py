@@ -123,17 +123,22 @@ def convergence(
         sums = (np.stack([means, means - centre]) * lengths).cumsum(axis=2)
         risks, signed = (sums / cuts[1:])[..., np.searchsorted(cuts, grid) - 1]
         within = np.where(lengths > 1, errors**2 * (lengths - 1), 0)
-        sd = math.sqrt(((within + (means - risks[:, grid.argmax()].mean()) ** 2) * lengths).sum() / (repeats * longest))
+        squares = ((within + (means - risks[:, grid.argmax()].mean()) ** 2) * lengths).sum(axis=1)
+        sd = math.sqrt(squares.sum() / (repeats * longest))
+    # Where one replicate holds most of the variance, more rows would show more of it, and σ is unknown.
+    is_lopsided = (
+        repeats >= 20 and longest >= 100 and not isinstance(loss, ZeroOne) and squares.max() > squares.sum() / 2
+    )
     gaps = abs(signed) if math.isfinite(expected.value) else np.full(signed.shape, math.inf)
     index, notes, laws = _tail_index(loss, f, P), [f"expected risk: {expected!r}"], {}
     # The rows of a fixed design are not independent draws, so their σ overstates the gap.
     is_random = not isinstance(getattr(P, "design", None), Fixed)
-    if is_random and index > 2 and sd > 0 and math.isfinite(expected.value + sd):
+    if is_random and index > 2 and not is_lopsided and sd > 0 and math.isfinite(expected.value + sd):
         formula = f"0.674·σ/√n, with the losses' σ = {sd:.4g}"
         laws["gap"] = Law(formula, "median", NORMAL_QUARTILE * sd / np.sqrt(grid))
     elif 1 < index < 2:
         notes.append(f"Theory gives the gap a slope of {1 / index - 1:.3g} for large n, not -0.5.")
-    if heavy := tail_note(index if math.isfinite(expected.value) else min(index, 1), gaps):
+    if heavy := tail_note(index if math.isfinite(expected.value) else min(index, 1), gaps, is_lopsided):
         notes.append(heavy)
     parts, quantities = _caveats([expected], notes), {"gap": gaps, "empirical_risk": risks}
     return Study(job.settings, "n", grid, quantities, laws, tuple(notes), bool(heavy), (), parts)
@@ -169,9 +174,14 @@ def uniform_deviation(
     notes, laws = [], {}
     if isinstance(loss, ZeroOne):
         bound = np.array([bounds.finite_class(len(hypotheses), n, delta) for n in grid.tolist()])
+        if isinstance(design := getattr(P, "design", None), Fixed):
+            # Part of a fixed design has another risk than the whole, which the bound does not allow for.
+            bound[grid % len(design.X) > 0] = math.nan
         formula = f"at most √((ln {len(hypotheses):,} + ln {1 / delta:.4g})/(2n))"
-        laws["deviation"] = Law(formula, f"{100 - 100 * delta:g}% point", bound)
-        notes.append(f"At any one size, at most {(deviations > bound).mean(axis=0).max():.1%} of replicates exceed it.")
+        if not np.isnan(bound).all():
+            laws["deviation"] = Law(formula, f"{100 - 100 * delta:g}% point", bound)
+            share = (deviations > bound).mean(axis=0).max()
+            notes.append(f"At any one size, at most {share:.1%} of replicates exceed the finite-class bound.")
     if heavy := tail_note(_tail_index(loss, hypotheses[0], P), abs(deviations)):
         notes.append(heavy)
     parts = _caveats(risks, notes)

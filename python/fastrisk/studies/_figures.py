@@ -127,14 +127,18 @@ def _parts(study: "Study", ax: Any) -> Any:
 def _traces(study: "Study", ax: Any, against: str) -> Any:
     if against not in ("passes", "seconds"):
         raise ValueError(f"quantity must be 'passes' or 'seconds', not {against!r}")
-    ax = axes(ax)
+    ax, starts = axes(ax), study._parts["traces"][:, :, 0, 0]
+    top = 1e3 * max(starts[starts < 1e290].max(initial=0), float(study._parts["resolution"]))
     for k, label in enumerate(study.labels):
         style = {"label": plain(label + " (diverged)" * bool((study["status"][:, k] == "diverged").any()))}
         for replicate in range(study.repeats):
             trace = study.trace(k, replicate)
-            above = np.maximum(trace["suboptimality"], study._parts["resolution"])
+            # A run that blows up leaves the picture, or it would flatten the others and overflow the axis.
+            above = trace["suboptimality"].clip(study._parts["resolution"], 1e3 * top)
             line = ax.semilogy(trace[against], above, alpha=1 if replicate == 0 else 0.3, **style)[0]
             style = {"color": line.get_color()}
+    if ax.get_ylim()[1] > top:
+        ax.set_ylim(ax.dataLim.ymin / 3, top)
     xlabel = "passes over the data" if against == "passes" else "seconds"
     ax.set(xlabel=xlabel, ylabel="objective − its minimum" + "\n(a line for each replicate)" * (study.repeats > 1))
     return ax

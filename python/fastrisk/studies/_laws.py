@@ -17,7 +17,7 @@ from fastrisk.algorithms import LBFGS, Auto, CoordinateDescent, Newton
 from fastrisk.studies._result import Law
 
 
-def tail_note(index: float, values: Floats) -> str | None:
+def tail_note(index: float, values: Floats, is_lopsided: bool = False) -> str | None:
     """A warning if theory or the replicates show heavy tails. `index` is the order of the first infinite moment."""
     advice = "Read medians: means and standard errors are unreliable."
     if index <= 2:
@@ -28,7 +28,7 @@ def tail_note(index: float, values: Floats) -> str | None:
         skewed = (abs(values).mean(axis=0) > 10 * np.median(abs(values), axis=0)) & np.median(values, axis=0).astype(
             bool
         )
-    if len(values) >= 20 and (extreme | skewed).any():
+    if is_lopsided or (len(values) >= 20 and (extreme | skewed).any()):
         return f"Heavy tails: a few replicates are far above the rest. {advice}"
     return None
 

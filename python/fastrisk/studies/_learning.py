@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastrisk._errors import ConvergenceWarning
+from fastrisk._labels import encode
 from fastrisk._method import Method
 from fastrisk._models import Conditional, Constant, Finite, Linear
 from fastrisk._population import Empirical, Joint, expected_risk
@@ -22,6 +23,7 @@ from fastrisk._strategies import ERM
 from fastrisk._values import Floats, whole
 from fastrisk.families import StudentT
 from fastrisk.losses import Log, Loss, as_loss
+from fastrisk.studies._deviation import members
 from fastrisk.studies._judges import DataJudge, Errors, Judge
 from fastrisk.studies._laws import learning_laws, tail_note
 from fastrisk.studies._replicates import Fitted, fitter
@@ -29,6 +31,11 @@ from fastrisk.studies._result import STATUSES, Study
 from fastrisk.studies._runner import Job, run
 from fastrisk.studies._settings import as_size, as_sizes, describe, probes, settings
 from fastrisk.studies._store import PathLike
+
+
+def _is_unlabelled(method: Method) -> bool:
+    """Whether it searches hypotheses that take the codes of labels, not the labels."""
+    return isinstance(method._scores, Finite) and members(method.model)[0].classes is None
 
 
 def _link(method: Method) -> Any:
@@ -44,7 +51,10 @@ class _Fits(Job):
         for method, _ in cells:
             if not isinstance(method, Method):
                 raise TypeError(f"a study fits a Method(model, strategy), not {method!r}")
-        if loss is None and any(method.strategy.loss != cells[0][0].strategy.loss for method, _ in cells):
+        if (
+            loss is None
+            and len({(type(method.strategy.loss), describe(method.strategy.loss)) for method, _ in cells}) > 1
+        ):
             raise ValueError("the methods minimise different losses: name the one to compare them by, as loss=")
         self.cells, self.steps, self.P, self.seed = cells, len(cells), as_distribution(P), whole("seed", seed, 0)
         self.loss = as_loss(cells[0][0].strategy.loss if loss is None else loss)
@@ -65,6 +75,8 @@ class _Fits(Job):
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 best = Method(method.model, ERM(loss)).fit(self.P.X, self.P.y)
             self.least = np.fmin(self.least, expected_risk(self.loss, best, self.P).value)
+            if best.classes is not None and (method._beta or _is_unlabelled(method)):
+                self.P = Empirical(self.P.X, encode(self.P.y, best.classes, len(best.classes) == 2))
             if best.status not in ("converged", "stationary"):
                 self.notes.append(f"The fit of {describe(method.model)} to all rows has the status {best.status}.")
         elif not isinstance(method._scores, Finite):
@@ -167,6 +179,8 @@ def learning_curve(
 
 def _leaves(value: Any, path: tuple[str, ...] = ()) -> dict[tuple[str, ...], Any]:
     """The settings of a method, by their place in it."""
+    if isinstance(value, Loss) and not is_dataclass(value):
+        return {path: describe(value)}  # two objects of a user's class are not equal, even with equal settings
     if not is_dataclass(value) or isinstance(value, Finite):
         return {path: value}
     parts = [_leaves(getattr(value, field.name), (*path, field.name)) for field in fields(value)]

@@ -12,15 +12,16 @@ from numpy.typing import ArrayLike
 
 from fastrisk._errors import ConvergenceWarning, DivergenceError
 from fastrisk._fit import Fit
-from fastrisk._inputs import Counts
+from fastrisk._inputs import Counts, Dataset, is_dask
 from fastrisk._method import Method
 from fastrisk._models import Model
+from fastrisk._population.scoring import parametric
 from fastrisk._strategies import Strategy
 from fastrisk._values import Floats, whole
 from fastrisk.algorithms import Algorithm, Auto
 from fastrisk.studies._result import STATUSES, Study
 from fastrisk.studies._runner import Job, run
-from fastrisk.studies._settings import describe, settings
+from fastrisk.studies._settings import describe, digest, settings
 from fastrisk.studies._store import PathLike
 
 POINTS = 512
@@ -34,7 +35,7 @@ class _Runs(Job):
 
     def __init__(self, methods: list[Method], data: dict[str, Any], seed: int, best: Fit) -> None:
         self.methods, self.steps, self.data, self.seed = methods, len(methods), data, seed
-        self.fingerprint = [best.n, best.objective, best.empirical_risk, *best.history["objective"][:1]]
+        self.best = best
 
     def compute(self, units: range) -> Floats:
         rows = np.full((len(units), self.width), math.nan)
@@ -59,7 +60,12 @@ class _Runs(Job):
 
     def probes(self) -> list[float]:
         schedules = [method.algorithm._recipe().schedule for method in self.methods]
-        return self.fingerprint + [float(steps(0, 1000).sum()) for steps in schedules if steps]
+        # The minimum is blind to the units of the columns and the order of the rows, which the algorithms are not.
+        found, X = [self.best.objective, self.best.empirical_risk], self.data["X"]
+        found += [digest(self.best._parametric().params)] if parametric(self.best) else []
+        if not (X is None or isinstance(X, Dataset) or is_dask(X)):
+            found += [digest(self.best.decision(X))]
+        return found + [float(steps(0, 1000).sum()) for steps in schedules if steps]
 
 
 def optimizers(

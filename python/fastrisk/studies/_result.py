@@ -139,10 +139,14 @@ class Study:
         columns: dict[str, Any] = {self.axis: self.labels or self.grid, **{name: self._parts[name] for name in names}}
         return Table(columns | self._failures(), "parts of the mean squared error", self.notes)
 
-    def trace(self, algorithm: int, replicate: int = 0) -> Table:
-        """The `"suboptimality"` of one run of an `optimizers` study, against `"passes"` and `"seconds"`."""
+    def trace(self, algorithm: int | str, replicate: int = 0) -> Table:
+        """The `"suboptimality"` of an algorithm, by position or name, against `"passes"` and `"seconds"`."""
         if "traces" not in self._parts:
             raise ValueError("only an optimizers study has traces")
+        if isinstance(algorithm, str):
+            if algorithm not in self.labels:
+                raise ValueError(f"algorithm must be one of {', '.join(map(repr, self.labels))}, not {algorithm!r}")
+            algorithm = self.labels.index(algorithm)
         if whole("algorithm", algorithm, 0) >= len(self.grid) or whole("replicate", replicate, 0) >= self.repeats:
             raise ValueError(f"this study has {len(self.grid)} algorithms and {self.repeats} replicates")
         trace = self._parts["traces"][int(replicate), int(algorithm)]

@@ -1,6 +1,7 @@
 """Checks a study's arguments, and describes them in a way that is the same in every process."""
 
 import re
+import zlib
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from fastrisk import _fastrisk
 from fastrisk._hypotheses import Hypothesis, as_hypothesis
 from fastrisk._method import Method
-from fastrisk._models import Finite
+from fastrisk._models import Conditional, Finite
 from fastrisk._population.distributions import Empirical, Joint
 from fastrisk._population.noise import evaluate
 from fastrisk._values import real, whole
@@ -37,7 +38,9 @@ def describe(value: Any) -> str:
     if isinstance(value, Finite):
         return f"Finite(<{len(value):,} hypotheses>)"
     if isinstance(value, Method) and isinstance(value._scores, Finite):
-        return f"Method({describe(value._scores)}, {value.strategy!r})"
+        return f"Method({describe(value.model)}, {describe(value.strategy)})"
+    if isinstance(value, Conditional) and isinstance(value.model, Finite):
+        return f"Conditional({describe(value.model)}, {value.family!r})"
     if isinstance(value, list):
         return f"[{', '.join(map(describe, value))}]"
     text = re.sub(r"<function \S+ at 0x\w+>", "<function>", repr(value))
@@ -48,9 +51,24 @@ def settings(study: str, **given: Any) -> dict[str, str]:
     return {"study": study, **{name: describe(value) for name, value in given.items()}}
 
 
-def _digest(values: Any) -> float:
+def digest(values: Any) -> float:
     flat = np.ravel(values)
     return float((flat * (2 + np.sin(np.arange(flat.size)))).sum())
+
+
+def _checksum(value: Any) -> float:
+    return zlib.crc32(repr(value).encode())
+
+
+def _loss_probes(loss: Loss, targets: Any) -> list[Any]:
+    """A user's loss and its slope, at scores of both signs."""
+    scores = np.sinh(np.linspace(-3.1, 3.3, 64))
+    if isinstance(loss, _BuiltIn):
+        return []
+    targets = np.array([0, 1]) if loss.link in ("logit", "margin") else targets
+    with np.errstate(all="ignore"):
+        found = [evaluate(loss._kernel(), targets[:, None], scores, slope) for slope in (False, True)]
+    return [np.arcsinh(np.nan_to_num(values)) for values in found]
 
 
 def probes(P: Joint | Empirical, loss: Loss, hypotheses: list[Hypothesis], cells: list[tuple[Method, int]]) -> Any:
@@ -60,16 +78,16 @@ def probes(P: Joint | Empirical, loss: Loss, hypotheses: list[Hypothesis], cells
         data = P._rows()
         X, scores = P.X, np.empty(data.rows)
         _fastrisk.scores(data, 2 + np.cos(np.arange(data.columns + 1)), None, scores)
-        found = [scores, P._targets()]
+        found, targets = [scores, P._targets()], P._targets()[:: data.rows // 64 + 1]
     else:
         X = P._probe(min(max(2**20 // P.design.d, 2), 4096))
-        found = [X, P.truth.decision(X)]
+        found, targets = [X, P.truth.decision(X)], P.sample(64).arrays()[1]
     for method, n in cells:
         if isinstance(method._scores, Finite):
             hypotheses = [*hypotheses, *map(as_hypothesis, method._scores.hypotheses)]
         found.append(lam(n) if callable(lam := getattr(method.strategy, "lam", 0)) else 0)
         found.append(steps(0, 1000) if (steps := method.algorithm._recipe().schedule) else 0)
     for own in [loss, *(method.strategy.loss for method, _ in cells)]:
-        if not isinstance(own, _BuiltIn):
-            found.append(evaluate(own._kernel(), 1.0, np.geomspace(1e-2, 20, 64)))
-    return [_digest(values) for values in found] + [_digest(f.decision(X)) for f in hypotheses]
+        found.extend(_loss_probes(own, targets))
+    meanings = [_checksum((f.link, f.family)) for f in hypotheses]
+    return [digest(values) for values in found] + [digest(f.decision(X)) for f in hypotheses] + meanings

@@ -45,6 +45,8 @@ def read(path: PathLike, kind: str) -> tuple[dict[str, Any], dict[str, NDArray[A
             found, version = header["format"], header["version"]
         except (zipfile.BadZipFile, AttributeError, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError):
             raise damaged(path, kind) from None
+    if (found, kind) == ("fastrisk.checkpoint", "study"):
+        raise ValueError(f"{os.fspath(path)!r} is a checkpoint, not a fastrisk study: repeat its call to get the study")
     if found != f"fastrisk.{kind}":
         raise damaged(path, kind)
     if version != VERSION:

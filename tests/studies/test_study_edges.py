@@ -1,0 +1,86 @@
+"""Settings that look alike, laws that do not apply, and runs that blow up."""
+
+import fastrisk as fr
+import numpy as np
+import pytest
+from fastrisk import algorithms, families, studies
+
+LINE = fr.Linear()
+FINITE = fr.Finite([LINE.at([slope, -0.5]) for slope in (-1, 1, 1.5)])
+X = np.random.default_rng(0).standard_normal((60, 2))
+Y = X[:, 0] + np.random.default_rng(1).standard_normal(60)
+
+
+def plane(family, coef=(1, -0.5)):
+    return fr.Joint(fr.designs.Gaussian(2), fr.Conditional(LINE, family).at(coef))
+
+
+def densities(sd):
+    return fr.Conditional(FINITE, families.Gaussian(sd))
+
+
+def costly_failures(cost):
+    class Weighted(fr.losses.Loss):
+        def value(self, y, z):
+            return np.where(y > 0.5, 1, cost) * (y - z) ** 2
+
+        def derivative(self, y, z):
+            return np.where(y > 0.5, 2, 2 * cost) * (z - y)
+
+    return Weighted()
+
+
+NOISY, COIN = plane(families.Gaussian(1)), plane(families.Bernoulli())
+DESCENT = LINE, fr.ERM("squared"), [algorithms.SGD(5, 0.01, epochs=2)]
+
+
+@pytest.mark.parametrize(
+    "study",
+    [
+        lambda k, **to: studies.learning_curve(fr.Method(densities(k), fr.MLE()), NOISY, [10], 2, **to),
+        lambda k, **to: studies.uniform_deviation("log", densities(k), NOISY, [10], 2, **to),
+        lambda k, **to: studies.convergence(costly_failures(k), LINE.at([1, 1]), COIN, [10], 2, **to),
+        lambda k, **to: studies.optimizers(*DESCENT, k * X, Y, **to),
+        lambda k, **to: studies.optimizers(*DESCENT, np.roll(X, k, axis=0), np.roll(Y, k), **to),
+    ],
+    ids=["fitted family", "given family", "loss", "units", "order"],
+)
+def test_a_checkpoint_tells_similar_settings_apart(study, tmp_path):
+    path = tmp_path / "study.npz"
+    assert repr(study(1, checkpoint=path)) == repr(study(1, checkpoint=path))
+    with pytest.raises(ValueError, match="other settings"):
+        study(2, checkpoint=path)
+    with pytest.raises(ValueError, match="is a checkpoint"):
+        studies.load(path)
+
+
+def test_the_finite_class_bound_needs_whole_copies_of_a_fixed_design():
+    P = fr.Joint(fr.designs.Fixed(X), COIN.truth)
+    law = studies.uniform_deviation("zero_one", FINITE, P, [30, 60, 90], 5).laws["deviation"].values
+    np.testing.assert_array_equal(law, [np.nan, fr.bounds.finite_class(3, 60), np.nan])
+
+
+def test_lognormal_losses_are_flagged_and_get_no_normal_law():
+    study = studies.convergence("squared", LINE.at([1, 1]), plane(families.Poisson(), (2, 1)), [10, 1000], 50)
+    assert study.heavy_tails and not study.laws
+
+
+@pytest.mark.parametrize("labels", [("no", "yes"), (1, 2)])
+def test_a_finite_class_is_searched_on_any_labels(labels):
+    method = fr.Method(FINITE, fr.ERM("zero_one"))
+    named, coded = (studies.learning_curve(method, fr.Empirical(X, y), [5], 9) for y in (np.take(labels, Y > 0), Y > 0))
+    np.testing.assert_array_equal(named["expected_risk"], coded["expected_risk"])
+
+
+def test_a_run_that_blows_up_leaves_the_others_readable(tmp_path):
+    figure = pytest.importorskip("matplotlib.figure").Figure()
+    runs = {"wild": algorithms.GD(1e3, max_iter=45), "lost": algorithms.GD(1e3, max_iter=200), "calm": "newton"}
+    study = studies.optimizers(LINE, fr.ERM("squared"), runs, X, Y)
+    assert study.plot(figure.subplots()).get_ylim()[1] < 1e4 * study.trace("calm")["suboptimality"][0]
+    figure.savefig(tmp_path / "runs.png")
+
+
+def test_sizes_from_geomspace_and_wide_covariances():
+    assert COIN.sample(np.nextafter(1000.0, 0)).n == 1000
+    with pytest.raises(ValueError, match="at most 10,000"):
+        fr.designs.Gaussian(100_000, np.ones(100_000))
