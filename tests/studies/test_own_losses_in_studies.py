@@ -30,6 +30,8 @@ LOGISTIC = Own(lambda y, z: np.logaddexp(0, z) - y * z, lambda y, z: 1 / (1 + np
 HINGE = Own(lambda y, z: np.maximum(1 - y * z, 0), lambda y, z: -y * (y * z < 1), "margin")
 TUBE = Own(lambda y, z: np.maximum(abs(y - z) - 0.37, 0), lambda y, z: np.sign(z - y) * (abs(y - z) > 0.37))
 
+AMOUNTS = fr.Joint(fr.designs.Fixed([0.0, 1, 3]), fr.Conditional(fr.Linear(), families.Gamma(0.7)).at([0.5]))
+
 
 def plane(family, coef=(1, -0.5), intercept=0.2):
     return fr.Joint(fr.designs.Gaussian(2), fr.Conditional(fr.Linear(), family).at(coef, intercept))
@@ -39,13 +41,14 @@ def plane(family, coef=(1, -0.5), intercept=0.2):
     ("own", "built_in", "P"),
     [
         (TUBE, losses.EpsilonInsensitive(0.37), plane(families.Laplace(0.05))),
+        (TUBE, losses.EpsilonInsensitive(0.37), AMOUNTS),
         (HINGE, "hinge", plane(families.Bernoulli())),
         (LOGISTIC, "logistic", plane(families.Bernoulli())),
         (LOGISTIC, "logistic", plane(families.Bernoulli(), (5, -3))),
     ],
 )
 def test_quadrature_finds_the_kinks(own, built_in, P):
-    f = fr.Linear().at([0.3, 0.1], 0.1)
+    f = fr.Linear().at([0.3, 0.1][: P.design.d], 0.1)
     for risk in (fr.expected_risk, fr.excess_risk):
         found = risk(own, f, P)
         assert found.method == "quadrature"
@@ -66,6 +69,13 @@ def test_quadrature_finds_the_kinks(own, built_in, P):
 def test_an_exponential_loss_is_finite_where_the_noise_allows(family, mean_of_exp):
     risk = fr.expected_risk(LINEX, fr.Linear().at([1, 0], 0.5), plane(family))
     assert risk.value == pytest.approx(mean_of_exp * math.exp(-0.3 + 0.125) - 0.7, rel=1e-10)
+
+
+def test_quantiles_of_exponential_amounts():
+    P = fr.Joint(fr.designs.Fixed([0.0]), fr.Conditional(fr.Linear(), families.Gamma(1)).at([0]))
+    loss, f, best = losses.Quantile(0.8), fr.Linear().at([0], 2), math.log(5)
+    assert fr.expected_risk(loss, f, P).value == pytest.approx(math.exp(-2) + 0.2, rel=1e-12)
+    assert fr.excess_risk(loss, f, P).value == pytest.approx(math.exp(-2) + 0.2 - 0.2 * best, rel=1e-11)
 
 
 def test_rare_counts_have_their_bayes_score():

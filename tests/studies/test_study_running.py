@@ -205,6 +205,6 @@ def test_names_stay_text(ax, tmp_path):
 
 
 def test_a_missing_matplotlib_names_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ImportError, match=r"fastrisk\[plot\]"):
         STUDIES["convergence"](repeats=2).plot()

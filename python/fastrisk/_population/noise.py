@@ -125,6 +125,15 @@ class Amounts(Continuous):
         right, left = np.log1p(drops + np.sqrt(2 * drops)), -np.sqrt(2 * drops) - drops
         return np.unique(np.concatenate([left, right, np.clip([-16, -8, -4, -2, 0], left[-1], 0)]))
 
+    def beyond(self, level: Floats, t: Floats, side: int, slope: bool) -> Floats:
+        """The mean of max(0, side·(y − level)), or its slope in the level."""
+        from scipy.special import gammainc, gammaincc
+
+        shape, tail = self.family.shape, gammaincc if side > 0 else gammainc
+        x = shape * np.maximum(level, 0) * np.exp(-t)
+        share = tail(shape, x)
+        return np.asarray(side * (-share if slope else np.exp(t) * tail(shape + 1, x) - level * share))
+
     def density(self, e: Floats) -> Floats:
         shape, constant = self.family._terms()
         return np.asarray(np.exp(-shape * exp_excess(e) - constant))

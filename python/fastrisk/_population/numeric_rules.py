@@ -8,7 +8,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from fastrisk._fastrisk import Kernel
-from fastrisk._population.noise import Coin, Counts, Location, Noise, evaluate
+from fastrisk._population.noise import Amounts, Coin, Counts, Location, Noise, evaluate
 from fastrisk._population.quadrature import find_kinks, gauss, normal_mean
 from fastrisk._population.rules import Rule
 from fastrisk._values import Floats
@@ -140,9 +140,16 @@ class Searched(Rule):
             failure, success = (_own_kinks(kernel, y, 1.0) for y in (0.0, 1.0))
             if failure is not None and success is not None:
                 self.knows_kinks, self._coin_kinks = True, sorted({*np.round([0.0, *failure, *success], 12).tolist()})
+        elif not name and link == "identity":
+            # They are right for a loss of y − z, and harmless for any other.
+            self._kinks = 1 - np.array(_own_kinks(kernel, 1.0, 1.0) or (1.0,))
         self._known: tuple[Floats, Floats, Floats] = np.empty(0), np.empty(0), np.empty(0)
 
     def risk(self, z: Floats, t: Floats, slope: bool = False) -> Floats:
+        if isinstance(self.noise, Amounts) and self.name in ("absolute", "quantile", "epsilon_insensitive"):
+            over, under = (self.parameters[0], 1 - self.parameters[0]) if self.name == "quantile" else (1, 1)
+            above = self.noise.beyond(z + self._kinks[-1], t, 1, slope)
+            return over * above + under * self.noise.beyond(z + self._kinks[0], t, -1, slope)
         kinks = np.add.outer(np.exp(z) if self.link == "log" else z, self._kinks)
         risks = self.noise.expect(self.kernel, z, t, kinks, slope)
         is_infinite = isinstance(self.noise, Location) and not slope and self.noise.tail_index(self.kernel) <= 1
@@ -192,5 +199,5 @@ class Searched(Rule):
 
     def kinks(self, t: Floats) -> list[Any]:
         if not isinstance(self.noise, Coin):
-            return [kink for kink in (0.0, *self._kinks) if kink >= 0] if self.link == "identity" else []
+            return [kink for kink in (0.0, *-self._kinks) if kink >= 0] if self.link == "identity" else []
         return list(self._coin_kinks)
