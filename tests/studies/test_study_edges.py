@@ -1,5 +1,8 @@
 """Settings that look alike, laws that do not apply, and runs that blow up."""
 
+import copy
+from concurrent.futures import Executor, Future
+
 import fastrisk as fr
 import numpy as np
 import pytest
@@ -84,3 +87,42 @@ def test_sizes_from_geomspace_and_wide_covariances():
     assert COIN.sample(np.nextafter(1000.0, 0)).n == 1000
     with pytest.raises(ValueError, match="at most 10,000"):
         fr.designs.Gaussian(100_000, np.ones(100_000))
+
+
+def test_infinite_medians_are_marked(tmp_path):
+    figure = pytest.importorskip("matplotlib.figure").Figure(layout="constrained")
+    ax = studies.convergence("squared", LINE.at([1, 1]), plane(families.StudentT(1)), [10, 1000], 5).plot(
+        figure.subplots()
+    )
+    figure.savefig(tmp_path / "infinite.png")
+    assert "infinite" in ax.get_legend_handles_labels()[1] and ax.get_xlim()[0] < 10 < 1000 < ax.get_xlim()[1]
+
+
+class Copying(Executor):
+    """Copies each task, as a pool of processes does."""
+
+    tasks = 0
+
+    def submit(self, job, units):
+        self.tasks += 1
+        future = Future()
+        future.set_result(copy.deepcopy(job)(units))
+        return future
+
+
+def test_a_worker_finds_the_bayes_risk_once():
+    rows = []
+
+    def truth(X):
+        rows.append(len(X))
+        return X[:, 0]
+
+    P = fr.Joint(fr.designs.Uniform(2), fr.Conditional(truth, families.Bernoulli()))
+    studies.learning_curve(fr.Method(LINE, fr.ERM("logistic")), P, [50], 5, draws=100, executor=Copying())
+    assert 1e6 < sum(rows) < 3e6  # a million rows, scored as the truth and as the best hypothesis
+
+
+def test_large_data_is_sent_in_few_tasks():
+    P, executor = fr.Empirical(np.ones((2**12, 2**10), np.float32), np.ones(2**12)), Copying()
+    studies.convergence("squared", LINE.at(np.ones(2**10)), P, [10], 200, executor=executor)
+    assert executor.tasks == 8

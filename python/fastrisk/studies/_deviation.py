@@ -21,7 +21,7 @@ from fastrisk.losses import Loss, ZeroOne, as_loss
 from fastrisk.studies._laws import tail_note
 from fastrisk.studies._result import Law, Study
 from fastrisk.studies._runner import Job, run
-from fastrisk.studies._settings import as_sizes, probes, settings
+from fastrisk.studies._settings import as_sizes, cargo, probes, settings
 from fastrisk.studies._store import PathLike
 from fastrisk.studies._tallies import Tallies, reduced
 
@@ -43,6 +43,7 @@ class _Stretches(Job):
     def __init__(self, loss: Loss, hypotheses: list[Hypothesis], P: Joint | Empirical, cuts: NDArray[Any], seed: int):
         self.loss, self.seed, self.cuts = loss, seed, cuts.tolist()
         self.given, self.reduced = (P, hypotheses), reduced(P, hypotheses)
+        self.cargo = cargo(P)
 
     def stretch(self, replicate: int, step: int) -> tuple[int, int, int]:
         return replicate, self.cuts[step], self.cuts[step + 1]

@@ -58,6 +58,8 @@ def _horizontal(study: "Study", ax: Any) -> None:
     from matplotlib.ticker import MaxNLocator
 
     ax.set_xlabel(_words(study.axis))
+    # Infinite values give the axis no extent.
+    ax.update_datalim(np.column_stack([study.grid, np.ones(len(study.grid))]), updatey=False)
     positive = study.grid[study.grid > 0]
     if study.labels:
         ax.set_xticks(study.grid, [plain(label) for label in study.labels], rotation=15, ha="right", fontsize="small")
@@ -90,6 +92,9 @@ def _curves(study: "Study", ax: Any, names: list[str]) -> Any:
         prefix = f"{_words(name)}: " * (len(names) > 1)
         what = f"median of {study.repeats:,} replicates" if study.repeats > 1 else "one replicate"
         color = ax.plot(x, median, marker="o", markersize=4, label=prefix + what)[0].get_color()
+        if (infinite := median == np.inf).any():
+            place = {"transform": ax.get_xaxis_transform(), "label": f"{prefix}infinite"}
+            ax.plot(x[infinite], np.full(infinite.sum(), 0.97), "^", color=color, **place)
         if study.repeats > 1:
             ax.fill_between(x, low, high, color=color, alpha=0.2, linewidth=0, label=f"{prefix}5% to 95% of replicates")
         if law and len(names) == 1:

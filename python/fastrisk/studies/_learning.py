@@ -1,11 +1,12 @@
 """How the risk of a fitted method depends on the sample size, and on the method's complexity."""
 
 import math
+import uuid
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import fields, is_dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ from fastrisk.studies._laws import learning_laws, tail_note
 from fastrisk.studies._replicates import Fitted, fitter
 from fastrisk.studies._result import STATUSES, Study
 from fastrisk.studies._runner import Job, run
-from fastrisk.studies._settings import as_size, as_sizes, describe, probes, settings
+from fastrisk.studies._settings import as_size, as_sizes, cargo, describe, probes, settings
 from fastrisk.studies._store import PathLike
 
 
@@ -40,6 +41,12 @@ def _is_unlabelled(method: Method) -> bool:
 
 def _link(method: Method) -> Any:
     return (method.model.family if isinstance(method.model, Conditional) else method.strategy.loss).link
+
+
+@lru_cache(8)
+def _floors(study: uuid.UUID) -> dict[Any, tuple[float, float]]:
+    """A study's Bayes risks. They cost more than a task, so a worker keeps them from one to the next."""
+    return {}
 
 
 class _Fits(Job):
@@ -59,7 +66,7 @@ class _Fits(Job):
         self.cells, self.steps, self.P, self.seed = cells, len(cells), as_distribution(P), whole("seed", seed, 0)
         self.loss = as_loss(cells[0][0].strategy.loss if loss is None else loss)
         self.draws = None if draws is None else whole("draws", draws, 2)
-        self.floors: dict[Any, tuple[float, float]] = {}
+        self.cargo, self.identity = cargo(self.P), uuid.uuid4()
         self.notes: list[str] = []
         self.least = math.nan
         seen: list[tuple[Any, Loss]] = []
@@ -92,7 +99,7 @@ class _Fits(Job):
     def judge(self) -> Judge | DataJudge:
         if isinstance(self.P, Empirical):
             return DataJudge(self.loss, self.P, self.least)
-        return Judge(self.loss, self.P, self.draws, self.floors)
+        return Judge(self.loss, self.P, self.draws, _floors(self.identity))
 
     @cached_property
     def errors(self) -> Errors:

@@ -36,6 +36,8 @@ class Job(ABC):
     summed = 0
     """The further numbers, of which only the sum over replicates is kept."""
     settings: dict[str, str]
+    cargo = 0
+    """How many values of data go with each task to an executor."""
 
     @abstractmethod
     def compute(self, units: range) -> Floats:
@@ -111,7 +113,8 @@ def _locally(job: Job, units: range, most: int) -> Chunks:
 
 
 def _spread(job: Job, units: range, most: int, executor: Executor) -> Chunks:
-    size = min(max(len(units) // 128, 1), most)
+    tasks = min(max(2**25 // (job.cargo + 1), 8), 128)
+    size = min(max(-(-len(units) // tasks), 1), most)
     chunks = (units[first : first + size] for first in range(0, len(units), size))
     waiting: deque[Future[Floats]] = deque()
     try:

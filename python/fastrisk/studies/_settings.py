@@ -1,5 +1,6 @@
 """Checks a study's arguments, and describes them in a way that is the same in every process."""
 
+import math
 import re
 import zlib
 from typing import Any
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from fastrisk import _fastrisk
 from fastrisk._hypotheses import Hypothesis, as_hypothesis
+from fastrisk._inputs import is_sparse
 from fastrisk._method import Method
 from fastrisk._models import Conditional, Finite
 from fastrisk._population.distributions import Empirical, Joint
@@ -30,6 +32,12 @@ def as_sizes(sizes: Any) -> NDArray[np.int64]:
     if not (checked := [as_size("each of sizes", size) for size in sizes]):
         raise ValueError("sizes is empty")
     return np.array(checked, np.int64)
+
+
+def cargo(P: Joint | Empirical) -> int:
+    """How many values of data a distribution holds."""
+    X = P.X if isinstance(P, Empirical) else getattr(P.design, "X", ())
+    return int(X.nnz if is_sparse(X) else math.prod(X.shape if hasattr(X, "shape") else np.shape(X)))
 
 
 def describe(value: Any) -> str:
