@@ -7,6 +7,7 @@ import fastrisk as fr
 import numpy as np
 import pytest
 from fastrisk import algorithms, families, studies
+from scipy import stats
 
 LINE = fr.Linear()
 FINITE = fr.Finite([LINE.at([slope, -0.5]) for slope in (-1, 1, 1.5)])
@@ -126,3 +127,9 @@ def test_large_data_is_sent_in_few_tasks():
     P, executor = fr.Empirical(np.ones((2**12, 2**10), np.float32), np.ones(2**12)), Copying()
     studies.convergence("squared", LINE.at(np.ones(2**10)), P, [10], 200, executor=executor)
     assert executor.tasks == 8
+
+
+@pytest.mark.parametrize("df", [0.02, 0.2, 0.5, 3])
+def test_the_least_log_loss_is_the_entropy_however_heavy_the_tails(df):
+    P = plane(families.StudentT(df, 2))
+    assert fr.expected_risk("log", P.truth, P).value == pytest.approx(stats.t(df, scale=2).entropy(), rel=1e-10)

@@ -12,6 +12,9 @@ from fastrisk._fastrisk import Kernel
 from fastrisk._population.quadrature import NORMAL_EDGES, integrate, panels, weighted
 from fastrisk._values import Floats
 
+LOGARITHMIC = 0.05
+"""A loss whose far growth is below this power is taken to grow like a logarithm."""
+
 
 def evaluate(kernel: Kernel, y: Any, z: Any, slope: bool = False) -> Floats:
     """A loss, or its slope, with broadcasting."""
@@ -178,7 +181,7 @@ class Location(Continuous):
         """The order of the loss's first infinite moment."""
         growth = self.growth(kernel) if self.df < math.inf else 0
         # A loss that grows like a logarithm has every moment.
-        return self.df / growth if growth > 0.05 else math.inf
+        return self.df / growth if growth > LOGARITHMIC else math.inf
 
     def growth(self, kernel: Kernel) -> float:
         """The power of the residual with which a loss grows."""
@@ -208,12 +211,14 @@ class Location(Continuous):
             decay = np.log(abs(integrand(edges[[0, -1]] + [1, -1]) / ends))
             beyond = ends / np.where(decay > 1e-9, decay, 0)
             return inside + float(beyond[abs(ends) > 1e-17 * abs(inside)].sum())
-        # Beyond the edges both the density and the loss are powers.
+        # Beyond the edges the density is a power, and the loss a power or a logarithm.
+        ends, share = loss(edges[[0, -1]]).sum(), stdtr(self.df, edges[0])
+        if growth <= LOGARITHMIC and not slope:
+            return inside + float(share * (ends + (ends - loss(edges[[1, -2]]).sum()) / (math.log(2) * self.df)))
         power = max(growth - slope, 0)
         if power >= self.df:
             return math.inf
-        tails = stdtr(self.df, self.edges[0]) * self.df / (self.df - power) * loss(self.edges[[0, -1]]).sum()
-        return inside + float(tails)
+        return inside + float(share * self.df / (self.df - power) * ends)
 
 
 @lru_cache(64)
