@@ -22,6 +22,7 @@ chunks = (50, 0, 350, 200)
 @pytest.fixture(scope="module")
 def cluster():
     options = {"host": "127.0.0.1", "dashboard_address": None, "set_as_default": False}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # else its HTTP server claims port 8787
     with Client(n_workers=2, threads_per_worker=1, **options) as client:
         client.run(lambda folder: __import__("sys").path.append(folder), str(Path(__file__).parent))
         yield client
@@ -101,6 +102,21 @@ def test_pilots_save_rounds_and_change_no_answer(by_class):
     assert got.objective == approx(fit("logistic", X, y).objective, rel=1e-9)
     # Partitions of one class have no fit of their own, and then Newton's method starts from zero.
     assert (got.passes <= 5) != by_class
+
+
+@pytest.mark.parametrize("loss", ["logistic", "poisson"])
+def test_rare_levels_leave_the_pilots_a_start(loss):
+    rng = np.random.default_rng(0)
+    levels = np.eye(6)[np.minimum(rng.integers(0, 100, 8000), 5)]  # dependent, with the intercept
+    X = np.column_stack([levels, rng.normal(size=8000)])
+    y = 2 * X[:, -1] + rng.logistic(size=8000) > 1
+    y[:2000][X[:2000, 0] == 1] = False
+    parts = da.from_array(X, (2000, -1))
+    got, want = fit(loss, parts, y), fit(loss, X, y)
+    assert params(got) == approx(params(want), abs=1e-4)
+    assert got.history["objective"][0] == approx(want.objective, rel=0.01)
+    with pytest.warns(fr.ConvergenceWarning, match="no minimiser"):
+        assert fit(loss, parts, y * (X[:, 0] == 0)).status == "no_minimizer"
 
 
 def test_predictions_are_lazy_arrays():
