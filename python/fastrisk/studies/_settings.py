@@ -36,7 +36,7 @@ def as_sizes(sizes: Any) -> NDArray[np.int64]:
 
 def cargo(P: Joint | Empirical) -> int:
     """How many values of data a distribution holds."""
-    X = P.X if isinstance(P, Empirical) else getattr(P.design, "X", ())
+    X: Any = P.X if isinstance(P, Empirical) else getattr(P.design, "X", ())
     return int(X.nnz if is_sparse(X) else math.prod(X.shape if hasattr(X, "shape") else np.shape(X)))
 
 
