@@ -12,6 +12,9 @@ from fastrisk._fastrisk import Kernel
 from fastrisk._population.quadrature import NORMAL_EDGES, integrate, panels, weighted
 from fastrisk._values import Floats
 
+LOGARITHMIC = 0.05
+"""A loss whose far growth is below this power is taken to grow like a logarithm."""
+
 
 def evaluate(kernel: Kernel, y: Any, z: Any, slope: bool = False) -> Floats:
     """A loss, or its slope, with broadcasting."""
@@ -125,6 +128,15 @@ class Amounts(Continuous):
         right, left = np.log1p(drops + np.sqrt(2 * drops)), -np.sqrt(2 * drops) - drops
         return np.unique(np.concatenate([left, right, np.clip([-16, -8, -4, -2, 0], left[-1], 0)]))
 
+    def beyond(self, level: Floats, t: Floats, side: int, slope: bool) -> Floats:
+        """The mean of max(0, side·(y − level)), or its slope in the level."""
+        from scipy.special import gammainc, gammaincc
+
+        shape, tail = self.family.shape, gammaincc if side > 0 else gammainc
+        x = shape * np.maximum(level, 0) * np.exp(-t)
+        share = tail(shape, x)
+        return np.asarray(side * (-share if slope else np.exp(t) * tail(shape + 1, x) - level * share))
+
     def density(self, e: Floats) -> Floats:
         shape, constant = self.family._terms()
         return np.asarray(np.exp(-shape * exp_excess(e) - constant))
@@ -169,7 +181,7 @@ class Location(Continuous):
         """The order of the loss's first infinite moment."""
         growth = self.growth(kernel) if self.df < math.inf else 0
         # A loss that grows like a logarithm has every moment.
-        return self.df / growth if growth > 0.05 else math.inf
+        return self.df / growth if growth > LOGARITHMIC else math.inf
 
     def growth(self, kernel: Kernel) -> float:
         """The power of the residual with which a loss grows."""
@@ -183,16 +195,30 @@ class Location(Continuous):
         def loss(e: Floats) -> Floats:
             return evaluate(kernel, self.scale * e, error, slope)
 
-        splits = ((error + np.array(kinks)) / self.scale).clip(self.edges[0], self.edges[-1])
-        inside = integrate(lambda e: weighted(self.density(e), loss(e)), np.union1d(self.edges, splits)).value
-        if self.df == math.inf:
+        def integrand(e: Floats) -> Floats:
+            return weighted(self.density(e), loss(e))
+
+        edges, growth = self.edges, self.growth(kernel)
+        if growth == math.inf and isinstance(self.family, families.Gaussian):
+            edges = np.arange(-37.0, 38, 2)  # an exponential loss draws the mass outwards
+        splits = ((error + np.array(kinks)) / self.scale).clip(edges[0], edges[-1])
+        inside = integrate(integrand, np.union1d(edges, splits)).value
+        if self.df == math.inf and growth < math.inf:
             return inside
-        # Beyond the edges both the density and the loss are powers.
-        power = max(self.growth(kernel) - slope, 0)
+        if self.df == math.inf:
+            # Beyond the edges the integrand is an exponential.
+            ends = integrand(edges[[0, -1]])
+            decay = np.log(abs(integrand(edges[[0, -1]] + [1, -1]) / ends))
+            beyond = ends / np.where(decay > 1e-9, decay, 0)
+            return inside + float(beyond[abs(ends) > 1e-17 * abs(inside)].sum())
+        # Beyond the edges the density is a power, and the loss a power or a logarithm.
+        ends, share = loss(edges[[0, -1]]).sum(), stdtr(self.df, edges[0])
+        if growth <= LOGARITHMIC and not slope:
+            return inside + float(share * (ends + (ends - loss(edges[[1, -2]]).sum()) / (math.log(2) * self.df)))
+        power = max(growth - slope, 0)
         if power >= self.df:
             return math.inf
-        tails = stdtr(self.df, self.edges[0]) * self.df / (self.df - power) * loss(self.edges[[0, -1]]).sum()
-        return inside + float(tails)
+        return inside + float(share * self.df / (self.df - power) * ends)
 
 
 @lru_cache(64)

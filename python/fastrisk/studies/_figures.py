@@ -58,6 +58,8 @@ def _horizontal(study: "Study", ax: Any) -> None:
     from matplotlib.ticker import MaxNLocator
 
     ax.set_xlabel(_words(study.axis))
+    # Infinite values give the axis no extent.
+    ax.update_datalim(np.column_stack([study.grid, np.ones(len(study.grid))]), updatey=False)
     positive = study.grid[study.grid > 0]
     if study.labels:
         ax.set_xticks(study.grid, [plain(label) for label in study.labels], rotation=15, ha="right", fontsize="small")
@@ -90,6 +92,9 @@ def _curves(study: "Study", ax: Any, names: list[str]) -> Any:
         prefix = f"{_words(name)}: " * (len(names) > 1)
         what = f"median of {study.repeats:,} replicates" if study.repeats > 1 else "one replicate"
         color = ax.plot(x, median, marker="o", markersize=4, label=prefix + what)[0].get_color()
+        if (infinite := median == np.inf).any():
+            place = {"transform": ax.get_xaxis_transform(), "label": f"{prefix}infinite"}
+            ax.plot(x[infinite], np.full(infinite.sum(), 0.97), "^", color=color, **place)
         if study.repeats > 1:
             ax.fill_between(x, low, high, color=color, alpha=0.2, linewidth=0, label=f"{prefix}5% to 95% of replicates")
         if law and len(names) == 1:
@@ -127,14 +132,18 @@ def _parts(study: "Study", ax: Any) -> Any:
 def _traces(study: "Study", ax: Any, against: str) -> Any:
     if against not in ("passes", "seconds"):
         raise ValueError(f"quantity must be 'passes' or 'seconds', not {against!r}")
-    ax = axes(ax)
+    ax, starts = axes(ax), study._parts["traces"][:, :, 0, 0]
+    top = 1e3 * max(starts[starts < 1e290].max(initial=0), float(study._parts["resolution"]))
     for k, label in enumerate(study.labels):
         style = {"label": plain(label + " (diverged)" * bool((study["status"][:, k] == "diverged").any()))}
         for replicate in range(study.repeats):
             trace = study.trace(k, replicate)
-            above = np.maximum(trace["suboptimality"], study._parts["resolution"])
+            # A run that blows up leaves the picture, or it would flatten the others and overflow the axis.
+            above = trace["suboptimality"].clip(study._parts["resolution"], 1e3 * top)
             line = ax.semilogy(trace[against], above, alpha=1 if replicate == 0 else 0.3, **style)[0]
             style = {"color": line.get_color()}
+    if ax.get_ylim()[1] > top:
+        ax.set_ylim(ax.dataLim.ymin / 3, top)
     xlabel = "passes over the data" if against == "passes" else "seconds"
     ax.set(xlabel=xlabel, ylabel="objective − its minimum" + "\n(a line for each replicate)" * (study.repeats > 1))
     return ax
