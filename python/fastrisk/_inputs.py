@@ -33,6 +33,10 @@ class Dataset(ABC):
         """The sorted labels that the targets stand for, when a classifier is fitted."""
         return np.array([0, 1])
 
+    def _encoded(self, classes: NDArray[Any], binary: bool) -> "Dataset":
+        """The same rows, with labels as their positions in `classes`."""
+        return self
+
     def _require_targets(self) -> None:  # noqa: B027 (most have them)
         """Raises if it has none."""
 

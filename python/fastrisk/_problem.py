@@ -93,6 +93,7 @@ class Problem:
             X, classes = X.classified(find, link != "softmax", not isinstance(model, Constant))
         elif link in ("logit", "margin", "softmax") and isinstance(X, Dataset):
             classes = X._classes(link != "softmax")
+            X = X._encoded(classes, link != "softmax")
         elif link in ("logit", "margin", "softmax"):
             y, classes = discover(y, sample_weight, link != "softmax", link == "logit")
         outputs = len(classes) if link == "softmax" and classes is not None else 1

@@ -13,7 +13,7 @@ from fastrisk._fastrisk import Data, Kernel
 from fastrisk._fit import Fit
 from fastrisk._gather import gather, matched
 from fastrisk._hypotheses import Hypothesis, Parametric, Scored, as_hypothesis
-from fastrisk._inputs import Counts, bind, is_plain, require_targets
+from fastrisk._inputs import Counts, Dataset, bind, is_plain, require_targets
 from fastrisk._labels import encode
 from fastrisk._pairing import kernel_for
 from fastrisk._partitions import Partitioned
@@ -39,6 +39,8 @@ def prepare(loss: Loss | str, f: Hypothesis, X: Any, y: Any, sample_weight: Any,
     X, y, sample_weight, offset = gather(X, y, sample_weight, offset)
     if type(X) is Partitioned and f.classes is not None and X.reading.classes is None:
         X = X.read_as(classes=f.classes, binary=f.link != "softmax")
+    if f.classes is not None and isinstance(X, Dataset):
+        X = X._encoded(f.classes, f.link != "softmax")
     if f.classes is not None and y is not None:
         y = encode(y, f.classes, f.link != "softmax", sample_weight)
     scored = f._score(X, y, sample_weight, offset)

@@ -4,9 +4,6 @@ import hashlib
 import json
 import math
 import os
-import secrets
-import shutil
-from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import cache
 from pathlib import Path
@@ -16,6 +13,7 @@ import numpy as np
 
 from fastrisk import _fastrisk, _models, _strategies, algorithms, families, losses, penalties, priors, schedules
 from fastrisk._bases import FourierBasis, PolynomialBasis, count_terms
+from fastrisk._files import replacing
 from fastrisk._fit import Fit
 from fastrisk._hypotheses import Function, Parametric
 from fastrisk._method import Method
@@ -102,24 +100,6 @@ def _digest(body: Any) -> str:
     return hashlib.sha256(json.dumps(body, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
-def write_atomically(path: str | os.PathLike[str], text: str) -> None:
-    """Writes beside the file and then renames, so that a reader sees the old text or the new, and never a part."""
-    target = Path(os.path.realpath(path))
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {path}: there is no folder {target.parent}")
-    temporary = target.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
-        with open(temporary, "x", encoding="utf-8") as file:
-            with suppress(FileNotFoundError):
-                shutil.copymode(target, temporary)
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
 def _winner(f: Any) -> Any:
     """What gives the scores."""
     while isinstance(f, Fit | _models.Conditional):
@@ -147,7 +127,9 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         raise TypeError(f"this fit predicts with {code!r}, and a saved fit holds no code: keep fit.index, or pickle it")
     body = _encode(fit, {cls: name for name, cls in _types().items()})
     header = {"format": FORMAT, "version": VERSION, "written_by": _fastrisk.VERSION, "sha256": _digest(body)}
-    write_atomically(path, json.dumps(header | {"fit": body}, indent=1, allow_nan=False) + "\n")
+    text = json.dumps(header | {"fit": body}, indent=1, allow_nan=False) + "\n"
+    with replacing(path) as file:
+        file.write(text.encode())
 
 
 def load(path: str | os.PathLike[str]) -> Fit:

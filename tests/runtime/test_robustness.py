@@ -2,6 +2,7 @@
 
 import sys
 
+import fastrisk as fr
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,8 +10,6 @@ from hypothesis import strategies as st
 from pytest import approx
 from scipy import sparse
 from support import python
-
-import fastrisk as fr
 
 EXTREMES = st.sampled_from([-(2**31), -1, 0, 1, 2, 3, 4, 5, 9, 2**31 - 1])
 

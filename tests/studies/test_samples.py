@@ -160,3 +160,20 @@ PLANE = fr.Joint(fr.designs.Gaussian(2), LINE)
 def test_bad_input(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize("names", [["a", "b", "c"], [2, 5, 8]])
+def test_a_lazy_sample_is_read_through_the_classes_of_the_fit(names):
+    X, noise = np.random.default_rng(0).standard_normal((2, 200))
+    y = np.take(names, np.digitize(X + noise, [-1, 1]))
+    method = fr.Method(fr.Linear(), fr.ERM("softmax"))
+    fit = method.fit(whole := fr.Empirical(X, y).sample(500))
+    assert fit.classes.tolist() == names
+    np.testing.assert_allclose(fit.coef, method.fit(*whole.arrays()).coef, atol=1e-6)
+    part = fr.Empirical(X[y != names[0]], y[y != names[0]]).sample(500)
+    assert fr.empirical_risk("zero_one", fit, part).value == fr.empirical_risk("zero_one", fit, *part.arrays()).value
+
+
+def test_text_in_a_lazy_sample_is_no_regression_target():
+    with pytest.raises(TypeError, match="not text"):
+        fr.Method(fr.Linear(), fr.ERM("squared")).fit(fr.Empirical([1.0, 2, 3], ["a", "b", "a"]).sample(9))

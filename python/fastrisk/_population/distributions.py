@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from fastrisk._fastrisk import Data, Sampler, moments
 from fastrisk._hypotheses import Function, Hypothesis
 from fastrisk._inputs import Dataset, bind, is_sparse
-from fastrisk._labels import as_labels, is_numeric, is_standard
+from fastrisk._labels import as_labels, discover, encode, is_numeric
 from fastrisk._models import Conditional, Model
 from fastrisk._population.scoring import generate, parametric, with_features, with_scores_of
 from fastrisk._values import Floats, whole
@@ -162,18 +162,14 @@ class Empirical(Distribution):
         return bind(self.X, self._targets(), None, None, 1, ("csr",))
 
     def _sampler(self) -> Sampler:
-        return Sampler.picks(self._rows(), True)
+        return Sampler.picks(bind(self.X, self.y, None, None, 1, ("csr",)), True)
 
     def _classes(self, binary: bool) -> NDArray[Any]:
-        classes = np.unique(as_labels("y", self.y))
-        if binary and len(classes) != 2:
-            raise ValueError(f"y has {len(classes)} distinct values, and this loss takes two classes")
-        if is_numeric(classes) and not is_standard(classes, binary):
-            raise ValueError("to classify a lazy sample, y must hold text, or whole numbers from 0 without gaps")
-        return classes
+        classes = discover(self.y, None, binary, binary)[1]
+        return np.arange(2) if classes is None else classes
 
     def _scored_by(self, f: Hypothesis) -> tuple[Sampler, int]:
-        scored = f._score(self.X, self._targets(), None, None)
+        scored = f._score(self.X, self.y, None, None)
         return Sampler.picks(scored.data, True), scored.outputs
 
     def _arrays(self, sample: "Sample") -> tuple[Any, NDArray[Any]]:
@@ -219,6 +215,11 @@ class Sample(Dataset):
         """The same draws, from that X with its columns matched."""
         assert isinstance(self.P, Empirical)
         return replace(self, P=replace(self.P, X=X))
+
+    def _encoded(self, classes: NDArray[Any], binary: bool) -> "Sample":
+        if not isinstance(self.P, Empirical) or (codes := encode(self.P.y, classes, binary)) is self.P.y:
+            return self
+        return replace(self, P=replace(self.P, y=codes))
 
     def _data(self) -> Data:
         return self.P._sampler().sample(self.n, self.seed, self.replicate)

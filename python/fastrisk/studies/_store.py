@@ -2,14 +2,14 @@
 
 import json
 import os
-import uuid
 import zipfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from fastrisk._files import replacing
 
 VERSION = 1
 PathLike = str | os.PathLike[str]
@@ -17,19 +17,9 @@ PathLike = str | os.PathLike[str]
 
 def write(path: PathLike, kind: str, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
     """Replaces the file at once, or leaves it as it was."""
-    target = Path(path).resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {os.fspath(path)!r}: its folder does not exist")
-    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.tmp")
     text = json.dumps({"format": f"fastrisk.{kind}", "version": VERSION, **header})
-    try:
-        with draft.open("xb") as file:
-            np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as file:
+        np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
 
 
 def damaged(path: PathLike, kind: str) -> ValueError:

@@ -43,7 +43,8 @@ pub fn gradient<'py>(
     shift: Array,
 ) -> PyResult<(f64, Bound<'py, PyArray1<f64>>)> {
     let Sums { loss, mut vector, .. } = run(py, &*kernel.0, data, Want::Gradient, &values(params)?, &values(shift)?)?;
-    vector.iter_mut().for_each(|sum| *sum /= loss.weight());
+    let weight = loss.weight();
+    vector.iter_mut().for_each(|sum| *sum /= weight);
     Ok((loss.mean(), vector.into_pyarray(py)))
 }
 

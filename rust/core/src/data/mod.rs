@@ -68,10 +68,10 @@ impl Shape {
     /// A dense matrix of f64 whose blocks are stored by rows or by columns.
     pub fn dense(rows: usize, columns: usize, by_rows: bool) -> Self {
         // Rows stay in the first-level cache. Columns settle for the second, as memory is fast only in long runs.
-        let (values, least, most) = if by_rows { (3200, 16, 256) } else { (16_384, 256, 512) };
+        let (values, least, most) = if by_rows { (3200, 8, 256) } else { (16_384, 256, 512) };
         let block_rows = (values / columns.max(1)).clamp(least, most).next_multiple_of(8);
-        // A block too large for any cache is read twice, and then only the length of its runs matters.
-        let block_rows = if by_rows || columns < 4096 { block_rows } else { (rows / 4).clamp(block_rows, 1024) };
+        // A block too large for the second cache is read twice, and then only the length of its runs matters.
+        let block_rows = if by_rows || columns < 512 { block_rows } else { (rows / 2).clamp(48, 1024) };
         Self {
             rows,
             columns,

@@ -38,10 +38,13 @@ fn group<'x, T, const C: usize>(block: &Dense, x: &'x [T], first: usize) -> &'x 
     &x[first * block.stride..][..(C - 1) * block.stride + block.rows]
 }
 
-/// The last, partial register of a column. Spare lanes repeat the last value.
+/// The last register of a column, which overlaps the one before it. A column shorter than a register is padded in front.
 #[inline(always)]
-pub(super) fn load_end<S: Simd, T: Float>(simd: S, end: &[T]) -> V<S> {
-    V::from_fn(simd, |lane| end[lane.min(end.len() - 1)].into())
+fn load_end<S: Simd, T: Float>(simd: S, column: &[T]) -> V<S> {
+    match column.len().checked_sub(V::<S>::LANES) {
+        Some(at) => V::load(simd, &column[at..]),
+        None => V::from_fn(simd, |lane| column[(lane + column.len()).saturating_sub(V::<S>::LANES)].into()),
+    }
 }
 
 /// Calls `$kernel::<.., C>(.., first)` over all columns, in groups as large as possible.
@@ -87,10 +90,10 @@ fn score_columns<S: Simd, T: Float, const C: usize>(
     if at < z.len() {
         let mut sum = V::splat(simd, 0.0);
         for (c, coef) in coef.iter().enumerate() {
-            let x = load_end(simd, &columns[c * block.stride..][at..block.rows]);
+            let x = load_end(simd, &columns[c * block.stride..][..block.rows]);
             sum = shift.of_column(x, first + c).mul_add(*coef, sum);
         }
-        z[at..].iter_mut().zip(sum.as_slice()).for_each(|(z, sum)| *z += sum);
+        z[at..].iter_mut().rev().zip(sum.as_slice().iter().rev()).for_each(|(z, sum)| *z += sum);
     }
 }
 
@@ -139,9 +142,10 @@ fn dot_columns<S: Simd, T: Float, const C: usize>(
         at += V::<S>::LANES;
     }
     if at < slope.len() {
-        let slope = V::from_fn(simd, |lane| slope.get(at + lane).copied().unwrap_or(0.0));
+        let repeated = (at + V::<S>::LANES - slope.len()) as f64;
+        let slope = V::from_fn(simd, |lane| lane as f64).ge(repeated).select(load_end(simd, slope), 0.0);
         for (c, sum) in sums.iter_mut().enumerate() {
-            let x = load_end(simd, &columns[c * block.stride..][at..block.rows]);
+            let x = load_end(simd, &columns[c * block.stride..][..block.rows]);
             *sum = shift.of_column(x, first + c).mul_add(slope, *sum);
         }
     }

@@ -33,6 +33,8 @@ impl Consecutive {
         let halves = match stream {
             // The gaps of a narrow view into wide rows are not worth fetching.
             _ if block.stride > 2 * block.columns => 0,
+            // The processor follows long rows by itself, and a whole block of them would flush the cache.
+            _ if block.columns * size_of::<T>() >= 4000 => 0,
             Stream::ScoresOnly => 2,
             Stream::ThenTransposed => 1,
             Stream::Before(_) => 0,

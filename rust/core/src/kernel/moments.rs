@@ -1,6 +1,5 @@
 //! Weighted means, spreads and ranges of columns.
 
-use super::by_columns::load_end;
 use super::dense::with_floats;
 use super::{Block, Dense, Floats};
 use crate::simd::{Float, Simd, V, dispatch, inlined, prefetch};
@@ -94,7 +93,11 @@ fn add_dense<S: Simd, T: Float>(simd: S, block: &Dense, x: &[T], weights: &[f64]
         let load = inlined!(|register: usize| {
             let rest = &column[register * lanes..];
             prefetch(rest.as_ptr().wrapping_add(2 * stride));
-            let x = if rest.len() < lanes { load_end(simd, rest) } else { V::load(simd, rest) };
+            let x = if rest.len() < lanes {
+                V::from_fn(simd, |lane| rest[lane.min(rest.len() - 1)].into())
+            } else {
+                V::load(simd, rest)
+            };
             (x, V::load(simd, &weights[register * lanes..]))
         });
         let pivot = column[anchor].into();
