@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from fastrisk import _fastrisk
 from fastrisk._bases import MOST_CONVERTED, MOST_TERMS, Basis, FourierBasis, PolynomialBasis, count_terms
+from fastrisk._complaints import complaint
 from fastrisk._errors import ConvergenceWarning
 from fastrisk._fastrisk import Data, Kernel
 from fastrisk._fit import Fit
@@ -28,7 +29,7 @@ from fastrisk._strategies import SRM
 from fastrisk._values import Floats, spread
 from fastrisk.algorithms import GD, LBFGS, Auto, State
 from fastrisk.families import Family, StudentT
-from fastrisk.losses import Link, Perceptron
+from fastrisk.losses import Link
 from fastrisk.penalties import L2, as_penalty
 
 if TYPE_CHECKING:
@@ -283,39 +284,6 @@ class Problem:
             solution.rank,
             feature_names=f._feature_names,
         )
-
-
-def complaint(fit: Fit, solution: Solution, halted: bool) -> str | None:
-    """What the user must be told about a fit."""
-    if solution.status == "no_minimizer":
-        schema = fit._parametric().schema
-        columns = sorted(schema.order[solution.columns]) if schema and schema.numbers_first else solution.columns
-        names = [fit.feature_names[j] if fit.feature_names else j for j in columns]
-        shown = ", ".join(map(repr, names[:10])) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
-        along = f"column{'s' * (len(names) > 1)} {shown}"
-        what = "the zero targets" if fit.link == "log" else "the classes"
-        if not names:
-            return "there is no minimiser: every target is zero, so the intercept falls without bound"
-        return (
-            f"there is no minimiser: separation of {what} along {along} lets the coefficients grow without bound. "
-            "Add a penalty or a prior, or drop the columns"
-        )
-    if fit.status == "no_minimizer":
-        return (
-            f"there is no minimiser: the fit is exact, so the estimated scale of {fit.method.model!r} collapses. "
-            "Give it a value"
-        )
-    if fit.status == "stopped" and not halted and (fit.method.algorithm._recipe().budget is None):
-        if isinstance(fit.method.strategy.loss, Perceptron):
-            return (
-                "the perceptron still makes mistakes, so the classes may not be separable: use 'hinge', or set epochs"
-            )
-        cause = "rounding prevents further progress" if solution.status == "stalled" else "its default budget ended"
-        if solution.status == "stalled" and hasattr(fit.method.strategy.loss, "derivative"):
-            cause += ", or the loss has a kink or a wrong derivative (see fastrisk.testing.check_loss)"
-        remedy = "Set max_iter, epochs or tol, or use another algorithm"
-        return f"{fit.method.algorithm!r} stopped with a gap of {fit.gap:.1e}: {cause}. {remedy}"
-    return None
 
 
 def choose_basis(method: "Method", srm: SRM, inputs: Data) -> Basis | None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastrisk import _fastrisk
+from fastrisk._complaints import complaint
 from fastrisk._errors import BadValueError, ConvergenceWarning
 from fastrisk._fastrisk import Data, Kernel, Pool
 from fastrisk._fit import Fit
@@ -20,7 +21,7 @@ from fastrisk._method import Method
 from fastrisk._models import Finite
 from fastrisk._pairing import kernel_for
 from fastrisk._partitions import Partitioned
-from fastrisk._problem import Problem, Solution, complaint
+from fastrisk._problem import Problem, Solution
 from fastrisk._risk import prepare
 from fastrisk._selection.folds import Indices, Population
 from fastrisk._strategies import SRM

@@ -4,12 +4,12 @@ use super::descent::MatrixFree;
 use super::driver::{Driver, Goal, Outcome, Verdict};
 use super::duality::centre_classes;
 use super::newton::{CAPACITY, Newton, Style};
-use super::objective::{Frame, Meter, Objective, Point};
+use super::objective::Objective;
 use super::smoothing::{self, Smooth};
+use super::start::warm_up;
 use super::{dual, wide};
 use crate::Result;
-use crate::loss::{Kind, Link, Smoothing, by_name};
-use crate::risk::Want;
+use crate::loss::Kind;
 
 /// L-BFGS iterations before Newton-CG takes over.
 const QUASI_ITERATIONS: usize = 150;
@@ -28,7 +28,8 @@ impl Smooth for Newton {
     }
 }
 
-fn minimize(
+/// Runs an algorithm for smooth objectives, through smoothings if the loss needs them.
+pub fn minimize(
     algorithm: &mut dyn Smooth,
     objective: &Objective,
     start: Vec<f64>,
@@ -44,37 +45,6 @@ fn minimize(
         }
         _ => algorithm.minimize(objective, start, goal, driver),
     }
-}
-
-/// A start from rough fits to growing samples, each as precise as its own sampling error.
-fn warm_up(objective: &Objective, start: Vec<f64>, width: &mut f64, driver: &Driver) -> Result<Vec<f64>> {
-    let (rows, size) = (objective.shape().rows, objective.size());
-    let least = (if objective.kind() == Kind::Kinked { 40 } else { 20 } * size).max(2000);
-    let (mut params, mut stride) = (start.clone(), 1);
-    while objective.can_sample()
-        && objective.kind() != Kind::Quadratic
-        && rows / (8 * stride) >= least
-        && stride < 1 << 20
-    {
-        stride *= 8;
-    }
-    while stride > 1 {
-        let sample = objective.sampled(stride);
-        let [null, warm] = [&start, &params].map(|params| sample.evaluate_with(Want::Value, params.clone()));
-        let (null, warm) = (null?, warm?);
-        // A smaller sample may have been misled by rare rows.
-        let best = if warm.value <= null.value { warm } else { null };
-        if best.value.is_finite() {
-            let goal = Goal::Rough(0.1 * best.value * size as f64 / sample.shape().rows as f64);
-            let mut aside = driver.aside(0.0, if objective.kind() == Kind::Kinked { 60 } else { 12 });
-            params =
-                minimize(&mut Newton::new(&sample, Style::Thrifty), &sample, best.params, width, goal, &mut aside)?
-                    .point
-                    .params;
-        }
-        stride /= 8;
-    }
-    Ok(params)
 }
 
 /// Runs an attempt that may use only so many iterations of the budget.
@@ -189,27 +159,4 @@ fn tidy(objective: &Objective, mut outcome: Outcome) -> Outcome {
         runs.filter(|(_, untouched)| *untouched).for_each(|(run, _)| centre_classes(run, outputs));
     }
     outcome
-}
-
-/// A start for a loss that ignores far rows, and so has local minima: a rough fit under absolute loss.
-pub fn robust_start(objective: &Objective, start: Vec<f64>) -> Result<Vec<f64>> {
-    if objective.loss.traits().link != Link::Identity {
-        return Ok(start);
-    }
-    let absolute = by_name("absolute", &[])?;
-    let mut driver = Driver::new(1e-4, 200, None, &|_| ());
-    Ok(solve(&Objective { loss: &*absolute, ..*objective }, start, true, &mut driver)?.point.params)
-}
-
-/// A cheap estimate of the gap: one Newton step on a small sample's Hessian, or else `fallback`.
-pub fn estimate_gap(objective: &Objective, point: &Point, fallback: f64) -> Result<f64> {
-    let meter = Meter::default();
-    let mut aside = Objective { meter: &meter, frame: Frame::Shifted, ..*objective };
-    if objective.size() > CAPACITY / 4 || !objective.can_sample() {
-        return Ok(fallback);
-    }
-    if objective.kind() == Kind::Kinked {
-        aside.smoothing = Smoothing::new(0.1 * smoothing::first_width(point));
-    }
-    Newton::new(&aside, Style::Thrifty).estimate(&aside, aside.adopt_point(point, objective.frame))
 }

@@ -5,6 +5,7 @@
 
 use super::descent::Slopes;
 use super::driver::{Driver, Outcome, Verdict};
+use super::newton::{CAPACITY, Newton, Style};
 use super::objective::{Frame, Meter, Objective, Point};
 use super::{auto, duality, smoothing};
 use crate::loss::{Kind, Smoothing};
@@ -111,7 +112,7 @@ impl<'a> Judge<'a> {
         let met = self.is_met(&point, driver)?;
         let mut gap = self.gap(&point);
         let Some(reference) = self.reference else {
-            let gap = auto::estimate_gap(&objective, &point, gap)?;
+            let gap = estimate_gap(&objective, &point, gap)?;
             return Ok(Outcome::estimated(point, unmet, gap));
         };
         if let Some(project) = reference.projector.as_ref().filter(|_| !self.textbook) {
@@ -132,6 +133,19 @@ impl<'a> Judge<'a> {
         };
         Ok(Outcome { point, verdict, gap, ..reference })
     }
+}
+
+/// A cheap estimate of the gap: one Newton step on a small sample's Hessian, or else `fallback`.
+fn estimate_gap(objective: &Objective, point: &Point, fallback: f64) -> Result<f64> {
+    let meter = Meter::default();
+    let mut aside = Objective { meter: &meter, frame: Frame::Shifted, ..*objective };
+    if objective.size() > CAPACITY / 4 || !objective.can_sample() {
+        return Ok(fallback);
+    }
+    if objective.kind() == Kind::Kinked {
+        aside.smoothing = Smoothing::new(0.1 * smoothing::first_width(point));
+    }
+    Newton::new(&aside, Style::Thrifty).estimate(&aside, aside.adopt_point(point, objective.frame))
 }
 
 fn diverged(driver: &Driver) -> Error {

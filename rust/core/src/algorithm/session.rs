@@ -3,6 +3,7 @@
 use super::driver::{Driver, Outcome, Verdict};
 use super::newton::{Carried, Style};
 use super::objective::{Frame, Meter, Objective, Point};
+use super::start::robust_start;
 use super::{Algorithm, Batches, Problem, Rule, Settings, Solution, Status, Step, Survey};
 use super::{auto, descent, gradient, judge, stochastic};
 use crate::loss::{Kind, Loss};
@@ -78,7 +79,7 @@ impl<'a> Session<'a> {
         if self.textbook {
             self.meter.reset();
         } else if kind == Kind::NonConvex && cold {
-            start = auto::robust_start(&objective, start)?;
+            start = robust_start(&objective, start)?;
         }
         let outcome = match algorithm {
             Algorithm::Auto => auto::solve(&objective, start, cold, &mut driver)?,

@@ -4,8 +4,9 @@
 //! dual point that is feasible for the penalty. Its gap is the model's decrease, times a factor for how far each row's
 //! curvature may be from hᵢ. A sample's Hessian is *not* scaled up here, so rows that it missed can only help.
 
+use super::hessian::Hessian;
 use super::model::{LEAST_DAMPING, Step, reach};
-use super::{Carried, Hessian, Newton};
+use super::{Carried, Newton};
 use crate::Result;
 use crate::algorithm::driver::{Driver, Outcome, Verdict};
 use crate::algorithm::geometry::Geometry;

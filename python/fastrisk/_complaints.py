@@ -1,0 +1,42 @@
+"""What the user must be told about a fit that fell short."""
+
+from typing import TYPE_CHECKING
+
+from fastrisk._fit import Fit
+from fastrisk.losses import Perceptron
+
+if TYPE_CHECKING:
+    from fastrisk._problem import Solution
+
+
+def complaint(fit: Fit, solution: "Solution", halted: bool) -> str | None:
+    """The warning's text, if one is due. `halted` says that the user's callback ended the fit."""
+    if solution.status == "no_minimizer":
+        schema = fit._parametric().schema
+        columns = sorted(schema.order[solution.columns]) if schema and schema.numbers_first else solution.columns
+        names = [fit.feature_names[j] if fit.feature_names else j for j in columns]
+        shown = ", ".join(map(repr, names[:10])) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
+        along = f"column{'s' * (len(names) > 1)} {shown}"
+        what = "the zero targets" if fit.link == "log" else "the classes"
+        if not names:
+            return "there is no minimiser: every target is zero, so the intercept falls without bound"
+        return (
+            f"there is no minimiser: separation of {what} along {along} lets the coefficients grow without bound. "
+            "Add a penalty or a prior, or drop the columns"
+        )
+    if fit.status == "no_minimizer":
+        return (
+            f"there is no minimiser: the fit is exact, so the estimated scale of {fit.method.model!r} collapses. "
+            "Give it a value"
+        )
+    if fit.status == "stopped" and not halted and (fit.method.algorithm._recipe().budget is None):
+        if isinstance(fit.method.strategy.loss, Perceptron):
+            return (
+                "the perceptron still makes mistakes, so the classes may not be separable: use 'hinge', or set epochs"
+            )
+        cause = "rounding prevents further progress" if solution.status == "stalled" else "its default budget ended"
+        if solution.status == "stalled" and hasattr(fit.method.strategy.loss, "derivative"):
+            cause += ", or the loss has a kink or a wrong derivative (see fastrisk.testing.check_loss)"
+        remedy = "Set max_iter, epochs or tol, or use another algorithm"
+        return f"{fit.method.algorithm!r} stopped with a gap of {fit.gap:.1e}: {cause}. {remedy}"
+    return None
