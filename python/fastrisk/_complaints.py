@@ -1,15 +1,11 @@
 """What the user must be told about a fit that fell short."""
 
-from typing import TYPE_CHECKING
-
 from fastrisk._fit import Fit
+from fastrisk._solution import Solution
 from fastrisk.losses import Perceptron
 
-if TYPE_CHECKING:
-    from fastrisk._problem import Solution
 
-
-def complaint(fit: Fit, solution: "Solution", halted: bool) -> str | None:
+def complaint(fit: Fit, solution: Solution, halted: bool) -> str | None:
     """The warning's text, if one is due. `halted` says that the user's callback ended the fit."""
     if solution.status == "no_minimizer":
         schema = fit._parametric().schema

@@ -9,4 +9,5 @@ def require(module: str, extra: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        raise ImportError(f"this needs {module}, from the {extra!r} extra: pip install 'fastrisk[{extra}]'") from error
+        remedy = f"in a clone, run pip install '.[{extra}]'"
+        raise ImportError(f"this needs {module}, from the extra fastrisk[{extra}]: {remedy}") from error

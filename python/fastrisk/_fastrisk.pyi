@@ -4,7 +4,7 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrisk._problem import Constraints
+from fastrisk._solution import Constraints
 from fastrisk._values import Floats
 from fastrisk.algorithms import Recipe
 
@@ -110,6 +110,7 @@ class Pool:
     def result(self) -> tuple[float, float]: ...
 
 def subset(data: Data, rows: NDArray[np.uintp], n: int) -> Data: ...
+def eigen(symmetric: Floats) -> tuple[Floats, Floats]: ...
 def dense_columns(data: Data) -> int: ...
 def lam_range(kernel: Kernel, data: Data, outputs: int, constraints: Constraints) -> tuple[float, float]: ...
 def path(

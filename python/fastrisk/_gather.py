@@ -9,6 +9,7 @@ from fastrisk._frames import Frame
 from fastrisk._inputs import Counts, Dataset, check_indexes, is_dask, is_frame
 from fastrisk._partitions import Partitioned
 from fastrisk._schema import Schema, listed
+from fastrisk._strategies import MAP, SRM
 from fastrisk.penalties import as_penalty
 
 if TYPE_CHECKING:
@@ -55,7 +56,6 @@ def matched(X: Any, schema: Schema | None, sample_weight: Any = None) -> Any:
 def settle(X: Any, sample_weight: Any, method: "Method") -> tuple[Any, Schema | None]:
     """X as a fit reads it, and its schema if it is a frame."""
     from fastrisk._models import Constant, Linear, Polynomial
-    from fastrisk._strategies import MAP, SRM
 
     model, strategy = method._scores, method.strategy
     if is_frame(population := getattr(X, "_drawn_from", None)):

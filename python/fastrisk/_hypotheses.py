@@ -168,7 +168,9 @@ class Parametric(Hypothesis):
 
     def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
         outputs = self.params.shape[1]
-        data = bind(matched(X, self._reads(X), sample_weight), y, sample_weight, offset, outputs)
+        # Features are computed for a few rows at a time, which a sparse matrix can give only if it is stored by rows.
+        layouts = None if self.basis is None else ("csr",)
+        data = bind(matched(X, self._reads(X), sample_weight), y, sample_weight, offset, outputs, layouts)
         if self.inputs == 0:
             return Scored(without_columns(data), self.params, None, outputs)
         data = self._features(data)

@@ -9,22 +9,21 @@ import numpy as np
 from fastrisk import _fastrisk
 from fastrisk._partitions import Part, Reading
 from fastrisk._risk import moments
+from fastrisk._solution import Solution
 from fastrisk._values import Floats
 from fastrisk.algorithms import Auto
 from fastrisk.families import Gaussian
 from fastrisk.losses import Perceptron, Squared, _BuiltIn
 
 if TYPE_CHECKING:
-    from fastrisk._problem import Problem, Solution
+    from fastrisk._problem import Problem
 
 PRIOR_SD = 4.0
 """Of an indicator's effect on the score."""
 
 
-def _solve(problem: "Problem") -> "Solution":
+def _solve(problem: "Problem") -> Solution:
     """With a weak prior on each indicator, since in a sample a rare one often has no finite coefficient."""
-    from fastrisk._problem import Solution
-
     data = problem.data
     mean, variance, low, high = moments(data)[:, :-1]
     given = problem.constraints(data.columns)

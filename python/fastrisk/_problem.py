@@ -5,7 +5,7 @@ import re
 import warnings
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,7 @@ from fastrisk._partitions import Partitioned
 from fastrisk._pilot import pilot
 from fastrisk._risk import moments
 from fastrisk._schema import Schema
+from fastrisk._solution import Constraints, Solution
 from fastrisk._strategies import SRM
 from fastrisk._values import Floats, spread
 from fastrisk.algorithms import GD, LBFGS, Auto, State
@@ -34,36 +35,6 @@ from fastrisk.penalties import L2, as_penalty
 
 if TYPE_CHECKING:
     from fastrisk._method import Method
-
-
-class Constraints(NamedTuple):
-    """The penalty, times lam, and the bounds, with an entry for each feature."""
-
-    l1: Floats
-    l2: Floats
-    lower: Floats
-    upper: Floats
-    groups: tuple[tuple[int, ...], ...]
-    group_weight: float
-    standardize: bool
-    intercept: bool
-
-
-class Solution(NamedTuple):
-    """The engine's answer, under the family's base loss if there is a family."""
-
-    params: Floats
-    shift: Floats
-    objective: float
-    risk: float
-    status: str
-    columns: list[int]
-    """Those along which the objective falls for ever."""
-    gap: float
-    certified: bool
-    rounding: float
-    rank: int | None
-    history: Floats
 
 
 @dataclass(frozen=True)

@@ -124,3 +124,26 @@ def test_a_callback_sees_the_log_loss(family):
     newton = fr.algorithms.Newton(callback=seen.append)
     result = fr.Method(fr.Conditional(fr.Linear(), family), fr.MLE(), newton).fit(X, y)
     assert seen[-1].objective == approx(result.objective)
+
+
+@pytest.mark.parametrize(
+    "algorithm", [fr.algorithms.Auto(), fr.algorithms.SGD(epochs=200), fr.algorithms.GD(0.01, max_iter=3000)], ids=repr
+)
+def test_a_users_loss_may_be_negative(algorithm, rng):
+    class Unnormalised(fr.losses.Loss):
+        def value(self, y, z):
+            return np.exp(z) - y * z
+
+        def derivative(self, y, z):
+            return np.exp(z) - y
+
+    x = rng.standard_normal(500)
+    y = rng.poisson(np.exp(3 + 0.3 * x))
+    own = fit(Unnormalised(), x, y, algorithm=algorithm, start=fr.Linear().at([0.0], 3.0))
+    assert own.objective < 0 and params(own) == approx(params(fit("poisson", x, y)), abs=0.01)
+
+
+def test_targets_too_small_to_square_are_refused():
+    X, y = problem("squared", 50, 2)
+    with pytest.raises(ValueError, match="too small"):
+        fit("squared", X, 1e-170 * y)

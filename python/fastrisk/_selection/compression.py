@@ -10,9 +10,10 @@ import numpy as np
 
 from fastrisk import _fastrisk
 from fastrisk._fastrisk import Data, Kernel
-from fastrisk._problem import Problem, Solution
+from fastrisk._problem import Problem
 from fastrisk._risk import moments
 from fastrisk._selection.learners import solve_path
+from fastrisk._solution import Solution
 from fastrisk._values import Floats
 from fastrisk.algorithms import Auto
 from fastrisk.families import Gaussian
@@ -73,13 +74,13 @@ class Moments:
         return np.column_stack([params[:, :-1], constant, np.full(len(params), -1.0)])
 
     def _rounding(self, residuals: Floats) -> Floats:
-        error: Floats = 1e-15 * (abs(residuals) @ np.sqrt(np.diag(self.sums) / self.weight)) ** 2
+        error: Floats = 1e-15 * (abs(residuals) * np.sqrt(np.diag(self.sums) / self.weight)).sum(axis=1) ** 2
         return error
 
     def risks(self, solutions: list[Solution]) -> Floats | None:
         """The squared risk of each solution on these rows, or None if cancellation would spoil it."""
         residuals = self._residuals(solutions)
-        risks: Floats = ((residuals @ self.sums) * residuals).sum(axis=1) / self.weight
+        risks: Floats = np.einsum("li,ij,lj->l", residuals, self.sums, residuals) / self.weight
         return risks if (self._rounding(residuals) <= 1e-10 * risks).all() else None
 
     def solve(self, problem: Problem, lams: Floats) -> list[Solution] | None:
@@ -94,11 +95,15 @@ class Moments:
         spread = np.sqrt(np.where(constant, 1, variances))
         correlation = covariance / np.outer(spread, spread)
         correlation[constant, constant] = 1
-        values, vectors = np.linalg.eigh(correlation)
+        values, vectors = _fastrisk.eigen(correlation)
         constraints = problem.constraints(len(spread) - 1)
         if values[0] < 1e-9 and not (lams.all() and (constraints.l1 + constraints.l2).all()):
             return None
-        axes = (vectors * np.sqrt(len(values) * values.clip(0))).T * np.where(constant, 0, spread)
+        axes = (
+            vectors.reshape(len(values), -1)
+            * np.sqrt(len(values) * values.clip(0))[:, None]
+            * np.where(constant, 0, spread)
+        )
         rows = means[kept] + np.vstack([axes, -axes])
         solutions = solve_path(problem, Data(len(rows), np.ascontiguousarray(rows[:, :-1]), rows[:, -1].copy()), lams)
         dense = _fastrisk.dense_columns(problem.data)

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from fastrisk import _fastrisk
 from fastrisk._fastrisk import Data, Kernel
-from fastrisk._problem import Constraints
 from fastrisk._risk import moments
+from fastrisk._solution import Constraints
 from fastrisk._values import Floats
 
 MOST_PARAMETERS = 4096

@@ -21,9 +21,10 @@ from fastrisk._method import Method
 from fastrisk._models import Finite
 from fastrisk._pairing import kernel_for
 from fastrisk._partitions import Partitioned
-from fastrisk._problem import Problem, Solution
+from fastrisk._problem import Problem
 from fastrisk._risk import prepare
 from fastrisk._selection.folds import Indices, Population
+from fastrisk._solution import Solution
 from fastrisk._strategies import SRM
 from fastrisk._values import Floats
 from fastrisk.algorithms import Auto

@@ -16,5 +16,5 @@ pub mod study;
 mod watch;
 
 pub use error::{BadValue, Error, Result, afford, zeros};
-pub use faer::Mat;
+pub use faer::{Mat, Side};
 pub use watch::Watch;

@@ -37,10 +37,6 @@ impl<'a> Watch<'a> {
         }
     }
 
-    pub fn unattended() -> Self {
-        Self::new(&|_| true)
-    }
-
     pub fn check(&self) -> Result<()> {
         if THREAD.with(|id| *id == self.owner) && !self.cancelled.load(Relaxed) {
             let now = self.began.elapsed().as_micros() as u64;

@@ -1,4 +1,4 @@
-//! Fits. The arguments are the named tuples of `fastrisk._problem`.
+//! Fits. The arguments are the named tuples of `fastrisk._solution` and `fastrisk.algorithms`.
 
 use fastrisk_core::algorithm::{
     self, Algorithm, Batches, Problem, Record, Rule, Schedule, Settings, Solution, Status, Step,
@@ -99,7 +99,7 @@ impl Recipe {
     }
 }
 
-/// The fields of `fastrisk._problem.Solution`.
+/// The fields of `fastrisk._solution.Solution`.
 pub fn describe(py: Python<'_>, solution: Solution) -> PyResult<Bound<'_, PyDict>> {
     let Solution { params, shift, objective, risk, status, gap, certified, rounding, rank, history } = solution;
     let (status, columns) = match status {

@@ -29,7 +29,7 @@ mod _fastrisk {
     #[pymodule_export]
     use crate::risk::{gradient, moments, risk, scores};
     #[pymodule_export]
-    use crate::select::{Pool, dense_columns, hessian, lam_range, path, scatter, subset};
+    use crate::select::{Pool, dense_columns, eigen, hessian, lam_range, path, scatter, subset};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -6,7 +6,7 @@ use fastrisk_core::algorithm::{self, Problem};
 use fastrisk_core::data::{Fold, Source};
 use fastrisk_core::risk::influence::{self, Curvature, Scorer};
 use fastrisk_core::risk::{Request, Tally, Want};
-use fastrisk_core::{Error, Mat};
+use fastrisk_core::{Error, Mat, Side};
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -143,6 +143,18 @@ pub fn scatter<'py>(py: Python<'py>, scored: Scored, columns: Vec<usize>, basis:
         py,
         &attend(py, None, |watch| influence::scatter(&held.scorer(), &columns, basis.as_ref(), counts, watch))?,
     ))
+}
+
+/// The eigenvalues of a small symmetric matrix, ascending, and its eigenvectors as flattened rows.
+/// NumPy's routine would leave BLAS threads spinning on the cores that the next pass needs.
+#[pyfunction]
+pub fn eigen<'py>(py: Python<'py>, symmetric: Array) -> PyResult<(Floats<'py>, Floats<'py>)> {
+    let symmetric = matrix(&symmetric)?;
+    let found = attend(py, Some(false), |_| {
+        symmetric.self_adjoint_eigen(Side::Lower).map_err(|_| Error::Input("the matrix cannot be factorised".into()))
+    })?;
+    let vectors: Vec<f64> = found.U().col_iter().flat_map(|vector| vector.iter().copied()).collect();
+    Ok((PyArray1::from_iter(py, found.S().column_vector().iter().copied()), vectors.into_pyarray(py)))
 }
 
 /// Losses gathered from several passes, as if from one.

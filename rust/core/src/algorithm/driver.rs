@@ -122,7 +122,7 @@ impl<'a> Driver<'a> {
 
     /// Notes an objective that may be as high as the null model's.
     pub fn note_height(&mut self, value: f64) {
-        self.highest = self.highest.max(value);
+        self.highest = self.highest.max(value.abs());
     }
 
     /// Counts an iteration.
@@ -190,7 +190,7 @@ impl<'a> Driver<'a> {
         Ok(gap > allowed * self.highest
             && gap > objective.noise(&guess)
             && objective.columns() > 0
-            && gap > allowed * self.null_objective(objective)?)
+            && gap > allowed * self.null_objective(objective)?.abs())
     }
 
     fn null_objective(&self, objective: &Objective) -> Result<f64> {

@@ -5,8 +5,6 @@ use faer::{Col, ColRef, Mat, MatRef, Side};
 
 use super::driver::Projector;
 use super::objective::Objective;
-use crate::loss::by_name;
-use crate::penalty::Penalty;
 use crate::risk::Want;
 use crate::{Error, Result, Watch};
 
@@ -32,8 +30,7 @@ pub struct Geometry {
 /// A square root of the Gram matrix, if each of its tiny eigenvalues proves on the data to be an exact dependence.
 /// That is the usual case, as with nested categories, and costs far less than a QR factorisation of all rows.
 fn root_if_plainly_dependent(objective: &Objective, columns: &[usize], gram: &Mat<f64>) -> Result<Option<Mat<f64>>> {
-    let (size, squared, penalty) = (columns.len(), by_name("squared", &[])?, Penalty::none(objective.columns() + 1));
-    let single = Objective { loss: &*squared, penalty: &penalty, outputs: 1, ..*objective };
+    let size = columns.len();
     let scale: Vec<f64> = (0..size).map(|c| gram[(c, c)].sqrt().max(f64::MIN_POSITIVE)).collect();
     let scaled = Mat::from_fn(size, size, |a, b| gram[(a, b)] / scale[a] / scale[b]);
     let Ok(eigen) = objective.watch.outlast(4 * size.pow(3), move || scaled.self_adjoint_eigen(Side::Lower))? else {
@@ -43,10 +40,10 @@ fn root_if_plainly_dependent(objective: &Objective, columns: &[usize], gram: &Ma
     let root = Mat::from_fn(size, size, |k, c| if k < tiny { 0.0 } else { eigen.S()[k].sqrt() * eigen.U()[(c, k)] });
     let (mut null, sound) = (eigen.U().subcols(0, tiny).to_owned(), eigen.U().subcols(tiny, size - tiny));
     let times_gram = |v: ColRef<f64>| -> Result<Col<f64>> {
-        let mut direction = vec![0.0; single.size()];
+        let mut direction = vec![0.0; objective.columns() + 1];
         (0..size).for_each(|c| direction[columns[c]] = v[c] / scale[c]);
-        let product = single.product(&vec![0.0; direction.len()], &direction)?;
-        Ok(Col::from_fn(size, |c| 0.5 * product[columns[c]] / scale[c]))
+        let product = objective.gram_product(&direction)?;
+        Ok(Col::from_fn(size, |c| product[columns[c]] / scale[c]))
     };
     for k in 0..tiny {
         // One step of refinement removes the Gram matrix's own rounding from the vector.

@@ -82,11 +82,11 @@ impl<'a> Judge<'a> {
     fn check_divergence(&self, point: &Point, driver: &Driver) -> Result<()> {
         let history = driver.history();
         let climbing = history.len() > 5 && history[history.len() - 6..].is_sorted_by(|a, b| a.objective < b.objective);
-        let allowed = if climbing { 1.0 } else { 100.0 };
-        if point.value > allowed * history[0].objective && self.objective.kind() != Kind::Perceptron {
+        let exceeds = |base: f64| point.value > base + if climbing { 0.0 } else { 100.0 * base.abs() };
+        if exceeds(history[0].objective) && self.objective.kind() != Kind::Perceptron {
             let zero =
                 Objective { meter: &Meter::default(), ..self.objective }.evaluate(vec![0.0; point.params.len()])?;
-            if point.value > allowed * zero.value {
+            if exceeds(zero.value) {
                 return Err(diverged(driver));
             }
         }

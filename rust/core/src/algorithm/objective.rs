@@ -6,7 +6,7 @@ use faer::{Mat, MatRef};
 
 use super::Survey;
 use crate::data::Shape;
-use crate::loss::{Kind, Link, Loss, Smoothing};
+use crate::loss::{Kind, Link, Loss, Smoothing, by_name};
 use crate::penalty::Penalty;
 use crate::risk::{Oracle, Request, Sums, Want};
 use crate::simd::axpy;
@@ -119,7 +119,7 @@ impl<'a> Objective<'a> {
     }
 
     pub fn size(&self) -> usize {
-        self.penalty.l1.len()
+        (self.columns() + 1) * self.outputs
     }
 
     pub fn shape(&self) -> Shape {
@@ -290,6 +290,13 @@ impl<'a> Objective<'a> {
     /// The Hessian of the risk times `direction`.
     pub fn product(&self, params: &[f64], direction: &[f64]) -> Result<Vec<f64>> {
         Ok(self.run(Want::Product(direction), params)?.vector)
+    }
+
+    /// The mean of x·xᵀ times `direction`, which has one entry for each column and one for the intercept.
+    pub fn gram_product(&self, direction: &[f64]) -> Result<Vec<f64>> {
+        let (squared, zero) = (by_name("squared", &[])?, vec![0.0; direction.len()]);
+        let product = Objective { loss: &*squared, outputs: 1, ..*self }.product(&zero, direction)?;
+        Ok(product.into_iter().map(|value| 0.5 * value).collect())
     }
 
     /// A column's mean square in this frame.

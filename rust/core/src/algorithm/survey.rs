@@ -78,11 +78,16 @@ impl Survey {
             survey.noise.push(noise);
         }
         // A sample may miss a rare column, a rare class, or every row that has weight.
-        if stride > 1 && (count < SAMPLE_ROWS / 16 || survey.idle.contains(&true) || survey.y.low == survey.y.high) {
+        if stride > 1 && (count < SAMPLE_ROWS / 16 || survey.idle.contains(&true) || survey.y.variance() < 1e-290) {
             return Self::take(problem, true, meter, watch);
         }
-        if !(survey.y.variance() < 1e290 && survey.y.mean().abs() < 1e145 && survey.offset.variance() < 1e290) {
-            return Err(Error::Input("y or the offset is too large to square (beyond 1e145): rescale it".into()));
+        let vanishes = survey.y.variance() < 1e-290 && survey.y.low != survey.y.high && stride == 1;
+        if vanishes
+            || !(survey.y.variance() < 1e290 && survey.y.mean().abs() < 1e145 && survey.offset.variance() < 1e290)
+        {
+            return Err(Error::Input(
+                "y or the offset is too large or too small to square (beyond 1e±145): rescale it".into(),
+            ));
         }
         if !intercept {
             survey.lift.clear();

@@ -11,7 +11,6 @@ use super::objective::{Frame, Objective, Point};
 use super::{Survey, cg};
 use crate::Result;
 use crate::data::{Array, Batch, Design, Rows, Scratch, Shape, Source};
-use crate::loss::by_name;
 use crate::penalty::Penalty;
 use crate::risk::{Local, matrix};
 
@@ -157,21 +156,13 @@ pub fn solve(
 /// Moves an unpenalised fit to the coefficients of least norm that have its scores, with no matrix.
 /// Conjugate gradients from zero, in the user's units, never leave the span of the rows.
 pub fn least_norm(objective: &Objective, point: &mut Point) -> Result<()> {
-    let (squared, penalty, outputs) =
-        (by_name("squared", &[])?, Penalty::none(objective.columns() + 1), objective.outputs);
-    let centred = objective.framed(Frame::Centred);
-    let single = Objective { loss: &*squared, penalty: &penalty, outputs: 1, ..centred };
-    let (mut params, zero) = (centred.adopt(point.params.clone(), objective.frame), vec![0.0; single.size()]);
-    let steps: Vec<f64> =
-        (0..single.size()).map(|j| f64::from(j < single.columns() && !objective.survey.idle[j])).collect();
+    let (centred, columns, outputs) = (objective.framed(Frame::Centred), objective.columns(), objective.outputs);
+    let mut params = centred.adopt(point.params.clone(), objective.frame);
+    let steps: Vec<f64> = (0..=columns).map(|j| f64::from(j < columns && !objective.survey.idle[j])).collect();
     for k in 0..outputs {
         let coef: Vec<f64> = params[k..].iter().step_by(outputs).zip(&steps).map(|(w, step)| -w * step).collect();
-        let solved = cg::solve(&single.product(&zero, &coef)?, &steps, 1e-12, 1000, |v| single.product(&zero, v))?;
-        params[k..]
-            .iter_mut()
-            .step_by(outputs)
-            .zip(&solved.step[..single.columns()])
-            .for_each(|(w, least)| *w = *least);
+        let solved = cg::solve(&centred.gram_product(&coef)?, &steps, 1e-12, 1000, |v| centred.gram_product(v))?;
+        params[k..].iter_mut().step_by(outputs).zip(&solved.step[..columns]).for_each(|(w, least)| *w = *least);
     }
     let least = objective.evaluate(objective.adopt(params, Frame::Centred))?;
     if least.value <= point.value + 1e-12 * point.value.abs() + 1e4 * objective.noise(point) {

@@ -127,10 +127,11 @@ impl Source for Mapped {
     fn shape(&self) -> Shape {
         let (inner, features) = (self.source.shape(), self.map.features());
         let shape = Shape::dense(inner.rows, features, false);
-        let block_rows = if inner.picks && !inner.foreign {
-            shape.block_rows.min(((1 << 18) / features.max(1)).max(8))
-        } else {
-            inner.block_rows
+        let block_rows = match (inner.picks, inner.foreign) {
+            (true, false) => shape.block_rows.min(((1 << 18) / features.max(1)).max(8)),
+            // The user's code wants long batches, but their features must still fit in memory.
+            (_, true) => inner.block_rows.min(((1 << 22) / features.max(1)).max(8)),
+            (false, false) => inner.block_rows,
         };
         Shape { picks: inner.picks, foreign: inner.foreign, block_rows, ..shape }
     }

@@ -1,9 +1,11 @@
 //! The lower triangle of aᵀ·a.
 
+use std::ops::Range;
+
 use faer::linalg::matmul::triangular::{self, BlockStructure};
 use faer::{Accum, Mat, MatRef, Par};
 
-use crate::simd::{Simd, V, dispatch};
+use crate::simd::{Simd, V, dispatch, prefetch};
 
 pub fn add_gram(gram: &mut Mat<f64>, a: MatRef<'_, f64>) {
     let (lower, full) = (BlockStructure::TriangularLower, BlockStructure::Rectangular);
@@ -18,11 +20,14 @@ fn add_patch<S: Simd, const I: usize, const J: usize>(
     rows: &[f64],
     stride: usize,
     [left, top]: [usize; 2],
+    ahead: &mut Range<usize>,
 ) {
     let lanes = V::<S>::LANES;
     assert!(left + I <= stride && top + J * lanes <= stride);
     let mut sums = [[V::splat(simd, 0.0); J]; I];
     for row in rows.chunks_exact(stride) {
+        prefetch(std::ptr::without_provenance::<u8>(ahead.start));
+        ahead.start = (ahead.start + 32).min(ahead.end);
         let mut registers = [V::splat(simd, 0.0); J];
         for (j, register) in registers.iter_mut().enumerate() {
             *register = V::load(simd, &row[top + j * lanes..]);
@@ -45,7 +50,13 @@ fn add_patch<S: Simd, const I: usize, const J: usize>(
 }
 
 #[inline(always)]
-fn add_patches<S: Simd, const I: usize>(simd: S, gram: &mut Mat<f64>, rows: &[f64], stride: usize) {
+fn add_patches<S: Simd, const I: usize>(
+    simd: S,
+    gram: &mut Mat<f64>,
+    rows: &[f64],
+    stride: usize,
+    mut ahead: Range<usize>,
+) {
     let (lanes, size) = (V::<S>::LANES, gram.ncols());
     for left in (0..size).step_by(I) {
         let mut top = left;
@@ -55,9 +66,9 @@ fn add_patches<S: Simd, const I: usize>(simd: S, gram: &mut Mat<f64>, rows: &[f6
                 left_over => left_over.min(3),
             };
             match registers {
-                1 => add_patch::<S, I, 1>(simd, gram, rows, stride, [left, top]),
-                2 => add_patch::<S, I, 2>(simd, gram, rows, stride, [left, top]),
-                _ => add_patch::<S, I, 3>(simd, gram, rows, stride, [left, top]),
+                1 => add_patch::<S, I, 1>(simd, gram, rows, stride, [left, top], &mut ahead),
+                2 => add_patch::<S, I, 2>(simd, gram, rows, stride, [left, top], &mut ahead),
+                _ => add_patch::<S, I, 3>(simd, gram, rows, stride, [left, top], &mut ahead),
             }
             top += registers * lanes;
         }
@@ -66,12 +77,13 @@ fn add_patches<S: Simd, const I: usize>(simd: S, gram: &mut Mat<f64>, rows: &[f6
 
 /// As `add_gram`, for rows that stay in cache and are padded to a multiple of 8. It may write above the diagonal.
 /// A general product spends a third of its time packing them, and on the wrong side of the diagonal.
-pub(super) fn add_gram_of_rows(gram: &mut Mat<f64>, rows: &[f64], stride: usize) {
+/// Meanwhile it prefetches the addresses `ahead`, as memory would otherwise be idle.
+pub(super) fn add_gram_of_rows(gram: &mut Mat<f64>, rows: &[f64], stride: usize, ahead: Range<usize>) {
     fn registers<S: Simd>(_: S) -> usize {
         S::REGISTER_COUNT
     }
     dispatch!(|simd| match registers(simd) {
-        32.. => add_patches::<_, 8>(simd, gram, rows, stride),
-        _ => add_patches::<_, 4>(simd, gram, rows, stride),
+        32.. => add_patches::<_, 8>(simd, gram, rows, stride, ahead),
+        _ => add_patches::<_, 4>(simd, gram, rows, stride, ahead),
     })
 }

@@ -17,6 +17,8 @@ pub struct Tile {
     columns: usize,
     stride: usize,
     by_rows: bool,
+    /// The addresses of the rows that are likely to fill the tile next.
+    upcoming: std::ops::Range<usize>,
     kept: Vec<usize>,
     scales: Vec<f64>,
     sparse: SparseScratch,
@@ -58,7 +60,12 @@ impl Tile {
     /// Adds the tile's own Gram matrix to the lower triangle of `gram`.
     pub fn add_gram(&self, gram: &mut Mat<f64>) {
         if self.by_rows && self.columns <= 256 {
-            add_gram_of_rows(gram, &self.values[self.start..][..self.rows * self.stride], self.stride);
+            add_gram_of_rows(
+                gram,
+                &self.values[self.start..][..self.rows * self.stride],
+                self.stride,
+                self.upcoming.clone(),
+            );
         } else {
             add_gram(gram, self.view());
         }
@@ -111,6 +118,11 @@ impl Tile {
             values.iter_mut().skip(first).step_by(step).zip(&*scales).for_each(|(out, scale)| *out = *scale);
         }
         self.rows += kept.len();
+        let Dense { rows, stride, by_rows, picks, .. } = block.dense;
+        let (first, row_bytes) =
+            with_floats!(block.dense.values, |x| (x.as_ptr().addr(), stride * size_of_val(&x[..x.len().min(1)])));
+        let expected = if by_rows && picks.is_empty() { self.rows } else { 0 };
+        self.upcoming = first + rows * row_bytes..first + (rows + expected) * row_bytes;
     }
 
     /// Writes the first `count` columns of the kept rows: those of `picked`, or else all.

@@ -92,6 +92,10 @@ impl Source for Picks {
         self.source.prefetch(&picked);
         self.source.batch(&Rows::Picked(&picked), scratch)
     }
+
+    fn epsilon(&self, column: usize) -> f64 {
+        self.source.epsilon(column)
+    }
 }
 
 type Function = dyn Fn(&Dense, &mut [f64]) -> Result<()> + Send + Sync;

@@ -148,7 +148,8 @@ pub fn run(objective: &Objective, start: Vec<f64>, batches: &Batches, driver: &m
         && !objective.loss.is_foreign()
         && !source.shape().foreign
         && rows * (source.shape().entries + 8) > LARGE;
-    let (mut judge, ceiling) = (Judge::new(objective, textbook), 1.5 * point.value + objective.noise(&point));
+    let (mut judge, ceiling) =
+        (Judge::new(objective, textbook), point.value + 0.5 * point.value.abs() + objective.noise(&point));
     let (mut state, mut ahead) = (epochs.update.start(point.params.clone()), None);
     while !driver.is_spent() {
         let run = |state: &State, epoch: usize| {

@@ -4,22 +4,18 @@ use super::update::Update;
 use crate::Result;
 use crate::algorithm::Rule;
 use crate::algorithm::objective::{Objective, Point};
-use crate::loss::by_name;
-use crate::penalty::Penalty;
 use crate::simd::dot;
 
 /// The largest eigenvalue of the Gram matrix of the columns times `scales`, by power iteration on a sample.
 fn largest_eigenvalue(objective: &Objective, scales: &[f64]) -> Result<f64> {
-    let (squared, penalty) = (by_name("squared", &[])?, Penalty::none(scales.len()));
     let stride = (objective.shape().rows / (20 * scales.len()).max(2000)).max(1);
-    let sample = Objective { loss: &*squared, penalty: &penalty, outputs: 1, stride, ..*objective };
+    let sample = objective.sampled(stride);
     let mut direction: Vec<f64> = (0..scales.len()).map(|j| 1.0 + (j as f64 * 2.4).sin()).collect();
-    let (zero, mut largest) = (vec![0.0; scales.len()], 1.0);
+    let mut largest = 1.0;
     for _ in 0..8 {
         let norm = dot(&direction, &direction).sqrt();
         let unit: Vec<f64> = direction.iter().zip(scales).map(|(d, scale)| d * scale / norm).collect();
-        direction =
-            sample.product(&zero, &unit)?.iter().zip(scales).map(|(change, scale)| 0.5 * change * scale).collect();
+        direction = sample.gram_product(&unit)?.iter().zip(scales).map(|(change, scale)| change * scale).collect();
         largest = dot(&direction, &direction).sqrt();
         if largest.is_nan() || largest == 0.0 {
             break;
