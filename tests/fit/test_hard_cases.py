@@ -1,5 +1,7 @@
 """Inputs on which a plausible solver says "converged" and is wrong, or gives up."""
 
+from pathlib import Path
+
 import fastrisk as fr
 import numpy as np
 import pytest
@@ -147,3 +149,27 @@ def test_targets_too_small_to_square_are_refused():
     X, y = problem("squared", 50, 2)
     with pytest.raises(ValueError, match="too small"):
         fit("squared", X, 1e-170 * y)
+
+
+NEARLY_DEPENDENT = {
+    "groups": (
+        fr.losses.EpsilonInsensitive(0.1),
+        fr.penalties.GroupLasso(np.arange(24).reshape(8, 3)),
+        fr.Linear(False),
+    ),
+    "bounds": (fr.losses.Huber(1.0), "l2", fr.Linear(lower=0)),
+    "weights": ("absolute", "l2", fr.Linear(False, lower=0)),
+    "elastic": ("absolute", fr.penalties.ElasticNet(0.5), fr.Linear(False)),
+}
+
+
+@pytest.mark.parametrize("name", NEARLY_DEPENDENT)
+@pytest.mark.filterwarnings("ignore::fastrisk.ConvergenceWarning")
+def test_no_certificate_hides_a_distant_minimum(name):
+    """Random problems. `reached` is the objective of Clarabel's answer on columns orthonormalised in long double."""
+    stored, (loss, penalty, model) = np.load(Path(__file__).with_name("nearly_dependent.npz")), NEARLY_DEPENDENT[name]
+    X, y, weight, offset, lam, reached = (
+        stored[f"{name}_{part}"] for part in ["X", "y", "weight", "offset", "lam", "reached"]
+    )
+    result = fit(loss, X, y, penalty, float(lam), model=model, sample_weight=weight, offset=offset)
+    assert result.objective - result.gap <= reached + 1e-12 or (result.status, result.certified) == ("stopped", False)

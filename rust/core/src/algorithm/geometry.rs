@@ -24,6 +24,9 @@ pub struct Geometry {
     pub basis: Mat<f64>,
     /// Whether products must be formed in the basis, because transforming them afterwards would lose too much.
     pub harsh: bool,
+    /// Whether some columns are too nearly dependent for a Gram matrix, and yet not dependent. Only a sharp penalty,
+    /// which cannot use the basis, needs to know.
+    pub hazy: bool,
     pub projector: Option<Projector>,
 }
 
@@ -124,6 +127,12 @@ impl Geometry {
         let (null, dropped) = search(&free)?;
         let nullity = if free.len() == size { dropped.len() } else { search(&all)?.1.len() };
 
+        let mut hazy = false;
+        if !independent && !penalty.is_smooth() {
+            let norms: Vec<f64> = r.col_iter().map(|column| column.norm_l2().max(f64::MIN_POSITIVE)).collect();
+            let values = Mat::from_fn(size, size, |i, c| r[(i, c)] / norms[c]).singular_values().unwrap_or_default();
+            hazy = values.iter().filter(|value| **value < 1e-7).count() > nullity;
+        }
         let kept: Vec<usize> = all.into_iter().filter(|c| !dropped.contains(c)).collect();
         let mut span = Mat::from_fn(size, kept.len(), |c, k| f64::from(c == kept[k]));
         let mut projector = None;
@@ -148,6 +157,12 @@ impl Geometry {
         let stacked = faer::concat![[&r * &span], [ridge]].qr();
         stacked.thin_R().transpose().solve_lower_triangular_in_place(span.as_mut().transpose_mut());
         let harsh = (0..size).any(|c| span.row(c).squared_norm_l2() * survey.square[columns[c]] > 1e7);
-        Ok(Self { rank: (size - nullity).saturating_sub(usize::from(survey.intercept)), basis: span, harsh, projector })
+        Ok(Self {
+            rank: (size - nullity).saturating_sub(usize::from(survey.intercept)),
+            basis: span,
+            harsh,
+            hazy,
+            projector,
+        })
     }
 }

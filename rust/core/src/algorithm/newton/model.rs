@@ -33,6 +33,8 @@ pub struct Step {
     pub decrease: f64,
     /// Whether the model is so nearly singular that the decrease may be understated.
     pub doubtful: bool,
+    /// Whether the step leaves some group with more slope than its norm can hold.
+    pub unbalanced: bool,
 }
 
 impl Space {
@@ -152,7 +154,12 @@ impl Space {
             let smooth_rise = reduced.transpose() * (gradient + &matrix * &reduced * 0.5);
             let decrease = (-smooth_rise - self.penalty.sharp_change(&from, &subproblem.params)).max(0.0);
             self.parameters.iter().zip(&subproblem.params).for_each(|(i, value)| to[*i] = *value);
-            return Ok(Step { to, reduced, decrease, doubtful: subproblem.doubtful || !solved });
+            let noise = |i: usize| 100.0 * f64::EPSILON * (self.unit(objective, i) * point.slope_squares).sqrt();
+            let (x, slopes) = (&subproblem.params, &subproblem.gradient);
+            let is_open = |i: usize| self.penalty.lower[i] < x[i] && x[i] < self.penalty.upper[i];
+            let slope = |i: usize| if is_open(i) { (slopes[i].abs() - noise(i)).max(0.0) } else { 0.0 };
+            let unbalanced = self.penalty.groups.iter().any(|group| group.dual_norm(slope) > 1.0 + 1e-5);
+            return Ok(Step { to, reduced, decrease, doubtful: subproblem.doubtful || !solved, unbalanced });
         }
         let fallbacks = (0..10).map(|k| damping.max(LEAST_DAMPING) * 100f64.powi(k));
         for (attempt, damping) in [damping].into_iter().chain(fallbacks).enumerate() {
@@ -163,7 +170,7 @@ impl Space {
             let step = self.whitening.as_ref().map_or_else(|| reduced.clone(), |(basis, _)| basis * &reduced);
             self.parameters.iter().zip(step.iter()).for_each(|(i, step)| to[*i] += step);
             let decrease = -0.5 * (gradient.transpose() * &reduced);
-            return Ok(Step { to, reduced, decrease: decrease.max(0.0), doubtful: attempt > 0 });
+            return Ok(Step { to, reduced, decrease: decrease.max(0.0), doubtful: attempt > 0, unbalanced: false });
         }
         Err(Error::Input("the curvature of the objective overflows: rescale y or the offset".into()))
     }

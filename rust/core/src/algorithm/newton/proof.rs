@@ -83,6 +83,10 @@ impl Newton {
         if local && step.decrease > 0.0 || self.secure(objective, point)? {
             *step = self.step(objective, point)?;
         }
+        // On well-conditioned columns that is only rounding. On others it may be the one sign of a distant minimum.
+        if step.unbalanced && self.geometry.as_ref().is_some_and(|geometry| geometry.harsh) {
+            return Ok(None);
+        }
         let Hessian { measured, learned, at, stride, share, age } = self.hessian.as_ref().expect("still there");
         let own = match *stride > 1 || learned.is_some() {
             true => Some(self.space.step(objective, point, &(measured * *share), self.damping.min(LEAST_DAMPING))?),
@@ -137,6 +141,37 @@ impl Newton {
             .or((stuck && gap <= rounding).then_some((Verdict::Met, rounding))))
     }
 
+    /// Whether a slope too small to see could lead far enough, along nearly dependent columns, to gain more than `gap`.
+    fn may_hide_a_decrease(&self, objective: &Objective, point: &Point, step: &Step, gap: f64) -> Result<bool> {
+        let (Objective { penalty, outputs, .. }, Some(geometry)) = (*objective, &self.geometry) else {
+            return Ok(false);
+        };
+        // A penalty keeps its coefficients within reach, whatever the columns are.
+        let mut weights = penalty.l1.clone();
+        penalty
+            .groups
+            .iter()
+            .flat_map(|group| group.members.iter().zip(&group.weights))
+            .for_each(|(i, weight)| weights[*i] = *weight);
+        let range = |i: usize| (point.value / weights[i]).min((2.0 * point.value / penalty.l2[i]).sqrt());
+        let farthest = (0..objective.size() - outputs)
+            .map(|i| range(i) * objective.square(i / outputs).sqrt())
+            .fold(0.0, f64::max);
+        if penalty.is_smooth() || 100.0 * f64::EPSILON * point.slope_squares.sqrt() * farthest <= gap {
+            return Ok(false);
+        }
+        let cornered = penalty.cornered(&point.params);
+        let used: Vec<usize> = self
+            .space
+            .columns
+            .iter()
+            .copied()
+            .filter(|j| cornered[j * outputs..][..outputs].contains(&false))
+            .collect();
+        let subset_may_differ = step.doubtful && geometry.harsh && objective.is_small() && used.len() > 1;
+        Ok(geometry.hazy || subset_may_differ && Geometry::new(objective, &used, point.stiffness())?.hazy)
+    }
+
     /// Ends with last steps where they are cheap, and finds the rank.
     pub(super) fn conclude(
         &mut self,
@@ -146,6 +181,12 @@ impl Newton {
         (verdict, gap): (Verdict, f64),
         driver: &mut Driver,
     ) -> Result<Outcome> {
+        if verdict == Verdict::Met
+            && self.may_hide_a_decrease(objective, &point, &step, driver.aim(objective, &point, gap))?
+        {
+            let gap = point.value;
+            return Ok(Outcome::estimated(point, Verdict::Stalled, gap));
+        }
         let (lower_bound, met) = (point.value - gap, verdict == Verdict::Met);
         let last_steps =
             if objective.kind() == Kind::Quadratic && !self.partial { 2 } else { usize::from(objective.is_small()) };

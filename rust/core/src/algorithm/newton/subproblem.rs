@@ -13,7 +13,7 @@ pub struct Subproblem<'a> {
     matrix: &'a Mat<f64>,
     penalty: &'a Penalty,
     pub params: Vec<f64>,
-    gradient: Vec<f64>,
+    pub gradient: Vec<f64>,
     /// Inverse curvatures. Within a group they are small enough for all members to move at once.
     steps: Vec<f64>,
     ungrouped: Vec<usize>,
