@@ -83,8 +83,8 @@ impl Newton {
         if local && step.decrease > 0.0 || self.secure(objective, point)? {
             *step = self.step(objective, point)?;
         }
-        // On well-conditioned columns that is only rounding. On others it may be the one sign of a distant minimum.
-        if step.unbalanced && self.geometry.as_ref().is_some_and(|geometry| geometry.harsh) {
+        // The model's decrease is then no bound, as its minimum was not found.
+        if step.unbalanced {
             return Ok(None);
         }
         let Hessian { measured, learned, at, stride, share, age } = self.hessian.as_ref().expect("still there");
