@@ -30,7 +30,7 @@ def gauss(count: int = 16) -> tuple[Floats, Floats]:
 def _lobatto() -> tuple[Floats, Floats]:
     """A rule of the degree of `gauss` that sees the ends and the middle, where two halves of that one are blind."""
     legendre = np.polynomial.Legendre.basis(16)
-    nodes = np.concatenate([[-1], legendre.deriv().roots(), [1]])
+    nodes = np.concatenate([[-1], legendre.deriv().roots().real, [1]])
     nodes[1:-1] -= legendre.deriv()(nodes[1:-1]) / legendre.deriv(2)(nodes[1:-1])
     return ((nodes + 1) / 2).clip(1e-12, 1 - 1e-12), 1 / (17 * 16 * legendre(nodes) ** 2)
 
