@@ -1,21 +1,22 @@
 """Statistical learning as model + strategy + algorithm."""
 
 from fastrisk import algorithms, bounds, designs, families, losses, penalties, priors, schedules, studies, testing
+from fastrisk._data.arrays import Counts
+from fastrisk._data.parquet import scan_parquet
 from fastrisk._errors import ConvergenceWarning, DivergenceError
 from fastrisk._fastrisk import VERSION as __version__
 from fastrisk._fit import Fit
 from fastrisk._hypotheses import Hypothesis
-from fastrisk._inputs import Counts
+from fastrisk._inference.summary import Summary
+from fastrisk._loading import load
 from fastrisk._method import Method
 from fastrisk._models import Conditional, Constant, Finite, Linear, Polynomial, RandomFeatures
 from fastrisk._outputs import mean_loss
-from fastrisk._parquet import scan_parquet
 from fastrisk._population import Empirical, Joint, Sample, excess_risk, expected_risk
 from fastrisk._results import Gradient, Risk
 from fastrisk._risk import empirical_risk, risk_gradient, structural_risk
 from fastrisk._runtime import get_threads, set_threads, show_config
-from fastrisk._saving import load
-from fastrisk._selection import CrossValidated, Path, Selection, Summary, compare, cross_validate, path, select
+from fastrisk._selection import CrossValidated, Path, Selection, compare, cross_validate, path, select
 from fastrisk._strategies import ERM, MAP, MLE, SRM
 
 __all__ = [

@@ -4,18 +4,22 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
 from numpy.typing import NDArray
 
+from fastrisk._data.partitions import Partitioned
+from fastrisk._data.schema import Schema
 from fastrisk._hypotheses import Hypothesis, Parametric, Scored
-from fastrisk._partitions import Partitioned
-from fastrisk._schema import Schema
+from fastrisk._inference.covariance import summarize
+from fastrisk._inference.summary import Summary
+from fastrisk._plots import axes, plain
+from fastrisk._saving import save
 from fastrisk._values import Floats
 from fastrisk.families import Family
 from fastrisk.losses import Link
 
 if TYPE_CHECKING:
     from fastrisk._method import Method
-    from fastrisk._selection import Summary
 
 Status = Literal["converged", "stopped", "stationary", "no_minimizer"]
 
@@ -55,9 +59,12 @@ class Fit(Hypothesis):
     index: int | None = None
     feature_names: tuple[str, ...] | None = None
 
+    @property
+    def _scorer(self) -> Hypothesis:
+        return self.hypothesis._scorer
+
     def _parametric(self) -> Parametric:
-        inner = self.hypothesis._parametric() if isinstance(self.hypothesis, Fit) else self.hypothesis
-        if not isinstance(inner, Parametric):
+        if not isinstance(inner := self._scorer, Parametric):
             raise AttributeError("the winning hypothesis is a callable, and has no coefficients")
         return inner
 
@@ -78,17 +85,26 @@ class Fit(Hypothesis):
 
     def summary(
         self, X: Any, y: Any = None, cov: str = "model", *, sample_weight: Any = None, offset: Any = None
-    ) -> "Summary":
+    ) -> Summary:
         """Standard errors, tests and information criteria, given the training data. `cov="sandwich"` is HC0."""
-        from fastrisk._selection.summary import summarize
-
         return summarize(self, X, y, cov, sample_weight, offset)
 
     def plot(self, ax: Any = None) -> Any:
         """Draws the objective's approach to its minimum, and returns the matplotlib axes."""
-        from fastrisk._plots import plot_fit
-
-        return plot_fit(self, ax)
+        ax, passes, objectives = axes(ax), self.history["passes"], self.history["objective"]
+        with np.errstate(invalid="ignore"):
+            least = min(self.objective - self.gap, objectives.min())
+            above = objectives - objectives.min() + (objectives.min() - least)
+        if self.status == "no_minimizer" or not np.isfinite(least) or not above.any():
+            ax.plot(passes, objectives, marker=".")
+            ax.set_ylabel("objective")
+        else:
+            rounding = np.finfo(float).eps * abs(self.objective)
+            ax.semilogy(passes, np.maximum(above, rounding), marker="." if len(passes) < 100 else None)
+            ax.set_ylabel(f"objective above its {'certified lower bound' if self.certified else 'estimated minimum'}")
+        ax.set(xlabel="passes over the data", title=plain(f"{type(self.method.algorithm).__name__}: {self.status}"))
+        ax.grid(alpha=0.3)
+        return ax
 
     def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
         return self.hypothesis._score(X, y, sample_weight, offset)
@@ -100,8 +116,6 @@ class Fit(Hypothesis):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes the fit as JSON, for `fastrisk.load`. If that fails, a file already at `path` stays whole."""
-        from fastrisk._saving import save
-
         save(self, path)
 
     def __repr__(self) -> str:

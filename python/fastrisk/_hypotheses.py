@@ -12,24 +12,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastrisk import _fastrisk
 from fastrisk._bases import Basis, PolynomialBasis, terms
-from fastrisk._errors import BadValueError
+from fastrisk._data.arrays import check_rows, is_dask, numeric
+from fastrisk._data.binding import Dataset, bind, refuse_beside
+from fastrisk._data.callables import scores_of
+from fastrisk._data.gather import gather, has_names, matched
+from fastrisk._data.labels import is_standard
+from fastrisk._data.partitions import Partitioned
+from fastrisk._data.schema import Schema
 from fastrisk._fastrisk import Data
-from fastrisk._gather import gather, has_names, matched
-from fastrisk._inputs import (
-    Dataset,
-    bind,
-    check_indexes,
-    check_rows,
-    is_dask,
-    is_sparse,
-    numeric,
-    offsets,
-    refuse_beside,
-    refuse_first,
-)
-from fastrisk._labels import is_standard
-from fastrisk._partitions import Partitioned
-from fastrisk._schema import Schema
 from fastrisk._values import Floats
 from fastrisk.families import Family
 from fastrisk.losses import Link
@@ -60,6 +50,11 @@ class Hypothesis(ABC):
     @abstractmethod
     def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
         """Binds it to data. y is encoded by now."""
+
+    @property
+    def _scorer(self) -> "Hypothesis":
+        """What computes the scores, inside any `Fit` or `Conditional`."""
+        return self
 
     def _knowing(self, X: Partitioned) -> tuple["Hypothesis", Schema | None]:
         """Itself in a form that reads every partition of X alike, and the columns that it needs, if it knows."""
@@ -247,45 +242,11 @@ class Function(Hypothesis):
             refuse_beside(X, y, sample_weight, offset)
             data, outputs = X._scored_by(self.function)
             return Scored(data, np.zeros(outputs), None, outputs)
-        scores = self._scores(X, offset)
+        scores = scores_of(self.function, X, offset)
         outputs = scores.shape[1] if scores.ndim == 2 else 1
         if y is not None:
             check_rows("X", len(scores), y=numeric("y", y))
         return Scored(bind(None, y, sample_weight, scores, outputs), np.zeros(outputs), None, outputs)
-
-    def _scores(self, X: Any, offset: Any) -> NDArray[Any]:
-        """The checked scores of rows in memory, plus their offsets."""
-        X, rows = _checked_rows(X)
-        result = self.function(X)
-        check_indexes(X=X, **{"the callable's result": result})
-        scores = numeric("the callable's result", result)
-        check_rows("X", rows, **{"the callable's result": scores})
-        outputs = scores.shape[1] if scores.ndim == 2 else 1
-        scores = offsets("the callable's result", scores, outputs)
-        refuse_first("the callable's result", ~np.isfinite(scores), scores, "scores must be finite")
-        if offset is not None:
-            offset = offsets("offset", offset, outputs)
-            check_rows("X", rows, offset=offset)
-            scores = np.add(scores, offset, dtype=float)
-        return scores
-
-
-def _checked_rows(X: Any) -> tuple[Any, int]:
-    """X as a callable gets it, and its length. Numbers are checked, since a callable may hide a NaN."""
-    if not is_sparse(X) and not hasattr(X, "columns"):
-        try:
-            X = numeric("X", X)
-        except (TypeError, BadValueError):
-            if np.ma.is_masked(X):
-                raise
-            return X, len(X)
-        # Arithmetic in a small integer type would wrap.
-        X = X.astype(float) if X.dtype.kind in "iu" and X.dtype.itemsize < 8 else X
-        X = X[:, None] if X.ndim == 1 else X
-    if not hasattr(X, "columns"):
-        data = bind(X, None, None, None, 1)
-        _fastrisk.scores(data, np.zeros(data.columns + 1), None, np.empty(data.rows))
-    return X, X.shape[0]
 
 
 def as_hypothesis(f: Any) -> Hypothesis:

@@ -5,12 +5,13 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from fastrisk._exact import fit_coin, fit_finite
+from fastrisk._data.arrays import Counts
+from fastrisk._data.binding import require_targets
+from fastrisk._data.gather import gather
 from fastrisk._fit import Fit
-from fastrisk._gather import gather
-from fastrisk._inputs import Counts, require_targets
+from fastrisk._fitting.exact import fit_coin, fit_finite
+from fastrisk._fitting.problem import Problem
 from fastrisk._models import Conditional, Constant, Finite, Model, as_model
-from fastrisk._problem import Problem
 from fastrisk._strategies import MAP, SRM, Strategy, as_strategy
 from fastrisk._values import Value
 from fastrisk.algorithms import LBFGS, Algorithm, Auto, CoordinateDescent, Newton, as_algorithm

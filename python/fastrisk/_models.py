@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastrisk._bases import FourierBasis, PolynomialBasis, count_terms
-from fastrisk._hypotheses import Function, Hypothesis, Parametric, Scored, as_hypothesis
-from fastrisk._inputs import numeric, refuse_first
-from fastrisk._partitions import Partitioned
-from fastrisk._schema import Schema
-from fastrisk._values import Floats, Value, named, per_feature, real, whole
+from fastrisk._data.arrays import numeric, refuse_first
+from fastrisk._data.partitions import Partitioned
+from fastrisk._data.schema import Schema
+from fastrisk._hypotheses import Hypothesis, Parametric, Scored, as_hypothesis
+from fastrisk._values import Floats, Value, flag, named, per_feature, real, whole
 from fastrisk.families import Family, as_family
 from fastrisk.losses import Link
 
@@ -59,17 +59,12 @@ class Linear(Model):
     upper: Any = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.intercept, bool | np.bool_):
-            raise TypeError(f"intercept must be True or False, not {self.intercept!r}")
+        flag("intercept", self.intercept)
         if self.lower is None and self.upper is None:
             return
-        self._set(
-            **{
-                side: per_feature(side, bound)
-                for side in ("lower", "upper")
-                if (bound := getattr(self, side)) is not None
-            }
-        )
+        for side in ("lower", "upper"):
+            if (bound := getattr(self, side)) is not None:
+                self._set(**{side: per_feature(side, bound)})
         lower, upper = map(np.asarray, self._bounds)
         if lower.ndim and upper.ndim and len(lower) != len(upper):
             raise ValueError(f"lower has {len(lower)} entries, but upper has {len(upper)}")
@@ -192,10 +187,13 @@ class Conditional(Model, Hypothesis):
         return replace(scores, model=self, link=self.link, family=self.family, classes=self.classes)
 
     def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
+        return self._scorer._score(X, y, sample_weight, offset)
+
+    @property
+    def _scorer(self) -> Hypothesis:
         if isinstance(self.model, Model):
             raise TypeError(f"{self!r} is a model, not a hypothesis: use .at(coef), or fit it")
-        scores = self.model if isinstance(self.model, Hypothesis) else Function(self.model)
-        return scores._score(X, y, sample_weight, offset)
+        return as_hypothesis(self.model)._scorer
 
     def _knowing(self, X: Partitioned) -> tuple[Hypothesis, Schema | None]:
         if not isinstance(self.model, Hypothesis):

@@ -9,10 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastrisk import _fastrisk
-from fastrisk._errors import BadValueError
-from fastrisk._fastrisk import Data, Kernel
-from fastrisk._gather import computed
-from fastrisk._inputs import (
+from fastrisk._data.arrays import (
     Counts,
     check_indexes,
     check_rows,
@@ -20,13 +17,18 @@ from fastrisk._inputs import (
     is_plain,
     numeric,
     refuse_first,
-    table,
     vector,
     weights,
 )
-from fastrisk._labels import as_labels, is_numeric
+from fastrisk._data.binding import table
+from fastrisk._data.dask import Collections
+from fastrisk._data.gather import computed
+from fastrisk._data.labels import as_labels, is_numeric
+from fastrisk._data.partitions import Partitioned, Reading
+from fastrisk._data.stores import Part, each
+from fastrisk._errors import BadValueError
+from fastrisk._fastrisk import Data, Kernel
 from fastrisk._pairing import kernel_for
-from fastrisk._partitions import Part, Partitioned, Reading, each
 from fastrisk._results import Risk
 from fastrisk.losses import Log, Loss, ZeroOne, as_loss
 
@@ -57,8 +59,6 @@ def mean_loss(
     )
     parts = None
     if type(given) is not np.ndarray and is_dask(given):
-        from fastrisk._dask import Collections
-
         parts = Partitioned.of(Collections(given, y, sample_weight, None, form))
     elif type(y) is not np.ndarray or sample_weight is not None:
         y, sample_weight = computed(y), computed(sample_weight)

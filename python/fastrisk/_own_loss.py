@@ -1,28 +1,25 @@
 """Runs a user's loss on the engine's batches."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fastrisk._fastrisk import Kernel
 from fastrisk._values import Floats
 
-if TYPE_CHECKING:
-    from fastrisk.losses import Loss
-
 LINKS = (None, "identity", "log", "logit", "margin")
 FAR = 300.0
 """A line search may try scores beyond this, at which the squares of exponentials overflow."""
 
 
-def kernel(loss: "Loss") -> Kernel:
+def kernel(loss: Any) -> Kernel:
     if loss.link not in LINKS:
         raise ValueError(f"the link of {loss!r} must be one of {LINKS}, not {loss.link!r}")
     return Kernel.foreign(partial(_terms, loss), loss.link)
 
 
-def call(loss: "Loss", name: str, y: Floats, z: Floats) -> Floats:
+def call(loss: Any, name: str, y: Floats, z: Floats) -> Floats:
     """One of the loss's methods, which must give a real number for each row."""
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
         result = np.asanyarray(getattr(loss, name)(y, z))
@@ -33,12 +30,12 @@ def call(loss: "Loss", name: str, y: Floats, z: Floats) -> Floats:
     return np.require(np.ma.filled(result.astype(float, copy=False), np.nan), np.float64, ["C", "A", "E"])
 
 
-def _difference(loss: "Loss", y: Floats, z: Floats, step: Floats) -> Floats:
+def _difference(loss: Any, y: Floats, z: Floats, step: Floats) -> Floats:
     above, below = z + step, z - step
     return (call(loss, "derivative", y, above) - call(loss, "derivative", y, below)) / (above - below)
 
 
-def _curvature(loss: "Loss", y: Floats, z: Floats, slope: Floats) -> Floats:
+def _curvature(loss: Any, y: Floats, z: Floats, slope: Floats) -> Floats:
     if hasattr(loss, "curvature"):
         return call(loss, "curvature", y, z)
     size = np.abs(y).max()
@@ -58,14 +55,14 @@ def _convex(curvature: Floats, slope: Floats, value: Floats) -> Floats:
     return np.fmax(curvature, np.where(slope != 0, np.sum(slope**2) / (2 * value.sum()), 0.0))
 
 
-def _refuse_nan(loss: "Loss", name: str, bad: Any, y: Floats, z: Floats) -> None:
+def _refuse_nan(loss: Any, name: str, bad: Any, y: Floats, z: Floats) -> None:
     if bad.any():
         at = bad.argmax()
         remedy = "outside its domain, value must be infinity"
         raise ValueError(f"{loss!r}.{name} returned NaN at y={float(y[at])!r}, z={float(z[at])!r}: {remedy}")
 
 
-def _terms(loss: "Loss", y: Floats, z: Floats, wanted: list[bool]) -> list[Floats]:
+def _terms(loss: Any, y: Floats, z: Floats, wanted: list[bool]) -> list[Floats]:
     """Those wanted of the value, the slope and the curvature."""
     if loss.link in ("logit", "margin"):
         y = np.maximum(y, 0) if loss.link == "logit" else np.where(y > 0, 1.0, -1.0)

@@ -9,17 +9,16 @@ from numpy.typing import ArrayLike
 
 from fastrisk import _fastrisk
 from fastrisk._bases import PolynomialBasis
+from fastrisk._data.arrays import Counts, is_plain
+from fastrisk._data.binding import Dataset, bind, moments, require_targets
+from fastrisk._data.gather import gather, matched
+from fastrisk._data.labels import encode
+from fastrisk._data.partitions import Partitioned
 from fastrisk._fastrisk import Data, Kernel
-from fastrisk._fit import Fit
-from fastrisk._gather import gather, matched
 from fastrisk._hypotheses import Hypothesis, Parametric, Scored, as_hypothesis
-from fastrisk._inputs import Counts, Dataset, bind, is_plain, require_targets
-from fastrisk._labels import encode
 from fastrisk._pairing import kernel_for
-from fastrisk._partitions import Partitioned
 from fastrisk._results import Gradient, Risk
 from fastrisk._strategies import MAP, Strategy, as_strategy
-from fastrisk._values import Floats
 from fastrisk.losses import Loss, ZeroOne
 from fastrisk.penalties import as_penalty
 from fastrisk.priors import Beta
@@ -28,7 +27,7 @@ Weights = ArrayLike | Counts | None
 
 
 def prepare(loss: Loss | str, f: Hypothesis, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Kernel, Scored]:
-    inner = f.hypothesis if type(f) is Fit else f
+    inner = getattr(f, "hypothesis", f)
     # On a thousand rows the general route below would take longer than the pass.
     if type(inner) is Parametric and sample_weight is offset is None and is_plain(X, 2) and is_plain(y, 1):
         rows, outputs = len(y), inner.params.shape[1]
@@ -74,7 +73,7 @@ def empirical_risk(
 
 
 def _parametric(f: Any, purpose: str) -> Parametric:
-    inner = f.hypothesis if isinstance(f, Fit) else f
+    inner = f._scorer if isinstance(f, Hypothesis) else f
     if not isinstance(inner, Parametric):
         raise TypeError(f"{purpose} needs a hypothesis with coefficients: model.at(coef), or a Fit")
     return inner
@@ -93,8 +92,8 @@ def risk_gradient(
     subgradient nearest 0."""
     if loss == "zero_one" or isinstance(loss, ZeroOne):
         raise ValueError("'zero_one' has no useful gradient: use 'logistic' or 'hinge'")
-    f = _parametric(f, "a gradient")
-    kernel, (data, params, shift, outputs) = prepare(loss, f, X, y, sample_weight, offset)
+    whole, f = f, _parametric(f, "a gradient")
+    kernel, (data, params, shift, outputs) = prepare(loss, whole, X, y, sample_weight, offset)
     value, flat = _fastrisk.gradient(kernel, data, params, shift)
     if not math.isfinite(value):
         raise ValueError("the risk overflows, so it has no gradient: the scores are too far from y")
@@ -108,11 +107,6 @@ def risk_gradient(
     if f.basis is not None and f.basis.to_user is not None:
         coef = np.linalg.solve(f.basis.to_user[1:].T, coef - np.outer(f.basis.to_user[0], intercept))
     return Gradient(value, coef[:, 0], float(intercept[0])) if outputs == 1 else Gradient(value, coef, intercept)
-
-
-def moments(data: Data) -> Floats:
-    """Rows of the weighted means, variances, minima and maxima. The last column is y's."""
-    return _fastrisk.moments(data).reshape(-1, 4).T
 
 
 def beta_penalty(prior: Beta, log_odds: float, n: int) -> float:

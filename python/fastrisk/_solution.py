@@ -1,8 +1,15 @@
 """What a fit sends to the engine, and what comes back."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from fastrisk._values import Floats
+import numpy as np
+
+from fastrisk._data.schema import Schema
+from fastrisk._models import Linear, Model
+from fastrisk._strategies import SRM
+from fastrisk._values import Floats, spread
+from fastrisk.families import Family
+from fastrisk.penalties import as_penalty
 
 
 class Constraints(NamedTuple):
@@ -16,6 +23,23 @@ class Constraints(NamedTuple):
     group_weight: float
     standardize: bool
     intercept: bool
+
+    @classmethod
+    def of(cls, model: Model, srm: SRM, family: Family | None, schema: Schema | None, features: int) -> Self:
+        """In the engine's order, and in the units of the family's base loss."""
+        model, schema = model if isinstance(model, Linear) else Linear(), schema or Schema(())
+        assert isinstance(srm.lam, float)
+        lam = srm.lam / (family._terms()[0] if family and family._is_complete else 1)
+        l1, l2, groups = as_penalty(schema.fitted(srm.penalty))._parts(features)
+        lower, upper = (
+            spread(side, schema.per_feature(bound), features)
+            for side, bound in zip(("lower", "upper"), model._bounds, strict=True)
+        )
+        if schema.numbers_first:
+            l1, l2, lower, upper = map(schema.to_engine, (l1, l2, lower, upper))
+            places = np.argsort(schema.order)
+            groups = tuple(tuple(places[list(group)].tolist()) for group in groups)
+        return cls(lam * l1, lam * l2, lower, upper, groups, lam, srm.standardize, bool(model.intercept))
 
 
 class Solution(NamedTuple):

@@ -4,8 +4,9 @@ import math
 from dataclasses import astuple, dataclass
 from typing import ClassVar, Self
 
-from fastrisk._fastrisk import Kernel
-from fastrisk._values import Value, named, real
+from fastrisk import _fastrisk
+from fastrisk._fastrisk import Data, Kernel
+from fastrisk._values import Floats, Value, named, real
 from fastrisk.losses import Link
 
 
@@ -30,6 +31,13 @@ class Family(Value):
     def _terms(self) -> tuple[float, float]:
         """The factor and the constant."""
         return 1.0, 0.0
+
+    def _log_loss(self, base_risk: float, data: Data, params: Floats, shift: Floats | None) -> float:
+        """The mean log loss of the parameters that have this base risk."""
+        if self.link == "log":  # the Poisson and gamma densities have terms in y
+            return _fastrisk.risk(self._kernel(), data, params, shift)[0]
+        factor, constant = self._terms()
+        return factor * base_risk + constant
 
     def _estimated(self, base_risk: float) -> Self:
         """With the missing parameter at its most likely value."""

@@ -1,13 +1,14 @@
 """Methods as scikit-learn estimators, for pipelines and searches."""
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrisk._data.arrays import as_array, check_indexes, is_frame
+from fastrisk._data.labels import as_labels, distinct
 from fastrisk._extras import require
-from fastrisk._inputs import as_array, check_indexes, is_frame
-from fastrisk._labels import as_labels, distinct
+from fastrisk._fit import Fit
 from fastrisk._method import Method
 from fastrisk._models import Linear
 from fastrisk._strategies import ERM, SRM
@@ -21,9 +22,6 @@ from sklearn.utils.metaestimators import available_if  # noqa: E402
 from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data  # noqa: E402
 
-if TYPE_CHECKING:
-    from fastrisk._fit import Fit
-
 __all__ = ["RiskClassifier", "RiskRegressor"]
 
 _ARRAYS: dict[str, Any] = {"accept_sparse": ("csr", "csc"), "dtype": (np.float64, np.float32)}
@@ -35,7 +33,7 @@ def _unmasked(name: str, values: Any) -> Any:
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
-    fit_: "Fit"
+    fit_: Fit
 
     def __init__(self, loss: Any, penalty: Any, lam: Any, algorithm: Any, model: Any, standardize: bool) -> None:
         self.loss, self.penalty, self.lam = loss, penalty, lam

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from ecosystem_cases import INPUTS, METHODS, Quartic, fit, one_hot, params, table
-from fastrisk._saving import _digest
+from fastrisk._saving import digest
 from fastrisk.sklearn import RiskClassifier, RiskRegressor
 from pytest import approx
 
@@ -165,7 +165,7 @@ def test_a_saved_fit_whose_parts_disagree_is_refused(name, key, value, tmp_path)
     method.fit(X, rows[target]).save(path)
     saved = json.loads(path.read_text())
     saved["fit"]["hypothesis"][key] = value
-    path.write_text(json.dumps(saved | {"sha256": _digest(saved["fit"])}))
+    path.write_text(json.dumps(saved | {"sha256": digest(saved["fit"])}))
     with pytest.raises(ValueError, match="edited or damaged"):
         fr.load(path)
 

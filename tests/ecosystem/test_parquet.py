@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from ecosystem_cases import INPUTS, METHODS, Quartic, fit, params, table
-from fastrisk import _parquet
+from fastrisk._data import parquet
 from pytest import approx
 
 # In this order, no file has every class or every level.
@@ -87,7 +87,7 @@ def test_a_pilot_saves_passes_and_changes_no_answer(tmp_path, monkeypatch):
     long.to_parquet(tmp_path / "rows.parquet", row_group_size=1000)
     scan = fr.scan_parquet(tmp_path / "rows.parquet", "count", columns=INPUTS)
     cold = fit("poisson", scan)
-    monkeypatch.setattr(_parquet, "SAMPLE_VALUES", 40_000)
+    monkeypatch.setattr(parquet, "SAMPLE_VALUES", 40_000)
     warm = fit("poisson", scan)
     assert warm.objective == approx(cold.objective, rel=1e-10)
     assert warm.passes < cold.passes <= 8

@@ -9,15 +9,13 @@ from typing import Self
 import numpy as np
 
 from fastrisk import _fastrisk
+from fastrisk._data.binding import moments
 from fastrisk._fastrisk import Data, Kernel
-from fastrisk._problem import Problem
-from fastrisk._risk import moments
+from fastrisk._fitting.problem import Problem
 from fastrisk._selection.learners import solve_path
 from fastrisk._solution import Solution
 from fastrisk._values import Floats
 from fastrisk.algorithms import Auto
-from fastrisk.families import Gaussian
-from fastrisk.losses import Squared
 
 MOST_COLUMNS = 1024
 
@@ -33,9 +31,8 @@ class Moments:
     def origin_of(problem: Problem) -> Floats | None:
         """A point near the mean of the rows, or None if they are not worth compressing."""
         data = problem.data
-        squared = isinstance(problem.method.strategy.loss, Squared) or isinstance(problem.family, Gaussian)
         tall = 0 < data.columns <= min(MOST_COLUMNS, data.rows / 8)
-        if not (squared and tall and problem.method.algorithm == Auto()):
+        if not (problem.is_least_squares and tall and problem.method.algorithm == Auto()):
             return None
         if not problem.constraints(data.columns).intercept:
             return np.zeros(data.columns + 1)

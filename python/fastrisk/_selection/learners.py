@@ -11,17 +11,18 @@ from typing import Any
 import numpy as np
 
 from fastrisk import _fastrisk
-from fastrisk._complaints import complaint
+from fastrisk._data.arrays import Counts, as_array, is_dask, vector, weights
+from fastrisk._data.binding import Dataset, require_targets
+from fastrisk._data.labels import encode
+from fastrisk._data.partitions import Partitioned
 from fastrisk._errors import BadValueError, ConvergenceWarning
 from fastrisk._fastrisk import Data, Kernel, Pool
 from fastrisk._fit import Fit
-from fastrisk._inputs import Counts, Dataset, as_array, is_dask, require_targets, vector, weights
-from fastrisk._labels import encode
+from fastrisk._fitting.complaints import complaint
+from fastrisk._fitting.problem import Problem
 from fastrisk._method import Method
 from fastrisk._models import Finite
 from fastrisk._pairing import kernel_for
-from fastrisk._partitions import Partitioned
-from fastrisk._problem import Problem
 from fastrisk._risk import prepare
 from fastrisk._selection.folds import Indices, Population
 from fastrisk._solution import Solution

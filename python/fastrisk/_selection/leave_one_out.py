@@ -7,8 +7,8 @@ import numpy as np
 
 from fastrisk._fastrisk import Pool
 from fastrisk._fit import Fit
+from fastrisk._inference.curvature import MOST_PARAMETERS, Curvature, free_parameters
 from fastrisk._progress import steps
-from fastrisk._selection.curvature import MOST_PARAMETERS, Curvature, free_parameters
 from fastrisk._selection.folds import Indices
 from fastrisk._selection.learners import Learner, ViewLearner
 from fastrisk.algorithms import Auto

@@ -8,13 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastrisk import _fastrisk
+from fastrisk._data.binding import require_targets
 from fastrisk._fit import Fit
-from fastrisk._inputs import require_targets
+from fastrisk._fitting.problem import Problem
 from fastrisk._method import Method
-from fastrisk._problem import Problem
+from fastrisk._plots import axes
 from fastrisk._risk import Weights
 from fastrisk._selection.compression import Moments
 from fastrisk._selection.learners import check_method, read_path, solve_path, with_lam
+from fastrisk._selection.plots import plot_path
 from fastrisk._values import Floats, whole
 
 MOST_LAMS = 100_000
@@ -43,9 +45,11 @@ class Path:
 
     def plot(self, ax: Any = None) -> Any:
         """Draws each coefficient against lam, and returns the matplotlib axes."""
-        from fastrisk._selection.plots import plot_path
-
-        return plot_path(self, ax)
+        coefs, last = self.coefs, self.fits[-1]
+        names = last.feature_names or [f"x{j}" for j in range(coefs.shape[1])]
+        if coefs.ndim == 3 and last.classes is not None:
+            names = [f"{name} | {label}" for name in names for label in last.classes]
+        return plot_path(axes(ax), self.lams, coefs.reshape(len(coefs), -1), names)
 
     def __len__(self) -> int:
         return len(self.lams)

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrisk import _fastrisk
+from fastrisk._data.binding import moments
 from fastrisk._fastrisk import Data, Kernel
-from fastrisk._risk import moments
 from fastrisk._solution import Constraints
 from fastrisk._values import Floats
 

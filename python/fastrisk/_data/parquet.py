@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrisk._data.arrays import Counts
+from fastrisk._data.partitions import Partitioned
+from fastrisk._data.schema import listed
+from fastrisk._data.stores import SAMPLE_VALUES, Part, Store, each
 from fastrisk._extras import require
-from fastrisk._inputs import Counts
-from fastrisk._partitions import SAMPLE_VALUES, Part, Partitioned, Store, each
-from fastrisk._schema import listed
 
 BATCH_VALUES = 1 << 22
 """The values held at a time. A row group may be of any size, since it is read in such batches."""

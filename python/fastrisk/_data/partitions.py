@@ -1,23 +1,16 @@
 """Data sets that come in partitions. Work goes to each partition, and only counts and sums come back."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastrisk import _fastrisk
-from fastrisk._errors import BadValueError
-from fastrisk._fastrisk import Data, Kernel
-from fastrisk._frames import Frame
-from fastrisk._inputs import (
-    Dataset,
-    check_indexes,
-    check_rows,
-    design,
+from fastrisk._data.arrays import (
     is_frame,
     is_sparse,
     numeric,
@@ -26,70 +19,15 @@ from fastrisk._inputs import (
     vector,
     weights,
 )
-from fastrisk._labels import as_labels, distinct, encode, is_numeric
-from fastrisk._levels import Levels
-from fastrisk._schema import Schema
-
-SAMPLE_VALUES = 1 << 23
-"""About how many values a sample holds."""
-
-
-class Part(NamedTuple):
-    """Some consecutive rows, in memory."""
-
-    X: Any
-    y: Any = None
-    weight: Any = None
-    offset: Any = None
-
-
-class Store(ABC):
-    """Where the partitions are. `columns` names those of a frame that a job needs, and None means all."""
-
-    header: Any
-    """X with no rows."""
-    has_targets: bool
-    weighted: bool
-    counts: bool
-    name = "X"
-    """What errors call the first entry of a `Part`."""
-
-    @abstractmethod
-    def map(self, job: Callable[[Part], Any], columns: Sequence[str] | None, targets: bool) -> Iterator[Any]:
-        """The job's result on each partition, in order."""
-
-    @abstractmethod
-    def rowwise(self, function: Callable[..., NDArray[Any]], columns: Sequence[str] | None) -> Any:
-        """Joins the results of `function(X, offset=offset)`, which has an entry for each row."""
-
-    @abstractmethod
-    def samples(self, job: Callable[[Part], Any], columns: Sequence[str] | None, least_rows: int) -> list[Any]:
-        """The job's result on a few samples from all over the data, or on none if they would not be worth it."""
-
-
-def attempt(name: str, job: Callable[[Part], Any], part: Part) -> tuple[int, Any]:
-    """A bad value comes back as a result, since only the caller knows at which row the partition begins."""
-    check_indexes(**{name: part.X}, y=part.y, sample_weight=part.weight, offset=part.offset)
-    rows = part.X.shape[0]
-    try:
-        if rows or any(other is not None and len(other) for other in part[1:]):
-            check_rows(f"a partition of {name}", rows, y=part.y, sample_weight=part.weight, offset=part.offset)
-        return rows, job(part) if rows else None
-    except BadValueError as error:
-        return rows, error
-
-
-def each(store: Store, job: Callable[[Part], Any], columns: Sequence[str] | None, targets: bool) -> Iterator[Any]:
-    """The job's result on each partition that has rows."""
-    first = 0
-    for rows, result in store.map(partial(attempt, store.name, job), columns, targets):
-        if isinstance(result, BadValueError):
-            raise result.moved(first)
-        if rows:
-            yield result
-        first += rows
-    if first == 0:
-        raise ValueError(f"{store.name} is empty: it has no rows")
+from fastrisk._data.binding import Dataset, design
+from fastrisk._data.callables import scores_of
+from fastrisk._data.frames import Frame
+from fastrisk._data.labels import as_labels, distinct, encode, is_numeric
+from fastrisk._data.levels import Levels
+from fastrisk._data.schema import Schema
+from fastrisk._data.stores import Part, Store, each
+from fastrisk._errors import BadValueError
+from fastrisk._fastrisk import Data, Kernel
 
 
 @dataclass
@@ -138,9 +76,7 @@ def _find_label(error: BadValueError, part: Part) -> None:
 
 
 def _score_count(function: Callable[[Any], ArrayLike], part: Part) -> int:
-    from fastrisk._hypotheses import Function
-
-    return Function(function)._score(part.X, None, None, None).outputs
+    return math.prod(scores_of(function, part.X, None).shape[1:])
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,9 +98,7 @@ class Reading:
         X, y, weight, offset = part
         rows, weight = X.shape[0], None if weight is None else weights(weight)
         if self.function is not None:
-            from fastrisk._hypotheses import Function
-
-            x, offset = None, Function(self.function)._scores(X, offset)
+            x, offset = None, scores_of(self.function, X, offset)
         else:
             x = design(X, ("csr",)) if self.schema is None else self.schema.design(X, weight)
         if y is not None and self.classes is not None:

@@ -1,22 +1,25 @@
-"""Standard errors, tests and information criteria."""
+"""The covariance and the likelihood of a fit on its training rows."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastrisk import _fastrisk, families, losses
+from fastrisk._data.arrays import weights
 from fastrisk._fastrisk import Data, Kernel
-from fastrisk._fit import Fit
 from fastrisk._hypotheses import Parametric
-from fastrisk._inputs import weights
+from fastrisk._inference.curvature import MOST_PARAMETERS, Curvature, free_parameters
+from fastrisk._inference.summary import Summary
 from fastrisk._models import Finite
-from fastrisk._problem import Problem
 from fastrisk._risk import prepare
-from fastrisk._selection.curvature import MOST_PARAMETERS, Curvature, free_parameters
+from fastrisk._solution import Constraints
 from fastrisk._strategies import ERM
-from fastrisk._values import Floats, real
+from fastrisk._values import Floats
+
+if TYPE_CHECKING:
+    from fastrisk._fit import Fit
 
 _DEPENDENT = "the columns are dependent, so the coefficients are not identified"
 
@@ -34,88 +37,7 @@ def _family_of(loss: losses.Loss) -> families.Family | None:
     return next((family for one, family in pairs if one == loss), None)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Summary:
-    """Estimates with their uncertainty. The intercept comes first, and K classes give K columns.
-
-    Attributes:
-        names: One for each row of `estimate`.
-        estimate: The intercept and the coefficients.
-        stderr: Their standard errors. All NaN where classical errors are not valid, and `note` then says why.
-        covariance: Of the flattened estimates, or None with no errors.
-        cov: `"model"`, `"sandwich"` (HC0) or `"posterior"` (Laplace's approximation, under a ridge).
-        df: The degrees of freedom of `z`. Infinite unless a dispersion was estimated.
-        log_likelihood: NaN for a loss that is no likelihood.
-        parameters: The effective number of parameters, an estimated scale included.
-    """
-
-    names: tuple[str, ...]
-    classes: tuple[Any, ...] | None
-    estimate: Floats
-    stderr: Floats
-    covariance: Floats | None
-    cov: str
-    df: float
-    n: int
-    log_likelihood: float
-    parameters: float
-    note: str | None
-
-    @property
-    def z(self) -> Floats:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return self.estimate / self.stderr
-
-    @property
-    def p(self) -> Floats:
-        """Two-sided p-values."""
-        from scipy.special import stdtr
-
-        return np.asarray(2 * stdtr(self.df, -abs(self.z)))
-
-    @property
-    def aic(self) -> float:
-        return 2 * self.parameters - 2 * self.log_likelihood
-
-    @property
-    def bic(self) -> float:
-        return math.log(self.n) * self.parameters - 2 * self.log_likelihood
-
-    def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
-        """The lower and the upper ends."""
-        from scipy.special import stdtrit
-
-        margin = stdtrit(self.df, (1 + real("level", level, "strictly between 0 and 1")) / 2) * self.stderr
-        return self.estimate - margin, self.estimate + margin
-
-    def table(self, level: float = 0.95) -> dict[str, Any]:
-        """Columns for a data frame."""
-        terms = (
-            [f"{name} | {label}" for name in self.names for label in self.classes] if self.classes else list(self.names)
-        )
-        low, high = self.interval(level)
-        columns = {"estimate": self.estimate, "stderr": self.stderr, "z": self.z, "p": self.p, "low": low, "high": high}
-        return {"term": terms, **{name: values.ravel() for name, values in columns.items()}}
-
-    def __repr__(self) -> str:
-        table = self.table()
-        terms = [term if term.isprintable() else repr(term) for term in table.pop("term")]
-        titles = {"z": "z" if math.isinf(self.df) else "t", "low": "2.5%", "high": "97.5%"}
-        shown = table if self.covariance is not None else {"estimate": table["estimate"]}
-        width = max(map(len, terms), default=0)
-        lines = [" " * width + "".join(f"{titles.get(name, name):>12}" for name in shown)]
-        for i, term in enumerate(terms):
-            lines.append(
-                term.ljust(width)
-                + "".join(f"{values[i]:12.{3 if name in 'zp' else 5}g}" for name, values in shown.items())
-            )
-        facts = [f"n={self.n:,}"] + [f"{self.cov} errors"] * (self.covariance is not None)
-        if not math.isnan(self.log_likelihood):
-            facts.append(f"log-likelihood={self.log_likelihood:.8g}, AIC={self.aic:.8g}, BIC={self.bic:.8g}")
-        return "\n".join([*lines, ", ".join(facts), *([self.note] if self.note else [])])
-
-
-def summarize(fit: Fit, X: Any, y: Any, cov: str, sample_weight: Any, offset: Any) -> Summary:
+def summarize(fit: "Fit", X: Any, y: Any, cov: str, sample_weight: Any, offset: Any) -> Summary:
     if cov not in ("model", "sandwich"):
         raise ValueError(f"cov must be 'model' or 'sandwich', not {cov!r}")
     if isinstance(fit.method._scores, Finite):
@@ -146,12 +68,12 @@ class _NoErrors(Exception):
 class _Inference:
     """A fit on its training rows."""
 
-    def __init__(self, fit: Fit, f: Parametric, data: Data) -> None:
+    def __init__(self, fit: "Fit", f: Parametric, data: Data) -> None:
         self.fit, self.f, self.data = fit, f, data
         method, loss, outputs = fit.method, fit.method.strategy.loss, f.params.shape[1]
         srm = (ERM(loss) if method._beta else method.strategy).as_srm(fit.n)
-        problem = Problem(method, srm, data, f.basis, f.link or "identity", f.family, f.classes, outputs, f.schema)
-        self.kernel, self.constraints = problem.kernel, problem.constraints(data.columns)
+        self.kernel = f.family._base_kernel() if f.family else loss._kernel()
+        self.constraints = Constraints.of(method._scores, srm, f.family, f.schema, data.columns)
         self.family: families.Family | None = getattr(method.model, "family", None) or _family_of(loss)
         """The family whose likelihood the loss is, with its estimated parameters left out."""
         self.free = free_parameters(f.params, self.constraints)
@@ -224,13 +146,7 @@ class _Inference:
             if risk <= 0:
                 return math.inf
             family = f.family if isinstance(family, families.StudentT) and f.family else family._estimated(risk)
-        factor, constant = family._terms()
-        # The Poisson and gamma densities have terms in y.
-        mean = (
-            _fastrisk.risk(family._kernel(), data, f.params, f.shift)[0]
-            if f.link == "log"
-            else factor * risk + constant
-        )
+        mean = family._log_loss(risk, data, f.params, f.shift)
         if isinstance(family, families.Gaussian) and sample_weight is not None and not data.counts:
             precisions = (given := weights(sample_weight))[given > 0].astype(float)
             mean -= 0.5 * np.log(precisions / precisions.mean()).mean()

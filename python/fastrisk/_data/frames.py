@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrisk._data.arrays import check_rows, numeric, weights
 from fastrisk._errors import BadValueError
-from fastrisk._inputs import check_rows, numeric, weights
 
 DATE_REMEDY = "turn it into numbers, such as days since a start, or into categories, such as the month"
 

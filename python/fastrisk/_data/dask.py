@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrisk._data.arrays import Counts, as_array, check_rows, is_dask
+from fastrisk._data.stores import SAMPLE_VALUES, Part, Store, attempt
 from fastrisk._errors import BadValueError
 from fastrisk._extras import require
-from fastrisk._inputs import Counts, as_array, check_rows, is_dask
-from fastrisk._partitions import SAMPLE_VALUES, Part, Store, attempt
 
 GATHERED = 64
 """How many partitions' sums are fetched at a time. Each may hold a Hessian."""

@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrisk._data.frames import Frame, as_text
+from fastrisk._data.levels import Levels
 from fastrisk._errors import BadValueError
 from fastrisk._fastrisk import Design
-from fastrisk._frames import Frame, as_text
-from fastrisk._levels import Levels
 from fastrisk.penalties import GroupLasso, Penalty
 
 

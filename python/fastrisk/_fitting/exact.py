@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrisk._data.labels import as_labels, discover, is_numeric
+from fastrisk._data.partitions import Partitioned
 from fastrisk._fit import Fit
 from fastrisk._hypotheses import Hypothesis, Parametric, as_hypothesis
-from fastrisk._labels import as_labels, discover, is_numeric
 from fastrisk._models import Conditional
-from fastrisk._partitions import Partitioned
 from fastrisk._risk import beta_penalty, empirical_risk
 from fastrisk.losses import Log
 from fastrisk.priors import Beta

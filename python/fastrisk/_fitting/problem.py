@@ -11,27 +11,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrisk import _fastrisk
-from fastrisk._bases import MOST_CONVERTED, MOST_TERMS, Basis, FourierBasis, PolynomialBasis, count_terms
-from fastrisk._complaints import complaint
+from fastrisk._bases import Basis, PolynomialBasis
+from fastrisk._data.binding import Dataset, bind, moments
+from fastrisk._data.gather import gather
+from fastrisk._data.labels import discover
+from fastrisk._data.partitions import Partitioned
+from fastrisk._data.schema import Schema
 from fastrisk._errors import ConvergenceWarning
 from fastrisk._fastrisk import Data, Kernel
 from fastrisk._fit import Fit
-from fastrisk._gather import gather, settle
+from fastrisk._fitting.complaints import complaint
+from fastrisk._fitting.features import choose_basis, choose_schema
+from fastrisk._fitting.start import given_start, pilot, with_weak_prior
 from fastrisk._hypotheses import Parametric, without_columns
-from fastrisk._inputs import Dataset, bind
-from fastrisk._labels import discover
-from fastrisk._models import Conditional, Constant, Linear, Polynomial, RandomFeatures
-from fastrisk._partitions import Partitioned
-from fastrisk._pilot import pilot
-from fastrisk._risk import moments
-from fastrisk._schema import Schema
+from fastrisk._models import Conditional, Constant, Linear
 from fastrisk._solution import Constraints, Solution
 from fastrisk._strategies import SRM
-from fastrisk._values import Floats, spread
+from fastrisk._values import Floats
 from fastrisk.algorithms import GD, LBFGS, Auto, State
-from fastrisk.families import Family, StudentT
-from fastrisk.losses import Link
-from fastrisk.penalties import L2, as_penalty
+from fastrisk.families import Family, Gaussian, StudentT
+from fastrisk.losses import Link, Perceptron, Squared, _BuiltIn
 
 if TYPE_CHECKING:
     from fastrisk._method import Method
@@ -70,7 +69,7 @@ class Problem:
             y, classes = discover(y, sample_weight, link != "softmax", link == "logit")
         outputs = len(classes) if link == "softmax" and classes is not None else 1
         layouts = ("csr", "csc") if isinstance(method.algorithm, GD | LBFGS) and isinstance(model, Linear) else ("csr",)
-        X, schema = settle(X, sample_weight, method)
+        X, schema = choose_schema(X, sample_weight, method)
         X = X.counted() if isinstance(X, Partitioned) else X
         inputs = bind(X, y, sample_weight, offset, outputs, layouts)
         srm = method.strategy.as_srm(inputs.n)
@@ -88,21 +87,12 @@ class Problem:
     def kernel(self) -> Kernel:
         return self.family._base_kernel() if self.family else self.method.strategy.loss._kernel()
 
+    @property
+    def is_least_squares(self) -> bool:
+        return isinstance(self.method.strategy.loss, Squared) or isinstance(self.family, Gaussian)
+
     def constraints(self, features: int) -> Constraints:
-        model = self.method._scores if isinstance(self.method._scores, Linear) else Linear()
-        assert isinstance(self.srm.lam, float)
-        lam = self.srm.lam / (self.family._terms()[0] if self.family and self.family._is_complete else 1)
-        schema = self.schema or Schema(())
-        l1, l2, groups = as_penalty(schema.fitted(self.srm.penalty))._parts(features)
-        lower, upper = (
-            spread(side, schema.per_feature(bound), features)
-            for side, bound in zip(("lower", "upper"), model._bounds, strict=True)
-        )
-        if schema.numbers_first:
-            l1, l2, lower, upper = map(schema.to_engine, (l1, l2, lower, upper))
-            places = np.argsort(schema.order)
-            groups = tuple(tuple(places[list(group)].tolist()) for group in groups)
-        return Constraints(lam * l1, lam * l2, lower, upper, groups, lam, self.srm.standardize, bool(model.intercept))
+        return Constraints.of(self.method._scores, self.srm, self.family, self.schema, features)
 
     def hypothesis(self, params: Floats, shift: Floats | None = None) -> Parametric:
         inputs = 0 if isinstance(self.method._scores, Constant) else self.inputs.columns
@@ -110,57 +100,49 @@ class Problem:
         meaning = self.link, self.family, self.classes, self.schema
         return Parametric(self.method.model, params.reshape(-1, self.outputs), inputs, self.basis, shift, *meaning)
 
-    def _start(self, start: Any, features: int) -> Floats:
-        f = start._parametric() if isinstance(start, Fit) else start
-        if not isinstance(f, Parametric):
-            raise TypeError(f"start must be model.at(coef) or a Fit, not {start!r}")
-        params = f._in_user_units()
-        if f.schema and self.schema and f.schema.feature_names != self.schema.feature_names:
-            params = self.schema.adopt(params, f.schema, f.basis is None)
-        if getattr(getattr(f.model, "model", f.model), "basis", None) not in (
-            None,
-            getattr(self.method._scores, "basis", None),
-        ):
-            raise ValueError(
-                f"start belongs to {f.model!r}, whose coefficients mean something else in {self.method.model!r}"
-            )
-        if params.shape != (features + 1, self.outputs):
-            found, needed = (len(params) - 1, params.shape[1]), (features, self.outputs)
-            raise ValueError(
-                f"start has {found[0]} × {found[1]} coefficients, but the model has {needed[0]} × {needed[1]}"
-            )
-        if not getattr(self.method._scores, "intercept", True) and params[-1].any():
-            raise ValueError("start has an intercept, but the model has none")
-        if self.basis is None or self.basis.to_user is None:
-            return params if self.schema is None else self.schema.to_engine(params)
-        coef = np.linalg.solve(self.basis.to_user[1:], params[:-1])
-        return np.vstack([coef, params[-1] - self.basis.to_user[0] @ coef])
+    def _pilot(self) -> Floats | None:
+        loss, algorithm = self.srm.loss, self.method.algorithm
+        if self.partitions is None or algorithm != Auto(tol=algorithm.tol, callback=algorithm.callback):
+            return None
+        # Least squares ends in one step from anywhere. A user's loss may have several minima, so its start must stay.
+        if self.is_least_squares or isinstance(loss, Perceptron) or not isinstance(loss, _BuiltIn):
+            return None
+        method = replace(self.method, strategy=self.srm, algorithm=Auto())
+        portable = replace(self, method=method, inputs=None, partitions=None)  # type: ignore[arg-type]
+        return pilot(portable._on_sample, self.partitions, self.data, self.outputs, self.link)
+
+    def _on_sample(self, inputs: Data) -> Solution:
+        data = replace(self, inputs=inputs).data
+        return self._minimise(data, with_weak_prior(self.constraints(data.columns), data), None, None, False)
 
     def run(self, start: Any, progress: bool | None) -> tuple[Solution, bool]:
         """The engine's answer, and whether the callback ended it."""
-        algorithm, data, halted = self.method.algorithm, self.data, False
-        factor, constant = self.family._terms() if self.family and self.family._is_complete else (1, 0)
+        callback, data, halted = self.method.algorithm.callback, self.data, False
+        factor, constant = 1.0, 0.0
 
         def observe(iteration: int, objective: float, passes: float, seconds: float, params: Floats) -> bool:
-            nonlocal halted, constant
-            assert algorithm.callback is not None
+            nonlocal halted, factor, constant
+            assert callback is not None
+            if iteration == 1 and self.family and self.family._is_complete:
+                factor, base = self.family._terms()[0], _fastrisk.risk(self.kernel, data, params)[0]
+                constant = self.family._log_loss(base, data, params, None) - factor * base
             f = self.hypothesis(params)
-            if iteration == 1 and self.family and self.family._is_complete and self.link == "log":
-                # The Poisson and gamma densities have terms in y.
-                full, base = (
-                    _fastrisk.risk(kernel, data, params)[0] for kernel in (self.family._kernel(), self.kernel)
-                )
-                constant = full - factor * base
-            answer = algorithm.callback(
-                State(iteration, factor * objective + constant, passes, seconds, f.coef, f.intercept)
-            )
+            answer = callback(State(iteration, factor * objective + constant, passes, seconds, f.coef, f.intercept))
             halted = isinstance(answer, bool | np.bool_) and bool(answer)
             return halted
 
-        first = pilot(self) if start is None else self._start(start, data.columns)
-        arguments = self.constraints(data.columns), algorithm._recipe(), first, algorithm.callback and observe, progress
+        if start is None:
+            first = self._pilot()
+        else:
+            first = given_start(start, self.hypothesis(np.zeros((data.columns + 1, self.outputs))))
+        return self._minimise(data, self.constraints(data.columns), first, callback and observe, progress), halted
+
+    def _minimise(
+        self, data: Data, constraints: Constraints, first: Floats | None, observe: Any, progress: bool | None
+    ) -> Solution:
+        arguments = constraints, self.method.algorithm._recipe(), first, observe, progress
         try:
-            return Solution(**_fastrisk.fit(self.kernel, data, self.outputs, *arguments)), halted
+            return Solution(**_fastrisk.fit(self.kernel, data, self.outputs, *arguments))
         except ValueError as error:
             numbered = re.match(r"column (\d+)( of X is too .*)", str(error))
             if not (numbered and self.schema and self.basis is None):
@@ -230,13 +212,7 @@ class Problem:
                 problem = replace(self, family=self.family._estimated(solution.risk))
         f = problem.hypothesis(solution.params, solution.shift)
         if problem.family and problem.family._is_complete:
-            factor, constant = problem.family._terms()
-            varies = problem.link == "log"  # the Poisson and gamma densities have terms in y
-            risk = (
-                _fastrisk.risk(problem.family._kernel(), self.data, f.params, f.shift)[0]
-                if varies
-                else factor * risk + constant
-            )
+            factor, risk = problem.family._terms()[0], problem.family._log_loss(risk, self.data, f.params, f.shift)
         objectives, passes, seconds = solution.history.reshape(-1, 3).T
         objectives = factor * objectives + (risk - factor * solution.risk)
         return Fit(
@@ -255,30 +231,3 @@ class Problem:
             solution.rank,
             feature_names=f._feature_names,
         )
-
-
-def choose_basis(method: "Method", srm: SRM, inputs: Data) -> Basis | None:
-    model = method._scores
-    if isinstance(model, RandomFeatures):
-        if model.n_features > MOST_TERMS or model.n_features * inputs.columns > 2**28:
-            raise ValueError(
-                f"{model.n_features:,} random features of {inputs.columns} columns are too large for memory"
-            )
-        return FourierBasis(model.n_features, model.bandwidth, model.seed)
-    if not isinstance(model, Polynomial):
-        return None
-    count, legendre = count_terms(inputs.columns, model.degree), model.basis == "legendre"
-    plain = PolynomialBasis.plain(inputs.columns, model.degree, legendre)
-    # Only a ridge, or no penalty, survives a change of basis. Given steps refer to the user's coefficients.
-    invariant = srm.lam == 0 or (srm.penalty == L2() and not srm.standardize)
-    if not invariant or not 1 < model.degree <= count <= MOST_CONVERTED or getattr(method.algorithm, "step", None):
-        return plain
-    _, _, low, high = moments(inputs)[:, :-1]
-    stable = PolynomialBasis.stable(low, high, model.degree, legendre)
-    if stable.to_user is None or not np.isfinite(stable.to_user).all() or not np.diag(stable.to_user[1:]).all():
-        raise ValueError(f"the coefficients of degree {model.degree} overflow on the range of X: rescale X")
-    if srm.lam == 0:
-        # Only a default fit may be run again in the other basis, should the rank prove deficient.
-        return stable if method.algorithm == Auto() else stable.isometric()
-    # Mixing costs a matrix product for each row, which a low degree near the origin does not need.
-    return plain if model.degree <= 3 and (abs(stable.centre) < 5 * stable.scale).all() else stable.isometric()

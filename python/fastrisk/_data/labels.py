@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrisk._inputs import as_array, check_rows, refuse_first, vector, weights
+from fastrisk._data.arrays import as_array, check_rows, refuse_first, vector, weights
 
 
 def _is_missing(label: Any) -> bool:

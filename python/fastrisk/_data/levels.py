@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Self
 
-from fastrisk._frames import DATE_REMEDY, Frame
+from fastrisk._data.frames import DATE_REMEDY, Frame
 
 MOST_LEVELS = 1_000_000
 

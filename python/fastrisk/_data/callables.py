@@ -1,0 +1,47 @@
+"""Runs a user's callable from rows to scores."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastrisk import _fastrisk
+from fastrisk._data.arrays import check_indexes, check_rows, is_sparse, numeric, offsets, refuse_first
+from fastrisk._data.binding import bind
+from fastrisk._errors import BadValueError
+
+
+def scores_of(function: Callable[[Any], ArrayLike], X: Any, offset: Any) -> NDArray[Any]:
+    """The checked scores of rows in memory, plus their offsets."""
+    X, rows = _checked_rows(X)
+    result = function(X)
+    check_indexes(X=X, **{"the callable's result": result})
+    scores = numeric("the callable's result", result)
+    check_rows("X", rows, **{"the callable's result": scores})
+    outputs = scores.shape[1] if scores.ndim == 2 else 1
+    scores = offsets("the callable's result", scores, outputs)
+    refuse_first("the callable's result", ~np.isfinite(scores), scores, "scores must be finite")
+    if offset is not None:
+        offset = offsets("offset", offset, outputs)
+        check_rows("X", rows, offset=offset)
+        scores = np.add(scores, offset, dtype=float)
+    return scores
+
+
+def _checked_rows(X: Any) -> tuple[Any, int]:
+    """X as a callable gets it, and its length. Numbers are checked, since a callable may hide a NaN."""
+    if not is_sparse(X) and not hasattr(X, "columns"):
+        try:
+            X = numeric("X", X)
+        except (TypeError, BadValueError):
+            if np.ma.is_masked(X):
+                raise
+            return X, len(X)
+        # Arithmetic in a small integer type would wrap.
+        X = X.astype(float) if X.dtype.kind in "iu" and X.dtype.itemsize < 8 else X
+        X = X[:, None] if X.ndim == 1 else X
+    if not hasattr(X, "columns"):
+        data = bind(X, None, None, None, 1)
+        _fastrisk.scores(data, np.zeros(data.columns + 1), None, np.empty(data.rows))
+    return X, X.shape[0]

@@ -1,0 +1,72 @@
+"""Where partitions lie, and how a job reaches each of them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from fastrisk._data.arrays import check_indexes, check_rows
+from fastrisk._errors import BadValueError
+
+SAMPLE_VALUES = 1 << 23
+"""About how many values a sample holds."""
+
+
+class Part(NamedTuple):
+    """Some consecutive rows, in memory."""
+
+    X: Any
+    y: Any = None
+    weight: Any = None
+    offset: Any = None
+
+
+class Store(ABC):
+    """Where the partitions are. `columns` names those of a frame that a job needs, and None means all."""
+
+    header: Any
+    """X with no rows."""
+    has_targets: bool
+    weighted: bool
+    counts: bool
+    name = "X"
+    """What errors call the first entry of a `Part`."""
+
+    @abstractmethod
+    def map(self, job: Callable[[Part], Any], columns: Sequence[str] | None, targets: bool) -> Iterator[Any]:
+        """The job's result on each partition, in order."""
+
+    @abstractmethod
+    def rowwise(self, function: Callable[..., NDArray[Any]], columns: Sequence[str] | None) -> Any:
+        """Joins the results of `function(X, offset=offset)`, which has an entry for each row."""
+
+    @abstractmethod
+    def samples(self, job: Callable[[Part], Any], columns: Sequence[str] | None, least_rows: int) -> list[Any]:
+        """The job's result on a few samples from all over the data, or on none if they would not be worth it."""
+
+
+def attempt(name: str, job: Callable[[Part], Any], part: Part) -> tuple[int, Any]:
+    """A bad value comes back as a result, since only the caller knows at which row the partition begins."""
+    check_indexes(**{name: part.X}, y=part.y, sample_weight=part.weight, offset=part.offset)
+    rows = part.X.shape[0]
+    try:
+        if rows or any(other is not None and len(other) for other in part[1:]):
+            check_rows(f"a partition of {name}", rows, y=part.y, sample_weight=part.weight, offset=part.offset)
+        return rows, job(part) if rows else None
+    except BadValueError as error:
+        return rows, error
+
+
+def each(store: Store, job: Callable[[Part], Any], columns: Sequence[str] | None, targets: bool) -> Iterator[Any]:
+    """The job's result on each partition that has rows."""
+    first = 0
+    for rows, result in store.map(partial(attempt, store.name, job), columns, targets):
+        if isinstance(result, BadValueError):
+            raise result.moved(first)
+        if rows:
+            yield result
+        first += rows
+    if first == 0:
+        raise ValueError(f"{store.name} is empty: it has no rows")

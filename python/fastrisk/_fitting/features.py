@@ -1,0 +1,71 @@
+"""Chooses the features that a fit works on: the indicators of a frame, and the basis of a model."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastrisk._bases import MOST_CONVERTED, MOST_TERMS, Basis, FourierBasis, PolynomialBasis, count_terms
+from fastrisk._data.arrays import is_frame
+from fastrisk._data.binding import moments
+from fastrisk._data.frames import Frame
+from fastrisk._data.gather import drawn_from, has_names, matched
+from fastrisk._data.partitions import Partitioned
+from fastrisk._data.schema import Schema
+from fastrisk._fastrisk import Data
+from fastrisk._models import Constant, Linear, Polynomial, RandomFeatures
+from fastrisk._strategies import MAP, SRM
+from fastrisk.algorithms import Auto
+from fastrisk.penalties import L2, as_penalty
+
+if TYPE_CHECKING:
+    from fastrisk._method import Method
+
+
+def choose_schema(X: Any, sample_weight: Any, method: "Method") -> tuple[Any, Schema | None]:
+    """X as a fit reads it, and its schema if it is a frame."""
+    model, strategy = method._scores, method.strategy
+    if is_frame(population := drawn_from(X)):
+        population, found = choose_schema(population, None, method)
+        return X._drawing_from(population), found
+    if not has_names(X):
+        return X, None
+    if isinstance(model, Constant):
+        return matched(X, Schema(())), None
+    X, schema = X.described() if isinstance(X, Partitioned) else (frame := Frame(X, sample_weight), Schema.of(frame))
+    assert schema is not None
+    linear, spanned = isinstance(model, Linear), getattr(model, "intercept", True)
+    if not isinstance(strategy, SRM | MAP) or getattr(strategy, "lam", None) == 0:
+        # Dropping a level would move it nearer to the others, which changes a kernel.
+        schema = schema.with_baselines(spanned, lambda *_: isinstance(model, Linear | Polynomial))
+    elif linear and isinstance(strategy, SRM):
+        schema = schema.with_baselines(spanned, schema.unpenalised(as_penalty(strategy.penalty)))
+    schema = replace(schema, numbers_first=linear and not schema.is_numeric)
+    return X.read_as(schema=schema) if isinstance(X, Partitioned) else schema.design(X), schema
+
+
+def choose_basis(method: "Method", srm: SRM, inputs: Data) -> Basis | None:
+    model = method._scores
+    if isinstance(model, RandomFeatures):
+        if model.n_features > MOST_TERMS or model.n_features * inputs.columns > 2**28:
+            raise ValueError(
+                f"{model.n_features:,} random features of {inputs.columns} columns are too large for memory"
+            )
+        return FourierBasis(model.n_features, model.bandwidth, model.seed)
+    if not isinstance(model, Polynomial):
+        return None
+    count, legendre = count_terms(inputs.columns, model.degree), model.basis == "legendre"
+    plain = PolynomialBasis.plain(inputs.columns, model.degree, legendre)
+    # Only a ridge, or no penalty, survives a change of basis. Given steps refer to the user's coefficients.
+    invariant = srm.lam == 0 or (srm.penalty == L2() and not srm.standardize)
+    if not invariant or not 1 < model.degree <= count <= MOST_CONVERTED or getattr(method.algorithm, "step", None):
+        return plain
+    _, _, low, high = moments(inputs)[:, :-1]
+    stable = PolynomialBasis.stable(low, high, model.degree, legendre)
+    if stable.to_user is None or not np.isfinite(stable.to_user).all() or not np.diag(stable.to_user[1:]).all():
+        raise ValueError(f"the coefficients of degree {model.degree} overflow on the range of X: rescale X")
+    if srm.lam == 0:
+        # Only a default fit may be run again in the other basis, should the rank prove deficient.
+        return stable if method.algorithm == Auto() else stable.isometric()
+    # Mixing costs a matrix product for each row, which a low degree near the origin does not need.
+    return plain if model.degree <= 3 and (abs(stable.centre) < 5 * stable.scale).all() else stable.isometric()

@@ -1,0 +1,1 @@
+"""Standard errors, and the curvature that they invert."""
