@@ -10,7 +10,7 @@ from pathlib import Path
 import fastrisk as fr
 import numpy as np
 import pytest
-from fastrisk._dask import Collections
+from fastrisk._data.dask import Collections
 from pytest import approx
 from scipy.special import expit
 

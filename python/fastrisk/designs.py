@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fastrisk._data.arrays import numeric, refuse_first
+from fastrisk._data.binding import bind
 from fastrisk._fastrisk import Sampler
-from fastrisk._inputs import bind, numeric, refuse_first
 from fastrisk._values import Floats, Value, per_feature, spread, whole
 
 MOST_COLUMNS = 1_000_000

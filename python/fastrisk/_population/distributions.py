@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fastrisk._data.arrays import is_sparse
+from fastrisk._data.binding import Dataset, bind
+from fastrisk._data.labels import as_labels, discover, encode, is_numeric
 from fastrisk._fastrisk import Data, Sampler, moments
 from fastrisk._hypotheses import Function, Hypothesis
-from fastrisk._inputs import Dataset, bind, is_sparse
-from fastrisk._labels import as_labels, discover, encode, is_numeric
 from fastrisk._models import Conditional, Model
 from fastrisk._population.scoring import generate, parametric, with_features, with_scores_of
 from fastrisk._values import Floats, whole

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fastrisk._data.labels import as_labels
 from fastrisk._hypotheses import Hypothesis
-from fastrisk._labels import as_labels
 from fastrisk._population import Empirical, Joint
 from fastrisk._population.expected import default_draws, pointwise_for
 from fastrisk._population.integrals import Integrator

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fastrisk._data.labels import encode
 from fastrisk._errors import ConvergenceWarning
-from fastrisk._labels import encode
 from fastrisk._method import Method
 from fastrisk._models import Conditional, Constant, Finite, Linear
 from fastrisk._population import Empirical, Joint, expected_risk

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastrisk._data.arrays import Counts, is_dask
+from fastrisk._data.binding import Dataset
 from fastrisk._errors import ConvergenceWarning, DivergenceError
 from fastrisk._fit import Fit
-from fastrisk._inputs import Counts, Dataset, is_dask
 from fastrisk._method import Method
 from fastrisk._models import Model
 from fastrisk._population.scoring import parametric

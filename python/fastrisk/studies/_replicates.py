@@ -11,6 +11,8 @@ from fastrisk import _fastrisk
 from fastrisk._bases import PolynomialBasis
 from fastrisk._errors import DivergenceError
 from fastrisk._fastrisk import Sampler
+from fastrisk._fitting.features import choose_basis
+from fastrisk._fitting.problem import Problem
 from fastrisk._hypotheses import Hypothesis
 from fastrisk._method import Method
 from fastrisk._models import Constant, Finite
@@ -18,7 +20,6 @@ from fastrisk._pairing import kernel_for
 from fastrisk._population import Empirical, Joint, Sample
 from fastrisk._population.distributions import ASIDE
 from fastrisk._population.scoring import with_features
-from fastrisk._problem import Problem, choose_basis
 from fastrisk._risk import empirical_risk
 from fastrisk._values import Floats
 from fastrisk.algorithms import Auto

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrisk import _fastrisk
+from fastrisk._data.arrays import is_sparse
 from fastrisk._hypotheses import Hypothesis, as_hypothesis
-from fastrisk._inputs import is_sparse
 from fastrisk._method import Method
 from fastrisk._models import Conditional, Finite
 from fastrisk._population.distributions import Empirical, Joint
