@@ -23,7 +23,7 @@ from fastrisk._data.arrays import (
 from fastrisk._data.binding import table
 from fastrisk._data.dask import Collections
 from fastrisk._data.gather import computed
-from fastrisk._data.labels import as_labels, is_numeric
+from fastrisk._data.labels import coded
 from fastrisk._data.partitions import Partitioned, Reading
 from fastrisk._data.stores import Part, each
 from fastrisk._errors import BadValueError
@@ -131,10 +131,15 @@ def _error_rate(y: Any, prediction: Any, sample_weight: Any, parts: Partitioned 
 
 
 def _labels(y: Any, prediction: Any) -> tuple[NDArray[Any], NDArray[Any]]:
-    truth, guess = as_labels("y", y), as_labels("prediction", prediction)
+    """Numbers that are equal where the labels are."""
+    (truth, ours), (guess, theirs) = coded("y", y), coded("prediction", prediction)
     check_rows("y", len(truth), prediction=guess)
-    if is_numeric(truth) != is_numeric(guess) or {truth.dtype.kind, guess.dtype.kind} == {"U", "S"}:
-        raise TypeError(f"y holds {truth.dtype} and prediction holds {guess.dtype}, so no label could match")
+    types = (truth if ours is None else ours).dtype, (guess if theirs is None else theirs).dtype
+    if (ours is None) != (theirs is None) or {kind.kind for kind in types} == {"U", "S"}:
+        raise TypeError(f"y holds {types[0]} and prediction holds {types[1]}, so no label could match")
+    if ours is not None and theirs is not None:
+        places = np.unique(np.concatenate([ours, theirs]), return_inverse=True)[1]
+        return places[truth], places[len(ours) :][guess]
     for name, labels, hint in [("prediction", guess, ": pass proba= or score="), ("y", truth, "")]:
         if labels.dtype.kind == "f":
             refuse_first(name, labels != labels.round(), labels, f"'zero_one' needs labels, not fractions{hint}")
@@ -143,8 +148,6 @@ def _labels(y: Any, prediction: Any) -> tuple[NDArray[Any], NDArray[Any]]:
 
 def _coding(*sides: NDArray[Any]) -> list[list[bool]]:
     """For each side, whether it holds -1, whether it holds 0, and whether it holds anything but those and 1."""
-    if not is_numeric(sides[0]):
-        return [[False, False, True]] * 2
     return [[(low := side.min()) == -1, not side.all(), low < -1 or side.max() > 1] for side in sides]
 
 

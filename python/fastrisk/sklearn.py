@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrisk._data.arrays import as_array, check_indexes, is_frame
-from fastrisk._data.labels import as_labels, distinct
+from fastrisk._data.frames import DATE_REMEDY
+from fastrisk._data.labels import coded, distinct
 from fastrisk._extras import require
 from fastrisk._fit import Fit
 from fastrisk._method import Method
@@ -28,7 +29,10 @@ _ARRAYS: dict[str, Any] = {"accept_sparse": ("csr", "csc"), "dtype": (np.float64
 _CLASS_LINKS = ("logit", "margin", "softmax")
 
 
-def _unmasked(name: str, values: Any) -> Any:
+def _checked(name: str, values: Any) -> Any:
+    """Refuses what scikit-learn's validation would turn into plausible numbers: masked entries, and dates in X."""
+    if name == "X" and isinstance(values, np.ndarray) and values.dtype.kind in "mM":
+        raise TypeError(f"X holds dates or times: {DATE_REMEDY}")
     return as_array(name, values) if isinstance(values, np.ma.MaskedArray) else values
 
 
@@ -56,9 +60,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             return None
 
     def _training(self, X: Any, y: Any, sample_weight: Any, offset: Any, **rules: Any) -> tuple[Any, Any]:
-        # scikit-learn's validation drops indexes and masks.
+        # scikit-learn's validation drops indexes.
         check_indexes(X=X, y=y, sample_weight=getattr(sample_weight, "counts", sample_weight), offset=offset)
-        X, y = _unmasked("X", X), _unmasked("y", y)
+        X, y = _checked("X", X), _checked("y", y)
         if not is_frame(X):
             return validate_data(self, X, y, **_ARRAYS, **rules)  # type: ignore[no-any-return]
         # A frame keeps its text columns, and y its index.
@@ -67,7 +71,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _inputs(self, X: Any) -> Any:
         check_is_fitted(self)
-        return validate_data(self, _unmasked("X", X), reset=False, skip_check_array=is_frame(X), **_ARRAYS)
+        return validate_data(self, _checked("X", X), reset=False, skip_check_array=is_frame(X), **_ARRAYS)
 
     def _fit(self, loss: Loss, X: Any, y: Any, sample_weight: Any, offset: Any) -> None:
         if self.penalty is None and self.lam:
@@ -163,9 +167,9 @@ class RiskClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         if loss.link not in _CLASS_LINKS:
             raise ValueError(f"{loss!r} is not a loss for classes: use RiskRegressor, or give your own loss a link")
         X, y = self._training(X, y, sample_weight, offset)
-        labels = as_labels("y", y)
-        check_classification_targets(labels)
-        if len(distinct(labels)) > 2:
+        labels = coded("y", y)
+        check_classification_targets(labels.numbers)
+        if len(distinct(labels.numbers)) > 2:
             if not isinstance(loss, Logistic | Softmax):
                 raise ValueError(
                     f"Only binary classification is supported. For more classes, use 'softmax', not {loss!r}"

@@ -25,7 +25,7 @@ def refuse_first(name: str, bad: NDArray[np.bool_], values: Any, rule: str) -> N
     if bad.any():
         place = np.unravel_index(np.argmax(bad), bad.shape)
         value = values[place]
-        value = value.item() if isinstance(value, np.generic) else value
+        value = value.item() if isinstance(value, np.generic) and value.dtype.kind not in "mM" else value
         raise BadValueError(name, int(place[0]), int(place[1]) if len(place) > 1 else None, value, rule)
 
 
@@ -34,8 +34,9 @@ def as_array(name: str, values: Any) -> NDArray[Any]:
     if is_sparse(values):
         raise TypeError(f"{name} must be dense, not a sparse matrix")
     # NumPy would turn the nulls of an Arrow dictionary into one of its values.
-    if hasattr(type(values), "dictionary_encode") and values.null_count:
-        raise BadValueError(name, int(np.argmax(values.is_null())), None, None, "values must not be missing")
+    for column in values.columns if hasattr(type(values), "column_names") else [values]:
+        if hasattr(type(column), "dictionary_encode") and column.null_count:
+            raise BadValueError(name, int(np.argmax(column.is_null())), None, None, "values must not be missing")
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -44,13 +45,17 @@ def as_array(name: str, values: Any) -> NDArray[Any]:
         found = f"{array.ndim} dimensions" if array.ndim else f"a single {type(values).__name__}"
         hint = ": pass the column itself, not its name" if isinstance(values, str) and name != "X" else ""
         raise ValueError(f"{name} must be an array of 1 or 2 dimensions, not {found}{hint}")
-    if hasattr(values, "recordmask"):
+    if array.ndim == 2 and isinstance(values, list | tuple) and any(hasattr(row, "recordmask") for row in values):
+        values = np.ma.array(values)
+    if hasattr(type(values), "recordmask"):
         refuse_first(name, np.ma.getmaskarray(values), values, "masked entries are missing values")
     return array
 
 
-def _is_number(value: object) -> bool:
-    return hasattr(value, "__float__") and not isinstance(value, str | bytes | complex)
+def is_number(kind: type) -> bool:
+    """Whether objects of this type are real numbers. NumPy gives text, dates and complex numbers a float too."""
+    others = str, bytes, complex, np.complexfloating, np.datetime64, np.timedelta64
+    return hasattr(kind, "__float__") and not issubclass(kind, others)
 
 
 def is_plain(values: Any, dimensions: int) -> bool:
@@ -64,10 +69,13 @@ def numeric(name: str, values: Any) -> NDArray[Any]:
         return values
     array = as_array(name, values)
     if array.dtype.kind == "O":
-        refuse_first(name, ~np.frompyfunc(_is_number, 1, 1)(array).astype(bool), array, "values must be numbers")
+        if others := {kind for kind in set(map(type, array.flat)) if not is_number(kind)}:
+            bad = np.fromiter((type(value) in others for value in array.flat), bool).reshape(array.shape)
+            refuse_first(name, bad, array, "values must be numbers")
     elif array.dtype.kind not in "biuf":
         found = {"U": "text", "S": "text", "T": "text"}.get(array.dtype.kind, array.dtype)
-        raise TypeError(f"{name} must hold real numbers, not {found}")
+        hint = ": make it a data frame" if name == "X" and array.dtype.names else ""
+        raise TypeError(f"{name} must hold real numbers, not {found}{hint}")
     return array if array.dtype.char in _READABLE else array.astype(np.float32 if array.dtype.char == "e" else float)
 
 

@@ -59,6 +59,8 @@ def design(X: Any, layouts: tuple[str, ...] | None = None) -> NDArray[Any] | Des
     if type(X) is not np.ndarray and is_frame(X):
         return Schema.of(frame := Frame(X)).design(frame)
     if type(X) is np.ndarray or not is_sparse(X):
+        if hasattr(type(X), "categories") or hasattr(type(X), "dictionary_decode"):
+            raise TypeError(f"X is a {type(X).__name__}: make it a column of a data frame, to get its indicators")
         array = numeric("X", X)
         return array if array.ndim == 2 else array[:, None]
     if X.ndim == 1:

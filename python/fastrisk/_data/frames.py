@@ -1,19 +1,18 @@
 """Reads the columns of pandas, Polars and Arrow frames as numbers or codes, in place where the frame allows."""
 
 import datetime
-import numbers
 from collections import Counter
 from collections.abc import Sequence
-from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrisk._data.arrays import check_rows, numeric, weights
+from fastrisk._data.arrays import check_rows, is_number, numeric, weights
 from fastrisk._errors import BadValueError
 
 DATE_REMEDY = "turn it into numbers, such as days since a start, or into categories, such as the month"
+_TIMES = datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64
 
 
 class Values(NamedTuple):
@@ -93,7 +92,7 @@ def _read(name: str, series: Any) -> Values:
     if dtype.is_temporal():
         raise TypeError(f"column {name!r} of X holds dates or times: {DATE_REMEDY}")
     textual = dtype in (nw.String, nw.Categorical, nw.Enum, nw.Object)
-    if textual and series.implementation.is_pandas():
+    if textual and series.implementation.is_pandas() and not hasattr(native.dtype, "pyarrow_dtype"):
         return _pandas_codes(name, native)
     # A NaN among NumPy's floats is left for the pass to find.
     if not isinstance(getattr(native, "dtype", None), np.dtype) and series.null_count():
@@ -122,13 +121,12 @@ def _pandas_codes(name: str, series: Any) -> Values:
     if categorical or all(isinstance(label, str) for label in labels):
         ascending = categorical and index.dtype.kind in "iuf" and index.is_monotonic_increasing
         return Values(codes, list(map(as_text, labels)), categorical, categorical, ascending)
-    if all(isinstance(label, numbers.Real | Decimal | np.bool_) for label in labels):
+    if all(map(is_number, kinds := set(map(type, labels)))):
         return Values(np.array(labels, float)[codes])
-    if any(isinstance(label, datetime.date | datetime.time | datetime.timedelta) for label in labels):
+    if any(issubclass(kind, _TIMES) for kind in kinds):
         raise TypeError(f"column {name!r} of X holds dates or times: {DATE_REMEDY}")
-    odd = next(code for code, label in enumerate(labels) if not isinstance(label, numbers.Real))
-    kinds = " and ".join(sorted({type(label).__name__ for label in labels}))
-    rule = f"the column holds {kinds}: make it all numbers or all text"
+    odd = next(code for code, label in enumerate(labels) if not is_number(type(label)))
+    rule = f"the column holds {' and '.join(sorted(kind.__name__ for kind in kinds))}: make it all numbers or all text"
     raise BadValueError("X", int(np.argmax(codes == odd)), name, labels[odd], rule)
 
 
@@ -143,7 +141,8 @@ def _polars_codes(name: str, series: Any) -> Values:
 def _arrow_codes(name: str, series: Any) -> Values:
     import pyarrow as pa
 
-    native = series.to_native() if series.implementation.is_pyarrow() else pa.chunked_array([series.to_arrow()])
+    native = series.to_native() if series.implementation.is_pyarrow() else pa.array(series.to_native())
+    native = native if isinstance(native, pa.ChunkedArray) else pa.chunked_array([native])
     categorical = pa.types.is_dictionary(native.type)
     coded = (native if categorical else native.dictionary_encode()).combine_chunks()
     if coded.dictionary.null_count and (flags := coded.dictionary_decode().is_null()).true_count:

@@ -1,11 +1,29 @@
 """Class labels, and their codes."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrisk._data.arrays import as_array, check_rows, refuse_first, vector, weights
+from fastrisk._data.arrays import as_array, check_rows, is_number, refuse_first, vector, weights
+from fastrisk._errors import BadValueError
+
+
+class Labels(NamedTuple):
+    """A label for each row. Text is kept as codes, since a vector of it may be larger than X and is slow to sort."""
+
+    numbers: NDArray[Any]
+    """The labels, or else their positions in `names`."""
+    names: NDArray[Any] | None = None
+    """Sorted. Some may be unused."""
+
+    def named(self, numbers: NDArray[Any]) -> NDArray[Any]:
+        return numbers if self.names is None else self.names[numbers]
+
+    def refuse_first(self, name: str, bad: NDArray[np.bool_], rule: str) -> None:
+        if bad.any():
+            row = int(bad.argmax())
+            raise BadValueError(name, row, None, self.named(self.numbers[row : row + 1]).item(), rule)
 
 
 def _is_missing(label: Any) -> bool:
@@ -13,40 +31,73 @@ def _is_missing(label: Any) -> bool:
     return label is None or not (isinstance(same, bool | np.bool_) and same)
 
 
-def _whole_column(values: Any) -> NDArray[Any] | None:
-    """A pandas or Arrow column of text with none missing. Its own codes spare making an object of every row."""
-    if hasattr(values, "factorize") and values.dtype.kind == "O" and str(values.dtype) != "object":
+def _own_codes(values: Any) -> tuple[NDArray[Any], list[Any]] | None:
+    """Of a frame's column of text, with none missing. They spare making an object of every row."""
+    kind = str(getattr(values, "dtype", None))
+    if hasattr(type(values), "factorize") and values.dtype.kind in "OU" and kind != "object":
         codes, found = values.factorize()
-        found = found.tolist()
-    elif hasattr(values, "dictionary_encode") and "string" in str(values.type) and not values.null_count:
-        coded = values.dictionary_encode()
-        coded = coded.combine_chunks() if hasattr(coded, "chunks") else coded
-        codes, found = coded.indices.to_numpy(), coded.dictionary.to_pylist()
-    else:
-        return None
-    whole = len(codes) and codes.min() >= 0 and all(isinstance(label, str) for label in found)
-    return np.array(found)[codes] if whole else None
+        return (codes, found.tolist()) if codes.min(initial=0) == 0 and set(map(type, found)) == {str} else None
+    if hasattr(type(values), "dictionary_encode") and "string" in str(values.type) and not values.null_count:
+        encoded = values.dictionary_encode()
+        encoded = encoded.combine_chunks() if hasattr(encoded, "chunks") else encoded
+        return None if encoded.dictionary.null_count else (encoded.indices.to_numpy(), encoded.dictionary.to_pylist())
+    if hasattr(type(values), "replace_strict") and kind.startswith(("String", "Categorical", "Enum")):
+        found = values.unique().to_list()
+        if found and None not in found:
+            return values.cast(str).replace_strict(found, list(range(len(found)))).to_numpy(), found
+    return None
 
 
-def as_labels(name: str, values: Any) -> NDArray[Any]:
-    """A vector of labels, none of them missing."""
-    if (text := _whole_column(values)) is not None:
-        return text
-    labels = vector(name, as_array(name, values))
-    if labels.dtype.kind in "US" and isinstance(values, list | tuple):
-        # NumPy would turn a NaN among strings into "nan".
-        labels = vector(name, np.array(values, object))
-    if labels.dtype.kind == "O":
-        refuse_first(name, np.frompyfunc(_is_missing, 1, 1)(labels).astype(bool), labels, "labels must not be missing")
-        kinds = set(map(type, labels))
-        if all(issubclass(kind, str) for kind in kinds) or not any(issubclass(kind, str) for kind in kinds):
-            return as_labels(name, simple) if (simple := np.array(labels.tolist())).dtype.kind != "O" else labels
+def _from_objects(name: str, codes: NDArray[Any], found: list[Any]) -> Labels:
+    objects = np.fromiter(found, object, len(found))
+    missing = np.array(list(map(_is_missing, found)), bool)
+    Labels(codes, objects).refuse_first(name, missing[codes], "labels must not be missing")
+    kinds = set(map(type, found))
+    if len({issubclass(kind, str) for kind in kinds}) > 1:
         raise TypeError(f"{name} mixes text with other labels")
+    simple = np.array(found) if all(map(np.isscalar, found)) else objects
+    if simple.dtype.kind == "O" and all(map(is_number, kinds)):
+        # Decimals, as databases give them, mean what floats do. Those that floats would merge are ids.
+        floats = objects.astype(float)
+        simple = floats if len(np.unique(floats)) == len(floats) else simple
+    if simple.dtype.kind in "biufc":
+        return coded(name, simple[codes])
+    try:
+        names, places = np.unique(simple, return_inverse=True)
+    except TypeError as error:
+        raise TypeError(f"{name} must hold labels that can be sorted: {error}") from None
+    return Labels(places[codes], names)
+
+
+def coded(name: str, values: Any) -> Labels:
+    """Checked labels, none of them missing."""
+    if isinstance(values, Labels):
+        return values
+    if own := _own_codes(values):
+        return _from_objects(name, *own)
+    # NumPy would turn a NaN among strings into "nan".
+    is_text = isinstance(values, list | tuple) and not set(map(type, values)).isdisjoint([str, np.str_, bytes, list])
+    labels = vector(name, as_array(name, np.array(values, object) if is_text else values))
+    if labels.dtype.kind == "O" or hasattr(labels.dtype, "na_object"):
+        labels = labels.astype(object, copy=False)
+        try:
+            places = {label: place for place, label in enumerate(dict.fromkeys(labels))}
+        except TypeError as error:
+            raise TypeError(f"{name} must hold one label a row: {error}") from None
+        return _from_objects(name, np.fromiter(map(places.__getitem__, labels), np.intp, len(labels)), list(places))
     if labels.dtype.kind == "c":
         raise TypeError(f"{name} must hold labels, not complex numbers")
     if labels.dtype.kind in "fmM":
         refuse_first(name, ~np.isfinite(labels), labels, "labels must be finite")
-    return labels
+    if is_numeric(labels):
+        return Labels(labels)
+    return Labels(np.searchsorted(names := np.unique(labels), labels), names)
+
+
+def as_labels(name: str, values: Any) -> NDArray[Any]:
+    """Checked labels, as a plain vector."""
+    labels = coded(name, values)
+    return labels.named(labels.numbers)
 
 
 def is_numeric(labels: NDArray[Any]) -> bool:
@@ -70,16 +121,20 @@ def distinct(labels: NDArray[Any]) -> NDArray[Any]:
 
 def encode(y: Any, classes: NDArray[Any], binary: bool, sample_weight: Any = None) -> Any:
     """y as the positions of its labels in `classes`. Rows of no weight may have any label."""
-    if sample_weight is not None and not (weight := weights(sample_weight)).all() and len(weight) == len(y):
-        labels = as_labels("y", y)
-        y = np.where(weight == 0, labels[weight.argmax()], labels)
-    if is_standard(classes, binary) and is_numeric(as_array("y", y)):
-        return y
-    labels = as_labels("y", y)
-    comparable = is_numeric(labels) == is_numeric(classes)
-    codes = np.searchsorted(classes, labels).clip(max=len(classes) - 1) if comparable else np.zeros(len(labels), int)
-    unknown = classes[codes] != labels if comparable else codes == 0
-    refuse_first("y", unknown, labels, f"the fit knows only the classes {_listed(classes)}")
+    weight = None if sample_weight is None else weights(sample_weight)
+    standard, all_used = is_standard(classes, binary), weight is None or weight.all()
+    if standard and all_used and not isinstance(y, Labels) and is_numeric(as_array("y", y)):
+        return y  # the pass checks it
+    numbers, names = labels = coded("y", y)
+    used = True if weight is None or all_used or len(weight) != len(numbers) else weight != 0
+    if standard and names is None:
+        return numbers if used is True else np.where(used, numbers, np.True_)  # 1 is in every standard coding
+    keys = numbers if names is None else names
+    comparable = is_numeric(keys) == is_numeric(classes)
+    codes = np.searchsorted(classes, keys).clip(max=len(classes) - 1) if comparable else np.zeros(len(keys), int)
+    unknown = classes[codes] != keys if comparable else codes == 0
+    codes, unknown = (codes, unknown) if names is None else (codes[numbers], unknown[numbers])
+    labels.refuse_first("y", unknown & used, f"the fit knows only the classes {_listed(classes)}")
     return codes
 
 
@@ -89,25 +144,24 @@ def _listed(classes: NDArray[Any]) -> str:
 
 def discover(y: Any, sample_weight: Any, binary: bool, proportions: bool) -> tuple[Any, NDArray[Any] | None]:
     """The codes of y and its sorted classes. If it holds `proportions`, they stay, and there are no classes."""
-    labels = as_labels("y", y)
+    numbers = (labels := coded("y", y)).numbers
     weight = None if sample_weight is None else weights(sample_weight)
-    check_rows("y", len(labels), sample_weight=weight)
+    check_rows("y", len(numbers), sample_weight=weight)
     # A row of no weight counts for nothing, not even for its class. Bad weights get their error later.
-    unused = weight == 0 if weight is not None and weight.any() and not weight.all() else None
-    used = labels if unused is None else labels[~unused]
+    used = numbers[weight != 0] if weight is not None and weight.any() and not weight.all() else numbers
     fractional = used.dtype.kind == "f" and bool((used != used.round()).any())
     if fractional and proportions and used.min() >= 0 and used.max() <= 1:
-        return labels, None
-    classes = distinct(used)
+        return numbers, None
+    classes = labels.named(distinct(used))
     if len(classes) == 1:
         raise ValueError(f"y has only one class, {_listed(classes)}, and a classifier needs at least two")
     if fractional and len(classes) > 2:
         rule = "classes must be labels, not measurements"
         if proportions:
-            refuse_first("y", (labels < 0) | (labels > 1), labels, f"proportions must lie in [0, 1], and {rule}")
-        refuse_first("y", labels != labels.round(), labels, rule)
+            labels.refuse_first("y", (numbers < 0) | (numbers > 1), f"proportions must lie in [0, 1], and {rule}")
+        labels.refuse_first("y", numbers != numbers.round(), rule)
     if binary and len(classes) > 2:
         third = np.sort(np.unique(used, return_index=True)[1])[2]
         rule = f"that makes {len(classes)} classes ({_listed(classes)}), and this loss takes two: use 'softmax'"
-        refuse_first("y", labels == used[third], labels, rule)
-    return encode(labels if unused is None else np.where(unused, classes[0], labels), classes, binary), classes
+        labels.refuse_first("y", numbers == used[third], rule)
+    return encode(labels, classes, binary, weight), classes

@@ -22,7 +22,7 @@ from fastrisk._data.arrays import (
 from fastrisk._data.binding import Dataset, design
 from fastrisk._data.callables import scores_of
 from fastrisk._data.frames import Frame
-from fastrisk._data.labels import as_labels, distinct, encode, is_numeric
+from fastrisk._data.labels import as_labels, coded, distinct, encode, is_numeric
 from fastrisk._data.levels import Levels
 from fastrisk._data.schema import Schema
 from fastrisk._data.stores import Part, Store, each
@@ -62,8 +62,8 @@ def _count(counts: bool, columns: list[str] | None, part: Part) -> Census:
     levels = None if columns is None else {name: Levels.of(frame, name) for name in columns if frame}
     if part.y is None:
         return Census(*totals, levels)
-    labels = as_labels("y", part.y)
-    found = distinct(labels if weight is None else labels[weight > 0])
+    labels = coded("y", part.y)
+    found = labels.named(distinct(labels.numbers if weight is None else labels.numbers[weight > 0]))
     if found.dtype.kind == "f" and len(found) > 3 and (fractions := found != found.round()).any():
         # These show whether they are proportions or measurements, and all of them would be as many as the rows.
         found = found[[0, 1, fractions.argmax(), -1]]
@@ -102,9 +102,7 @@ class Reading:
         else:
             x = design(X, ("csr",)) if self.schema is None else self.schema.design(X, weight)
         if y is not None and self.classes is not None:
-            if weight is not None and not weight.all():
-                y = np.where(weight == 0, self.classes[0], as_labels("y", y))
-            y = encode(y, self.classes, self.binary)
+            y = encode(y, self.classes, self.binary, weight)
         y = None if y is None else vector("y", numeric("y", y))
         offset = None if offset is None or outputs == 0 else offsets("offset", offset, outputs)
         return Data(rows, x, y, offset, weight, self.counts, self.total_weight)

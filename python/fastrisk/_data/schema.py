@@ -76,7 +76,7 @@ class Schema:
         rows = frame.rows if frame.live is None else int(frame.live.sum())
         return cls.settle({name: Levels.of(frame, name) for name in frame.keys}, rows)
 
-    @property
+    @cached_property
     def feature_names(self) -> tuple[str, ...]:
         return tuple(feature for column in self.columns for feature in column.features)
 

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrisk._data.labels import as_labels, discover, is_numeric
+from fastrisk._data.arrays import check_rows, weights
+from fastrisk._data.labels import coded, discover, encode
 from fastrisk._data.partitions import Partitioned
 from fastrisk._fit import Fit
 from fastrisk._hypotheses import Hypothesis, Parametric, as_hypothesis
@@ -22,26 +23,33 @@ if TYPE_CHECKING:
     from fastrisk._method import Method
 
 
-def _history(objectives: Any, began: float) -> dict[str, Any]:
+def _exact(method: "Method", n: int, risk: float, objectives: Any, began: float, **fields: Any) -> Fit:
+    """A fit with no gap, which took one pass for each of the objectives."""
     passes = np.arange(1.0, len(objectives) + 1)
     seconds = (time.perf_counter() - began) * passes / len(passes)
-    return {"objective": np.asarray(objectives, float), "passes": passes, "seconds": seconds}
+    fields["history"] = {"objective": np.asarray(objectives, float), "passes": passes, "seconds": seconds}
+    fields |= {"objective": float(objectives[-1]), "status": "converged", "gap": 0.0, "certified": True}
+    return Fit(method, n=n, empirical_risk=risk, **fields)
 
 
 def _binary(y: Any, sample_weight: Any, proportions: bool) -> tuple[Any, NDArray[Any] | None]:
     """As `discover`, but a single class will do if it is a standard binary label."""
     if y is None:
         return None, np.array([0, 1])
-    labels = as_labels("y", y)
-    if is_numeric(labels) and len(labels) and labels.min() == labels.max() and labels[0] in (-1, 0, 1):
-        return labels, np.array([-1 if labels[0] == -1 else 0, 1]).astype(labels.dtype)
+    numbers, names = labels = coded("y", y)
+    weight = None if sample_weight is None else weights(sample_weight)
+    check_rows("y", len(numbers), sample_weight=weight)
+    used = numbers if weight is None else numbers[weight != 0]
+    if names is None and len(used) and used.min() == used.max() and used[0] in (-1, 0, 1):
+        classes = np.array([-1 if used[0] == -1 else 0, 1]).astype(numbers.dtype)
+        return encode(labels, classes, True, weight), classes
     return discover(labels, sample_weight, True, proportions)
 
 
 def _several(outputs: int, y: Any, sample_weight: Any = None) -> tuple[Any, NDArray[Any] | None]:
     """As `discover`, but numbers are the positions of the scores."""
-    if is_numeric(as_labels("y", y)):
-        return y, None
+    if (y := coded("y", y)).names is None:
+        return y.numbers, None
     y, classes = discover(y, sample_weight, False, False)
     if classes is None or len(classes) != outputs:
         raise ValueError(f"y must have a label for each of the {outputs} scores, or be their positions")
@@ -53,45 +61,35 @@ def fit_finite(method: "Method", X: Any, y: Any, sample_weight: Any, offset: Any
     candidates: list[Hypothesis] = [as_hypothesis(f) for f in method._scores.hypotheses]
     if isinstance(model, Conditional):
         candidates = [Conditional(f, model.family) for f in candidates]
-    first, classes = candidates[0], None
+    first, classes, codes = candidates[0], None, y
     link = first.link if isinstance(loss, Log) else loss.link
     # Hypotheses that were fitted to labels encode y themselves.
+    encodes = [f.classes is not None and not isinstance(model, Conditional) for f in candidates]
     X = X.counted() if isinstance(X, Partitioned) else X
-    if link in ("logit", "margin", "softmax") and (first.classes is None or isinstance(model, Conditional)):
+    if link in ("logit", "margin", "softmax") and not all(encodes):
         outputs = first._score(X, None, None, offset).outputs if X is not None else 1
         if isinstance(X, Partitioned):
             find = partial(_binary, sample_weight=None, proportions=link == "logit")
             X, classes = X.classified(find if outputs == 1 else partial(_several, outputs), outputs == 1, False)
         elif outputs == 1:
-            y, classes = _binary(y, sample_weight, link == "logit")
+            codes, classes = _binary(y, sample_weight, link == "logit")
         elif y is not None:
-            y, classes = _several(outputs, y, sample_weight)
+            codes, classes = _several(outputs, y, sample_weight)
         link = "softmax" if outputs > 1 else link
-    risks = [empirical_risk(loss, f, X, y, sample_weight=sample_weight, offset=offset) for f in candidates]
+    risks = [
+        empirical_risk(loss, f, X, y if own else codes, sample_weight=sample_weight, offset=offset)
+        for f, own in zip(candidates, encodes, strict=True)
+    ]
     values = np.array([risk.value for risk in risks])
     index = int(values.argmin())
     best, value = candidates[index], float(values[index])
     inner = best.model if isinstance(best, Conditional) and isinstance(model, Conditional) else best
-    link, classes = best.link or link, best.classes if classes is None else classes
+    link, classes = best.link or link, best.classes if classes is None or encodes[index] else classes
     if isinstance(inner, Parametric):
         inner = replace(inner, link=link, family=best.family, classes=classes)
-    history = _history(np.minimum.accumulate(values), began)
-    return Fit(
-        method,
-        inner,
-        link,
-        best.family,
-        classes,
-        risks[0].n,
-        value,
-        value,
-        "converged",
-        0.0,
-        True,
-        history,
-        index=index,
-        feature_names=inner._feature_names if isinstance(inner, Parametric) else getattr(inner, "feature_names", None),
-    )
+    names = scorer._feature_names if isinstance(scorer := inner._scorer, Parametric) else None
+    fields = {"hypothesis": inner, "link": link, "family": best.family, "classes": classes, "feature_names": names}
+    return _exact(method, risks[0].n, value, np.minimum.accumulate(values), began, index=index, **fields)
 
 
 def fit_coin(method: "Method", prior: Beta, X: Any, y: Any, sample_weight: Any, offset: Any) -> Fit:
@@ -113,18 +111,5 @@ def fit_coin(method: "Method", prior: Beta, X: Any, y: Any, sample_weight: Any, 
     best = method.model.at((), log_odds)
     risk = empirical_risk("log", best, X, y, sample_weight=sample_weight).value
     objective, best = risk + beta_penalty(prior, log_odds, ones.n), replace(best, classes=classes)
-    return Fit(
-        method,
-        best,
-        "logit",
-        best.family,
-        classes,
-        ones.n,
-        objective,
-        risk,
-        "converged",
-        0.0,
-        True,
-        _history([objective], began),
-        0,
-    )
+    fields = {"hypothesis": best, "link": "logit", "family": best.family, "classes": classes}
+    return _exact(method, ones.n, risk, [objective], began, rank=0, **fields)
