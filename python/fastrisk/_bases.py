@@ -40,6 +40,15 @@ def terms(inputs: int, degree: int) -> list[list[tuple[int, int]]]:
     return [list(Counter(product).items()) for product in itertools.chain.from_iterable(products)]
 
 
+@lru_cache(1)
+def term_names(names: tuple[str, ...], degree: int, in_legendre: bool) -> tuple[str, ...]:
+    """The fits of a path share them."""
+    return tuple(
+        "*".join(names[j] if k == 1 else f"P{k}({names[j]})" if in_legendre else f"{names[j]}^{k}" for j, k in term)
+        for term in terms(len(names), degree)
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class PolynomialBasis:
     """Polynomials in (x − centre)/scale, times `mixing` if it is given."""

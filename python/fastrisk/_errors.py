@@ -1,5 +1,8 @@
 """Exceptions and warnings."""
 
+import sys
+import warnings
+
 
 class DivergenceError(ArithmeticError):
     """The given step made the objective grow without bound."""
@@ -7,6 +10,14 @@ class DivergenceError(ArithmeticError):
 
 class ConvergenceWarning(UserWarning):
     """A fit ended short of a minimiser, or there is none."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Blames the user's line. Python shows a warning once for each line, so one of ours would hide later cases."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "fastrisk":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 class BadValueError(ValueError):

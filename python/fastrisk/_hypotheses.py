@@ -1,6 +1,5 @@
 """Hypotheses: functions from rows to scores, which may know what their scores mean."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastrisk import _fastrisk
-from fastrisk._bases import Basis, PolynomialBasis, terms
+from fastrisk._bases import Basis, PolynomialBasis, term_names
 from fastrisk._data.arrays import check_rows, is_dask, numeric
 from fastrisk._data.binding import Dataset, bind, refuse_beside
 from fastrisk._data.callables import scores_of
@@ -19,6 +18,7 @@ from fastrisk._data.gather import gather, has_names, matched
 from fastrisk._data.labels import is_standard
 from fastrisk._data.partitions import Partitioned
 from fastrisk._data.schema import Schema
+from fastrisk._errors import warn
 from fastrisk._fastrisk import Data
 from fastrisk._values import Floats
 from fastrisk.families import Family
@@ -140,11 +140,8 @@ class Parametric(Hypothesis):
             return self.schema.feature_names if self.schema else None
         if not isinstance(self.basis, PolynomialBasis):
             return None
-        names, legendre = self.schema.feature_names, getattr(self.model, "model", self.model).basis == "legendre"
-        return tuple(
-            "*".join(names[j] if k == 1 else f"P{k}({names[j]})" if legendre else f"{names[j]}^{k}" for j, k in term)
-            for term in terms(len(names), self.basis.degree)
-        )
+        legendre = getattr(self.model, "model", self.model).basis == "legendre"
+        return term_names(self.schema.feature_names, self.basis.degree, legendre)
 
     def _plain_shape(self, rows: int) -> tuple[int, int] | None:
         """The shape of an array that is scored as it is, beside numeric targets that need no encoding."""
@@ -194,7 +191,7 @@ class Parametric(Hypothesis):
             stable = self.params[:-1] if self.basis.mixing is None else self.basis.mixing @ self.params[:-1]
             if not 1e-16 * (self.basis.magnitudes @ abs(coef)).sum() <= 1e-6 * abs(stable).sum():
                 message = "on these inputs the polynomial's terms cancel, so coef cannot reproduce the predictions"
-                warnings.warn(f"{message} in float64: use predict, or centre X", stacklevel=2)
+                warn(f"{message} in float64: use predict, or centre X")
         return coef[:, 0] if coef.shape[1] == 1 else coef
 
     @property

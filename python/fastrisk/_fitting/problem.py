@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -17,7 +16,7 @@ from fastrisk._data.gather import gather
 from fastrisk._data.labels import discover
 from fastrisk._data.partitions import Partitioned
 from fastrisk._data.schema import Schema
-from fastrisk._errors import ConvergenceWarning
+from fastrisk._errors import ConvergenceWarning, warn
 from fastrisk._fastrisk import Data, Kernel
 from fastrisk._fit import Fit
 from fastrisk._fitting.complaints import complaint
@@ -161,9 +160,12 @@ class Problem:
         elif isinstance(basis, PolynomialBasis) and basis.to_user is not None and basis.mixing is None and deficient:
             # Many polynomials fit equally well, and the least of them is least in the user's coefficients.
             return replace(self, basis=basis.isometric()).solve(start, progress)
+        return self._reported(solution, halted)
+
+    def _reported(self, solution: Solution, halted: bool) -> Fit:
         fit = self.read(solution)
         if message := complaint(fit, solution, halted):
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn(message, ConvergenceWarning)
         return fit
 
     def _has_lost_rank(self, solution: Solution) -> bool:
@@ -196,10 +198,7 @@ class Problem:
                 break
         else:
             solution = solution._replace(status="stalled")
-        fit = problem.read(solution)
-        if message := complaint(fit, solution, halted):
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
-        return fit
+        return problem._reported(solution, halted)
 
     def read(self, solution: Solution) -> Fit:
         """The `Fit`, with the objective as a log loss if there is a family."""
