@@ -70,8 +70,8 @@ def load(path: str | os.PathLike[str]) -> Fit:
     if not isinstance(saved, dict) or saved.get("format") != FORMAT:
         raise ValueError(f"{path} is not a saved fit: its format is not {FORMAT!r}")
     if (version := saved.get("version")) != VERSION:
-        cause = "is newer: upgrade fastrisk" if isinstance(version, int) and version > VERSION else "is unknown"
-        raise ValueError(f"{path} has format version {version!r}, and this fastrisk reads {VERSION}. The file {cause}")
+        cause = ": the file is newer, so upgrade fastrisk" if isinstance(version, int) and version > VERSION else ""
+        raise ValueError(f"{path} has format version {version!r}, and this fastrisk reads {VERSION}{cause}")
     try:
         if saved.get("sha256") != digest(saved.get("fit")):
             raise ValueError("its checksum does not match")

@@ -8,6 +8,9 @@ import numpy as np
 
 from fastrisk import _fastrisk, families, losses
 from fastrisk._data.arrays import weights
+from fastrisk._data.gather import gather
+from fastrisk._data.partitions import Partitioned
+from fastrisk._data.stores import Part, each
 from fastrisk._fastrisk import Data, Kernel
 from fastrisk._hypotheses import Parametric
 from fastrisk._inference.curvature import MOST_PARAMETERS, Curvature, free_parameters
@@ -42,6 +45,7 @@ def summarize(fit: "Fit", X: Any, y: Any, cov: str, sample_weight: Any, offset: 
         raise ValueError(f"cov must be 'model' or 'sandwich', not {cov!r}")
     if isinstance(fit.method._scores, Finite):
         raise ValueError("a Finite model is chosen, not estimated, so it has no standard errors: use fr.compare")
+    X, y, sample_weight, offset = gather(X, y, sample_weight, offset)
     _, (data, params, shift, outputs) = prepare(fit.method.strategy.loss, fit, X, y, sample_weight, offset)
     f = replace(fit._parametric(), params=params.reshape(-1, outputs), shift=shift)
     inference = _Inference(fit, f, data)
@@ -57,7 +61,7 @@ def summarize(fit: "Fit", X: Any, y: Any, cov: str, sample_weight: Any, offset: 
     names = ("intercept",) * has_intercept + (fit.feature_names or tuple(f"x{j}" for j in range(data.columns)))
     classes = tuple(fit.classes.tolist()) if outputs > 1 and fit.classes is not None else None
     parameters = inference.parameters + (inference.family is not None and not inference.family._is_complete)
-    likelihood = inference.log_likelihood(sample_weight)
+    likelihood = inference.log_likelihood(X, sample_weight)
     return Summary(names, classes, estimate, stderr, covariance, cov, df, data.n, likelihood, parameters, note)
 
 
@@ -137,7 +141,7 @@ class _Inference:
         jacobian = _to_user(f, at)[0 if constraints.intercept else f.params.shape[1] :]
         return jacobian @ middle @ jacobian.T, "posterior" if cov == "model" and constraints.l2.any() else cov, df
 
-    def log_likelihood(self, sample_weight: Any) -> float:
+    def log_likelihood(self, X: Any, sample_weight: Any) -> float:
         f, data, family = self.f, self.data, self.family
         if family is None:
             return math.nan
@@ -147,10 +151,20 @@ class _Inference:
                 return math.inf
             family = f.family if isinstance(family, families.StudentT) and f.family else family._estimated(risk)
         mean = family._log_loss(risk, data, f.params, f.shift)
-        if isinstance(family, families.Gaussian) and sample_weight is not None and not data.counts:
-            precisions = (given := weights(sample_weight))[given > 0].astype(float)
-            mean -= 0.5 * np.log(precisions / precisions.mean()).mean()
+        weighted = X.store.weighted if isinstance(X, Partitioned) else sample_weight is not None
+        if isinstance(family, families.Gaussian) and weighted and not data.counts:
+            # Weights are precisions, relative to their mean.
+            whole = Part(X, weight=sample_weight)
+            sums = each(X.store, _precisions, [], False) if isinstance(X, Partitioned) else [_precisions(whole)]
+            total, logs = np.sum(list(sums), axis=0) / data.n
+            mean -= 0.5 * (logs - math.log(total))
         return float(-data.n * mean)
+
+
+def _precisions(part: Part) -> tuple[float, float]:
+    """The sum of the positive weights, and of their logs."""
+    positive = (given := weights(part.weight))[given > 0].astype(float)
+    return positive.sum(), np.log(positive).sum()
 
 
 def _to_user(f: Parametric, at: Curvature) -> Floats:
