@@ -1,22 +1,22 @@
 """Chooses lam, or one of several methods, by cross-validation."""
 
 import numbers
-import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastrisk._errors import warn
 from fastrisk._fit import Fit
 from fastrisk._method import Method
 from fastrisk._plots import axes, plain
 from fastrisk._progress import steps
 from fastrisk._risk import Weights
 from fastrisk._selection.contests import Grid, Methods
-from fastrisk._selection.folds import Indices, is_leave_one_out, split
-from fastrisk._selection.learners import Learner
+from fastrisk._selection.folds import Indices, Splits, is_leave_one_out, split
+from fastrisk._selection.learners import Learner, check_method
 from fastrisk._selection.plots import plot_scores
 from fastrisk._selection.validation import CrossValidated, left_out, over_splits
 from fastrisk._values import Floats
@@ -72,25 +72,24 @@ class Selection:
 
 
 def _scores(
-    contest: Methods | Grid, within: Indices | None, folds: Any, seed: int, progress: bool | None
+    contest: Methods | Grid, within: Indices | None, splits: Splits | None, progress: bool | None
 ) -> tuple[Floats, Floats, str]:
-    if is_leave_one_out(folds):
-        fits = steps(contest.whole_fits(within), progress, len(contest.methods))
-        results = [left_out(learner, fit, within, False) for learner, fit in fits]
-        scores, stderrs = np.array([(result.value, result.stderr) for result in results]).T
-        scheme = results[int(scores.argmin())].scheme
-    else:
-        splits = split(folds, contest.first.population, seed, within)
-        (scores, stderrs), scheme = contest.score(splits, progress), splits.scheme
-    return scores, stderrs, scheme
+    """Over the splits, or without any by leave-one-out."""
+    if splits:
+        return *contest.score(splits, progress), splits.scheme
+    fits = steps(contest.whole_fits(within), progress, len(contest.methods))
+    results = [left_out(learner, fit, within, False) for learner, fit in fits]
+    scores, stderrs = np.array([(result.value, result.stderr) for result in results]).T
+    return scores, stderrs, results[int(scores.argmin())].scheme
 
 
 def _choose(
     contest: Methods | Grid, within: Indices | None, folds: Any, rule: str, seed: int, progress: bool | None
 ) -> tuple[Learner, Selection]:
     contest.prepare(within)
+    splits = None if is_leave_one_out(folds) else split(folds, contest.first.population, seed, within)
     while True:
-        scores, stderrs, scheme = _scores(contest, within, folds, seed, progress)
+        scores, stderrs, scheme = _scores(contest, within, splits, progress)
         if not contest.extend(scores, stderrs):
             break
     index = int(np.nanargmin(scores))
@@ -144,7 +143,8 @@ def select(
             "with nested, folds must be a count, a fraction, 'loo' or a splitter, and nested cannot be 'loo'"
         )
     arguments = X, y, sample_weight, offset, loss
-    contest = Grid(method, lams, *arguments) if isinstance(method, Method) else Methods(list(method), *arguments)
+    several = isinstance(method, Iterable) and not isinstance(method, str)
+    contest = Methods(list(method), *arguments) if several else Grid(check_method(method), lams, *arguments)  # type: ignore[arg-type]
     with contest.first.locating_errors():
         selection = _choose(contest, None, folds, rule, seed, progress)[1]
         if nested is not None:
@@ -155,10 +155,6 @@ def select(
 
             outer = split(5 if nested is True else nested, contest.first.population, seed + 1)
             selection = replace(selection, risk=over_splits(contest.first, outer, train, progress))
-    # No larger lam can beat a fit whose coefficients are all zero, nor any smaller one a lam of zero.
-    if selection.at_edge and selection.lam and selection.best._parametric().params[:-1].any():
-        side = "smaller" if selection.index else "larger"
-        warnings.warn(
-            f"the best lam, {selection.lam:.3g}, is at the edge of the grid: a {side} one may be better", stacklevel=2
-        )
+    if isinstance(contest, Grid) and (side := contest.open_side(selection.best, selection.index, selection.scores)):
+        warn(f"the best lam, {selection.lam:.3g}, is at the edge of the grid: a {side} one may be better")
     return selection

@@ -28,7 +28,7 @@ def _combined(risks: Floats, weights: Floats, pools: list[Pool]) -> tuple[Floats
     scores = shares @ risks
     if len(risks) == 1:
         return scores, np.array([pool.result()[1] for pool in pools])
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         return scores, np.sqrt(shares @ (risks - scores) ** 2 / (len(risks) - 1))
 
 
@@ -95,6 +95,20 @@ class Grid:
         self.extensions -= 1
         self._use(np.geomspace(self.lams[0], 1e-3 * self.lams[-1], len(self.lams)))
         return True
+
+    def open_side(self, best: Fit, index: int, scores: Floats) -> str | None:
+        """Which way a better lam than the winner's may lie, if it could be beyond the grid."""
+        coef = best._parametric().params[:-1]
+        constraints = self.problem.constraints(len(coef))
+        penalised = constraints.l1 + constraints.l2 > 0
+        penalised[[member for group in constraints.groups for member in group]] = True
+        if len(scores) == 1 or not penalised.any():
+            return None
+        # No larger lam can beat a fit whose penalised coefficients are all zero, nor any smaller one a lam of zero.
+        is_null, is_given = not coef[penalised].any(), not isinstance(self.given, numbers.Integral)
+        if index == len(scores) - 1 or (is_null and is_given and np.allclose(scores, scores[index], 1e-6, 0)):
+            return "smaller" if self.lams[-1] else None
+        return "larger" if index == 0 and not is_null else None
 
     def _use(self, lams: Floats) -> None:
         self.lams: Floats = lams

@@ -23,6 +23,8 @@ class Population:
     classes: NDArray[Any] | None = None
     codes: NDArray[Any] | None = None
     """Each row's position in `classes`."""
+    y: NDArray[Any] | None = None
+    """The targets as numbers, for a splitter."""
 
     def used(self, rows: Indices | None = None) -> Indices:
         """Those of the rows, or of all, that have weight."""
@@ -102,11 +104,14 @@ def _given(folds: Any, population: Population, rows: Indices, within: Indices | 
     """The user's splits. Positions count within `within`."""
     size = population.size if within is None else len(within)
     if hasattr(folds, "split"):
-        codes = population.codes if within is None or population.codes is None else population.codes[within]
-        folds = folds.split(np.empty((size, 0)), codes)
+        if type(folds).__module__.startswith("sklearn.") and "Group" in type(folds).__name__:
+            raise ValueError(f"{type(folds).__name__} needs groups: pass folds=splitter.split(X, y, groups)")
+        y = population.y if within is None or population.y is None else population.y[within]
+        folds = folds.split(np.empty((size, 0)), y)
     if not np.iterable(folds):
         raise TypeError(f"folds must be a count, a fraction, 'loo', a list of splits or a splitter, not {folds!r}")
     stored, tested, is_partition = [], np.zeros(population.size, np.int32), True
+    small = np.min_scalar_type(population.size)
     for index, pair in enumerate(folds):
         if not (isinstance(pair, tuple | list | np.ndarray) and len(pair) == 2):
             raise ValueError(f"fold {index} must be a pair of (train, test) indices")
@@ -127,18 +132,20 @@ def _given(folds: Any, population: Population, rows: Indices, within: Indices | 
                 f"row {test[member[test].argmax()]} is in both the training and the test rows of fold {index}"
             )
         member[test] = True
-        is_partition &= len(train) + len(test) == len(rows) == np.count_nonzero(member)
+        covers = len(train) + len(test) == len(rows) == np.count_nonzero(member)
+        is_partition &= covers
         tested[test] += 1
-        stored.append([part.astype(np.min_scalar_type(population.size)) for part in (train, test)])
+        # Keeping every fold's training rows would take n² values under a leave-one-out splitter.
+        is_rest = covers and (np.diff(train) > 0).all() and (np.diff(rows) > 0).all()
+        stored.append((None if is_rest else train.astype(small), test.astype(small)))
     if not stored:
         raise ValueError("folds is empty: it has no splits")
-    is_partition = bool(is_partition and (tested[rows] == 1).all())
-    return Splits(
-        len(stored),
-        lambda k: (stored[k][0].astype(np.intp), stored[k][1].astype(np.intp)),
-        is_partition,
-        f"{len(stored)} given splits",
-    )
+
+    def fold(index: int) -> tuple[Indices, Indices]:
+        train, test = stored[index]
+        return rows[~np.isin(rows, test)] if train is None else train.astype(np.intp), test.astype(np.intp)
+
+    return Splits(len(stored), fold, bool(is_partition and (tested[rows] == 1).all()), f"{len(stored)} given splits")
 
 
 def _checked(name: str, given: Any, size: int) -> Indices:

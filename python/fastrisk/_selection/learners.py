@@ -1,6 +1,5 @@
 """A method bound to data, which can be fitted and scored on views of its rows."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
@@ -11,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from fastrisk import _fastrisk
-from fastrisk._data.arrays import Counts, as_array, is_dask, vector, weights
+from fastrisk._data.arrays import Counts, is_dask, numeric, vector, weights
 from fastrisk._data.binding import Dataset, require_targets
-from fastrisk._data.labels import encode
+from fastrisk._data.gather import gather
+from fastrisk._data.labels import coded, encode
 from fastrisk._data.partitions import Partitioned
-from fastrisk._errors import BadValueError, ConvergenceWarning
+from fastrisk._errors import BadValueError, ConvergenceWarning, warn
 from fastrisk._fastrisk import Data, Kernel, Pool
 from fastrisk._fit import Fit
 from fastrisk._fitting.complaints import complaint
@@ -55,7 +55,7 @@ def read_path(problem: Problem, lams: Floats, solutions: list[Solution]) -> list
             messages.append(f"at lam={lam:.3g}, {message}")
     if messages:
         more = f" ({len(messages) - 1} more fits on the path fell short too)" if messages[1:] else ""
-        warnings.warn(messages[0] + more, ConvergenceWarning, stacklevel=4)
+        warn(messages[0] + more, ConvergenceWarning)
     return fits
 
 
@@ -72,13 +72,15 @@ class Learner:
         require_targets(X, y)
         if isinstance(X, Partitioned) or is_dask(X):
             raise TypeError("cross-validation needs its rows in memory: load them, or fit and score the parts yourself")
-        self.method, self.arguments = method, (X, y, sample_weight, offset)
+        self.method, self.arguments = method, gather(X, y, sample_weight, offset)
         own = method.strategy.loss
         self.loss = as_loss(loss) if loss is not None else ZeroOne() if isinstance(own, Perceptron) else own
 
     @staticmethod
     def of(method: Method, *arguments: Any) -> "Learner":
         exact = isinstance(check_method(method)._scores, Finite) or method._beta
+        if exact and isinstance(arguments[0], Dataset):
+            raise TypeError("to cross-validate a Finite model or a Beta prior, pass arrays, as in sample.arrays()")
         return (Learner if exact else ViewLearner)(method, *arguments)
 
     @cached_property
@@ -95,12 +97,13 @@ class Learner:
         classes, weight = self.classes, None if sample_weight is None else weights(sample_weight)
         if isinstance(X, Dataset):
             return Population(X._data().rows)
-        y = vector("y", as_array("y", y))
+        counts = isinstance(sample_weight, Counts)
         if classes is None or type(self) is Learner:
-            return Population(len(y), weight, isinstance(sample_weight, Counts))
-        codes = np.asarray(encode(y, classes, len(classes) == 2, sample_weight))
+            y = vector("y", numeric("y", y)) if classes is None else coded("y", y).numbers
+            return Population(len(y), weight, counts, y=y)
+        codes = vector("y", np.asarray(encode(y, classes, len(classes) == 2, sample_weight)))
         codes = (codes > 0 if len(classes) == 2 else codes).astype(np.min_scalar_type(len(classes)))
-        return Population(len(y), weight, isinstance(sample_weight, Counts), classes, codes)
+        return Population(len(codes), weight, counts, classes, codes, codes)
 
     def _masked(self, rows: Indices | None, less_one: int | None = None) -> Any:
         if rows is None:
