@@ -73,7 +73,7 @@ def coded(name: str, values: Any) -> Labels:
     """Checked labels, none of them missing."""
     if isinstance(values, Labels):
         return values
-    if own := _own_codes(values):
+    if type(values) is not np.ndarray and (own := _own_codes(values)):
         return _from_objects(name, *own)
     # NumPy would turn a NaN among strings into "nan".
     is_text = isinstance(values, list | tuple) and not set(map(type, values)).isdisjoint([str, np.str_, bytes, list])
