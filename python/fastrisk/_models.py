@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 from fastrisk._bases import FourierBasis, PolynomialBasis, count_terms
 from fastrisk._data.arrays import numeric, refuse_first
 from fastrisk._data.partitions import Partitioned
-from fastrisk._data.schema import Schema
+from fastrisk._data.schema import Column, Schema
 from fastrisk._hypotheses import Hypothesis, Parametric, Scored, as_hypothesis
-from fastrisk._values import Floats, Value, flag, named, per_feature, real, whole
+from fastrisk._values import Floats, Value, flag, labels_of, named, per_feature, real, whole
 from fastrisk.families import Family, as_family
 from fastrisk.losses import Link
 
@@ -75,6 +75,11 @@ class Linear(Model):
     @property
     def _bounds(self) -> tuple[Any, Any]:
         return -math.inf if self.lower is None else self.lower, math.inf if self.upper is None else self.upper
+
+    def at(self, coef: ArrayLike, intercept: ArrayLike = 0.0) -> Parametric:
+        """The hypothesis with these coefficients. If they have a pandas index of names, frames are matched to it."""
+        f, names = super().at(coef, intercept), labels_of(coef)
+        return replace(f, schema=Schema(tuple(map(Column, names)))) if names else f
 
     def _hypothesis(self, params: Floats) -> Parametric:
         if not self.intercept and params[-1].any():

@@ -45,8 +45,16 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def labels_of(value: Any) -> list[str] | None:
+    """The names in the index of a pandas series or frame, if it has names and not positions."""
+    index = list(value.index) if hasattr(type(value), "iloc") else []
+    return list(map(str, index)) if any(isinstance(label, str) for label in index) else None
+
+
 def per_feature(name: str, value: Any) -> float | tuple[float, ...]:
     """One number, or one for each feature, in a form that can be compared and hashed."""
+    if labels_of(value):
+        raise TypeError(f"{name} goes by position, not by name: pass {name}[X.columns].to_numpy()")
     array = np.asarray(value)
     if array.dtype.kind not in "biuf" or array.ndim > 1:
         raise TypeError(f"{name} must be a number, or one number for each feature")

@@ -177,3 +177,19 @@ def test_a_wide_scan_reads_the_schema_once_a_pass(tmp_path, monkeypatch):
     monkeypatch.setattr(pq.ParquetFile, "schema_arrow", property(lambda file: reads.append(1) or schema.fget(file)))
     assert fr.Linear().at(np.ones(200)).predict(scan).tolist() == [200, 200]
     assert 0 < len(reads) < 10
+
+
+def test_labelled_coefficients_are_matched_by_name():
+    frame = pd.DataFrame({"a": [1.0, 2.0], "b": [10.0, 20.0]})
+    f = fr.Linear().at(pd.Series({"b": 1.0, "a": 3.0}))
+    assert f.decision(frame).tolist() == [13, 26]
+    assert fr.risk_gradient("squared", f, frame, [12, 26]).coef.tolist() == [10, 1]
+    with pytest.raises(ValueError, match="lacks the column 'b'"):
+        f.decision(frame.rename(columns={"b": "c"}))
+
+
+@pytest.mark.parametrize("make", [lambda values: fr.Linear(lower=values), fr.penalties.L1], ids=["bounds", "factors"])
+def test_labelled_bounds_and_factors_are_refused(make):
+    with pytest.raises(TypeError, match="goes by position"):
+        make(pd.Series({"b": 1.0, "a": 0.0}))
+    assert make(pd.Series([1.0, 0.0])) == make([1, 0])
