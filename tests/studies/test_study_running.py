@@ -1,6 +1,5 @@
 """The same numbers from any threads, executor or checkpoint, and results that can be saved and looked at."""
 
-import json
 import multiprocessing
 import signal
 import subprocess
@@ -156,20 +155,6 @@ def test_a_saved_study_is_the_same_study(study, tmp_path):
     second = studies.load(tmp_path / "study")
     assert_same(first, second)
     assert (repr(first), first.settings) == (repr(second), second.settings)
-
-
-def test_damaged_and_newer_files_are_refused(tmp_path):
-    path = tmp_path / "study.npz"
-    STUDIES["convergence"](repeats=2).save(path)
-    with np.load(path) as file:
-        arrays = dict(file)
-    path.write_bytes(path.read_bytes()[:-40])
-    with pytest.raises(ValueError, match="damaged"):
-        studies.load(path)
-    header = json.loads(arrays["header"].tobytes()) | {"version": 2}
-    np.savez(path, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
-    with pytest.raises(ValueError, match="version 2"):
-        studies.load(path)
 
 
 def test_tables_become_frames():

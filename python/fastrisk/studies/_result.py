@@ -13,6 +13,12 @@ from fastrisk.studies._rate import Rate, fit_slope
 from fastrisk.studies._table import Table
 
 STATUSES = np.array(["converged", "stationary", "stopped", "no_minimizer", "diverged"])
+_QUANTITIES = {
+    "convergence": ("gap", "empirical_risk"),
+    "uniform_deviation": ("deviation",),
+    "optimizers": ("suboptimality", "passes", "seconds", "status"),
+    **dict.fromkeys(["learning_curve", "complexity"], ("excess_risk", "expected_risk", "empirical_risk", "status")),
+}
 
 
 class Law(NamedTuple):
@@ -186,13 +192,34 @@ def load(path: _store.PathLike) -> Study:
     def group(kind: str) -> dict[str, Any]:
         return {name.removeprefix(kind): values for name, values in arrays.items() if name.startswith(kind)}
 
-    try:
-        laws = {name: Law(header["laws"][name][0], header["laws"][name][1], v) for name, v in group("law.").items()}
+    with _store.blaming(path, "study"):
+        for name in ("notes", "labels"):
+            _store.expect(name, _store.are_texts(header[name], list))
+        _store.expect("laws", all(_store.are_texts(law, list) for law in header["laws"].values()))
+        laws = {name: Law._make([*law, arrays[f"law.{name}"]]) for name, law in header["laws"].items()}
         texts = tuple(header["notes"]), header["heavy_tails"], tuple(header["labels"])
         study = Study(
             header["settings"], header["axis"], arrays["grid"], group("quantity."), laws, *texts, group("part.")
         )
-        repr(study)  # finds arrays that do not belong together
-    except (IndexError, KeyError, TypeError, ValueError):
-        raise _store.damaged(path, "study") from None
+        _check(study)
     return study
+
+
+def _check(study: Study) -> None:
+    """Refuses parts of a file that do not belong together."""
+    grid, expect, kind = study.grid, _store.expect, study.settings["study"]
+    expect("header", isinstance(study.axis, str) and isinstance(study.heavy_tails, bool))
+    expect("grid", grid.ndim == 1 and grid.size and grid.dtype.kind in "if")
+    expect("labels", len(study.labels) == len(grid) * (study.axis in ("method", "algorithm")))
+    expect("quantities", tuple(study.quantities) == _QUANTITIES.get(kind) and study.repeats)
+    for name, values in study.quantities.items():
+        is_typed = (
+            values.dtype.kind == "U" and np.isin(values, STATUSES).all() if name == "status" else _store.is_real(values)
+        )
+        expect(name, is_typed and values.shape == (study.repeats, len(grid)))
+    expect("laws", all(_store.is_real(law.values) and law.values.shape == grid.shape for law in study.laws.values()))
+    for name, values in study._parts.items():
+        shape = () if name == "resolution" and "excess_risk" not in study else grid.shape
+        shape = (study.repeats, len(grid), 3, values.shape[-1] or 1) if name == "traces" else shape
+        expect(name, _store.is_real(values) and values.shape == shape)
+    expect("parts", "resolution" in study._parts and ("traces" in study._parts) == (kind == "optimizers"))

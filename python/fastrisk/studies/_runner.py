@@ -139,19 +139,17 @@ class _Checkpoint:
             self.save(empty)  # finds out now whether it can be written
             return empty
         header, arrays = _store.read(self.path, "checkpoint")
-        try:
-            settings, (rows, totals, probes) = dict(header["settings"]), map(arrays.get, ("rows", "totals", "probes"))
-            assert rows is not None and totals is not None and probes is not None
-        except (AssertionError, KeyError, TypeError, ValueError):
-            raise _store.damaged(self.path, "checkpoint") from None
+        with _store.blaming(self.path, "checkpoint"):
+            settings, rows, totals, probes = header["settings"], arrays["rows"], arrays["totals"], arrays["probes"]
+            _store.expect("arrays", all(map(_store.is_real, arrays.values())))
         refusal = f"the checkpoint {self.path!r} is from other settings, and is left as it is"
         for name, value in self.job.settings.items():
             if settings.get(name) != value:
                 raise ValueError(f"{refusal}: its {name} is {settings.get(name)}, not {value}")
         if probes.shape != self.probes.shape or not np.allclose(probes, self.probes, 1e-12, 0, equal_nan=True):
             raise ValueError(f"{refusal}: the data, the coefficients or one of the functions differs")
-        if rows.shape[1:] != self.rows.shape[1:] or totals.shape != empty.totals.shape:
-            raise _store.damaged(self.path, "checkpoint")
+        with _store.blaming(self.path, "checkpoint"):
+            _store.expect("rows", rows.shape[1:] == self.rows.shape[1:] and totals.shape == empty.totals.shape)
         if len(rows) > len(self.rows):
             raise ValueError(f"{refusal}: it has {-(-len(rows) // self.job.steps)} repeats already")
         self.rows[: len(rows)], self.saved = rows, len(rows)

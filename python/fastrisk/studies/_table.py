@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,7 @@ class Table(dict[str, NDArray[Any]]):
 
     def to_pandas(self) -> Any:
         """A pandas data frame. pandas must be installed."""
-        import importlib
-
-        return importlib.import_module("pandas").DataFrame(dict(self))
+        return import_module("pandas").DataFrame(dict(self))
 
     def _rows(self) -> list[tuple[str, ...]]:
         return list(zip(*([name, *map(_cell, values.tolist())] for name, values in self.items()), strict=True))
