@@ -6,6 +6,9 @@ import fastrisk as fr
 import mpmath as mp
 import numpy as np
 import pytest
+from fastrisk._fastrisk import Kernel
+from fastrisk._population import pointwise
+from formulas import SCALAR_LOSSES, values
 from pytest import approx
 from scipy import integrate, special, stats
 
@@ -21,19 +24,30 @@ def close(value, rel=1e-10):
     return approx(float(value), rel=rel, abs=0)
 
 
-RESIDUAL = ["squared", "absolute", L.Huber(0.7), L.Quantile(0.2), L.EpsilonInsensitive(0.4)]
-MARGIN = ["zero_one", "logistic", "hinge", "squared_hinge", "perceptron", "exponential"]
-PAIRINGS = [
-    *[
-        (family, loss)
-        for family in (F.Gaussian(0.5), F.Laplace(0.5), F.StudentT(6, 0.5))
-        for loss in [*RESIDUAL, "log"]
-    ],
-    *[(F.Bernoulli(), loss) for loss in [*MARGIN, *RESIDUAL, "log"]],
-    *[(F.Poisson(), loss) for loss in ["poisson", L.Tweedie(1.5), "squared", "absolute", "log"]],
-    *[(F.Gamma(3), loss) for loss in ["gamma", "poisson", L.Tweedie(1.5), L.Tweedie(2.5), "squared", "log"]],
-    (F.Gamma(3), L.Quantile(0.8)),
-]
+FAMILIES = [F.Gaussian(0.5), F.Laplace(0.5), F.StudentT(6, 0.5), F.Bernoulli(), F.Poisson(), F.Gamma(3)]
+
+
+def takes(loss, family):
+    if loss.link == "log":
+        # Zero is in the domain if the formula has a value there.
+        with np.errstate(all="ignore"):
+            return family == F.Gamma(3) or (family == F.Poisson() and np.isfinite(values(loss, np.zeros(1), 0.0)[0]))
+    return loss.link == "identity" or family == F.Bernoulli()
+
+
+SCALAR_PAIRINGS = [(family, loss) for family in FAMILIES for loss in SCALAR_LOSSES if takes(loss, family)]
+PAIRINGS = [*SCALAR_PAIRINGS, *((family, "log") for family in FAMILIES)]
+
+
+@pytest.mark.parametrize("family, loss", [pair for pair in SCALAR_PAIRINGS if pair[1] != L.ZeroOne()], ids=repr)
+def test_a_loss_needs_no_rule_of_its_own(family, loss, monkeypatch):
+    """Under a new name, each loss is known only by its values and slopes."""
+    new = type("_New", (type(loss),), {"name": f"new {loss.name}", "_kernel": lambda _: loss._kernel()})(**vars(loss))
+    monkeypatch.setattr(pointwise, "Kernel", lambda name, *parameters: Kernel(name.removeprefix("new "), *parameters))
+    P, f = joint(family, [0.5], 0.2), fr.Conditional(fr.Linear(), family).at([0.2], -0.1)
+    for risk in (fr.expected_risk, fr.excess_risk):
+        known = risk(loss, f, P)
+        assert risk(new, f, P).value == approx(known.value, rel=1e-9, abs=10 * known.stderr)
 
 
 @pytest.mark.parametrize("family, loss", PAIRINGS, ids=repr)
@@ -72,7 +86,8 @@ def test_excess_is_the_risk_above_the_best_score(family, loss):
     else:
         # Panels that end at every kink of a score of 1.3.
         far = 0.6 + np.outer([-1, 1], 2.0 ** np.arange(-40, 12)).ravel()
-        edges = np.unique(np.r_[far, 2.0 ** np.arange(-40, 0), 0, 0.6, 0.9, 1.3, 1.7, 2.0].clip(law.support()[0]))
+        kinks = 1.3 + np.outer([-1, 0, 1], [1, *vars(L.as_loss(loss)).values()]).ravel()
+        edges = np.unique(np.r_[far, 2.0 ** np.arange(-40, 0), 0, 0.6, kinks].clip(law.support()[0]))
         nodes, weights = np.polynomial.legendre.leggauss(30)
         y = (edges[:-1, None] + np.diff(edges)[:, None] * (nodes + 1) / 2).ravel()
         weights = (np.diff(edges)[:, None] * weights).ravel() * law.pdf(y)

@@ -3,26 +3,27 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from fastrisk import _fastrisk
 from fastrisk._hypotheses import Hypothesis
 from fastrisk._population.distributions import ASIDE, Joint
+from fastrisk._population.explosion import explodes
 from fastrisk._population.noise import Location
 from fastrisk._population.pointwise import Pointwise
 from fastrisk._population.quadrature import (
-    NORMAL_EDGES,
     Estimate,
-    graded,
     integrate,
+    integrate_each,
     normal_density,
     normal_mean,
     panels,
     weighted,
     with_kinks,
 )
-from fastrisk._population.scoring import generate, linear, parametric
+from fastrisk._population.scoring import generate, linear
 from fastrisk._results import Risk
 from fastrisk._values import Floats
 from fastrisk.designs import Fixed, Gaussian, Uniform
@@ -81,7 +82,7 @@ class Integrator:
         return self.mean(point, self.P.truth, lambda _, t: part(t), of_truth=True)
 
     def excess(self, point: Pointwise, f: Hypothesis) -> Risk:
-        if self._explodes(point, f):
+        if explodes(point, f, self.P, is_excess=True):
             return exact(math.inf, "closed_form")
         if self.is_random(point, f):
             return self.mean(point, f, point.excess)
@@ -91,30 +92,11 @@ class Integrator:
         return add(regret, self.floor(point, point.misfit)) if point.has_misfit else regret
 
     def expected(self, point: Pointwise, f: Hypothesis) -> Risk:
-        if point.tail_index <= 1 or self._explodes(point, f):
+        if point.tail_index <= 1 or explodes(point, f, self.P, is_excess=False):
             return exact(math.inf, "closed_form")
         if point.rule.is_costly or self.is_random(point, f):
             return self.mean(point, f, point.risk)
         return add(self.floor(point, point.bayes), self.excess(point, f))
-
-    def _explodes(self, point: Pointwise, f: Hypothesis) -> bool:
-        """Whether a polynomial's exponential outgrows the normal density, however far out that begins."""
-        inners = parametric(f), parametric(self.P.truth)
-        is_exponential = point.transform == "exp" or point.rule.name in ("poisson", "gamma", "tweedie", "exponential")
-        if not (isinstance(self.design, Gaussian) and is_exponential and point.transform != "log"):
-            return False
-        if not any(inner and getattr(inner.basis, "degree", 0) > 1 for inner in inners):
-            return False
-        white = 1e6 * generate(Gaussian(self.design.d)._sampler(), self.design.d, 256, 0, ASIDE)[0]
-        X = white if self.design._factor is None else white @ self.design._factor.T
-        try:
-            z, t = (inner.decision(X) if inner else np.zeros(len(X)) for inner in inners)
-        except ValueError:  # the scores themselves overflow
-            return True
-        # Far out, the logarithm of the regret is proportional to the scores.
-        shrink = 200 / np.maximum(np.maximum(abs(z), abs(t)), 200)
-        growth = np.log(point.regret(shrink * z, shrink * t))
-        return bool(((growth > 20) & (growth / shrink > (white**2).sum(axis=1) / 2)).any())
 
     def mean(self, point: Pointwise, f: Hypothesis, term: Term, *, of_truth: bool = False, blurs: bool = False) -> Risk:
         """The mean of term(z, t). `blurs` says that the term is the regret, and `of_truth` that it ignores z."""
@@ -200,12 +182,17 @@ def _on_plane(point: Pointwise, pair: Floats, term: Term, blurs: bool) -> Estima
             return point.factor * blurred
         # An exponential loss draws the mass outwards.
         beyond = np.arange(11.0, min(9 + 3 * across, 37), 3)
-        base = np.concatenate([-beyond[::-1], NORMAL_EDGES, beyond])
-        offsets = graded(max(min(point.rule.scale, 1) / across, 1e-9), 2, 2.5)
-        splits = [np.add.outer((kink - z) / across, offsets).clip(base[0], base[-1]) for kink in point.kinks(t)]
-        eta, weights = panels(np.sort(np.hstack([np.tile(base, (len(z), 1)), *splits])))
-        values = term((z[:, None] + across * eta).ravel(), np.repeat(t, eta.shape[1])).reshape(eta.shape)
-        return np.asarray(weighted(weights * normal_density(eta), values).sum(axis=1))
+        base = np.concatenate([-beyond[::-1], [-9, -4, 0, 4, 9], beyond])
+        splits = np.array([(kink - z) / across for kink in point.kinks(t)]).reshape(-1, len(z)).T
+        edges = np.sort(np.hstack([np.tile(base, (len(z), 1)), splits.clip(base[0], base[-1])]))
+
+        def integrand(rows: Any, eta: Floats) -> Floats:
+            values = term((z[rows] + across * eta).ravel(), np.repeat(t[rows], eta.shape[1]))
+            return weighted(normal_density(eta), values.reshape(eta.shape))
+
+        # Halving cannot remove the rounding of z, which shows where the error is tiny.
+        rounding = min(1e-15 * max(abs(z).max(), 1) / across, 1e-7)
+        return np.asarray(integrate_each(integrand, edges, tolerance=1e-13 + rounding)[0])
 
     finest = min(point.rule.scale, across or 1, steepest) / steepest
     switches = None if point.is_smooth else lambda xi: point.switches(*scores(xi))

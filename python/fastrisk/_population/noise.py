@@ -2,18 +2,18 @@
 
 import math
 from dataclasses import astuple
-from functools import cached_property, lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from fastrisk import _fastrisk, families
 from fastrisk._fastrisk import Kernel
-from fastrisk._population.quadrature import NORMAL_EDGES, integrate, panels, weighted
+from fastrisk._population.quadrature import Functions, integrate_each, remainder, weighted
 from fastrisk._values import Floats
 
-LOGARITHMIC = 0.05
-"""A loss whose far growth is below this power is taken to grow like a logarithm."""
+NEGLIGIBLE = 1e-15
+"""The share of a mean that a tail may hold and be left out."""
 
 
 def evaluate(kernel: Kernel, y: Any, z: Any, slope: bool = False) -> Floats:
@@ -31,8 +31,16 @@ def sigmoid(t: Any) -> Floats:
     return np.asarray(1 / (1 + np.exp(-t)))
 
 
+class SlowTailError(ValueError):
+    """A tail still matters where its density underflows."""
+
+
 class Noise:
     is_discrete = False
+    df = math.inf
+    """The order of the first infinite moment of y."""
+    block = 64
+    """How many scores are averaged at a time."""
 
     def __init__(self, family: Any) -> None:
         self.family = family
@@ -43,22 +51,35 @@ class Noise:
     def variance(self, t: Floats) -> Floats:
         raise NotImplementedError
 
-    def nodes(self, t: Floats, kinks: Floats | None) -> tuple[Floats, Floats]:
-        """A row of values of y and of their weights for each t, given a row of the loss's kinks in y."""
-        raise NotImplementedError
+    def tail_index(self, kernel: Kernel) -> float:
+        """The order of the loss's first infinite moment, where the noise has power tails."""
+        return math.inf
 
     def expect(self, kernel: Kernel, z: Floats, t: Floats, kinks: Floats | None = None, slope: bool = False) -> Floats:
-        """The mean loss, or slope, of each z. All are vectors, and `kinks` has a row for each."""
+        """The mean loss, or slope, of each z. z and t are vectors, and `kinks` has a row of values of y for each."""
         # In order of t, a block of small means needs few nodes.
-        order, means = np.argsort(t), np.empty(len(t))
-        for rows in np.array_split(order, len(t) // (1 << 15 if isinstance(self, Coin) else 256) + 1):
-            y, weights = self.nodes(t[rows], None if kinks is None else kinks[rows])
-            means[rows] = weighted(weights, evaluate(kernel, y, z[rows, None], slope)).sum(axis=1)
+        order, means, refusal = np.argsort(t), np.zeros(len(t)), None
+        for rows in np.array_split(order, len(t) // self.block + 1) if len(t) else ():
+            loss = partial(_losses, kernel, z[rows], slope)
+            try:
+                means[rows] = self._means(loss, t[rows], None if kinks is None else kinks[rows])
+            except SlowTailError as error:
+                refusal = error
+        # Beside an infinite mean, the others do not matter.
+        if refusal and not np.isinf(means).any():
+            raise refusal
         return means
+
+    def _means(self, loss: Functions, t: Floats, kinks: Floats | None) -> Floats:
+        raise NotImplementedError
+
+
+def _losses(kernel: Kernel, z: Floats, slope: bool, rows: Any, y: Floats) -> Floats:
+    return evaluate(kernel, y, z[rows], slope)
 
 
 class Coin(Noise):
-    is_discrete = True
+    is_discrete, block = True, 1 << 15
 
     def mean(self, t: Floats) -> Floats:
         return sigmoid(t)
@@ -66,33 +87,45 @@ class Coin(Noise):
     def variance(self, t: Floats) -> Floats:
         return sigmoid(t) * sigmoid(-t)
 
-    def nodes(self, t: Floats, kinks: Floats | None) -> tuple[Floats, Floats]:
-        return np.array([[0.0, 1.0]]), sigmoid(np.multiply.outer(t, [-1, 1]))
+    def _means(self, loss: Functions, t: Floats, kinks: Floats | None) -> Floats:
+        losses = loss(np.arange(len(t))[:, None], np.array([[0.0, 1.0]]))
+        return np.asarray(weighted(sigmoid(np.multiply.outer(t, [-1, 1])), losses).sum(axis=1))
 
 
 class Counts(Noise):
-    is_discrete = True
+    is_discrete, block = True, 256
 
     def mean(self, t: Floats) -> Floats:
         return np.exp(t)
 
     variance = mean
 
-    def nodes(self, t: Floats, kinks: Floats | None) -> tuple[Floats, Floats]:
-        mean = np.exp(t)
-        low, high = np.floor(np.maximum(mean - 9 * np.sqrt(mean), 0)), mean + 9 * np.sqrt(mean) + 16
-        # A smooth sum over a wide range equals one over every few counts, to rounding.
-        count = int(min((high - low).max(), 128 if kinks is None else 8192))
-        y = low[:, None] + np.ceil((high - low - 1) / count).clip(1)[:, None] * np.arange(count)
-        surprise = evaluate(self.family._kernel(), y, t[:, None])
-        weights = np.exp(surprise.min(axis=1, keepdims=True) - surprise)
-        return y, weights / weights.sum(axis=1, keepdims=True)
+    def _means(self, loss: Functions, t: Floats, kinks: Floats | None) -> Floats:
+        rows, means = np.arange(len(t)), np.empty(len(t))
+        # A steep loss draws the mass outwards. At the last reach, the probabilities underflow.
+        for reach in (9, 18, 36, 72):
+            mean = np.exp(t[rows])
+            low, high = np.floor(mean - reach * np.sqrt(mean)).clip(0), mean + reach * np.sqrt(mean) + reach**2 // 5
+            # A smooth sum over a wide range equals one over every few counts, to rounding.
+            count = int(np.fmin((high - low).max(), 14 * reach if kinks is None else 8192).clip(1))
+            y = low[:, None] + np.ceil((high - low - 1) / count).clip(1)[:, None] * np.arange(count)
+            surprise = evaluate(self.family._kernel(), y, t[rows, None])
+            weights = np.exp(surprise.min(axis=1, keepdims=True) - surprise)
+            terms = weighted(weights / weights.sum(axis=1, keepdims=True), loss(rows[:, None], y))
+            means[rows], sizes = terms.sum(axis=1), abs(terms)
+            rows = rows[sizes[:, -1] + sizes[:, 0] * (low > 0) > NEGLIGIBLE * sizes.sum(axis=1)]
+            if not len(rows):
+                break
+        return means
 
 
 class Continuous(Noise):
     """y is a function of t and of a standard variate e."""
 
     edges: Floats
+    """Of the panels that hold the mass of a tame loss."""
+    far: Floats
+    """On each side, edges from there outwards, nearly to where the density underflows."""
 
     def density(self, e: Floats) -> Floats:
         raise NotImplementedError
@@ -103,17 +136,51 @@ class Continuous(Noise):
     def to_standard(self, y: Floats, t: Floats) -> Floats:
         raise NotImplementedError
 
-    def nodes(self, t: Floats, kinks: Floats | None) -> tuple[Floats, Floats]:
-        edges = self.edges[None]
+    def _means(self, loss: Functions, t: Floats, kinks: Floats | None) -> Floats:
+        """Kinks that are not given are found by halving."""
+
+        def standard_loss(rows: Any, e: Floats) -> Floats:
+            return loss(rows, self.from_standard(e, t[rows]))
+
+        edges = np.tile(self.edges, (len(t), 1))
         if kinks is not None:
-            splits = self.to_standard(kinks, t[:, None]).clip(self.edges[0], self.edges[-1])
-            edges = np.sort(np.hstack([np.repeat(edges, len(t), axis=0), splits]))
-        e, weights = panels(edges)
-        return self.from_standard(e, t[:, None]), weights * self.density(e)
+            edges = np.sort(np.hstack([edges, self.to_standard(kinks, t[:, None]).clip(*self.edges[[0, -1]])]))
+        inside, _, size = integrate_each(partial(self._integrand, standard_loss), edges)
+        return np.asarray(inside + self._tails(standard_loss, size))
+
+    def _integrand(self, loss: Functions, rows: Any, e: Floats) -> Floats:
+        return weighted(self.density(e), loss(rows, e))
+
+    def _tails(self, loss: Functions, size: Floats) -> Floats:
+        """What lies beyond the edges, for losses of this mean size within them."""
+        tails, errors = np.zeros((2, len(size)))
+        both = self._integrand(loss, np.arange(len(size))[:, None], self.far.ravel()).reshape(len(size), 2, -1)
+        for marks, heights in zip(self.far, both.swapaxes(0, 1), strict=True):
+            # An overflow after negligible heights is the formula's fault, as in log(cosh(r)).
+            matters = np.isfinite(heights) & (abs(heights * (marks[1] - marks[0])) > NEGLIGIBLE * size[:, None])
+            if len(rows := np.flatnonzero(matters.any(axis=1))):
+                edges = np.tile(np.sort(marks), (len(rows), 1))
+                near = integrate_each(lambda own, e: self._integrand(loss, rows[own], e), edges)[0]
+                beyond, error = remainder(marks[-3:], heights[rows, -3:])
+                is_open = matters[rows, -1]
+                tails[rows] += near + np.where(is_open, beyond, 0)
+                errors[rows] += np.where(is_open, error, 0)
+        if np.isfinite(tails + size).all() and (errors > 1e-9 * (size + abs(tails))).any():
+            raise SlowTailError(f"the mean of this loss under {self.family!r} is too nearly infinite to be integrated")
+        return tails
 
 
 class Amounts(Continuous):
     """Gamma noise, in e = ln(y/mean)."""
+
+    def __init__(self, family: Any) -> None:
+        super().__init__(family)
+        # Where the density has fallen as far as the normal one at these distances, and y does not underflow.
+        drops = np.array([2.5, 6, 11, 15, 20, 25, 29, 33]) ** 2 / (2 * family.shape)
+        right, left = np.log1p(drops + np.sqrt(2 * drops)), -np.sqrt(2 * drops) - drops
+        end = max(left[2], -300)
+        self.edges = np.unique(np.concatenate([left[:3].clip(end), right[:3], [max(-4, left[0])]]))
+        self.far = np.array([np.linspace(end, max(left[-1], -600), 6), right[2:]])
 
     def mean(self, t: Floats) -> Floats:
         return np.exp(t)
@@ -121,25 +188,10 @@ class Amounts(Continuous):
     def variance(self, t: Floats) -> Floats:
         return np.asarray(np.exp(2 * t) / self.family.shape)
 
-    @cached_property
-    def edges(self) -> Floats:  # type: ignore[override]
-        # Where the density has fallen as far as the normal one at these distances.
-        drops = np.array([2, 4, 6, 8.5, 11]) ** 2 / (2 * self.family.shape)
-        right, left = np.log1p(drops + np.sqrt(2 * drops)), -np.sqrt(2 * drops) - drops
-        return np.unique(np.concatenate([left, right, np.clip([-16, -8, -4, -2, 0], left[-1], 0)]))
-
-    def beyond(self, level: Floats, t: Floats, side: int, slope: bool) -> Floats:
-        """The mean of max(0, side·(y − level)), or its slope in the level."""
-        from scipy.special import gammainc, gammaincc
-
-        shape, tail = self.family.shape, gammaincc if side > 0 else gammainc
-        x = shape * np.maximum(level, 0) * np.exp(-t)
-        share = tail(shape, x)
-        return np.asarray(side * (-share if slope else np.exp(t) * tail(shape + 1, x) - level * share))
-
     def density(self, e: Floats) -> Floats:
         shape, constant = self.family._terms()
-        return np.asarray(np.exp(-shape * exp_excess(e) - constant))
+        # The plain form is quicker, and cancels only under a large shape.
+        return np.asarray(np.exp(-shape * (np.expm1(e) - e if shape < 1e4 else exp_excess(e)) - constant))
 
     def from_standard(self, e: Floats, t: Floats) -> Floats:
         return np.maximum(np.exp(t + e), 1e-300)
@@ -152,15 +204,15 @@ class Location(Continuous):
     """y = t + scale·e"""
 
     def __init__(self, family: Any) -> None:
-        self.family, self.df = family, getattr(family, "df", math.inf)
+        super().__init__(family)
         self.scale: float = astuple(family)[-1]
         self.log_loss = family._kernel()
         if isinstance(family, families.Gaussian):
-            self.edges, self.unit_variance = np.concatenate([[-13], NORMAL_EDGES, [13]]), 1.0
-            return
-        steps = 2.0 ** (np.arange(7) if self.df == math.inf else np.arange(-2, 61))
-        self.edges = np.concatenate([-steps[::-1], [0], steps])
-        self.unit_variance = 2.0 if self.df == math.inf else self.df / (self.df - 2) if self.df > 2 else math.inf
+            self.edges, self.unit_variance = np.array([-13, -6, -2, 2, 6, 13.0]), 1.0
+            self.far = np.outer([-1, 1], np.linspace(13, 37, 7))
+        else:
+            self.edges, self.unit_variance = np.array([-64, -16, 0, 16, 64.0]), 2.0
+            self.far = np.outer([-1, 1], np.linspace(64, 640, 10))
 
     def mean(self, t: Floats) -> Floats:
         return t
@@ -177,51 +229,43 @@ class Location(Continuous):
     def to_standard(self, y: Floats, t: Floats) -> Floats:
         return (y - t) / self.scale
 
+
+class PowerTails(Location):
+    """Student's t."""
+
+    block = 32
+
+    def __init__(self, family: Any) -> None:
+        super().__init__(family)
+        self.df = family.df
+        self.unit_variance = self.df / (self.df - 2) if self.df > 2 else math.inf
+        steps = np.concatenate([4.0 ** np.arange(7), 2.0 ** np.arange(15, 61, 3 if self.df < 3.5 else 15)])
+        self.edges = np.concatenate([-steps[::-1], [0], steps])
+        self.far = np.outer([-1, 1], [2.0**58, 2.0**59, 2.0**60])
+
+    def _growth(self, loss: Functions, count: int) -> tuple[Floats, Floats, Floats]:
+        """On each side: the loss at the last edge, its rise over the last doubling, and its power of the residual."""
+        losses = loss(np.arange(count)[:, None], self.far.ravel()).reshape(count, 2, 3)
+        with np.errstate(all="ignore"):
+            last, (before, rise) = losses[..., 2], np.moveaxis(np.diff(losses), 2, 0)
+            power = np.where(abs(rise) > 1e-9 * abs(last), np.log2(abs(rise / before)), 0)
+        return last, rise, np.where(np.isfinite(last), power, math.inf)
+
+    def _tails(self, loss: Functions, size: Floats) -> Floats:
+        """There the density is a power, and the loss a constant plus a power or a logarithm."""
+        from scipy.special import exprel, stdtr
+
+        last, rise, power = self._growth(loss, len(size))
+        means = last + rise / (math.log(2) * exprel(-math.log(2) * power) * (self.df - power))
+        tails = np.where(power < self.df - 1e-9, stdtr(self.df, self.edges[0]) * means, np.copysign(math.inf, last))
+        return np.asarray(tails.sum(axis=1))
+
     def tail_index(self, kernel: Kernel) -> float:
-        """The order of the loss's first infinite moment."""
-        growth = self.growth(kernel) if self.df < math.inf else 0
-        # A loss that grows like a logarithm has every moment.
-        return self.df / growth if growth > LOGARITHMIC else math.inf
-
-    def growth(self, kernel: Kernel) -> float:
-        """The power of the residual with which a loss grows."""
-        near, far = evaluate(kernel, self.scale * np.outer([0.5, 1], [-(2.0**60), 2.0**60]), 0.0).max(axis=1)
-        return round(math.log2(far / near), 9) if 0 < near < far < math.inf else 0.0 if far < math.inf else math.inf
-
-    def average(self, kernel: Kernel, error: float, kinks: tuple[float, ...], slope: bool = False) -> float:
-        """The mean loss, or slope, of a score that exceeds t by `error`. Unknown kinks are found by halving."""
-        from scipy.special import stdtr
-
-        def loss(e: Floats) -> Floats:
-            return evaluate(kernel, self.scale * e, error, slope)
-
-        def integrand(e: Floats) -> Floats:
-            return weighted(self.density(e), loss(e))
-
-        edges, growth = self.edges, self.growth(kernel)
-        if growth == math.inf and isinstance(self.family, families.Gaussian):
-            edges = np.arange(-37.0, 38, 2)  # an exponential loss draws the mass outwards
-        splits = ((error + np.array(kinks)) / self.scale).clip(edges[0], edges[-1])
-        inside = integrate(integrand, np.union1d(edges, splits)).value
-        if self.df == math.inf and growth < math.inf:
-            return inside
-        if self.df == math.inf:
-            # Beyond the edges the integrand is an exponential.
-            ends = integrand(edges[[0, -1]])
-            decay = np.log(abs(integrand(edges[[0, -1]] + [1, -1]) / ends))
-            beyond = ends / np.where(decay > 1e-9, decay, 0)
-            return inside + float(beyond[abs(ends) > 1e-17 * abs(inside)].sum())
-        # Beyond the edges the density is a power, and the loss a power or a logarithm.
-        ends, share = loss(edges[[0, -1]]).sum(), stdtr(self.df, edges[0])
-        if growth <= LOGARITHMIC and not slope:
-            return inside + float(share * (ends + (ends - loss(edges[[1, -2]]).sum()) / (math.log(2) * self.df)))
-        power = max(growth - slope, 0)
-        if power >= self.df:
-            return math.inf
-        return inside + float(share * self.df / (self.df - power) * ends)
+        power = round(float(self._growth(lambda _, e: evaluate(kernel, self.scale * e, 0.0), 1)[2].max()), 9)
+        return self.df / power if power > 0 else math.inf
 
 
 @lru_cache(64)
 def noise_of(family: families.Family) -> Noise:
-    kinds = {"logistic": Coin, "softmax": Noise, "poisson": Counts, "gamma": Amounts}
+    kinds = {"logistic": Coin, "softmax": Noise, "poisson": Counts, "gamma": Amounts, "student_t": PowerTails}
     return kinds.get(family._base, Location)(family)

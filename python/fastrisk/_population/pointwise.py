@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from fastrisk import families
+from fastrisk import _fastrisk, families
 from fastrisk._fastrisk import Kernel
+from fastrisk._inputs import bind
 from fastrisk._pairing import _TRANSFORMS, kernel_for
-from fastrisk._population.noise import Location, Noise, evaluate, exp_excess, noise_of, sigmoid
-from fastrisk._population.numeric_rules import Residual, Searched
+from fastrisk._population.noise import Amounts, Location, Noise, evaluate, exp_excess, noise_of, sigmoid
+from fastrisk._population.residual import Residual
 from fastrisk._population.rules import ClassErrors, CrossEntropy, Deviance, Margin, Rule
+from fastrisk._population.searched import GammaMoments, Searched
 from fastrisk._values import Floats
 from fastrisk.families import Family
 from fastrisk.losses import Link, Log, Loss, _BuiltIn
@@ -27,16 +29,25 @@ _MAPS: dict[str | None, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
 """Each transform from a hypothesis's score to the one that its loss needs, and its inverse."""
 
 
+@lru_cache(64)
+def _accepts_zero(loss: _BuiltIn) -> bool:
+    """The engine knows each loss's targets."""
+    try:
+        _fastrisk.risk(loss._kernel(), bind(None, np.zeros(1), None, None, 1), np.zeros(1))
+    except ValueError:
+        return False
+    return True
+
+
 def check_targets(loss: Loss, family: Family | None, outputs: int, truth: Family, classes: int) -> None:
     """Refuses a loss that cannot take every y of the truth, which has `classes` scores a row."""
     owner: Any = family if isinstance(loss, Log) and family else loss
     link = "logit" if isinstance(owner, Log) else owner.link
-    is_positive = getattr(owner, "_base", getattr(owner, "name", "")) == "gamma" or getattr(owner, "power", 0) >= 2
     if outputs > 1 or classes > 1:
         fits, needed = outputs == classes, f"{outputs} classes" if outputs > 1 else "one score a row"
     elif link in ("logit", "margin"):
         fits, needed = truth.link == "logit", "binary targets, from Bernoulli()"
-    elif is_positive:
+    elif isinstance(owner, families.Gamma) or (isinstance(owner, _BuiltIn) and not _accepts_zero(owner)):
         fits, needed = isinstance(truth, families.Gamma), "positive targets, from Gamma(shape)"
     else:
         fits, needed = link != "log" or truth.link != "identity", "targets that are not negative"
@@ -45,14 +56,19 @@ def check_targets(loss: Loss, family: Family | None, outputs: int, truth: Family
         raise ValueError(f"the loss does not fit the family: {owner!r} is used with {needed}, but y comes from {found}")
 
 
+@np.errstate(all="ignore")
 def _choose(name: str, parameters: tuple[float, ...], kernel: Kernel, noise: Noise, link: str) -> Rule:
     if name == "class_zero_one":
         return ClassErrors(name, parameters, kernel, noise)
     for names, kind in [(("logistic", "softmax"), CrossEntropy), (Margin.NAMES, Margin), (Deviance.NAMES, Deviance)]:
         if name in names:
             return kind(name, parameters, kernel, noise)
-    if isinstance(noise, Location) and (name in Residual.NAMES or _is_of_residual(kernel, noise.scale)):
-        return Residual(name, parameters, kernel, noise)
+    if isinstance(noise, Amounts) and name in GammaMoments.NAMES:
+        return GammaMoments(name, parameters, kernel, noise)
+    if isinstance(noise, Location):
+        rule = Residual(name, parameters, kernel, noise)
+        if (rule.stated_kinks or _is_of_residual(kernel, noise.scale)) and not math.isnan(rule.best):
+            return rule
     return Searched(name, parameters, kernel, noise, link)
 
 
@@ -63,12 +79,12 @@ def _is_of_residual(kernel: Kernel, scale: float) -> bool:
 
 
 @lru_cache(64)
-def _built_in(name: str, parameters: tuple[float, ...], truth: Family) -> Rule:
-    return _choose(name, parameters, Kernel(name, *parameters), noise_of(truth), "identity")
+def _built_in(name: str, parameters: tuple[float, ...], truth: Family, link: str) -> Rule:
+    return _choose(name, parameters, Kernel(name, *parameters), noise_of(truth), link)
 
 
 def _base_rule(family: Family, truth: Family) -> Rule:
-    return _built_in(family._base, astuple(family) if isinstance(family, families.StudentT) else (), truth)
+    return _built_in(family._base, astuple(family) if isinstance(family, families.StudentT) else (), truth, family.link)
 
 
 def _cross_entropy(family: Family, truth: Family, t: Floats) -> Floats:
@@ -110,11 +126,10 @@ class Pointwise:
         if not isinstance(loss, _BuiltIn):
             if outputs > 1:
                 raise ValueError("the expected risk of a user's loss needs one score a row")
-            with np.errstate(all="ignore"):
-                rule = _choose("", (), loss._kernel(), noise_of(truth), loss.link or link or "identity")
+            rule = _choose("", (), loss._kernel(), noise_of(truth), loss.link or link or "identity")
         else:
             name = "class_zero_one" if loss.name == "zero_one" and outputs > 1 else loss.name
-            rule = _built_in(name, astuple(loss), truth)
+            rule = _built_in(name, astuple(loss), truth, loss.link)
         return cls(kernel, rule, truth, _TRANSFORMS.get((loss.link, link or loss.link)))
 
     @property
@@ -130,8 +145,7 @@ class Pointwise:
 
     @property
     def tail_index(self) -> float:
-        noise = self.rule.noise
-        return noise.tail_index(self.rule.kernel) if isinstance(noise, Location) else math.inf
+        return self.rule.noise.tail_index(self.rule.kernel)
 
     def bayes(self, t: Floats) -> Floats:
         if self.family is None:

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrisk._values import Floats
 
 Function = Callable[[Floats], Floats]
+Functions = Callable[[NDArray[np.intp], Floats], Floats]
+"""Many functions: it takes a column of their numbers, and a row of arguments for each."""
 
 NORMAL_EDGES = np.array([-9, -6, -4, -2, 0, 2, 4, 6, 9.0])
 
@@ -58,10 +61,9 @@ def graded(finest: float, widest: float, ratio: float) -> Floats:
 
 
 def _two_means(function: Function, left: Floats, width: Floats) -> Floats:
-    """The mean over each panel, by a rule for the whole of it and by one for each half."""
+    """The mean over each panel, by a rule for the whole of it and by one for each half. `function` gets a row each."""
     (nodes, weights), (checks, check_weights) = gauss(), _lobatto()
-    points = np.concatenate([checks, nodes / 2, (nodes + 1) / 2])
-    samples = function((left[:, None] + width[:, None] * points).ravel()).reshape(-1, len(points))
+    samples = function(left[:, None] + width[:, None] * np.concatenate([checks, nodes / 2, (nodes + 1) / 2]))
     weights = np.concatenate([check_weights, weights / 2, weights / 2])
     return np.asarray(np.add.reduceat(samples * weights, [0, len(checks)], axis=1).T)
 
@@ -90,21 +92,62 @@ def find_kinks(slope: Function, scale: float) -> tuple[float, ...] | None:
     return tuple(np.sort(left + width / 2).tolist())
 
 
-def integrate(function: Function, edges: Floats, most: int = 2048) -> Estimate:
-    """The integral over sorted edges. It gives up, with its error, when `most` panels still disagree."""
-    left, width = edges[:-1], np.diff(edges)
-    value = size = 0.0
+def integrate_each(functions: Functions, edges: Floats, most: int | None = None, tolerance: float = 1e-13) -> Floats:
+    """Each function's integral over its row of sorted edges, its error, and the integral of its size.
+
+    It gives up on a function, with that error, when over `most` of its panels still disagree: by default, a few
+    more than it began with.
+    """
+    count, (owner, place) = len(edges), np.nonzero(np.diff(edges))
+    left, width = edges[owner, place], edges[owner, place + 1] - edges[owner, place]
+    value, error, size = found = np.zeros((3, count))
+    earlier, most = np.full(count, math.inf), most or edges.shape[1] + 4
+
+    def totals(values: Any) -> Floats:
+        return np.asarray(np.bincount(owner, values, count), float)
+
     for depth in range(64):
-        whole, halves = _two_means(function, left, width) * width
-        if not np.isfinite(whole + halves).all():
-            return Estimate(float((whole + halves).sum()), 0.0)
+        whole, halves = _two_means(partial(functions, owner[:, None]), left, width) * width
+        halves = np.where(np.isfinite(whole), halves, whole + halves)
         errors = abs(halves - whole)
-        rough = errors > 1e-13 * (size + abs(halves).sum())
-        if not rough.any() or rough.sum() > most or depth == 63:
+        rough = errors > tolerance * (size + totals(abs(halves)))[owner]
+        if rough.any():
+            mass = totals(np.where(rough, abs(whole) + abs(halves), 0))
+            earlier = mass if depth == 12 else earlier
+            # Halving halves what is left around a jump, takes less around a pole, and nothing if the pole diverges.
+            is_pole = (depth > 26) & (mass > 2.0 ** (22 - depth) * earlier)
+            is_hopeless = (totals(rough) > most) | (depth == 63) | (is_pole & (totals(width < 1e-10 * abs(left)) > 0))
+            diverges = is_hopeless & is_pole & (mass > 0.5 * earlier)
+            value += np.where(diverges, np.copysign(math.inf, totals(halves)), 0)
+            error += totals(np.where(rough & is_hopeless[owner], errors, 0))
+            rough &= ~is_hopeless[owner]
+        settled = np.where(rough, 0, halves)
+        value += totals(settled)
+        size += totals(abs(settled))
+        if not rough.any():
             break
-        value, size = value + halves[~rough].sum(), size + abs(halves[~rough]).sum()
-        left, width = np.concatenate([left[rough], left[rough] + width[rough] / 2]), np.tile(width[rough] / 2, 2)
-    return Estimate(float(value + halves.sum()), float(errors[rough].sum()))
+        owner, left, width = np.repeat(owner[rough], 2), np.repeat(left[rough], 2), np.repeat(width[rough] / 2, 2)
+        left[1::2] += width[1::2]
+    return found
+
+
+def integrate(function: Function, edges: Floats, most: int) -> Estimate:
+    """The integral of a function of a vector."""
+    value, error, _ = integrate_each(lambda _, x: function(x.ravel()).reshape(x.shape), edges[None], most)[:, 0]
+    return Estimate(float(value), float(error))
+
+
+def remainder(marks: Floats, heights: Floats) -> tuple[Floats, Floats]:
+    """The integral beyond the last of three marks, from the heights there, and its error.
+
+    It is exact for a tail that falls exponentially, and infinite for one that falls no faster than 1/x.
+    """
+    steps, last = abs(np.diff(marks)), heights[..., 2]
+    before, decay = (np.log(abs(heights[..., :2] / heights[..., 1:])) / steps).T
+    slowing = (1 / decay - 1 / before) / steps.mean()
+    beyond = np.where((decay > 1e-9) & ~(slowing > 0.95), last / decay, np.copysign(math.inf, last))
+    error = np.where(np.isfinite(beyond), np.nan_to_num(abs(beyond * slowing / (1 - slowing))), 0)
+    return np.where(last == 0, 0, beyond), error
 
 
 def with_kinks(edges: Floats, switches: Function | None, finest: float) -> Floats:
@@ -145,5 +188,6 @@ def normal_mean(function: Function, switches: Function | None, finest: float, mo
             return found
         if found.value == 0 and switches is None:
             return found
-    rising = (ends > abs(integrand(edges[[1, -2]]))) & (ends > 1e-13 * abs(found.value))
-    return Estimate(math.inf, 0.0) if rising.any() and ends.max() > 1e-100 else Estimate(found.value, ends.sum())
+    heights = integrand(np.concatenate([edges[2::-1], edges[-3:]])).reshape(2, 3)
+    beyond, errors = remainder(edges[-3:], heights[ends > max(1e-13 * abs(found.value), 1e-100)])
+    return Estimate(found.value + float(beyond.sum()), found.error + float(errors.sum()))

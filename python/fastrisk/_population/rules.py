@@ -4,6 +4,7 @@ No regret here is a difference of two nearly equal risks.
 """
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from fastrisk import _fastrisk
 from fastrisk._fastrisk import Kernel
 from fastrisk._population.noise import Amounts, Coin, Noise, evaluate, exp_excess, sigmoid
-from fastrisk._population.quadrature import gauss, normal_density, weighted
+from fastrisk._population.quadrature import find_kinks, gauss, normal_density, weighted
 from fastrisk._values import Floats
 
 
@@ -28,6 +29,29 @@ class Rule:
 
     def __init__(self, name: str, parameters: tuple[float, ...], kernel: Kernel, noise: Noise) -> None:
         self.name, self.parameters, self.kernel, self.noise = name, parameters, kernel, noise
+
+    @property
+    def stated_kinks(self) -> tuple[float, ...]:
+        """In y − z. A loss need not be listed: `kinks_at` finds those of any other."""
+        if self.name in ("huber", "epsilon_insensitive"):
+            return -self.parameters[0], self.parameters[0]
+        return (0.0,) if self.name in ("absolute", "quantile", "student_t") else ()
+
+    def kinks_at(self, y: float, scale: float = 1.0) -> tuple[float, ...] | None:
+        """The scores at which the loss of this y has a kink. None if it has too many."""
+        if self.stated_kinks:
+            return tuple(y - kink for kink in self.stated_kinks)
+        return find_kinks(lambda z: evaluate(self.kernel, y, z, slope=True), scale)
+
+    @cached_property
+    def exponential(self) -> tuple[bool, bool]:
+        """Whether the loss outgrows every power of y, and of z. It must get huge, since a formula may just overflow."""
+        if self.noise.family.link == "softmax":
+            return False, False
+        ladder = 1.4 ** np.arange(90)
+        in_y = evaluate(self.kernel, ladder if self.noise.family.link == "log" else 1.0, 1.0)
+        in_z = evaluate(self.kernel, 1.0, np.append(ladder, -ladder))
+        return bool(np.isfinite(in_y[in_y > 1e200]).any()), bool(np.isfinite(in_z[in_z > 1e200]).any())
 
     def bayes(self, t: Floats) -> Floats:
         raise NotImplementedError
@@ -186,7 +210,7 @@ class Deviance(Rule):
         return np.asarray(np.exp(a * t) * unit)
 
     def regret(self, z: Floats, t: Floats) -> Floats:
-        if getattr(self.noise, "df", math.inf) <= 1:
+        if self.noise.df <= 1:
             return np.where(z == t, 0.0, math.inf)
         if self.name not in ("squared", "tweedie") and not isinstance(self.noise, Coin):
             if self.name == "gamma":
@@ -200,7 +224,7 @@ class Deviance(Rule):
     def normal(self, pairs: Floats) -> tuple[Floats, str] | None:
         mean, sd, bias, along, across = pairs.T
         half, link = (along**2 + across**2) / 2, self.noise.family.link
-        if self.name == "squared" and link == "identity" and getattr(self.noise, "df", math.inf) > 1:
+        if self.name == "squared" and link == "identity" and self.noise.df > 1:
             return bias**2 + 2 * half, "closed_form"
         if self.name == "poisson" and link == "log":
             return np.exp(mean + sd**2 / 2) * (exp_excess(bias + along * sd + half) + half), "closed_form"
