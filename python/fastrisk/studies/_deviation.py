@@ -23,18 +23,9 @@ from fastrisk.studies._result import Law, Study
 from fastrisk.studies._runner import Job, run
 from fastrisk.studies._settings import as_sizes, cargo, probes, settings
 from fastrisk.studies._store import PathLike
-from fastrisk.studies._tallies import Tallies, reduced
+from fastrisk.studies._tallies import Tallies, members, reduced
 
 NORMAL_QUARTILE = 0.6744897501960817
-
-
-def members(model: Any) -> list[Hypothesis]:
-    """The hypotheses of a `Finite` model, or of a `Conditional` of one."""
-    if isinstance(model, Conditional) and isinstance(model.model, Finite):
-        return [Conditional(f, model.family) for f in members(model.model)]
-    if not isinstance(model, Finite):
-        raise TypeError(f"the model must be Finite(hypotheses), not {model!r}")
-    return [as_hypothesis(f) for f in model.hypotheses]
 
 
 class _Stretches(Job):

@@ -23,7 +23,7 @@ LOST = (math.inf, math.inf, 0.0)
 class Judge:
     """Under a `Joint`. Every fit meets the same Monte Carlo rows, if any are needed."""
 
-    def __init__(self, loss: Loss, P: Joint, draws: int | None, floors: dict[Any, tuple[float, float]]) -> None:
+    def __init__(self, loss: Loss, P: Joint, draws: int | None, floors: dict[Any, float]) -> None:
         self.loss, self.P, self.draws, self.floors = loss, P, draws, floors
         self.integrators: dict[bool, Integrator] = {}
         self.latest: tuple[Any, Any] = None, None
@@ -40,12 +40,11 @@ class Judge:
             self.integrators[is_costly] = Integrator(self.P, self.draws or 1 << (12 if is_costly else 15), 0)
         return self.integrators[is_costly]
 
-    def bayes(self, point: Pointwise) -> tuple[float, float]:
-        """The Bayes risk and its standard error."""
+    def bayes(self, point: Pointwise) -> float:
         key = point.truth if point.has_misfit else point.family
         if key not in self.floors:
             risk = Integrator(self.P, max(default_draws(point), self.draws or 0), 0).floor(point, point.bayes)
-            self.floors[key] = math.inf if point.tail_index <= 1 else risk.value, risk.stderr
+            self.floors[key] = math.inf if point.tail_index <= 1 else risk.value
         return self.floors[key]
 
     def one(self, f: Hypothesis | None) -> tuple[float, float, float]:
@@ -53,7 +52,7 @@ class Judge:
             return LOST
         point = self.point(f)
         excess = self.integrator(point.rule.is_costly).excess(point, f)
-        return self.bayes(point)[0] + excess.value, excess.value, excess.stderr
+        return self.bayes(point) + excess.value, excess.value, excess.stderr
 
     def __call__(self, fitted: Fitted) -> Floats:
         """For each fit: its expected risk, its excess risk, and the latter's standard error."""
@@ -64,7 +63,7 @@ class Judge:
             if integrator.pair(point, f) is not None and (quick := integrator.quick_regrets(point, fitted.linear)):
                 excess = quick[0] + (integrator.floor(point, point.misfit).value if point.has_misfit else 0)
                 excess[fitted.status == DIVERGED] = math.inf
-                return np.column_stack([self.bayes(point)[0] + excess, excess, np.zeros(len(excess))])
+                return np.column_stack([self.bayes(point) + excess, excess, np.zeros(len(excess))])
         return each_distinct(self.one, fitted)
 
 

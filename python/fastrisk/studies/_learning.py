@@ -24,7 +24,6 @@ from fastrisk._strategies import ERM
 from fastrisk._values import Floats, whole
 from fastrisk.families import StudentT
 from fastrisk.losses import Log, Loss, as_loss
-from fastrisk.studies._deviation import members
 from fastrisk.studies._judges import DataJudge, Errors, Judge
 from fastrisk.studies._laws import learning_laws, tail_note
 from fastrisk.studies._replicates import Fitted, fitter
@@ -32,6 +31,7 @@ from fastrisk.studies._result import STATUSES, Study
 from fastrisk.studies._runner import Job, run
 from fastrisk.studies._settings import as_size, as_sizes, cargo, describe, probes, settings
 from fastrisk.studies._store import PathLike
+from fastrisk.studies._tallies import members
 
 
 def _is_unlabelled(method: Method) -> bool:
@@ -44,7 +44,7 @@ def _link(method: Method) -> Any:
 
 
 @lru_cache(8)
-def _floors(study: uuid.UUID) -> dict[Any, tuple[float, float]]:
+def _floors(study: uuid.UUID) -> dict[Any, float]:
     """A study's Bayes risks. They cost more than a task, so a worker keeps them from one to the next."""
     return {}
 

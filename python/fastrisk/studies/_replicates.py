@@ -22,15 +22,14 @@ from fastrisk._problem import Problem, choose_basis
 from fastrisk._risk import empirical_risk
 from fastrisk._values import Floats
 from fastrisk.algorithms import Auto
-from fastrisk.families import StudentT
+from fastrisk.families import Laplace, StudentT
 from fastrisk.losses import Log, Loss
-from fastrisk.studies._deviation import members
 from fastrisk.studies._result import STATUSES
-from fastrisk.studies._tallies import Tallies
+from fastrisk.studies._tallies import Tallies, members
 
 NO_MINIMIZER, DIVERGED = 3, 4
-_SMOOTH = ("logistic", "softmax", "poisson", "gamma")
-_KINKED = ("absolute", "quantile", "epsilon_insensitive", "hinge")
+_PILOTED = ("logistic", "softmax", "poisson", "gamma")
+"""The losses that gain from a start. Any other is fitted from zero."""
 
 
 class Fitted(NamedTuple):
@@ -49,7 +48,8 @@ class Fitted(NamedTuple):
 def tightened(method: Method, n: int) -> Method:
     """With a tolerance below the statistical error, and a number as lam."""
     algorithm, family = method.algorithm, getattr(method.model, "family", None)
-    default = 1e-7 if (family._base if family else getattr(method.strategy.loss, "name", "")) in _KINKED else 1e-10
+    is_kinked = isinstance(family, Laplace) if family else method.strategy.loss._kernel().shape == "kinked"
+    default = 1e-7 if is_kinked else 1e-10
     if (default if algorithm.tol is None else algorithm.tol) > 1e-3 / n:
         algorithm = replace(algorithm, tol=1e-3 / n)
     return Method(method.model, method.strategy.as_srm(n), algorithm)
@@ -114,7 +114,7 @@ class _Engine(_OneByOne):
     def _pilot(self, features: int) -> Floats | None:
         """A start for small, smooth fits, from rows that no replicate has. Large fits warm up by themselves."""
         name = self.problem.family._base if self.problem.family else getattr(self.method.strategy.loss, "name", "")
-        if self.method.algorithm != Auto() or name not in _SMOOTH or not 10 * features <= self.n <= 2000:
+        if self.method.algorithm != Auto() or name not in _PILOTED or not 10 * features <= self.n <= 2000:
             return None
         solution, _ = replace(self.problem, inputs=self.inputs.sample(10 * self.n, 0, ASIDE)).run(None, False)
         return (

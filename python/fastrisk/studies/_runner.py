@@ -1,6 +1,5 @@
 """Runs a study's units of work in order, with progress, checkpoints and executors."""
 
-import os
 import time
 import warnings
 from abc import ABC, abstractmethod
@@ -9,22 +8,21 @@ from collections.abc import Generator
 from concurrent.futures import Executor, Future
 from contextlib import closing
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fastrisk._errors import ConvergenceWarning
 from fastrisk._population.distributions import ASIDE, require_memory
-from fastrisk._progress import Bar
+from fastrisk._progress import PATIENCE, Bar
 from fastrisk._runtime import get_threads
 from fastrisk._values import Floats, whole
-from fastrisk.studies import _store
+from fastrisk.studies._checkpoint import Checkpoint, Progress
+from fastrisk.studies._store import PathLike
 
 Chunks = Generator[Floats, None, None]
 CHUNK_SECONDS = 0.5
 LONG_SECONDS = 10.0
-PATIENCE = 2.0
-"""Shorter studies show no progress bar unless asked."""
 
 
 class Job(ABC):
@@ -58,13 +56,8 @@ class Job(ABC):
         return {name: value for name, value in kept if not isinstance(getattr(type(self), name, 0), cached_property)}
 
 
-class Progress(NamedTuple):
-    done: int
-    totals: Floats
-
-
 def run(
-    job: Job, repeats: int, progress: bool | None, checkpoint: _store.PathLike | None, executor: Executor | None
+    job: Job, repeats: int, progress: bool | None, checkpoint: PathLike | None, executor: Executor | None
 ) -> tuple[Floats, Floats]:
     """The kept numbers, as repeats × steps × width, and the sums, as steps × summed."""
     if whole("repeats", repeats, 1) >= ASIDE:
@@ -74,7 +67,7 @@ def run(
     total = int(repeats) * job.steps
     require_memory("the results", 4 * (total * job.width + job.steps * job.summed), "ask for fewer repeats")
     rows, state = np.empty((total, job.width)), Progress(0, np.zeros((job.steps, job.summed)))
-    file = None if checkpoint is None else _Checkpoint(checkpoint, job, rows)
+    file = None if checkpoint is None else Checkpoint(checkpoint, job.settings, job.probes(), rows)
     state = file.resume(state) if file else state
     most, left = max(2**22 // (job.width + job.summed), 1), range(state.done, total)
     bar, began = Bar(bool(progress)), time.monotonic()
@@ -127,37 +120,3 @@ def _spread(job: Job, units: range, most: int, executor: Executor) -> Chunks:
     finally:
         for future in waiting:
             future.cancel()
-
-
-class _Checkpoint:
-    def __init__(self, path: _store.PathLike, job: Job, rows: Floats) -> None:
-        self.path, self.job, self.rows = os.fspath(path), job, rows
-        self.probes, self.saved, self.due = np.array(job.probes()), 0, 0.0
-
-    def resume(self, empty: Progress) -> Progress:
-        if not os.path.exists(self.path):
-            self.save(empty)  # finds out now whether it can be written
-            return empty
-        header, arrays = _store.read(self.path, "checkpoint")
-        with _store.blaming(self.path, "checkpoint"):
-            settings, rows, totals, probes = header["settings"], arrays["rows"], arrays["totals"], arrays["probes"]
-            _store.expect("arrays", all(map(_store.is_real, arrays.values())))
-        refusal = f"the checkpoint {self.path!r} is from other settings, and is left as it is"
-        for name, value in self.job.settings.items():
-            if settings.get(name) != value:
-                raise ValueError(f"{refusal}: its {name} is {settings.get(name)}, not {value}")
-        if probes.shape != self.probes.shape or not np.allclose(probes, self.probes, 1e-12, 0, equal_nan=True):
-            raise ValueError(f"{refusal}: the data, the coefficients or one of the functions differs")
-        with _store.blaming(self.path, "checkpoint"):
-            _store.expect("rows", rows.shape[1:] == self.rows.shape[1:] and totals.shape == empty.totals.shape)
-        if len(rows) > len(self.rows):
-            raise ValueError(f"{refusal}: it has {-(-len(rows) // self.job.steps)} repeats already")
-        self.rows[: len(rows)], self.saved = rows, len(rows)
-        return Progress(len(rows), totals)
-
-    def save(self, state: Progress) -> None:
-        began = time.monotonic()
-        arrays = {"rows": self.rows[: state.done], "totals": state.totals, "probes": self.probes}
-        _store.write(self.path, "checkpoint", {"settings": self.job.settings}, arrays)
-        # Writing takes at most a tenth of the time.
-        self.saved, self.due = state.done, began + max(10 * (time.monotonic() - began), CHUNK_SECONDS)

@@ -7,8 +7,8 @@ import numpy as np
 
 from fastrisk import _fastrisk
 from fastrisk._fastrisk import Sampler
-from fastrisk._hypotheses import Hypothesis
-from fastrisk._models import Conditional, Linear
+from fastrisk._hypotheses import Hypothesis, as_hypothesis
+from fastrisk._models import Conditional, Finite, Linear
 from fastrisk._pairing import kernel_for
 from fastrisk._population.distributions import Empirical, Joint
 from fastrisk._population.scoring import attach, linear
@@ -16,6 +16,15 @@ from fastrisk._risk import prepare
 from fastrisk._values import Floats
 from fastrisk.designs import Gaussian
 from fastrisk.losses import Loss
+
+
+def members(model: Any) -> list[Hypothesis]:
+    """The hypotheses of a `Finite` model, or of a `Conditional` of one."""
+    if isinstance(model, Conditional) and isinstance(model.model, Finite):
+        return [Conditional(f, model.family) for f in members(model.model)]
+    if not isinstance(model, Finite):
+        raise TypeError(f"the model must be Finite(hypotheses), not {model!r}")
+    return [as_hypothesis(f) for f in model.hypotheses]
 
 
 def reduced(P: Joint | Empirical, hypotheses: list[Hypothesis]) -> tuple[Joint | Empirical, list[Hypothesis]]:
