@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrisk._data.frames import Frame, as_text
+from fastrisk._data.levels import Levels
 from fastrisk._errors import BadValueError
 from fastrisk._fastrisk import Design
-from fastrisk._frames import Frame, as_text
-from fastrisk._levels import Levels
 from fastrisk.penalties import GroupLasso, Penalty
 
 
@@ -76,7 +76,7 @@ class Schema:
         rows = frame.rows if frame.live is None else int(frame.live.sum())
         return cls.settle({name: Levels.of(frame, name) for name in frame.keys}, rows)
 
-    @property
+    @cached_property
     def feature_names(self) -> tuple[str, ...]:
         return tuple(feature for column in self.columns for feature in column.features)
 
