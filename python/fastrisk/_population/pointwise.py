@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fastrisk import _fastrisk, families
+from fastrisk._data.binding import bind
 from fastrisk._fastrisk import Kernel
-from fastrisk._inputs import bind
 from fastrisk._pairing import _TRANSFORMS, kernel_for
 from fastrisk._population.noise import Amounts, Location, Noise, evaluate, exp_excess, noise_of, sigmoid
 from fastrisk._population.residual import Residual

@@ -7,9 +7,7 @@ import numpy as np
 
 from fastrisk._bases import PolynomialBasis
 from fastrisk._fastrisk import Sampler
-from fastrisk._fit import Fit
 from fastrisk._hypotheses import Hypothesis, Parametric
-from fastrisk._models import Conditional
 from fastrisk._values import Floats
 
 
@@ -23,11 +21,7 @@ class Attached(NamedTuple):
 
 def parametric(f: Hypothesis) -> Parametric | None:
     """What computes the scores of f, if it has coefficients."""
-    while isinstance(inner := f.hypothesis if isinstance(f, Fit) else getattr(f, "model", None), Hypothesis):
-        if not isinstance(f, Fit | Conditional):
-            break
-        f = inner
-    return f if isinstance(f, Parametric) else None
+    return inner if isinstance(inner := f._scorer, Parametric) else None
 
 
 def linear(f: Hypothesis, d: int) -> Floats | None:
