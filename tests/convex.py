@@ -12,7 +12,7 @@ from scipy.special import xlogy
 
 
 def _loss(loss, y, z):
-    """Each row's loss, less any term in y alone."""
+    """Each row's loss, less any term in y alone, or None if it is not written out here."""
     sign = np.where(y > 0, 1, -1)
     return {
         "squared": lambda: cp.square(y - z),
@@ -26,12 +26,15 @@ def _loss(loss, y, z):
         "exponential": lambda: cp.exp(-cp.multiply(sign, z)),
         "poisson": lambda: cp.exp(z) - cp.multiply(y, z) + xlogy(y, y) - y,
         "gamma": lambda: z + cp.multiply(y, cp.exp(-z)),
-        "tweedie": lambda: (
-            cp.multiply(y / (loss.power - 1), cp.exp((1 - loss.power) * z))
-            + cp.exp((2 - loss.power) * z) / (2 - loss.power)
-        ),
         "softmax": lambda: cp.log_sum_exp(z, axis=1) - cp.sum(cp.multiply(np.eye(z.shape[1])[y], z), axis=1),
-    }[loss.name]()
+    }.get(loss.name, lambda: None)()
+
+
+def _parabola(loss, y, z, at, h=1e-4):
+    """Each row's loss to second order about the scores `at`, by differences of its formula."""
+    low, middle, high = (values(loss, y, at + step) for step in (-h, 0, h))
+    curvature = np.maximum((high - 2 * middle + low) / h**2, 1e-6)
+    return cp.multiply((high - low) / (2 * h), z - at) + cp.multiply(curvature / 2, cp.square(z - at))
 
 
 def _penalty(penalty, w):
@@ -77,13 +80,28 @@ class Convex:
         upper = np.broadcast_to(np.inf if self.model.upper is None else self.model.upper, w.shape[::-1]).T
         bounds = [w[j] >= lower[j] for j in range(d) if lower[j, 0] > -np.inf]
         bounds += [w[j] <= upper[j] for j in range(d) if upper[j, 0] < np.inf]
-        objective = self.share @ _loss(self.srm.loss, self.y, z)
-        if self.srm.lam:
-            objective += self.srm.lam * _penalty(self.srm.penalty, self.units @ w)
-        with warnings.catch_warnings(action="ignore"):  # it seldom reaches these tolerances, and says so
-            cp.Problem(cp.Minimize(objective), bounds).solve(cp.CLARABEL, tol_gap_abs=1e-12, tol_gap_rel=1e-12)
-        coef, intercept = w.value.clip(lower, upper), b.value[0] * self.model.intercept
-        return self.objective(coef if several else coef[:, 0], intercept)
+        penalty = self.srm.lam * _penalty(self.srm.penalty, self.units @ w) if self.srm.lam else 0
+
+        def solve(losses):
+            problem = cp.Problem(cp.Minimize(self.share @ losses + penalty), bounds)
+            with warnings.catch_warnings(action="ignore"):  # it seldom reaches these tolerances, and says so
+                problem.solve(cp.CLARABEL, tol_gap_abs=1e-12, tol_gap_rel=1e-12)
+            coef, intercept = w.value.clip(lower, upper), b.value[0] * self.model.intercept
+            return self.objective(coef if several else coef[:, 0], intercept)
+
+        if (losses := _loss(self.srm.loss, self.y, z)) is not None:
+            return solve(losses)
+        # Any other loss is taken to be smooth, and minimised by Newton's method with halved steps.
+        w.value, b.value, least = np.zeros(w.shape).clip(lower, upper), np.zeros(b.shape), np.inf
+        for _ in range(30):
+            before, reached = (w.value, b.value), solve(_parabola(self.srm.loss, self.y, z, z.value))
+            while reached > least + 1e-11:
+                w.value, b.value = (w.value + before[0]) / 2, (b.value + before[1]) / 2
+                reached = self.objective(w.value[:, 0], b.value[0] * self.model.intercept)
+            if reached > least - 1e-11:
+                return reached
+            least = reached
+        raise AssertionError(f"the judge did not converge under {self.srm.loss}")
 
     def fit(self, algorithm=None, storage=np.asarray):
         method = fr.Method(self.model, self.strategy, algorithm)
