@@ -3,6 +3,7 @@
 use fastrisk_core::kernel::Moments;
 use fastrisk_core::loss::{Loss, by_name};
 use fastrisk_core::risk::{self as passes, Request, Sums, Want};
+use fastrisk_core::simd::divide;
 use fastrisk_core::{Error, zeros};
 use numpy::{IntoPyArray, PyArray1, PyArrayMethods, PyUntypedArray};
 use pyo3::prelude::*;
@@ -43,8 +44,7 @@ pub fn gradient<'py>(
     shift: Array,
 ) -> PyResult<(f64, Bound<'py, PyArray1<f64>>)> {
     let Sums { loss, mut vector, .. } = run(py, &*kernel.0, data, Want::Gradient, &values(params)?, &values(shift)?)?;
-    let weight = loss.weight();
-    vector.iter_mut().for_each(|sum| *sum /= weight);
+    divide(&mut vector, loss.weight());
     Ok((loss.mean(), vector.into_pyarray(py)))
 }
 

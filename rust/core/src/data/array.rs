@@ -84,12 +84,12 @@ impl Array {
         let by_rows = self.columns > 1 && self.strides[1] == size;
         let [within, between] = if by_rows { [self.strides[1], self.strides[0]] } else { self.strides };
         let stride = if self.columns == 1 { 0 } else { between };
-        let usable = within == size && stride >= 0 && stride % size == 0;
+        let usable = within == size && stride >= 0 && stride & (size - 1) == 0;
         usable.then_some(Dense {
             values,
             rows,
             columns: self.columns,
-            stride: (stride / size) as usize,
+            stride: (stride >> size.trailing_zeros()) as usize,
             by_rows,
             picks: &[],
         })
@@ -170,12 +170,17 @@ impl Array {
 fn transpose<T: Float, const D: usize>(rows: &[T], out: &mut [f64]) {
     let count = out.len() / D;
     let (groups, rest) = rows.as_chunks::<D>().0[..count].as_chunks::<8>();
-    dispatch!(|_| for (g, group) in groups.iter().enumerate() {
-        (0..D).for_each(|line| prefetch(group.as_ptr().wrapping_add(count).cast::<u8>().wrapping_add(64 * line)));
-        let group = *group;
-        for j in 0..D {
-            let column: [f64; 8] = std::array::from_fn(|i| group[i][j].into());
-            out[j * count + 8 * g..][..8].copy_from_slice(&column);
+    dispatch!(|_| {
+        let mut runs = out.chunks_exact_mut(count);
+        let mut columns = [(); D].map(|()| &mut runs.next().unwrap_or_default().as_chunks_mut::<8>().0[..groups.len()]);
+        let ahead = groups.as_ptr().wrapping_add(groups.len());
+        for (g, group) in groups.iter().enumerate() {
+            (0..size_of_val(group).div_ceil(64))
+                .for_each(|line| prefetch(ahead.wrapping_add(g).wrapping_byte_add(64 * line)));
+            let group = *group;
+            for (j, column) in columns.iter_mut().enumerate() {
+                column[g] = std::array::from_fn(|i| group[i][j].into());
+            }
         }
     });
     for (i, row) in rest.iter().enumerate() {
@@ -197,7 +202,13 @@ fn transpose_narrow<T: Float>(rows: &[T], columns: usize, out: &mut [f64]) {
 impl Design for Array {
     fn shape(&self) -> Shape {
         let shape = Shape::dense(self.rows, self.columns, self.copies_by_rows());
-        Shape { epsilon: if self.dtype == Dtype::F32 { f32::EPSILON.into() } else { shape.epsilon }, ..shape }
+        if self.dtype != Dtype::F32 {
+            return shape;
+        }
+        // Twice as many of these rows fit the cache.
+        let block_rows = Shape::dense(self.rows, self.columns / 2, true).block_rows;
+        let block_rows = if self.copies_by_rows() { block_rows } else { shape.block_rows };
+        Shape { epsilon: f32::EPSILON.into(), block_rows, ..shape }
     }
 
     fn block<'s>(&'s self, rows: &Rows, scratch: &'s mut DesignScratch) -> Block<'s> {

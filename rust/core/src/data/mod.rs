@@ -67,11 +67,15 @@ pub struct Shape {
 impl Shape {
     /// A dense matrix of f64 whose blocks are stored by rows or by columns.
     pub fn dense(rows: usize, columns: usize, by_rows: bool) -> Self {
-        // Rows stay in the first-level cache. Columns settle for the second, as memory is fast only in long runs.
-        let (values, least, most) = if by_rows { (3200, 8, 256) } else { (16_384, 256, 512) };
-        let block_rows = (values / columns.max(1)).clamp(least, most).next_multiple_of(8);
-        // A block too large for the second cache is read twice, and then only the length of its runs matters.
-        let block_rows = if by_rows || columns < 512 { block_rows } else { (rows / 2).clamp(48, 1024) };
+        let block_rows = match columns.max(1) {
+            // This block and the next stay in the first-level cache.
+            columns @ ..32 if by_rows => (2400 / columns / 32 * 32).min(256),
+            columns if by_rows => (2400 / columns).max(1).next_multiple_of(8),
+            // Columns settle for the second, as memory is fast only in long runs.
+            columns @ ..=256 => (2048 / columns * 32).min(512),
+            // A block too large for that cache is read twice, and then only the length of its runs matters.
+            columns => (rows / 2).max((1 << 18) / columns).clamp(48, 1024),
+        };
         Self {
             rows,
             columns,
@@ -135,13 +139,22 @@ pub trait Source: Send + Sync {
     }
 }
 
+/// The values that `room` may skip.
+pub const SLACK: usize = 8;
+
+/// How many values come before the first cache line that begins in the buffer.
+#[inline]
+pub fn misalignment(buffer: &[f64]) -> usize {
+    buffer.as_ptr().addr().wrapping_neg() % 64 / 8
+}
+
 /// The first `len` values of a scratch buffer, grown as needed and starting on a cache line.
 #[inline]
 pub fn room(buffer: &mut Vec<f64>, len: usize) -> &mut [f64] {
-    if buffer.len() < len + 8 {
-        buffer.resize(len + 8, 0.0);
+    if buffer.len() < len + SLACK {
+        buffer.resize(len + SLACK, 0.0);
     }
-    let start = buffer.as_ptr().addr().wrapping_neg() % 64 / 8;
+    let start = misalignment(buffer);
     &mut buffer[start..start + len]
 }
 

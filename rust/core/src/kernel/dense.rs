@@ -1,5 +1,7 @@
-use super::{by_columns, by_rows};
-use crate::simd::{Float, Simd, V, dispatch, inlined};
+use std::ops::Range;
+
+use super::{by_columns, by_rows, walk};
+use crate::simd::{Float, Simd, V, dispatch, inlined, prefetch};
 
 #[derive(Clone, Copy)]
 pub enum Floats<'a> {
@@ -24,8 +26,24 @@ pub enum Stream<'a> {
     ScoresOnly,
     /// The scores may then leave columns unread whose coefficient is zero. A NaN in them shows in the gradient.
     ThenTransposed,
+    /// As `ThenTransposed`, with a middle third left to `Dense::prefetch_between`.
+    InThirds,
     /// The next block does not follow this one in memory, but has these rows, if they are known.
     Before(&'a [usize]),
+}
+
+impl Stream<'_> {
+    /// The sixths of the next block that a product prefetches: the first, and how many.
+    #[inline(always)]
+    pub(super) fn sixths(self, transposed: bool) -> (usize, usize) {
+        let count = match self {
+            Self::ScoresOnly => 6,
+            Self::ThenTransposed => 3,
+            Self::InThirds => 2,
+            Self::Before(_) => 0,
+        };
+        (if transposed { 6 - count } else { 0 }, count)
+    }
 }
 
 /// A matrix whose lines, rows or columns, are contiguous and `stride` values apart.
@@ -88,24 +106,41 @@ pub(super) unsafe fn load_unchecked<S: Simd, T: Float>(simd: S, values: &[T], at
     V::load(simd, unsafe { values.get_unchecked(at..at + V::<S>::LANES) })
 }
 
+/// Bytes that most processors keep in each level of cache.
+pub(super) const FIRST_CACHE: usize = 32 << 10;
+pub(super) const SECOND_CACHE: usize = 1 << 20;
+pub(super) const LAST_CACHE: usize = 8 << 20;
+
+/// Asks for at least these sixths of `len` values, once for each cache line. More hints would hold up the loads.
+#[inline(always)]
+pub(super) fn prefetch_sixths<T>(first: *const T, len: usize, sixths: usize) {
+    let lines = (len * size_of::<T>()).div_ceil(128);
+    if sixths > 0 {
+        (0..lines).for_each(|line| prefetch(first.wrapping_byte_add(64 * line)));
+        if sixths > 3 {
+            (lines..2 * lines).for_each(|line| prefetch(first.wrapping_byte_add(64 * line)));
+        }
+    }
+}
+
 /// Calls the kernel of this name that fits the layout, storage type, shift and instruction set.
 macro_rules! product {
     ($dense:ident, $shift:ident, $stream:ident, $transposed:literal, $kernel:ident($($argument:expr),*)) => {
         if !$dense.by_rows {
-            product!(@ by_columns::Ahead, $dense, $shift, $stream, $transposed, $kernel($($argument),*))
+            product!(@ by_columns, by_columns::Columns, $dense, $shift, $stream, $transposed, $kernel($($argument),*))
         } else if $dense.picks.is_empty() {
-            product!(@ by_rows::Consecutive, $dense, $shift, $stream, $transposed, $kernel($($argument),*))
+            product!(@ by_rows, walk::Consecutive, $dense, $shift, $stream, $transposed, $kernel($($argument),*))
         } else {
-            product!(@ by_rows::Picked, $dense, $shift, $stream, $transposed, $kernel($($argument),*))
+            product!(@ by_rows, walk::Picked, $dense, $shift, $stream, $transposed, $kernel($($argument),*))
         }
     };
-    (@ $layout:ident::$walk:ident, $dense:ident, $shift:ident, $stream:ident, $transposed:literal, $kernel:ident($($argument:expr),*)) => {
+    (@ $layout:ident, $module:ident::$walk:ident, $dense:ident, $shift:ident, $stream:ident, $transposed:literal, $kernel:ident($($argument:expr),*)) => {
         with_floats!($dense.values, |x| dispatch!(|simd| {
-            let walk = $layout::$walk::new(simd, $dense, x, $stream, $transposed);
+            let walk = $module::$walk::new(simd, $dense, x, $stream, $transposed);
             if $shift.is_empty() {
-                $layout::$kernel(simd, $dense, x, NoShift, walk, $($argument),*)
+                $layout::$kernel(simd, $dense, NoShift, walk, $($argument),*)
             } else {
-                $layout::$kernel(simd, $dense, x, $shift, walk, $($argument),*)
+                $layout::$kernel(simd, $dense, $shift, walk, $($argument),*)
             }
         }))
     };
@@ -133,6 +168,19 @@ impl<'a> Dense<'a> {
             Floats::F32(values) => values[at].into(),
             Floats::F64(values) => values[at],
         }
+    }
+
+    /// Whether the rows come from memory, and are so short that it would stand idle while their losses are computed.
+    pub fn suits_thirds(&self) -> bool {
+        self.by_rows && self.stride < 32 && with_floats!(self.values, |x| size_of_val(x) > LAST_CACHE)
+    }
+
+    /// Prefetches the share of `Stream::InThirds` that goes with the losses of these rows.
+    pub fn prefetch_between(&self, rows: Range<usize>) {
+        let [first, end] = [rows.start, rows.end].map(|row| (4 * self.rows + row) * self.stride / 3);
+        with_floats!(self.values, |x| {
+            (first..end).step_by(64 / size_of_val(&x[0])).for_each(|at| prefetch(x.as_ptr().wrapping_add(at)));
+        })
     }
 
     pub(super) fn add_scores(&self, shift: &[f64], coef: &[f64], z: &mut [f64], stream: Stream) {

@@ -80,7 +80,7 @@ fn add_patches<S: Simd, const I: usize>(
 /// Meanwhile it prefetches the addresses `ahead`, as memory would otherwise be idle.
 pub(super) fn add_gram_of_rows(gram: &mut Mat<f64>, rows: &[f64], stride: usize, ahead: Range<usize>) {
     fn registers<S: Simd>(_: S) -> usize {
-        S::REGISTER_COUNT
+        <S::Set as pulp::Simd>::REGISTER_COUNT
     }
     dispatch!(|simd| match registers(simd) {
         32.. => add_patches::<_, 8>(simd, gram, rows, stride, ahead),

@@ -10,6 +10,8 @@ mod gram;
 mod moments;
 mod sparse;
 mod tile;
+mod triangle;
+mod walk;
 
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
@@ -20,6 +22,7 @@ pub use gram::add_gram;
 pub use moments::{Moments, add_moments};
 pub use sparse::{Indices, Sparse, SparseScratch};
 pub use tile::Tile;
+pub use triangle::add_to_triangle;
 
 /// Consecutive or picked rows of X: dense columns first, then sparse ones.
 #[derive(Clone, Copy)]
@@ -32,6 +35,12 @@ impl<'a> From<Dense<'a>> for Block<'a> {
     fn from(dense: Dense<'a>) -> Self {
         Self { dense, sparse: None }
     }
+}
+
+/// How many runs of `rows` the values hold. There is most often one, and a division is slow.
+#[inline(always)]
+pub fn runs(values: &[f64], rows: usize) -> usize {
+    if values.len() == rows { 1 } else { values.len() / rows }
 }
 
 /// Splits per-column values into those of the dense and of the sparse columns.
@@ -56,7 +65,7 @@ impl Block<'_> {
     /// z += X·coef. With K outputs, `coef` holds K values a column, and `z` one run of rows an output.
     pub fn add_scores(&self, shift: &[f64], coef: &[f64], z: &mut [f64], stream: Stream, tile: &mut Tile) {
         let (rows, width) = (self.rows(), self.dense.columns);
-        let outputs = z.len() / rows;
+        let outputs = runs(z, rows);
         let (shift, coef) = (split(shift, width), coef.split_at(width * outputs));
         if outputs == 1 {
             self.dense.add_scores(shift.0, coef.0, z, stream);
@@ -73,7 +82,7 @@ impl Block<'_> {
     /// gradient += Xᵀ·slope, shaped as in `add_scores`, which must have been called with the same tile.
     pub fn add_transposed(&self, shift: &[f64], slope: &[f64], gradient: &mut [f64], stream: Stream, tile: &Tile) {
         let (rows, width) = (self.rows(), self.dense.columns);
-        let outputs = slope.len() / rows;
+        let outputs = runs(slope, rows);
         let (shift, gradient) = (split(shift, width), gradient.split_at_mut(width * outputs));
         if outputs == 1 {
             self.dense.add_transposed(shift.0, slope, gradient.0, stream);

@@ -29,7 +29,7 @@ formula! {
 }
 
 formula! {
-    Logistic: Traits::new(Domain::Proportion, Kind::Smooth { rate: 1.0 }, Link::Logit),
+    Logistic: Traits::new(Domain::Proportion, Kind::Smooth { rate: 1.0 }, Link::Logit), chain = true,
     |y, z| {
         let odds = (-z.abs()).exp();
         let likely = 1.0 / (1.0 + odds);

@@ -15,7 +15,7 @@ fn ln_positive<S: Simd>(y: V<S>) -> V<S> {
 }
 
 formula! {
-    Poisson: log_link(Domain::NonNegative),
+    Poisson: log_link(Domain::NonNegative), chain = true,
     |y, z| {
         let (ratio, seen) = ((z - ln_positive(y)).exp_parts(), y.gt(0.0));
         let mean = seen.select(y, 1.0) * ratio.value;
@@ -24,7 +24,7 @@ formula! {
 }
 
 formula! {
-    Gamma: log_link(Domain::Positive),
+    Gamma: log_link(Domain::Positive), chain = true,
     |y, z| {
         let inverse = (y.ln() - z).exp_parts();
         [inverse.excess, -inverse.minus_one, inverse.value]

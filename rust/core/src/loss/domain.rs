@@ -22,8 +22,12 @@ pub enum Domain {
 impl Domain {
     /// How many values lie outside the domain, how many are −1, and how many are in [0, 1).
     /// The last two are counted only where they tell the conventions for two classes apart.
+    pub fn count(self, values: &[f64], classes: usize) -> [f64; 3] {
+        dispatch!(|simd| self.count_with(simd, values, classes))
+    }
+
     #[inline(always)]
-    pub fn count<S: Simd>(self, simd: S, values: &[f64], classes: usize) -> [f64; 3] {
+    fn count_with<S: Simd>(self, simd: S, values: &[f64], classes: usize) -> [f64; 3] {
         macro_rules! outside {
             (|$v:ident| $inside:expr) => {
                 [fold(simd, [values], inlined!(|[$v]: [V<S>; 1]| [$inside.select(0.0, 1.0)]))[0], 0.0, 0.0]
@@ -54,7 +58,7 @@ impl Domain {
 
     /// The first value outside the domain, as (row, column, value), in runs of `rows` values.
     pub fn first_outside(self, values: &[f64], rows: usize, classes: usize) -> Option<(usize, usize, f64)> {
-        let is_outside = |value: f64| dispatch!(|simd| self.count(simd, &[value], classes)[0] > 0.0);
+        let is_outside = |value: f64| self.count(&[value], classes)[0] > 0.0;
         let entries = (0..rows).flat_map(|i| (0..values.len() / rows).map(move |k| (i, k, values[k * rows + i])));
         entries.into_iter().find(|(_, _, value)| is_outside(*value))
     }

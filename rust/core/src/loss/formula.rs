@@ -31,6 +31,9 @@ impl Smoothing {
 
 /// A loss with one score a row.
 pub trait Formula: Send + Sync {
+    /// Whether it is one long chain, such as a log after an exp, which is faster on several registers abreast.
+    const IS_CHAIN: bool;
+
     fn traits(&self) -> Traits;
 
     /// The value, and its first and second derivative in z. Implementations must be `#[inline(always)]`.
@@ -43,29 +46,50 @@ impl<F: Formula> Loss for F {
     }
 
     fn evaluate(&self, y: &[f64], z: &[f64], smoothing: Smoothing, out: Terms) -> Result<()> {
-        let Terms { value, slope, curvature } = out;
-        // The compiler drops the terms that a loop does not store.
-        dispatch!(|simd| if slope.is_empty() {
-            map(simd, [y, z], [value], inlined!(|[y, z]| [self.terms(y, z, smoothing)[0]]));
-        } else if value.is_empty() {
-            map(simd, [y, z], [slope], inlined!(|[y, z]| [self.terms(y, z, smoothing)[1]]));
-        } else {
-            map(simd, [y, z], [value, slope, curvature], inlined!(|[y, z]| self.terms(y, z, smoothing)));
-        });
+        dispatch!(|simd| apply(self, simd, y, z, smoothing, out));
         Ok(())
+    }
+}
+
+#[inline(always)]
+fn apply<F: Formula, S: Simd>(loss: &F, simd: S, y: &[f64], z: &[f64], smoothing: Smoothing, out: Terms) {
+    // The compiler drops the terms that a loop does not store.
+    let Terms { value, slope, curvature } = out;
+    if value.is_empty() {
+        return map(simd, [y, z], [slope], inlined!(|[y, z]| [loss.terms(y, z, smoothing)[1]]));
+    }
+    let mut done = 0;
+    if const { F::IS_CHAIN && V::<S>::LANES > 1 } {
+        done = y.len() - y.len() % (4 * V::<S>::LANES);
+        let out = Terms { value, slope, curvature };
+        apply_to(loss, simd.abreast::<4>(), &y[..done], z, smoothing, out);
+    }
+    let [value, slope, curvature] = [value, slope, curvature].map(|run| run.get_mut(done..).unwrap_or_default());
+    apply_to(loss, simd, &y[done..], &z[done..], smoothing, Terms { value, slope, curvature });
+}
+
+#[inline(always)]
+fn apply_to<S: Simd>(loss: &impl Formula, simd: S, y: &[f64], z: &[f64], smoothing: Smoothing, out: Terms) {
+    let Terms { value, slope, curvature } = out;
+    if slope.is_empty() {
+        map(simd, [y, z], [value], inlined!(|[y, z]| [loss.terms(y, z, smoothing)[0]]));
+    } else {
+        map(simd, [y, z], [value, slope, curvature], inlined!(|[y, z]| loss.terms(y, z, smoothing)));
     }
 }
 
 /// Declares a loss as its parameters, its traits and its terms.
 macro_rules! formula {
     (
-        $(#[$doc:meta])* $name:ident $({ $($parameter:ident),* })?: $traits:expr,
+        $(#[$doc:meta])* $name:ident $({ $($parameter:ident),* })?: $traits:expr, $(chain = $chain:literal,)?
         |$y:ident, $z:ident $(, $smoothing:ident)?| $terms:expr
     ) => {
         $crate::loss::formula::formula!(@struct $(#[$doc])* $name $($($parameter)*)?);
 
         #[allow(unused_variables)]
         impl $crate::loss::Formula for $name {
+            const IS_CHAIN: bool = false $(|| $chain)?;
+
             fn traits(&self) -> $crate::loss::Traits {
                 $(let Self { $($parameter),* } = *self;)?
                 $traits

@@ -1,25 +1,24 @@
 //! Finds bad input in a block while it is in cache. A NaN or infinity in X shows in the score, so X is not read again.
 
 use crate::data::{Batch, Rows, check_finite};
+use crate::kernel::runs;
 use crate::loss::{Domain, Signs, Traits};
-use crate::simd::Simd;
 use crate::{BadValue, Error, Result};
 
 /// How far a row of probabilities may be from summing to 1. It allows for rounding to a few decimals.
 const SIMPLEX_SLACK: f64 = 5e-3;
 
 /// Whether targets and scores are in their domains. Notes in `signs` how the block writes two classes.
-#[inline(always)]
-pub fn is_clean<S: Simd>(simd: S, traits: &Traits, rows: &Rows, y: &[f64], z: &[f64], signs: &mut Signs) -> bool {
-    let outputs = z.len() / rows.count();
-    let [outside, minus, low] = traits.targets.count(simd, y, outputs);
+pub fn is_clean(traits: &Traits, rows: &Rows, y: &[f64], z: &[f64], signs: &mut Signs) -> bool {
+    let outputs = runs(z, rows.count());
+    let [outside, minus, low] = traits.targets.count(y, outputs);
     if minus > 0.0 && signs.minus.is_none() {
         signs.minus = y.iter().position(|y| *y == -1.0).map(|i| rows.at(i));
     }
     if low > 0.0 && signs.low.is_none() {
         signs.low = y.iter().position(|y| (0.0..1.0).contains(y)).map(|i| (rows.at(i), y[i]));
     }
-    outside + traits.scores.count(simd, z, outputs)[0] == 0.0
+    outside + traits.scores.count(z, outputs)[0] == 0.0
         && (traits.scores != Domain::Simplex || off_simplex(z, rows.count()).is_none())
 }
 

@@ -3,16 +3,11 @@
 use faer::{Mat, MatMut, MatRef};
 
 use crate::data::room;
-use crate::kernel::{Block, SparseScratch, Tile, add_gram};
+use crate::kernel::{Block, SparseScratch, Tile, add_gram, add_to_triangle};
 use crate::simd::{dispatch, inlined, map};
 
 /// Rows gathered before a matrix product, which is efficient only on many.
 const GATHERED: usize = 192;
-
-/// The R of the QR factorisation of `top` stacked on `bottom`.
-pub fn triangle(top: MatRef<'_, f64>, bottom: MatRef<'_, f64>) -> Mat<f64> {
-    faer::concat![[top], [bottom]].qr().thin_R().to_owned()
-}
 
 pub struct Accumulator<'a> {
     columns: &'a [usize],
@@ -114,7 +109,7 @@ impl<'a> Accumulator<'a> {
         let rebased = self.basis.map(|basis| self.tile.view() * basis);
         let rows = rebased.as_ref().map_or(self.tile.view(), Mat::as_ref);
         if self.is_triangle {
-            self.matrix = triangle(self.matrix.as_ref(), rows);
+            add_to_triangle(&mut self.matrix, rows.to_owned());
         } else if self.outputs == 1 && rebased.is_none() {
             self.tile.add_gram(&mut self.matrix);
         } else if self.outputs == 1 {

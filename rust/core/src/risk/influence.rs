@@ -44,7 +44,7 @@ impl Scorer<'_> {
         curvature.resize(slope.len(), 0.0);
         fill_scores(batch, self.params, self.shift, Stream::ScoresOnly, tile, z);
         let traits = self.loss.traits();
-        if !dispatch!(|simd| is_clean(simd, &traits, rows, batch.y, z, signs)) {
+        if !is_clean(&traits, rows, batch.y, z, signs) {
             return Err(Error::overflow(blame(&traits, rows, batch, z)?));
         }
         self.loss.evaluate(batch.y, z, Smoothing::default(), Terms { value, slope, curvature })

@@ -6,7 +6,7 @@ use super::check::{blame, is_clean};
 use super::curvature::Accumulator;
 use super::plan::Plan;
 use super::{Request, Sums, Tally, Want, fill_scores};
-use crate::data::{Batch, Rows, Scratch, Source, check_finite, room};
+use crate::data::{Batch, Rows, SLACK, Scratch, Source, check_finite, misalignment, room};
 use crate::kernel::{Block, Dense, Moments, Stream, Tile, add_moments};
 use crate::loss::{Domain, Kind, Loss, Terms, Traits};
 use crate::simd::{Simd, V, dispatch, fold, inlined, sum};
@@ -62,14 +62,20 @@ pub fn run(source: &dyn Source, loss: &dyn Loss, request: &Request, watch: &Watc
             Want::Triangle(columns) => Some(Accumulator::new(columns, None, 1, true, tile)),
             _ => None,
         };
+        // Until the piece ends, the vector has slack, so that the kernels write whole cache lines.
         let mut total = Sums { is_triangle: matches!(request.want, Want::Triangle(_)), ..Sums::default() };
         match request.want {
             Want::Survey => total.moments = vec![Moments::default(); shape.columns + 2],
-            _ => total.vector = zeros(sums)?,
+            _ if sums > 0 => total.vector = zeros(sums + SLACK)?,
+            _ => {}
         }
         plan.each_block(piece, source, watch, |rows, next| {
             pass.add((rows, next), &source.batch(rows, scratch)?, buffers, accumulator.as_mut(), &mut total)
         })?;
+        if !total.vector.is_empty() {
+            total.vector.drain(..misalignment(&total.vector));
+            total.vector.truncate(sums);
+        }
         if total.overflow.is_none() && !sum(&total.vector).is_finite() {
             plan.each_block(piece, source, watch, |rows, _| check_finite(&source.batch(rows, scratch)?.x, rows))?;
         }
@@ -95,7 +101,10 @@ struct Pass<'a> {
 /// Multiplies each run of `terms` by the weights. A row of no weight gives zero, even if its term is infinite.
 #[inline(always)]
 fn weigh(terms: &mut [f64], weights: &[f64]) {
-    for run in terms.chunks_exact_mut(weights.len().max(1)).take_while(|_| !weights.is_empty()) {
+    if weights.is_empty() {
+        return;
+    }
+    for run in terms.chunks_exact_mut(weights.len()) {
         run.iter_mut().zip(weights).for_each(|(term, weight)| *term = if *weight > 0.0 { *term * weight } else { 0.0 });
     }
 }
@@ -126,8 +135,10 @@ impl Pass<'_> {
                 return Ok(());
             }
         };
+        let in_thirds = outputs == 1 && x.dense.suits_thirds() && !self.loss.is_foreign();
         let stream = match rows {
             Rows::Picked(_) => Stream::Before(next),
+            Rows::Range(_) if with_slope && in_thirds => Stream::InThirds,
             Rows::Range(_) if with_slope => Stream::ThenTransposed,
             Rows::Range(_) => Stream::ScoresOnly,
         };
@@ -140,23 +151,30 @@ impl Pass<'_> {
         };
         let mut signs = sums.signs;
         // A foreign loss must not see bad values. A built-in one goes first, since it prefetches.
-        if self.loss.is_foreign() && !dispatch!(|simd| is_clean(simd, &self.traits, rows, batch.y, z, &mut signs)) {
+        if self.loss.is_foreign() && !is_clean(&self.traits, rows, batch.y, z, &mut signs) {
             sums.overflow = sums.overflow.or(Some(blame(&self.traits, rows, batch, z)?));
             return Ok(());
         }
         let terms = if with_slope { len } else { 0 };
         let value = room(&mut buffers.value, count);
         let (slope, curvature) = (room(&mut buffers.slope, terms), room(&mut buffers.curvature, terms));
-        self.loss.evaluate(batch.y, z, smoothing, Terms { value, slope, curvature })?;
-        let clean = dispatch!(|simd| {
+        if let Stream::InThirds = stream {
+            for part in (0..count).step_by(64).map(|first| first..count.min(first + 64)) {
+                x.dense.prefetch_between(part.clone());
+                let [value, slope, curvature] = [&mut *value, slope, curvature].map(|run| &mut run[part.clone()]);
+                self.loss.evaluate(&batch.y[part.clone()], &z[part], smoothing, Terms { value, slope, curvature })?;
+            }
+        } else {
+            self.loss.evaluate(batch.y, z, smoothing, Terms { value, slope, curvature })?;
+        }
+        dispatch!(|simd| {
             let spread = if let Want::Risk { counts } = want { Some(counts) } else { None };
             sums.loss.merge(&Tally::of(simd, value, batch.weight, spread));
             if with_slope {
-                weigh_terms(simd, batch.weight, outputs, slope, curvature, sums);
+                weigh_terms(simd, batch.weight, (count, outputs), slope, curvature, sums);
             }
-            is_clean(simd, &self.traits, rows, batch.y, z, &mut sums.signs)
         });
-        if !clean {
+        if !is_clean(&self.traits, rows, batch.y, z, &mut sums.signs) {
             sums.overflow = sums.overflow.or(Some(blame(&self.traits, rows, batch, z)?));
         }
         if let Want::Product(direction) = want {
@@ -165,8 +183,8 @@ impl Pass<'_> {
             apply_curvature(curvature, batch.weight, count, slope);
         }
         if with_slope {
-            let (coef, intercepts) = sums.vector.split_at_mut(params.len() - outputs);
-            intercepts.iter_mut().zip(slope.chunks_exact(count)).for_each(|(total, slope)| *total += sum(slope));
+            let (coef, intercepts) = room(&mut sums.vector, params.len()).split_at_mut(params.len() - outputs);
+            intercepts.iter_mut().enumerate().for_each(|(k, total)| *total += sum(&slope[k * count..][..count]));
             if !coef.is_empty() {
                 batch.x.add_transposed(shift, slope, coef, stream, &buffers.tile);
             }
@@ -212,7 +230,7 @@ impl Pass<'_> {
             if batch.y.is_empty() { zero } else { batch.y },
             if batch.offset.is_empty() { zero } else { batch.offset },
         );
-        if !dispatch!(|simd| is_clean(simd, &self.traits, rows, batch.y, z, &mut sums.signs)) {
+        if !is_clean(&self.traits, rows, batch.y, z, &mut sums.signs) {
             blame(&self.traits, rows, batch, z)?;
         }
         add_moments(&batch.x, batch.weight, &mut sums.moments[..columns]);
@@ -233,13 +251,13 @@ impl Pass<'_> {
 fn weigh_terms<S: Simd>(
     simd: S,
     weights: &[f64],
-    outputs: usize,
+    (count, outputs): (usize, usize),
     slope: &mut [f64],
     curvature: &mut [f64],
     sums: &mut Sums,
 ) {
-    let count = slope.len() / outputs;
-    for (slope, curvature) in slope.chunks_exact(count).zip(curvature.chunks_exact(count)) {
+    for k in 0..outputs {
+        let (slope, curvature) = (&slope[k * count..][..count], &curvature[k * count..][..count]);
         let terms = inlined!(|slope: V<S>, h: V<S>| [slope * slope, if outputs > 1 { h * (1.0 - h) } else { h }]);
         let [squares, total] = if weights.is_empty() {
             fold(simd, [slope, curvature], inlined!(|[slope, h]| terms(slope, h)))

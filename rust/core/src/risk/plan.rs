@@ -23,7 +23,13 @@ impl Plan {
         let rows = if sampled { shape.rows / (run * stride) * run } else { shape.rows };
         let block_rows = block_rows.next_multiple_of(if sampled { run } else { 8 }).min(rows).max(1);
         let worthwhile = rows.saturating_mul(row_cost) / (16 * piece_cost).max(1 << 17);
-        let pieces = worthwhile.min((rows >> 20).max(256)).min(rows.div_ceil(block_rows)).max(1);
+        // A power of two shares out evenly among most numbers of threads.
+        let pieces = worthwhile
+            .min(1 << 30)
+            .next_power_of_two()
+            .min((rows >> 20).max(256))
+            .min(rows.div_ceil(block_rows))
+            .max(1);
         let pieces = if shape.foreign { 1 } else { pieces };
         Self { source_rows: shape.rows, sampled, run, rows, block_rows, pieces }
     }

@@ -7,7 +7,7 @@ use faer::Mat;
 use super::check::blame;
 use super::plan::Plan;
 use crate::data::{Batch, Scratch, Source, room};
-use crate::kernel::{Stream, Tile};
+use crate::kernel::{Stream, Tile, runs};
 use crate::loss::{Domain, Kind, Link, Traits};
 use crate::simd::{dispatch, sum};
 use crate::{Error, Result, Watch, parallel};
@@ -16,11 +16,11 @@ use crate::{Error, Result, Watch, parallel};
 #[inline]
 pub fn fill_scores(batch: &Batch, params: &[f64], shift: &[f64], stream: Stream, tile: &mut Tile, z: &mut [f64]) {
     let rows = batch.x.rows();
-    let (coef, intercepts) = params.split_at(params.len() - z.len() / rows);
-    dispatch!(|_| for (k, intercept) in intercepts.iter().enumerate() {
+    let (coef, intercepts) = params.split_at(params.len() - runs(z, rows));
+    dispatch!(|_| for (k, &intercept) in intercepts.iter().enumerate() {
         let z = &mut z[k * rows..][..rows];
         if batch.offset.is_empty() {
-            z.fill(*intercept);
+            z.fill(intercept);
         } else {
             z.iter_mut().zip(&batch.offset[k * rows..]).for_each(|(z, offset)| *z = intercept + offset);
         }

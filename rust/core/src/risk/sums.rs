@@ -2,8 +2,7 @@
 
 use faer::Mat;
 
-use super::curvature::triangle;
-use crate::kernel::Moments;
+use crate::kernel::{Moments, add_to_triangle};
 use crate::loss::Signs;
 use crate::simd::{Simd, axpy, fold, inlined};
 
@@ -151,7 +150,7 @@ impl Sums {
         }
         self.is_triangle |= later.is_triangle;
         match (&mut self.matrix, later.matrix) {
-            (Some(own), Some(later)) if self.is_triangle => *own = triangle(own.as_ref(), later.as_ref()),
+            (Some(own), Some(later)) if self.is_triangle => add_to_triangle(own, later),
             (Some(own), Some(later)) => *own += later,
             (own, later) => *own = own.take().or(later),
         }

@@ -1,38 +1,90 @@
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use bytemuck::{Pod, Zeroable};
-use pulp::Simd;
+use pulp::Simd as _;
+
+use super::inlined;
 
 /// A storage type. All arithmetic is in f64.
 pub trait Float: Pod + Into<f64> + Send + Sync {}
 impl Float for f32 {}
 impl Float for f64 {}
 
-/// One register of f64 lanes, with operators, so that a formula reads like one.
+/// An instruction set, and how many of its registers act as one.
+pub trait Simd: Copy {
+    type Set: pulp::Simd;
+    type Each<T: Copy>: Copy + AsRef<[T]> + AsMut<[T]>;
+    const REGISTERS: usize;
+
+    fn set(self) -> Self::Set;
+    fn each<T: Copy>(register: impl Fn(usize) -> T) -> Self::Each<T>;
+
+    /// `N` registers in step. A long formula is a chain of dependent instructions, and one chain leaves the
+    /// processor mostly idle.
+    #[inline(always)]
+    fn abreast<const N: usize>(self) -> Abreast<Self::Set, N> {
+        Abreast(self.set())
+    }
+}
+
 #[derive(Clone, Copy)]
-pub struct V<S: Simd>(S, S::f64s);
+pub struct Abreast<P, const N: usize>(pub P);
+
+impl<P: pulp::Simd, const N: usize> Simd for Abreast<P, N> {
+    type Set = P;
+    type Each<T: Copy> = [T; N];
+    const REGISTERS: usize = N;
+
+    #[inline(always)]
+    fn set(self) -> P {
+        self.0
+    }
+
+    #[inline(always)]
+    fn each<T: Copy>(register: impl Fn(usize) -> T) -> [T; N] {
+        let (mut all, mut i) = ([register(0); N], 1);
+        while i < N {
+            all[i] = register(i);
+            i += 1;
+        }
+        all
+    }
+}
+
+type Register<S> = <<S as Simd>::Set as pulp::Simd>::f64s;
+
+/// Lanes of f64, with operators, so that a formula reads like one.
+#[derive(Clone, Copy)]
+pub struct V<S: Simd>(S, S::Each<Register<S>>);
 
 /// The outcome of a comparison in each lane. Any comparison with NaN is false.
 #[derive(Clone, Copy)]
-pub struct Mask<S: Simd>(S, S::m64s);
+pub struct Mask<S: Simd>(S, S::Each<<S::Set as pulp::Simd>::m64s>);
 
-/// A register or a number, which fills every lane.
+/// Lanes or a number, which fills every lane.
 pub trait Operand<S: Simd>: Copy {
-    fn lanes(self, simd: S) -> S::f64s;
+    fn lanes(self, simd: S) -> V<S>;
 }
 
 impl<S: Simd> Operand<S> for V<S> {
     #[inline(always)]
-    fn lanes(self, _: S) -> S::f64s {
-        self.1
+    fn lanes(self, _: S) -> Self {
+        self
     }
 }
 
 impl<S: Simd> Operand<S> for f64 {
     #[inline(always)]
-    fn lanes(self, simd: S) -> S::f64s {
-        simd.splat_f64s(self)
+    fn lanes(self, simd: S) -> V<S> {
+        V::splat(simd, self)
     }
+}
+
+/// Applies an instruction to each register of its operands.
+macro_rules! apply {
+    ($result:ident, $instruction:ident, $first:expr $(, $other:expr)*) => {
+        $result($first.0, S::each(inlined!(|i| $first.0.set().$instruction($first.1.as_ref()[i] $(, $other.1.as_ref()[i])*))))
+    };
 }
 
 macro_rules! operators {
@@ -41,7 +93,7 @@ macro_rules! operators {
             type Output = Self;
             #[inline(always)]
             fn $method(self, other: O) -> Self {
-                Self(self.0, self.0.$instruction(self.1, other.lanes(self.0)))
+                apply!(V, $instruction, self, other.lanes(self.0))
             }
         }
         impl<S: Simd> $trait<V<S>> for f64 {
@@ -59,7 +111,7 @@ macro_rules! comparisons {
     ($($method:ident $instruction:ident),*) => {$(
         #[inline(always)]
         pub fn $method(self, other: impl Operand<S>) -> Mask<S> {
-            Mask(self.0, self.0.$instruction(self.1, other.lanes(self.0)))
+            apply!(Mask, $instruction, self, other.lanes(self.0))
         }
     )*};
 }
@@ -68,16 +120,17 @@ impl<S: Simd> Neg for V<S> {
     type Output = Self;
     #[inline(always)]
     fn neg(self) -> Self {
-        Self(self.0, self.0.neg_f64s(self.1))
+        apply!(V, neg_f64s, self)
     }
 }
 
 impl<S: Simd> V<S> {
-    pub const LANES: usize = S::F64_LANES;
+    pub const LANES: usize = S::REGISTERS * S::Set::F64_LANES;
 
     #[inline(always)]
     pub fn splat(simd: S, value: f64) -> Self {
-        Self(simd, simd.splat_f64s(value))
+        let register = simd.set().splat_f64s(value);
+        Self(simd, S::each(inlined!(|_| register)))
     }
 
     #[inline(always)]
@@ -87,12 +140,15 @@ impl<S: Simd> V<S> {
 
     #[inline(always)]
     pub fn from_fn(simd: S, lane: impl Fn(usize) -> f64) -> Self {
-        let mut register = S::f64s::zeroed();
-        let lanes: &mut [f64] = bytemuck::cast_slice_mut(std::slice::from_mut(&mut register));
-        for (i, value) in lanes.iter_mut().enumerate() {
-            *value = lane(i);
-        }
-        Self(simd, register)
+        let register = inlined!(|r: usize| {
+            let mut register = Register::<S>::zeroed();
+            let lanes: &mut [f64] = bytemuck::cast_slice_mut(std::slice::from_mut(&mut register));
+            for (i, value) in lanes.iter_mut().enumerate() {
+                *value = lane(r * S::Set::F64_LANES + i);
+            }
+            register
+        });
+        Self(simd, S::each(register))
     }
 
     /// The first `LANES` values.
@@ -100,7 +156,8 @@ impl<S: Simd> V<S> {
     pub fn load<T: Float>(simd: S, values: &[T]) -> Self {
         let values = &values[..Self::LANES];
         if size_of::<T>() == size_of::<f64>() {
-            Self(simd, bytemuck::pod_read_unaligned(bytemuck::cast_slice(values)))
+            let (bytes, size) = (bytemuck::cast_slice::<T, u8>(values), size_of::<Register<S>>());
+            Self(simd, S::each(inlined!(|r| bytemuck::pod_read_unaligned(&bytes[r * size..][..size]))))
         } else {
             Self::from_fn(simd, |i| values[i].into())
         }
@@ -113,32 +170,36 @@ impl<S: Simd> V<S> {
 
     #[inline(always)]
     pub fn as_slice(&self) -> &[f64] {
-        bytemuck::cast_slice(std::slice::from_ref(&self.1))
+        bytemuck::cast_slice(self.1.as_ref())
     }
 
     /// Applies an integer operation to the bits of each lane. The compiler turns the loop into vector instructions.
     #[inline(always)]
-    pub fn map_bits(mut self, operation: impl Fn(u64) -> u64) -> Self {
-        for bits in bytemuck::cast_slice_mut::<_, u64>(std::slice::from_mut(&mut self.1)) {
-            *bits = operation(*bits);
-        }
-        self
+    pub fn map_bits(self, operation: impl Fn(u64) -> u64) -> Self {
+        let register = inlined!(|r: usize| {
+            let mut register = [self.1.as_ref()[r]];
+            for bits in bytemuck::cast_slice_mut::<_, u64>(&mut register) {
+                *bits = operation(*bits);
+            }
+            register[0]
+        });
+        Self(self.0, S::each(register))
     }
 
     /// self·a + b, fused where the processor can.
     #[inline(always)]
     pub fn mul_add(self, a: impl Operand<S>, b: impl Operand<S>) -> Self {
-        Self(self.0, self.0.mul_add_e_f64s(self.1, a.lanes(self.0), b.lanes(self.0)))
+        apply!(V, mul_add_e_f64s, self, a.lanes(self.0), b.lanes(self.0))
     }
 
     #[inline(always)]
     pub fn abs(self) -> Self {
-        Self(self.0, self.0.and_f64s(self.1, self.0.splat_f64s(f64::from_bits(u64::MAX >> 1))))
+        apply!(V, and_f64s, self, self.constant(f64::from_bits(u64::MAX >> 1)))
     }
 
     #[inline(always)]
     pub fn sqrt(self) -> Self {
-        Self(self.0, self.0.sqrt_f64s(self.1))
+        apply!(V, sqrt_f64s, self)
     }
 
     /// The maximum. A NaN in `self` stays on every instruction set.
@@ -155,7 +216,8 @@ impl<S: Simd> V<S> {
 
     #[inline(always)]
     pub fn total(self) -> f64 {
-        self.0.reduce_sum_f64s(self.1)
+        const { assert!(S::REGISTERS == 1) };
+        self.0.set().reduce_sum_f64s(self.1.as_ref()[0])
     }
 
     /// Adds the total of each register to its place in `out`.
@@ -165,7 +227,8 @@ impl<S: Simd> V<S> {
         if Self::LANES >= 4 {
             for (registers, out) in registers.chunks_exact(Self::LANES).zip(out.chunks_exact_mut(Self::LANES)) {
                 let simd = registers[0].0;
-                (Self(simd, super::x86::totals::<S>(|i| registers[i].1)) + Self::load(simd, out)).store(out);
+                let totals = super::x86::totals::<S::Set>(|i| registers[i].1.as_ref()[0]);
+                (Self(simd, S::each(|_| totals)) + Self::load(simd, out)).store(out);
             }
             return;
         }
@@ -181,16 +244,16 @@ impl<S: Simd> V<S> {
 impl<S: Simd> Mask<S> {
     #[inline(always)]
     pub fn select(self, yes: impl Operand<S>, no: impl Operand<S>) -> V<S> {
-        V(self.0, self.0.select_f64s(self.1, yes.lanes(self.0), no.lanes(self.0)))
+        apply!(V, select_f64s, self, yes.lanes(self.0), no.lanes(self.0))
     }
 
     #[inline(always)]
     pub fn and(self, other: Self) -> Self {
-        Self(self.0, self.0.and_m64s(self.1, other.1))
+        apply!(Mask, and_m64s, self, other)
     }
 
     #[inline(always)]
     pub fn or(self, other: Self) -> Self {
-        Self(self.0, self.0.or_m64s(self.1, other.1))
+        apply!(Mask, or_m64s, self, other)
     }
 }

@@ -8,10 +8,9 @@ mod x86;
 
 use std::sync::OnceLock;
 
-pub use lanes::{Float, V};
+pub use lanes::{Abreast, Float, Simd, V};
 pub use math::Exp;
-pub use pulp::Simd;
-pub use slices::{axpy, dot, fold, map, prefetch, sum};
+pub use slices::{axpy, divide, dot, fold, map, prefetch, sum};
 
 #[derive(Clone, Copy)]
 pub enum Level {
@@ -81,7 +80,7 @@ macro_rules! dispatch {
     ($level:expr, |$simd:pat_param| $body:expr) => {
         match $level {
             $crate::simd::Level::Scalar => {
-                let $simd = pulp::Scalar;
+                let $simd = $crate::simd::Abreast::<_, 1>(pulp::Scalar);
                 $body
             }
             #[cfg(target_arch = "x86_64")]
@@ -96,7 +95,7 @@ macro_rules! dispatch {
         $token.vectorize($crate::simd::once(
             #[inline(always)]
             || {
-                let $simd = $token;
+                let $simd = $crate::simd::Abreast::<_, 1>($token);
                 $body
             },
         ))

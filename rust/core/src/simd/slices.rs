@@ -47,13 +47,17 @@ pub fn map<S: Simd, const I: usize, const O: usize>(
     let mut at = 0;
     while at + V::<S>::LANES <= len {
         // The inputs are often a block of a longer array.
-        inputs.iter().for_each(|input| prefetch(input.as_ptr().wrapping_add(at + 512)));
+        for line in (0..V::<S>::LANES).step_by(8) {
+            inputs.iter().for_each(|input| prefetch(input.as_ptr().wrapping_add(at + line + 512)));
+        }
         for (output, register) in outputs.iter_mut().zip(f(load_all(simd, &inputs, at))) {
             register.store(&mut output[at..]);
         }
         at += V::<S>::LANES;
     }
-    if at < len {
+    // Registers abreast are for whole steps alone, which spares compiling their formula twice.
+    assert!(S::REGISTERS == 1 || at == len);
+    if S::REGISTERS == 1 && at < len {
         for (output, register) in outputs.iter_mut().zip(f(load_ends(simd, &inputs, at))) {
             output[at..].copy_from_slice(&register.as_slice()[..len - at]);
         }
@@ -69,12 +73,23 @@ pub fn fold<S: Simd, const I: usize, const O: usize>(
 ) -> [f64; O] {
     let len = inputs[0].len();
     let inputs = inputs.map(|input| &input[..len]);
-    let mut sums = [V::splat(simd, 0.0); O];
-    let mut at = 0;
-    while at + V::<S>::LANES <= len {
-        for (sum, term) in sums.iter_mut().zip(f(load_all(simd, &inputs, at))) {
+    // Several chains, as each addition waits for the one before it.
+    let (mut chains, mut at, step) = ([[V::splat(simd, 0.0); O]; 4], 0, 4 * V::<S>::LANES);
+    let add = inlined!(|sums: &mut [V<S>; O], inputs: &[&[f64]; I], at: usize| {
+        for (sum, term) in sums.iter_mut().zip(f(load_all(simd, inputs, at))) {
             *sum = *sum + term;
         }
+    });
+    while at + step <= len {
+        let inputs = inputs.map(|input| &input[at..at + step]);
+        for c in 0..4 {
+            add(&mut chains[if O > 1 { c % 2 } else { c }], &inputs, c * V::<S>::LANES);
+        }
+        at += step;
+    }
+    let [mut sums, second, third, fourth] = chains;
+    while at + V::<S>::LANES <= len {
+        add(&mut sums, &inputs, at);
         at += V::<S>::LANES;
     }
     if at < len {
@@ -84,8 +99,8 @@ pub fn fold<S: Simd, const I: usize, const O: usize>(
         }
     }
     let mut totals = [0.0; O];
-    for (total, sum) in totals.iter_mut().zip(sums) {
-        *total = sum.total();
+    for (o, total) in totals.iter_mut().enumerate() {
+        *total = if O > 1 { sums[o] + second[o] } else { sums[o] + second[o] + (third[o] + fourth[o]) }.total();
     }
     totals
 }
@@ -98,7 +113,11 @@ pub fn dot(a: &[f64], b: &[f64]) -> f64 {
     dispatch!(|simd| fold(simd, [a, b], inlined!(|[a, b]| [a * b]))[0])
 }
 
+pub fn divide(values: &mut [f64], by: f64) {
+    dispatch!(|_| values.iter_mut().for_each(move |value| *value /= by))
+}
+
 /// y += a·x
 pub fn axpy(a: f64, x: &[f64], y: &mut [f64]) {
-    dispatch!(|_| y.iter_mut().zip(x).for_each(|(y, x)| *y += a * x))
+    dispatch!(|_| y.iter_mut().zip(x).for_each(move |(y, x)| *y += a * x))
 }
