@@ -160,6 +160,16 @@ NEARLY_DEPENDENT = {
     "bounds": (fr.losses.Huber(1.0), "l2", fr.Linear(lower=0)),
     "weights": ("absolute", "l2", fr.Linear(False, lower=0)),
     "elastic": ("absolute", fr.penalties.ElasticNet(0.5), fr.Linear(False)),
+    "null_slope": ("hinge", "l1", fr.Linear(False)),
+    "giants": ("squared", "l1", fr.Linear(False)),
+    "faint_ridge": ("hinge", fr.penalties.ElasticNet(0.5), fr.Linear(False)),
+    "large_pivots": ("squared", fr.penalties.ElasticNet(0.5), fr.Linear(False)),
+    "graded": ("squared", "l2", fr.Linear(False)),
+    "bounded_groups": (
+        "hinge",
+        fr.penalties.GroupLasso(np.split(np.arange(20), range(3, 20, 3))),
+        fr.Linear(False, lower=0),
+    ),
 }
 
 
@@ -173,3 +183,21 @@ def test_no_certificate_hides_a_distant_minimum(name):
     )
     result = fit(loss, X, y, penalty, float(lam), model=model, sample_weight=weight, offset=offset)
     assert result.objective - result.gap <= reached + 1e-12 or (result.status, result.certified) == ("stopped", False)
+
+
+def test_a_huge_column_does_not_hide_the_others_of_a_wide_ridge():
+    X, y = problem("squared", 30, 3000)
+    X[:, 0] *= 1e14
+    # So large a column is as good as unpenalised, and can be projected out with the intercept.
+    free = np.linalg.qr(np.c_[np.ones(30), X[:, 0] / 1e14], mode="complete")[0][:, 2:]
+    A, b = free.T @ X[:, 1:], free.T @ y
+    expected = A.T @ np.linalg.solve(A @ A.T + 15 * np.eye(28), b)
+    assert fit("squared", X, y, "l2", 1.0).coef[1:] == approx(expected, abs=1e-9)
+
+
+def test_a_lasso_on_near_twins_is_certified_when_it_uses_only_one():
+    X, y = problem("squared", 200, 3)
+    twins = np.c_[X[:, :2], 0.5 * (X[:, 0] + 1e-10 * X[:, 2])]
+    result = fit("squared", twins, y, "l1", 1e-5)
+    assert result.status == "converged"
+    assert result.coef == approx([*fit("squared", X[:, :2], y, "l1", 1e-5).coef, 0], abs=1e-9)

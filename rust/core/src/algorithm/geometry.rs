@@ -5,6 +5,7 @@ use faer::{Col, ColRef, Mat, MatRef, Side};
 
 use super::driver::Projector;
 use super::objective::Objective;
+use crate::kernel::add_to_triangle;
 use crate::risk::Want;
 use crate::{Error, Result, Watch};
 
@@ -139,7 +140,7 @@ impl Geometry {
         if !dropped.is_empty() {
             // The intercept is no part of the norm.
             let counted = size - usize::from(survey.intercept);
-            let qr = null.subrows(0, counted).qr();
+            let qr = null.subrows(0, counted).col_piv_qr();
             let project = move |params: &mut Mat<f64>| *params -= &null * qr.solve_lstsq(params.subrows(0, counted));
             project(&mut span);
             let columns = columns.to_vec();
@@ -154,8 +155,9 @@ impl Geometry {
         let ridge = Mat::from_fn(size, kept.len(), |c, k| {
             (penalty.l2[columns[c] * outputs] / stiffness).sqrt().hypot(0.1 * noise[c]) * span[(c, k)]
         });
-        let stacked = faer::concat![[&r * &span], [ridge]].qr();
-        stacked.thin_R().transpose().solve_lower_triangular_in_place(span.as_mut().transpose_mut());
+        let mut triangle = Mat::zeros(kept.len(), kept.len());
+        add_to_triangle(&mut triangle, faer::concat![[&r * &span], [ridge]]);
+        triangle.transpose().solve_lower_triangular_in_place(span.as_mut().transpose_mut());
         let harsh = (0..size).any(|c| span.row(c).squared_norm_l2() * survey.square[columns[c]] > 1e7);
         Ok(Self {
             rank: (size - nullity).saturating_sub(usize::from(survey.intercept)),

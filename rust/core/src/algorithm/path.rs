@@ -50,11 +50,7 @@ pub fn lam_range(problem: Problem, watch: &Watch) -> Result<[f64; 2]> {
         return Ok(if total > 0.0 { [100.0 * total, least * (0.01 / rows).min(1e-5)] } else { [1.0, 1e-4] });
     }
     // The bottom must also release the columns whose units make them the most heavily penalised.
-    let mut weights = unit.l1.clone();
-    unit.groups
-        .iter()
-        .flat_map(|group| group.members.iter().zip(&group.weights))
-        .for_each(|(i, weight)| weights[*i] = *weight);
+    let weights = unit.sharp_weights();
     let sharp = (0..weights.len()).filter(|i| weights[*i] > 0.0).filter(live);
     let strongest = sharp.clone().map(|i| pressure[i].abs() / spread(i)).fold(0.0, f64::max);
     let bottom = sharp.map(|i| strongest * spread(i) / weights[i]).fold(threshold, f64::min);

@@ -93,12 +93,14 @@ pub fn solve(
     let size = |c: &usize| survey.square[live[*c]].sqrt() / scale(live[*c]);
     let mut order: Vec<usize> = (0..live.len()).collect();
     order.sort_by(|a, b| size(b).total_cmp(&size(a)));
+    // The faster factorisation drops what is small beside a row's largest entry.
+    let graded = size(&order[0]) > 1e3 * size(&order[order.len() - 1]);
     crate::afford(4 * rows * live.len())?;
     let stored = matrix(source, objective.shift(), &live, objective.watch)?;
     let transposed = Mat::from_fn(live.len(), rows, |c, i| stored[(order[c], i)] / scale(live[order[c]]));
     drop(stored);
     let (basis, rotated) = objective.watch.outlast(rows * rows * live.len(), move || {
-        let basis = transposed.qr().compute_thin_Q();
+        let basis = if graded { transposed.col_piv_qr().compute_thin_Q() } else { transposed.qr().compute_thin_Q() };
         let rotated = transposed.transpose() * &basis;
         (basis, rotated)
     })?;

@@ -51,6 +51,15 @@ impl Penalty {
         self.penalised().into_iter().enumerate().map(|(i, penalised)| !penalised && !self.is_sharp_alone(i)).collect()
     }
 
+    /// For each parameter, its weight in an L1 term or in its group.
+    pub fn sharp_weights(&self) -> Vec<f64> {
+        let mut weights = self.l1.clone();
+        for group in &self.groups {
+            group.members.iter().zip(&group.weights).for_each(|(i, weight)| weights[*i] = *weight);
+        }
+        weights
+    }
+
     pub fn smooth_value(&self, params: &[f64]) -> f64 {
         params.iter().zip(&self.l2).map(|(w, l2)| 0.5 * l2 * w * w).sum()
     }

@@ -190,7 +190,8 @@ impl Newton {
             }
             if driver.is_spent() || idle > 3 || doubts > 200 {
                 let verdict = if driver.is_spent() { Verdict::Stopped } else { Verdict::Stalled };
-                return Ok(Outcome::estimated(point, verdict, step.decrease));
+                let gap = if step.unbalanced { point.value } else { step.decrease };
+                return Ok(Outcome::estimated(point, verdict, gap));
             }
             let found = search(objective, &point, &step.to, self.next_want(objective))?;
             let gained = found.as_ref().is_some_and(|(next, _)| objective.gained(&point, next));

@@ -6,6 +6,7 @@ use faer::{Col, Mat, MatRef, Side};
 use super::subproblem::Subproblem;
 use crate::algorithm::geometry::{Geometry, is_well_conditioned};
 use crate::algorithm::objective::{Objective, Point, moved};
+use crate::loss::Kind;
 use crate::penalty::Penalty;
 use crate::risk::Want;
 use crate::simd::dot;
@@ -33,7 +34,7 @@ pub struct Step {
     pub decrease: f64,
     /// Whether the model is so nearly singular that the decrease may be understated.
     pub doubtful: bool,
-    /// Whether the step leaves some group with more slope than its norm can hold.
+    /// Whether the step leaves slopes that the penalty does not balance, so that the decrease is no bound.
     pub unbalanced: bool,
 }
 
@@ -154,11 +155,7 @@ impl Space {
             let smooth_rise = reduced.transpose() * (gradient + &matrix * &reduced * 0.5);
             let decrease = (-smooth_rise - self.penalty.sharp_change(&from, &subproblem.params)).max(0.0);
             self.parameters.iter().zip(&subproblem.params).for_each(|(i, value)| to[*i] = *value);
-            let noise = |i: usize| 100.0 * f64::EPSILON * (self.unit(objective, i) * point.slope_squares).sqrt();
-            let (x, slopes) = (&subproblem.params, &subproblem.gradient);
-            let is_open = |i: usize| self.penalty.lower[i] < x[i] && x[i] < self.penalty.upper[i];
-            let slope = |i: usize| if is_open(i) { (slopes[i].abs() - noise(i)).max(0.0) } else { 0.0 };
-            let unbalanced = self.penalty.groups.iter().any(|group| group.dual_norm(slope) > 1.0 + 1e-5);
+            let unbalanced = self.is_unbalanced(objective, point, &matrix, &mut subproblem);
             return Ok(Step { to, reduced, decrease, doubtful: subproblem.doubtful || !solved, unbalanced });
         }
         let fallbacks = (0..10).map(|k| damping.max(LEAST_DAMPING) * 100f64.powi(k));
@@ -173,6 +170,31 @@ impl Space {
             return Ok(Step { to, reduced, decrease: decrease.max(0.0), doubtful: attempt > 0, unbalanced: false });
         }
         Err(Error::Input("the curvature of the objective overflows: rescale y or the offset".into()))
+    }
+
+    /// Along a direction of no curvature the damping holds a step back, however much the penalty would fall. The
+    /// model's decrease then shows nothing, but the slopes at its minimiser do.
+    fn is_unbalanced(&self, objective: &Objective, point: &Point, matrix: &Mat<f64>, solved: &mut Subproblem) -> bool {
+        let (x, penalty) = (&solved.params, &self.penalty);
+        let summed = |i: usize| 100.0 * f64::EPSILON * (self.unit(objective, i) * point.slope_squares).sqrt();
+        // Under a stiff model, the parameters' last digits move the slope.
+        let stored = |i: usize| f64::EPSILON * matrix.col(i).iter().zip(x).map(|(h, x)| (h * x).abs()).sum::<f64>();
+        let open_slope = |i: usize| {
+            let noise = summed(i) + if solved.doubtful { 0.0 } else { stored(i) };
+            let is_open = if solved.gradient[i] > 0.0 { penalty.lower[i] < x[i] } else { x[i] < penalty.upper[i] };
+            if is_open { (solved.gradient[i].abs() - noise).max(0.0) } else { 0.0 }
+        };
+        if penalty.groups.iter().any(|group| group.dual_norm(open_slope) > 1.0 + 1e-5) {
+            return true;
+        }
+        let slopes = penalty.steepest(x, &solved.gradient);
+        let negligible = point.value * if objective.kind() == Kind::Kinked { 1e-9 } else { 1e-12 };
+        let is_off = |i: usize| {
+            let (l1, l2, slope) = (penalty.l1[i], penalty.l2[i], slopes[i].abs());
+            let is_clear = slope > (1e-4 * l1).max((2.0 * l2 * negligible).sqrt());
+            l1 + l2 > 0.0 && is_clear && slope > (summed(i) + stored(i)).min(1e-2 * l1)
+        };
+        (0..slopes.len()).any(is_off) && solved.is_singular_along(&slopes)
     }
 
     /// The part of the parameters that lies along directions of almost no curvature, if that moves any score much.
@@ -190,7 +212,7 @@ impl Space {
         let cholesky = self.complete(objective, point, hessian.clone(), FLAT).llt(Side::Lower).ok()?;
         if let Some((basis, _)) = &self.whitening {
             let scaled = Mat::from_fn(basis.nrows(), basis.ncols(), |i, k| extent(i) * basis[(i, k)]);
-            part = scaled.qr().solve_lstsq(Col::from_fn(self.size(), |i| extent(i) * part[i]));
+            part = scaled.col_piv_qr().solve_lstsq(Col::from_fn(self.size(), |i| extent(i) * part[i]));
         }
         for _ in 0..3 {
             part = cholesky

@@ -6,7 +6,7 @@
 
 use super::hessian::Hessian;
 use super::model::{LEAST_DAMPING, Step, reach};
-use super::{Carried, Newton};
+use super::{CAPACITY, Carried, Newton};
 use crate::Result;
 use crate::algorithm::driver::{Driver, Outcome, Verdict};
 use crate::algorithm::geometry::Geometry;
@@ -141,35 +141,35 @@ impl Newton {
             .or((stuck && gap <= rounding).then_some((Verdict::Met, rounding))))
     }
 
-    /// Whether a slope too small to see could lead far enough, along nearly dependent columns, to gain more than `gap`.
-    fn may_hide_a_decrease(&self, objective: &Objective, point: &Point, step: &Step, gap: f64) -> Result<bool> {
-        let (Objective { penalty, outputs, .. }, Some(geometry)) = (*objective, &self.geometry) else {
-            return Ok(false);
-        };
-        // A penalty keeps its coefficients within reach, whatever the columns are.
-        let mut weights = penalty.l1.clone();
-        penalty
-            .groups
-            .iter()
-            .flat_map(|group| group.members.iter().zip(&group.weights))
-            .for_each(|(i, weight)| weights[*i] = *weight);
-        let range = |i: usize| (point.value / weights[i]).min((2.0 * point.value / penalty.l2[i]).sqrt());
-        let farthest = (0..objective.size() - outputs)
-            .map(|i| range(i) * objective.square(i / outputs).sqrt())
-            .fold(0.0, f64::max);
-        if penalty.is_smooth() || 100.0 * f64::EPSILON * point.slope_squares.sqrt() * farthest <= gap {
-            return Ok(false);
+    /// What a slope too small to see could gain along nearly dependent columns, if that is more than `allowed`.
+    fn hidden_decrease(&self, objective: &Objective, point: &Point, step: &Step, allowed: f64) -> Result<Option<f64>> {
+        let (Objective { penalty, outputs, .. }, params) = (*objective, &point.params);
+        let suspect = self.geometry.as_ref().map_or(self.partial, |all| all.hazy || all.harsh && step.doubtful);
+        if penalty.is_smooth() || !suspect {
+            return Ok(None);
         }
-        let cornered = penalty.cornered(&point.params);
-        let used: Vec<usize> = self
-            .space
-            .columns
-            .iter()
-            .copied()
-            .filter(|j| cornered[j * outputs..][..outputs].contains(&false))
-            .collect();
-        let subset_may_differ = step.doubtful && geometry.harsh && objective.is_small() && used.len() > 1;
-        Ok(geometry.hazy || subset_may_differ && Geometry::new(objective, &used, point.stiffness())?.hazy)
+        // A penalty keeps its coefficients within reach, whatever the columns are.
+        let (weights, size) = (penalty.sharp_weights(), |i: usize| objective.square(i / outputs).sqrt());
+        let range = |i: usize| (point.value / weights[i]).min((2.0 * point.value / penalty.l2[i]).sqrt());
+        let farthest = (0..objective.size() - outputs).map(|i| range(i) * size(i)).fold(0.0, f64::max);
+        let hidden = 100.0 * f64::EPSILON * point.slope_squares.sqrt() * farthest;
+        if hidden <= allowed {
+            return Ok(None);
+        }
+        // A parameter that rests on its corner by a clear margin does so at the minimum too, and its column is harmless.
+        let margin = 1e-9 * point.slope_squares.sqrt() + 4.0 * (point.stiffness() * step.decrease).sqrt();
+        let (cornered, mut columns) = (penalty.cornered(params), vec![false; objective.columns() + 1]);
+        let mut undecided = false;
+        for push in [|_| 1.0, |_| -1.0, f64::signum] {
+            let pushed = point.gradient.iter().enumerate().map(|(i, slope)| slope + push(*slope) * margin * size(i));
+            for (i, slope) in penalty.steepest(params, &pushed.collect::<Vec<_>>()).into_iter().enumerate() {
+                columns[i / outputs] |= !cornered[i] || slope != 0.0;
+                undecided |= cornered[i] && slope != 0.0;
+            }
+        }
+        let used: Vec<usize> = objective.movable().into_iter().filter(|j| columns[*j]).collect();
+        let checked = (step.doubtful || undecided) && (2..=2 * CAPACITY).contains(&used.len());
+        Ok((checked && Geometry::new(objective, &used, point.stiffness())?.hazy).then_some(hidden))
     }
 
     /// Ends with last steps where they are cheap, and finds the rank.
@@ -182,11 +182,16 @@ impl Newton {
         driver: &mut Driver,
     ) -> Result<Outcome> {
         if verdict == Verdict::Met
-            && self.may_hide_a_decrease(objective, &point, &step, driver.aim(objective, &point, gap))?
+            && let Some(hidden) = self.hidden_decrease(objective, &point, &step, driver.aim(objective, &point, gap))?
         {
-            let gap = point.value;
+            let gap = (gap + hidden).min(point.value);
             return Ok(Outcome::estimated(point, Verdict::Stalled, gap));
         }
+        // A model with groups, or a nearly singular one, is solved only as far as its slopes are balanced.
+        let is_loose = !objective.penalty.groups.is_empty() || step.doubtful && !objective.penalty.is_smooth();
+        let balance = if objective.kind() == Kind::Kinked { 1e-9 } else { 1e-10 };
+        let least = if is_loose { 0.9 * driver.aim(objective, &point, gap).min(balance * point.value) } else { 0.0 };
+        let gap = gap.max(least);
         let (lower_bound, met) = (point.value - gap, verdict == Verdict::Met);
         let last_steps =
             if objective.kind() == Kind::Quadratic && !self.partial { 2 } else { usize::from(objective.is_small()) };

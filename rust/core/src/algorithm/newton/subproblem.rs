@@ -92,11 +92,24 @@ impl<'a> Subproblem<'a> {
         }
         self.doubtful = true;
         let cholesky = matrix.llt(Side::Lower).ok()?;
-        self.doubtful = (0..free.len()).any(|a| cholesky.L()[(a, a)].powi(2) < 1e-9 * matrix[(a, a)]);
+        // No pivot need be small when an eigenvalue is, but an arbitrary right-hand side then grows by its inverse.
+        let probe = cholesky.solve(Col::from_fn(free.len(), |a| ((a * a + 1) as f64).sin() * matrix[(a, a)].sqrt()));
+        let is_lost = |a: usize| probe[a].abs() * matrix[(a, a)].sqrt() > 1e10;
+        self.doubtful = (0..free.len()).any(|a| is_lost(a) || cholesky.L()[(a, a)].powi(2) < 1e-9 * matrix[(a, a)]);
         let slopes = self.penalty.steepest(&self.params, &self.gradient);
         let solved = cholesky.solve(Col::from_fn(free.len(), |a| -slopes[free[a]]));
         free.iter().zip(solved.iter()).for_each(|(i, step)| unit[*i] = *step);
         Some(unit)
+    }
+
+    /// Whether the free parameters, and those that these slopes would free, are nearly dependent.
+    pub fn is_singular_along(&mut self, slopes: &[f64]) -> bool {
+        let mut resting = self.penalty.cornered(&self.params);
+        if !self.doubtful && resting.iter().zip(slopes).any(|(resting, slope)| *resting && *slope != 0.0) {
+            resting.iter_mut().zip(slopes).for_each(|(resting, slope)| *resting &= *slope == 0.0);
+            self.direction(&resting);
+        }
+        self.doubtful
     }
 
     /// The best length along a Newton direction, up to `longest`. Only groups make it differ from 1.
