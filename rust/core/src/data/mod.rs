@@ -68,9 +68,12 @@ impl Shape {
     /// A dense matrix of f64 whose blocks are stored by rows or by columns.
     pub fn dense(rows: usize, columns: usize, by_rows: bool) -> Self {
         let block_rows = match columns.max(1) {
-            // This block and the next stay in the first-level cache.
-            columns @ ..32 if by_rows => (2400 / columns / 32 * 32).min(256),
-            columns if by_rows => (2400 / columns).max(1).next_multiple_of(8),
+            // From memory, this block and the next must stay in a first-level cache that another thread may share.
+            // Rows that are in a cache already need no next block, and gain from fewer blocks.
+            columns if by_rows => match if rows.saturating_mul(columns) > 1 << 20 { 1600 } else { 6400 } / columns {
+                many @ 48.. => many.next_multiple_of(32).min(512),
+                few => few.max(1).next_multiple_of(8),
+            },
             // Columns settle for the second, as memory is fast only in long runs.
             columns @ ..=256 => (2048 / columns * 32).min(512),
             // A block too large for that cache is read twice, and then only the length of its runs matters.

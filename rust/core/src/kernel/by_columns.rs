@@ -1,7 +1,7 @@
 //! X·v and Xᵀ·v for column-major blocks.
 #![allow(unsafe_code)]
 
-use super::dense::{Dense, LAST_CACHE, SECOND_CACHE, Shift, Stream, load_unchecked, prefetch_sixths};
+use super::dense::{Dense, LAST_CACHE, SECOND_CACHE, Shift, Stream, load_unchecked, prefetch_halves};
 use crate::simd::{Float, Simd, V, inlined};
 
 /// Columns that are read side by side. Memory is fastest with about this many streams.
@@ -12,12 +12,12 @@ const fn registers<S: Simd>() -> usize {
     if V::<S>::LANES == 8 { 4 } else { 8 }
 }
 
-/// The values, and what to prefetch with the step from row `at`: `sixths` of a step, from `distance + at·sixths/6`.
+/// The values, and what to prefetch with the step from row `at`: `halves` of a step, from `distance + at·halves/2`.
 #[derive(Clone, Copy)]
 pub(super) struct Columns<'x, T> {
     x: &'x [T],
     distance: usize,
-    sixths: usize,
+    halves: usize,
     /// Whether columns with a coefficient of zero can stay unread.
     skips: bool,
 }
@@ -28,13 +28,12 @@ impl<'x, T> Columns<'x, T> {
         // It has left the cache by its second product.
         let large = block.rows * block.columns * size_of::<T>() > SECOND_CACHE / 2;
         let cached = block.columns > 1 && block.stride * block.columns * size_of::<T>() < LAST_CACHE;
-        let (first, sixths) = stream.sixths(transposed);
-        let (distance, sixths) = match () {
+        let (distance, halves) = match () {
             () if cached => (0, 0),
-            () if large => (GROUP * block.stride, 6),
-            () => (block.rows + first * block.rows / 6, sixths),
+            () if large => (GROUP * block.stride, 2),
+            () => (block.rows + usize::from(transposed) * block.rows / 2, stream.halves()),
         };
-        Self { x, distance, sixths, skips: large && matches!(stream, Stream::ThenTransposed) }
+        Self { x, distance, halves, skips: large && matches!(stream, Stream::ThenTransposed) }
     }
 }
 
@@ -61,11 +60,11 @@ impl<'x, T: Float, H: Shift> Group<'x, T, H> {
     /// Prefetches for the step of `count` registers from row `at`. Among the loads, its branches would cause spills.
     #[inline(always)]
     fn hint<S: Simd>(self, at: usize, count: usize) {
-        let Columns { distance, sixths, .. } = self.ahead;
-        if count > 1 && sixths > 0 {
-            let first = self.values.as_ptr().wrapping_add(distance + at * sixths / 6);
+        let Columns { distance, halves, .. } = self.ahead;
+        if count > 1 && halves > 0 {
+            let first = self.values.as_ptr().wrapping_add(distance + at * halves / 2);
             for c in 0..self.columns {
-                prefetch_sixths(first.wrapping_add(c * self.stride), count * V::<S>::LANES, sixths);
+                prefetch_halves::<T, 64>(first.wrapping_add(c * self.stride), count * V::<S>::LANES, halves);
             }
         }
     }

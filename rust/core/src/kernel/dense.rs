@@ -1,5 +1,3 @@
-use std::ops::Range;
-
 use super::{by_columns, by_rows, walk};
 use crate::simd::{Float, Simd, V, dispatch, inlined, prefetch};
 
@@ -26,23 +24,19 @@ pub enum Stream<'a> {
     ScoresOnly,
     /// The scores may then leave columns unread whose coefficient is zero. A NaN in them shows in the gradient.
     ThenTransposed,
-    /// As `ThenTransposed`, with a middle third left to `Dense::prefetch_between`.
-    InThirds,
     /// The next block does not follow this one in memory, but has these rows, if they are known.
     Before(&'a [usize]),
 }
 
 impl Stream<'_> {
-    /// The sixths of the next block that a product prefetches: the first, and how many.
+    /// How many halves of the next block each product prefetches. The transposed one takes the second.
     #[inline(always)]
-    pub(super) fn sixths(self, transposed: bool) -> (usize, usize) {
-        let count = match self {
-            Self::ScoresOnly => 6,
-            Self::ThenTransposed => 3,
-            Self::InThirds => 2,
+    pub(super) fn halves(self) -> usize {
+        match self {
+            Self::ScoresOnly => 2,
+            Self::ThenTransposed => 1,
             Self::Before(_) => 0,
-        };
-        (if transposed { 6 - count } else { 0 }, count)
+        }
     }
 }
 
@@ -111,14 +105,14 @@ pub(super) const FIRST_CACHE: usize = 32 << 10;
 pub(super) const SECOND_CACHE: usize = 1 << 20;
 pub(super) const LAST_CACHE: usize = 8 << 20;
 
-/// Asks for at least these sixths of `len` values, once for each cache line. More hints would hold up the loads.
+/// Asks for none, half or all of `len` values, with a hint every `GAP` bytes.
 #[inline(always)]
-pub(super) fn prefetch_sixths<T>(first: *const T, len: usize, sixths: usize) {
-    let lines = (len * size_of::<T>()).div_ceil(128);
-    if sixths > 0 {
-        (0..lines).for_each(|line| prefetch(first.wrapping_byte_add(64 * line)));
-        if sixths > 3 {
-            (lines..2 * lines).for_each(|line| prefetch(first.wrapping_byte_add(64 * line)));
+pub(super) fn prefetch_halves<T, const GAP: usize>(first: *const T, len: usize, halves: usize) {
+    let hints = (len * size_of::<T>()).div_ceil(2 * GAP);
+    if halves > 0 {
+        (0..hints).for_each(|hint| prefetch(first.wrapping_byte_add(GAP * hint)));
+        if halves > 1 {
+            (hints..2 * hints).for_each(|hint| prefetch(first.wrapping_byte_add(GAP * hint)));
         }
     }
 }
@@ -168,19 +162,6 @@ impl<'a> Dense<'a> {
             Floats::F32(values) => values[at].into(),
             Floats::F64(values) => values[at],
         }
-    }
-
-    /// Whether the rows come from memory, and are so short that it would stand idle while their losses are computed.
-    pub fn suits_thirds(&self) -> bool {
-        self.by_rows && self.stride < 32 && with_floats!(self.values, |x| size_of_val(x) > LAST_CACHE)
-    }
-
-    /// Prefetches the share of `Stream::InThirds` that goes with the losses of these rows.
-    pub fn prefetch_between(&self, rows: Range<usize>) {
-        let [first, end] = [rows.start, rows.end].map(|row| (4 * self.rows + row) * self.stride / 3);
-        with_floats!(self.values, |x| {
-            (first..end).step_by(64 / size_of_val(&x[0])).for_each(|at| prefetch(x.as_ptr().wrapping_add(at)));
-        })
     }
 
     pub(super) fn add_scores(&self, shift: &[f64], coef: &[f64], z: &mut [f64], stream: Stream) {

@@ -4,11 +4,13 @@
 
 use std::marker::PhantomData;
 
-use super::dense::{Dense, FIRST_CACHE, LAST_CACHE, SECOND_CACHE, Stream, prefetch_sixths};
+use super::dense::{Dense, FIRST_CACHE, LAST_CACHE, SECOND_CACHE, Stream, prefetch_halves};
 use crate::simd::{Simd, V, prefetch};
 
 /// Rows that are read side by side.
 pub(super) const GROUP: usize = 8;
+/// The bytes by which hints must run ahead to hide the latency of memory.
+const LEAST_LEAD: usize = 10_000;
 
 pub(super) trait Walk<'x, T> {
     /// The next `R` rows.
@@ -23,8 +25,8 @@ pub(super) struct Consecutive<'x, T> {
     columns: usize,
     stride: usize,
     ahead: *const T,
-    /// How many sixths of the next block to fetch, and how many bytes that is for a register of each row in a group.
-    sixths: usize,
+    /// How many halves of the next block to fetch, and how many bytes that is for a register of each row in a group.
+    halves: usize,
     step: usize,
     values: PhantomData<&'x [T]>,
 }
@@ -39,10 +41,10 @@ impl<'x, T> Consecutive<'x, T> {
         // of a cache, which only pays if the rows come from memory.
         let idle =
             stride > 2 * columns || bytes > SECOND_CACHE / 3 || bytes > FIRST_CACHE && size_of_val(x) < LAST_CACHE;
-        let (first, sixths) = if idle { (0, 0) } else { stream.sixths(transposed) };
-        let step = (GROUP * sixths * stride * size_of::<T>()).div_ceil(6 * columns.div_ceil(V::<S>::LANES));
-        let ahead = x.as_ptr().wrapping_byte_add(bytes + first * bytes / 6);
-        Self { next: x.as_ptr(), left: rows, columns, stride, ahead, sixths, step, values: PhantomData }
+        let halves = if idle { 0 } else { stream.halves() };
+        let step = (GROUP / 2 * halves * stride * size_of::<T>()).div_ceil(columns.div_ceil(V::<S>::LANES));
+        let ahead = x.as_ptr().wrapping_byte_add(bytes.max(LEAST_LEAD) + usize::from(transposed) * bytes / 2);
+        Self { next: x.as_ptr(), left: rows, columns, stride, ahead, halves, step, values: PhantomData }
     }
 }
 
@@ -62,7 +64,8 @@ impl<'x, T> Walk<'x, T> for Consecutive<'x, T> {
     #[inline(always)]
     fn hint<S: Simd, const R: usize>(&mut self, _: usize) {
         if R == GROUP {
-            prefetch_sixths(self.ahead, R * V::<S>::LANES, self.sixths);
+            // Two hints a cache line measure faster than one.
+            prefetch_halves::<T, 32>(self.ahead, R * V::<S>::LANES, self.halves);
             self.ahead = self.ahead.wrapping_byte_add(self.step);
         }
     }

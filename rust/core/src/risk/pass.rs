@@ -135,10 +135,8 @@ impl Pass<'_> {
                 return Ok(());
             }
         };
-        let in_thirds = outputs == 1 && x.dense.suits_thirds() && !self.loss.is_foreign();
         let stream = match rows {
             Rows::Picked(_) => Stream::Before(next),
-            Rows::Range(_) if with_slope && in_thirds => Stream::InThirds,
             Rows::Range(_) if with_slope => Stream::ThenTransposed,
             Rows::Range(_) => Stream::ScoresOnly,
         };
@@ -158,15 +156,7 @@ impl Pass<'_> {
         let terms = if with_slope { len } else { 0 };
         let value = room(&mut buffers.value, count);
         let (slope, curvature) = (room(&mut buffers.slope, terms), room(&mut buffers.curvature, terms));
-        if let Stream::InThirds = stream {
-            for part in (0..count).step_by(64).map(|first| first..count.min(first + 64)) {
-                x.dense.prefetch_between(part.clone());
-                let [value, slope, curvature] = [&mut *value, slope, curvature].map(|run| &mut run[part.clone()]);
-                self.loss.evaluate(&batch.y[part.clone()], &z[part], smoothing, Terms { value, slope, curvature })?;
-            }
-        } else {
-            self.loss.evaluate(batch.y, z, smoothing, Terms { value, slope, curvature })?;
-        }
+        self.loss.evaluate(batch.y, z, smoothing, Terms { value, slope, curvature })?;
         dispatch!(|simd| {
             let spread = if let Want::Risk { counts } = want { Some(counts) } else { None };
             sums.loss.merge(&Tally::of(simd, value, batch.weight, spread));
