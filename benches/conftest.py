@@ -7,7 +7,7 @@ The report knows no race by name. It reads these conventions, which the two fixt
 - `extra_info["score"]`, if present, is the objective that the contender reached. Lower is better.
 - `extra_info["figure"]`, if present, is a measurement other than time, such as `"1.5 MB"`.
 
-`--scale 0.01` shrinks the data for a quick check. Sizes that need over 8 GB or many minutes are marked `huge`.
+`--scale 0.01` shrinks the data for a quick check. Sizes that need over 10 GB or many minutes are marked `huge`.
 """
 
 import time

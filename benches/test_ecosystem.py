@@ -114,19 +114,18 @@ def rounds(monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize("contender", ["fastrisk", "fastrisk in memory", "dask-glm lbfgs", "dask-glm newton"])
+@pytest.mark.parametrize("contender", ["fastrisk", "dask-glm lbfgs", "dask-glm newton"])
 def test_dask_fit(contender, client, race, rows):
     X, y = spread(client, rows(2_000_000), 8)
     method = LOGISTIC
     if contender.startswith("dask-glm"):
         method = pytest.importorskip("dask_glm.estimators").LogisticRegression(solver=contender.split()[1], lamduh=0)
-    data = (X.compute(), y.compute()) if contender == "fastrisk in memory" else (X, y)
 
     def risk(fit):
         f = fit if method is LOGISTIC else fr.Linear().at(fit.coef_, fit.intercept_)
         return fr.empirical_risk("logistic", f, X, y).value
 
-    fit = race("scale: logistic on Dask, 2M x 50", contender, lambda: method.fit(*data), risk)
+    fit = race("scale: logistic on Dask, 2M x 50", contender, lambda: method.fit(X, y), risk)
     assert risk(fit) == approx(LOGISTIC.fit(X, y).objective, rel=1e-6)
 
 

@@ -1,4 +1,4 @@
-"""Extra memory, and the delay of Ctrl-C. Each is measured in a new process."""
+"""Extra memory, growth with the rows, and the delay of Ctrl-C. Each is measured in a new process."""
 
 import os
 import re
@@ -6,7 +6,9 @@ import signal
 import sys
 import threading
 import time
+import timeit
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -30,6 +32,7 @@ JOBS = {
     ("logistic fit", "fastrisk"): fit("logistic"),
     ("ridge fit", "fastrisk"): fit("squared"),
     ("hinge fit", "fastrisk"): fit("hinge"),
+    ("lasso selection", "fastrisk"): lambda coef, X, y: fr.select(fr.Method("linear", fr.SRM("squared", "l1")), X, y),
 }
 
 
@@ -50,13 +53,26 @@ def extra_megabytes(job, n, d, storage):
 
 
 @pytest.mark.parametrize("job", JOBS, ids="-".join)
-@pytest.mark.parametrize(
-    "n, storage", [(10**6, "f64 C"), (10**6, "f32 F"), pytest.param(10**7, "f64 C", marks=pytest.mark.huge)]
-)
+@pytest.mark.parametrize("n, storage", [(10**6, "f64 C"), (10**6, "f32 F"), (10**7, "f32 C")])
 def test_extra_memory(n, storage, job, measure, rows):
     name = f"extra memory: {job[0]}, {short(rows(n))} x 100, {storage}"
     megabytes = measure(name, job[1], lambda: in_new_process(extra_megabytes, job, rows(n), 100, storage), "MB")
-    assert job[1] != "fastrisk" or megabytes < 80  # a tenth of 1M x 100 in float64
+    # A tenth of 1M x 100 in float64. Shuffles and folds also keep a few numbers for each row.
+    assert job[1] != "fastrisk" or megabytes < 80 + 32 * (n / 1e6) * (job[0] in ("epochs", "lasso selection"))
+
+
+def growth(job, n):
+    X, y, coef = independent(10 * n, 100, "f32 C")
+    small, large = (
+        min(timeit.repeat(partial(JOBS[job], coef, X[:size], y[:size]), number=1, repeat=3)) for size in (n, 10 * n)
+    )
+    return large / small
+
+
+@pytest.mark.parametrize("job", [job for job in JOBS if job[1] == "fastrisk"], ids="-".join)
+def test_time_at_ten_times_the_rows(job, measure, rows):
+    name = f"time at ten times the rows: {job[0]}, from {short(rows(10**6))} x 100, f32 C"
+    assert measure(name, "fastrisk", lambda: in_new_process(growth, job, rows(10**6)), "times") < 20
 
 
 def interrupt_milliseconds(algorithm, n):

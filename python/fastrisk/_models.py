@@ -23,6 +23,8 @@ class Model(Value):
 
     def at(self, coef: ArrayLike, intercept: ArrayLike = 0.0) -> Parametric:
         """The hypothesis with these coefficients: shape (d,), or (d, K) for K classes."""
+        if labels_of(coef):
+            raise TypeError(f"the coefficients of {self!r} go by position, not by name: pass coef.to_numpy()")
         return self._hypothesis(_stack(coef, intercept))
 
     def _hypothesis(self, params: Floats) -> Parametric:
@@ -78,7 +80,7 @@ class Linear(Model):
 
     def at(self, coef: ArrayLike, intercept: ArrayLike = 0.0) -> Parametric:
         """The hypothesis with these coefficients. If they have a pandas index of names, frames are matched to it."""
-        f, names = super().at(coef, intercept), labels_of(coef)
+        f, names = self._hypothesis(_stack(coef, intercept)), labels_of(coef)
         return replace(f, schema=Schema(tuple(map(Column, names)))) if names else f
 
     def _hypothesis(self, params: Floats) -> Parametric:

@@ -188,8 +188,8 @@ def test_labelled_coefficients_are_matched_by_name():
         f.decision(frame.rename(columns={"b": "c"}))
 
 
-@pytest.mark.parametrize("make", [lambda values: fr.Linear(lower=values), fr.penalties.L1], ids=["bounds", "factors"])
-def test_labelled_bounds_and_factors_are_refused(make):
-    with pytest.raises(TypeError, match="goes by position"):
+@pytest.mark.parametrize("make", [lambda values: fr.Linear(lower=values), fr.penalties.L1, fr.Polynomial(1).at])
+def test_labels_that_would_be_ignored_are_refused(make):
+    with pytest.raises(TypeError, match="by position"):
         make(pd.Series({"b": 1.0, "a": 0.0}))
     assert make(pd.Series([1.0, 0.0])) == make([1, 0])

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from pytest import approx
 from scipy import sparse
+from scipy.optimize import linprog
 from sklearn.svm import LinearSVC
 from support import fit, params, problem, sparse_problem
 
@@ -201,3 +202,32 @@ def test_a_lasso_on_near_twins_is_certified_when_it_uses_only_one():
     result = fit("squared", twins, y, "l1", 1e-5)
     assert result.status == "converged"
     assert result.coef == approx([*fit("squared", X[:, :2], y, "l1", 1e-5).coef, 0], abs=1e-9)
+
+
+@pytest.mark.parametrize("loss", ["squared", "absolute"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_faint_lasso_on_wide_data_is_basis_pursuit(loss, seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.standard_normal((60, 500)), rng.standard_normal(60)
+    parts = linprog(np.ones(1000), A_eq=np.c_[X, -X], b_eq=y).x
+    result = fit(loss, X, y, "l1", 1e-7, model=fr.Linear(False))
+    assert result.status == "converged"
+    assert result.coef == approx(parts[:500] - parts[500:], abs=1e-4)
+    assert np.count_nonzero(result.coef) == 60
+
+
+@pytest.mark.parametrize("bound", ["lower", "upper"])
+def test_a_shift_of_all_classes_is_no_separation(bound):
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((300, 40)), rng.integers(3, size=300)
+    result = fit("softmax", X, y, model=fr.Linear(**{bound: 0}))
+    assert (result.status, result.objective) == ("converged", approx(fit("softmax", X, y).objective, rel=1e-9))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_one_large_column_does_not_stop_a_wide_quantile_fit(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((30, 100))
+    y = X[:, 0] + rng.standard_normal(30)
+    X[:, -1] = rng.lognormal(10, 1, 30)
+    assert fit(fr.losses.Quantile(0.5), X, y, fr.penalties.ElasticNet(0.5), 1e-3).status == "converged"

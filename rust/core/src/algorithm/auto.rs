@@ -6,7 +6,7 @@ use super::duality::centre_classes;
 use super::newton::{CAPACITY, Newton, Style};
 use super::objective::Objective;
 use super::smoothing::{self, Smooth};
-use super::start::warm_up;
+use super::start::{warm_up, weaken};
 use super::{dual, wide};
 use crate::Result;
 use crate::loss::Kind;
@@ -67,6 +67,17 @@ pub fn solve(objective: &Objective, mut start: Vec<f64>, cold: bool, driver: &mu
             newton.fall_back_on(start);
             let outcome = minimize(&mut newton, objective, warm, &mut width, Goal::Proof, driver)?;
             return Ok(tidy(objective, outcome));
+        }
+    }
+    let is_wide = shape.rows <= objective.columns().min(CAPACITY) && objective.can_sample();
+    if cold && is_wide && !objective.penalty.is_smooth() {
+        let warm = weaken(objective, start.clone(), &mut width, driver)?;
+        if warm != start {
+            let mut newton = Newton::new(objective, Style::Thrifty);
+            match minimize(&mut newton, objective, warm, &mut width, Goal::Proof, driver)? {
+                outcome if outcome.gap.is_finite() => return Ok(tidy(objective, outcome)),
+                outcome => start = outcome.point.params,
+            }
         }
     }
     let ridged = objective.penalty.l2[..objective.columns()].iter().all(|l2| *l2 > 0.0);

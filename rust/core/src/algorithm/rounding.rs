@@ -24,6 +24,11 @@ impl Objective<'_> {
         4.0 * f64::EPSILON * point.value.abs().min(typical) + point.curvature * noise * noise
     }
 
+    /// The share of the value that may hide in slopes which count as balanced. It is within the default tolerance.
+    pub fn balance(&self) -> f64 {
+        if self.kind() == Kind::Kinked { 1e-9 } else { 1e-10 }
+    }
+
     /// Whether `next` is lower than `point` by more than the value's last digits.
     pub fn gained(&self, point: &Point, next: &Point) -> bool {
         next.value < point.value - self.rounding(point).max(4.0 * f64::EPSILON * point.value.abs())

@@ -103,7 +103,12 @@ pub fn minimize(
         if met && proved && objective.is_small() {
             // If the rows near the kink are those that end on it, this lands on the minimiser itself.
             let model = objective.smoothed(Smoothing { width: 1e-6 * *width, band: *width });
-            point = objective.evaluate(algorithm.leap(&model, objective, point.params)?)?;
+            let mut landed = algorithm.leap(&model, objective, point.params.clone())?;
+            // So stiff a model leaves crumbs on the coefficients that rest at zero.
+            for (i, resting) in objective.penalty.cornered(&point.params).into_iter().enumerate() {
+                landed[i] = if resting { point.params[i] } else { landed[i] };
+            }
+            point = Some(objective.evaluate(landed)?).filter(|landed| landed.value <= point.value).unwrap_or(point);
         }
         if met || driver.is_spent() || failures > 3 || stage.gap.is_infinite() {
             let unmet = if driver.is_spent() { Verdict::Stopped } else { Verdict::Stalled };

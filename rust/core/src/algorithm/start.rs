@@ -4,8 +4,9 @@ use super::auto::{minimize, solve};
 use super::driver::{Driver, Goal};
 use super::newton::{Newton, Style};
 use super::objective::Objective;
+use super::smoothing::first_width;
 use crate::Result;
-use crate::loss::{Kind, Link, by_name};
+use crate::loss::{Kind, Link, Smoothing, by_name};
 use crate::risk::Want;
 
 /// A start from rough fits to growing samples, each as precise as its own sampling error.
@@ -35,6 +36,27 @@ pub(super) fn warm_up(objective: &Objective, start: Vec<f64>, width: &mut f64, d
                     .params;
         }
         stride /= 8;
+    }
+    Ok(params)
+}
+
+/// A start for a weak sharp penalty on wide data, from rough fits under ever weaker multiples of it.
+/// From zero, far more columns would enter than there are rows, and they could leave only one at a time.
+/// A kink keeps the wide smoothing that suits the first point, which is left in `width`.
+pub(super) fn weaken(objective: &Objective, params: Vec<f64>, width: &mut f64, driver: &Driver) -> Result<Vec<f64>> {
+    let (first, weights) = (objective.evaluate(params)?, objective.penalty.sharp_weights());
+    if objective.kind() == Kind::Kinked {
+        *width = first_width(&first);
+    }
+    let pressures = first.gradient.iter().zip(weights).filter(|(_, w)| *w > 0.0).map(|(slope, w)| slope.abs() / w);
+    let (mut factor, mut params) = (0.01 * pressures.fold(0.0, f64::max).min(1e16), first.params);
+    while factor > 3.0 {
+        let penalty = objective.penalty.scaled(factor);
+        let stage = Objective { penalty: &penalty, ..objective.smoothed(Smoothing::new(*width)) };
+        let goal = Goal::Rough(1e-4 * stage.evaluate_with(Want::Value, params.clone())?.value);
+        let mut newton = Newton::new(&stage, Style::Thrifty);
+        params = newton.minimize(&stage, params, goal, &mut driver.aside(0.0, 100))?.point.params;
+        factor *= 0.1;
     }
     Ok(params)
 }

@@ -202,11 +202,16 @@ impl Pass<'_> {
             self.loss.evaluate(batch.y, far, smoothing, Terms { value: &mut [], slope, curvature: &mut [] })?;
         }
         for i in (0..count).filter(|i| batch.weight.get(*i).is_none_or(|weight| *weight > 0.0)) {
-            let own = if outputs > 1 { moves[batch.y[i] as usize * count + i] } else { 0.0 };
-            for step in moves[i..].iter().step_by(count) {
-                let adverse = if outputs > 1 { step - own } else { step.abs() * f64::from(slope[i] * step > 0.0) };
-                (sums.reach, sums.adverse) = (sums.reach.max(step.abs()), sums.adverse.max(adverse));
-            }
+            let (reach, adverse) = if outputs == 1 {
+                (moves[i].abs(), moves[i].abs() * f64::from(slope[i] * moves[i] > 0.0))
+            } else {
+                // A move that all classes share changes nothing.
+                let own = moves[batch.y[i] as usize * count + i];
+                let ends = |(low, high): (f64, f64), step: &f64| (low.min(*step), high.max(*step));
+                let (low, high) = moves[i..].iter().step_by(count).fold((own, own), ends);
+                (0.5 * (high - low), high - own)
+            };
+            (sums.reach, sums.adverse) = (sums.reach.max(reach), sums.adverse.max(adverse));
         }
         Ok(())
     }

@@ -118,7 +118,7 @@ pub struct Sums {
     pub moments: Vec<Moments>,
     /// Σ w·(the least loss that any score could have in the row). Part of a survey.
     pub floor: f64,
-    /// The largest move of any score.
+    /// The largest move of any score. With several outputs it is from the middle of the row's moves.
     pub reach: f64,
     /// The largest move in a direction in which its row's loss ends up rising.
     pub adverse: f64,

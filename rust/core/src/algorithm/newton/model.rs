@@ -6,7 +6,6 @@ use faer::{Col, Mat, MatRef, Side};
 use super::subproblem::Subproblem;
 use crate::algorithm::geometry::{Geometry, is_well_conditioned};
 use crate::algorithm::objective::{Objective, Point, moved};
-use crate::loss::Kind;
 use crate::penalty::Penalty;
 use crate::risk::Want;
 use crate::simd::dot;
@@ -100,6 +99,11 @@ impl Space {
         }
     }
 
+    /// What damping adds to a coordinate of this curvature.
+    fn damping(&self, objective: &Objective, point: &Point, i: usize, curvature: f64, damping: f64) -> f64 {
+        LEAST_DAMPING * curvature + damping * point.stiffness() * self.unit(objective, i)
+    }
+
     /// The risk's Hessian plus the ridge and the damping.
     fn complete(&self, objective: &Objective, point: &Point, mut matrix: Mat<f64>, damping: f64) -> Mat<f64> {
         let (stiffness, smooth) = (point.stiffness(), self.penalty.is_smooth());
@@ -110,7 +114,7 @@ impl Space {
             None => (0..self.size()).for_each(|i| matrix[(i, i)] += self.penalty.l2[i]),
         }
         for i in (0..matrix.nrows()).filter(|_| damping > 0.0) {
-            matrix[(i, i)] += LEAST_DAMPING * matrix[(i, i)] + damping * stiffness * self.unit(objective, i);
+            matrix[(i, i)] += self.damping(objective, point, i, matrix[(i, i)], damping);
         }
         matrix
     }
@@ -155,7 +159,10 @@ impl Space {
             let smooth_rise = reduced.transpose() * (gradient + &matrix * &reduced * 0.5);
             let decrease = (-smooth_rise - self.penalty.sharp_change(&from, &subproblem.params)).max(0.0);
             self.parameters.iter().zip(&subproblem.params).for_each(|(i, value)| to[*i] = *value);
-            let unbalanced = self.is_unbalanced(objective, point, &matrix, &mut subproblem);
+            let added = |i: usize| self.damping(objective, point, i, matrix[(i, i)], damping.max(LEAST_DAMPING));
+            let unbalanced = decrease < 1e-4 * point.value
+                && self
+                    .is_unbalanced(objective, point, &mut subproblem, |i, further| added(i) * (reduced[i] + further));
             return Ok(Step { to, reduced, decrease, doubtful: subproblem.doubtful || !solved, unbalanced });
         }
         let fallbacks = (0..10).map(|k| damping.max(LEAST_DAMPING) * 100f64.powi(k));
@@ -173,28 +180,28 @@ impl Space {
     }
 
     /// Along a direction of no curvature the damping holds a step back, however much the penalty would fall. The
-    /// model's decrease then shows nothing, but the slopes at its minimiser do.
-    fn is_unbalanced(&self, objective: &Objective, point: &Point, matrix: &Mat<f64>, solved: &mut Subproblem) -> bool {
-        let (x, penalty) = (&solved.params, &self.penalty);
-        let summed = |i: usize| 100.0 * f64::EPSILON * (self.unit(objective, i) * point.slope_squares).sqrt();
-        // Under a stiff model, the parameters' last digits move the slope.
-        let stored = |i: usize| f64::EPSILON * matrix.col(i).iter().zip(x).map(|(h, x)| (h * x).abs()).sum::<f64>();
-        let open_slope = |i: usize| {
-            let noise = summed(i) + if solved.doubtful { 0.0 } else { stored(i) };
-            let is_open = if solved.gradient[i] > 0.0 { penalty.lower[i] < x[i] } else { x[i] < penalty.upper[i] };
-            if is_open { (solved.gradient[i].abs() - noise).max(0.0) } else { 0.0 }
+    /// model's decrease then shows nothing, but the slopes at its minimiser do. `held` gives the slope that the
+    /// damping bears in a coordinate, if that moves so much further.
+    fn is_unbalanced(
+        &self,
+        objective: &Objective,
+        point: &Point,
+        solved: &mut Subproblem,
+        held: impl Fn(usize, f64) -> f64,
+    ) -> bool {
+        let (penalty, weights) = (&self.penalty, self.penalty.sharp_weights());
+        let negligible = point.value * objective.balance();
+        let is_off = |i: usize, slope: f64| {
+            let noise = 100.0 * f64::EPSILON * (self.unit(objective, i) * point.slope_squares).sqrt();
+            let excused = if weights[i] > 0.0 { noise.min(1e-2 * weights[i]) } else { 100.0 * noise };
+            slope.abs() > 1e-5 * weights[i] + excused + (0.01 * penalty.l2[i] * negligible).sqrt()
         };
-        if penalty.groups.iter().any(|group| group.dual_norm(open_slope) > 1.0 + 1e-5) {
-            return true;
-        }
-        let slopes = penalty.steepest(x, &solved.gradient);
-        let negligible = point.value * if objective.kind() == Kind::Kinked { 1e-9 } else { 1e-12 };
-        let is_off = |i: usize| {
-            let (l1, l2, slope) = (penalty.l1[i], penalty.l2[i], slopes[i].abs());
-            let is_clear = slope > (1e-4 * l1).max((2.0 * l2 * negligible).sqrt());
-            l1 + l2 > 0.0 && is_clear && slope > (summed(i) + stored(i)).min(1e-2 * l1)
-        };
-        (0..slopes.len()).any(is_off) && solved.is_singular_along(&slopes)
+        let slopes = penalty.steepest(&solved.params, &solved.gradient);
+        // Slopes that come from the parameters' last digits vanish after one more step, taken on paper.
+        (0..slopes.len()).any(|i| is_off(i, slopes[i].abs() + held(i, 0.0).abs()))
+            && solved.direction_along(&slopes).is_none_or(|step| {
+                -dot(&slopes, &step) > negligible || (0..step.len()).any(|i| is_off(i, held(i, step[i])))
+            })
     }
 
     /// The part of the parameters that lies along directions of almost no curvature, if that moves any score much.

@@ -189,8 +189,11 @@ impl Newton {
         }
         // A model with groups, or a nearly singular one, is solved only as far as its slopes are balanced.
         let is_loose = !objective.penalty.groups.is_empty() || step.doubtful && !objective.penalty.is_smooth();
-        let balance = if objective.kind() == Kind::Kinked { 1e-9 } else { 1e-10 };
-        let least = if is_loose { 0.9 * driver.aim(objective, &point, gap).min(balance * point.value) } else { 0.0 };
+        let least = if is_loose {
+            0.9 * driver.aim(objective, &point, gap).min(objective.balance() * point.value)
+        } else {
+            0.0
+        };
         let gap = gap.max(least);
         let (lower_bound, met) = (point.value - gap, verdict == Verdict::Met);
         let last_steps =

@@ -102,14 +102,11 @@ impl<'a> Subproblem<'a> {
         Some(unit)
     }
 
-    /// Whether the free parameters, and those that these slopes would free, are nearly dependent.
-    pub fn is_singular_along(&mut self, slopes: &[f64]) -> bool {
+    /// The Newton direction of the free parameters, and of those that these steepest slopes would free.
+    pub fn direction_along(&mut self, slopes: &[f64]) -> Option<Vec<f64>> {
         let mut resting = self.penalty.cornered(&self.params);
-        if !self.doubtful && resting.iter().zip(slopes).any(|(resting, slope)| *resting && *slope != 0.0) {
-            resting.iter_mut().zip(slopes).for_each(|(resting, slope)| *resting &= *slope == 0.0);
-            self.direction(&resting);
-        }
-        self.doubtful
+        resting.iter_mut().zip(slopes).for_each(|(resting, slope)| *resting &= *slope == 0.0);
+        self.direction(&resting)
     }
 
     /// The best length along a Newton direction, up to `longest`. Only groups make it differ from 1.
