@@ -8,6 +8,7 @@ import pytest
 from pytest import approx
 from scipy import sparse
 from scipy.optimize import linprog
+from sklearn.linear_model import QuantileRegressor
 from sklearn.svm import LinearSVC
 from support import fit, params, problem, sparse_problem
 
@@ -165,6 +166,8 @@ NEARLY_DEPENDENT = {
     "giants": ("squared", "l1", fr.Linear(False)),
     "faint_ridge": ("hinge", fr.penalties.ElasticNet(0.5), fr.Linear(False)),
     "large_pivots": ("squared", fr.penalties.ElasticNet(0.5), fr.Linear(False)),
+    "damped": (fr.losses.Quantile(0.8), "l1", fr.Linear(False)),
+    "damped_bounds": (fr.losses.Quantile(0.8), "l2", fr.Linear(False, lower=0)),
     "graded": ("squared", "l2", fr.Linear(False)),
     "bounded_groups": (
         "hinge",
@@ -231,3 +234,12 @@ def test_one_large_column_does_not_stop_a_wide_quantile_fit(seed):
     y = X[:, 0] + rng.standard_normal(30)
     X[:, -1] = rng.lognormal(10, 1, 30)
     assert fit(fr.losses.Quantile(0.5), X, y, fr.penalties.ElasticNet(0.5), 1e-3).status == "converged"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_wide_quantile_lasso_has_the_zeros_of_its_linear_program(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((30, 100))
+    y = X[:, 0] + rng.standard_normal(30)
+    vertex = QuantileRegressor(alpha=1e-3).fit(X, y).coef_
+    assert (fit(fr.losses.Quantile(0.5), X, y, "l1", 1e-3).coef != 0).tolist() == (vertex != 0).tolist()

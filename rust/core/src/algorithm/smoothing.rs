@@ -50,6 +50,20 @@ pub fn minimize_rounded(
     algorithm.minimize(objective, params, goal, driver)
 }
 
+/// The point at `landed`, with zeros where the last leap from `before` left a penalised coefficient all but zero.
+fn without_crumbs(objective: &Objective, before: Point, mut landed: Vec<f64>) -> Result<Point> {
+    let (penalty, rounding) = (objective.penalty, 100.0 * objective.rounding(&before));
+    for (i, weight) in penalty.sharp_weights().into_iter().enumerate() {
+        let (old, new) = (before.params[i].abs(), landed[i].abs());
+        let is_crumb =
+            old == 0.0 || new < 1e-4 * old || new * objective.square(i / objective.outputs).sqrt() < rounding;
+        if weight > 0.0 && is_crumb && penalty.clamp(i, 0.0) == 0.0 {
+            landed[i] = 0.0;
+        }
+    }
+    Ok(Some(objective.evaluate(landed)?).filter(|landed| landed.value <= before.value + rounding).unwrap_or(before))
+}
+
 /// `width` is where to begin, or zero, and is left at where it ended.
 pub fn minimize(
     algorithm: &mut dyn Smooth,
@@ -92,7 +106,8 @@ pub fn minimize(
         // An outlier loosens the tolerance with the objective, though it does not move the minimiser.
         let robust = typical.map_or((driver.tol * *width).max(objective.rounding(&point)), |scale| driver.tol * scale);
         let guarded = goal == Goal::Proof && algorithm.is_dense() && objective.loss.traits().link == Link::Identity;
-        let target = if guarded && robust < 0.01 * enough && near > 0.0 && failures == 0 { robust } else { enough };
+        let is_mixed = 0.0 < near && near < 1.0 - 1e-14;
+        let target = if guarded && robust < 0.01 * enough && is_mixed && failures == 0 { robust } else { enough };
         let proved = stage_goal == Goal::Proof && stage.verdict == Verdict::Met;
         if proved {
             proven = proven.max(point.value - gap);
@@ -103,12 +118,8 @@ pub fn minimize(
         if met && proved && objective.is_small() {
             // If the rows near the kink are those that end on it, this lands on the minimiser itself.
             let model = objective.smoothed(Smoothing { width: 1e-6 * *width, band: *width });
-            let mut landed = algorithm.leap(&model, objective, point.params.clone())?;
-            // So stiff a model leaves crumbs on the coefficients that rest at zero.
-            for (i, resting) in objective.penalty.cornered(&point.params).into_iter().enumerate() {
-                landed[i] = if resting { point.params[i] } else { landed[i] };
-            }
-            point = Some(objective.evaluate(landed)?).filter(|landed| landed.value <= point.value).unwrap_or(point);
+            let landed = algorithm.leap(&model, objective, point.params.clone())?;
+            point = without_crumbs(objective, point, landed)?;
         }
         if met || driver.is_spent() || failures > 3 || stage.gap.is_infinite() {
             let unmet = if driver.is_spent() { Verdict::Stopped } else { Verdict::Stalled };
