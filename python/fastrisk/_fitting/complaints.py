@@ -30,9 +30,11 @@ def complaint(fit: Fit, solution: Solution, halted: bool) -> str | None:
             return (
                 "the perceptron still makes mistakes, so the classes may not be separable: use 'hinge', or set epochs"
             )
-        cause = "rounding prevents further progress" if solution.status == "stalled" else "its default budget ended"
-        if solution.status == "stalled" and hasattr(fit.method.strategy.loss, "derivative"):
-            cause += ", or the loss has a kink or a wrong derivative (see fastrisk.testing.check_loss)"
-        remedy = "Set max_iter, epochs or tol, or use another algorithm"
+        cause, remedy = "its default budget ended", "Set max_iter, epochs or tol, or use another algorithm"
+        if solution.status == "stalled":
+            cause = "rounding prevents further progress"
+            remedy = "Centre and rescale the columns, drop nearly dependent ones, or use a stronger penalty"
+            if hasattr(fit.method.strategy.loss, "derivative"):
+                cause += ", or the loss has a kink or a wrong derivative (see fastrisk.testing.check_loss)"
         return f"{fit.method.algorithm!r} stopped with a gap of {fit.gap:.1e}: {cause}. {remedy}"
     return None
