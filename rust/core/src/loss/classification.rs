@@ -31,7 +31,7 @@ formula! {
 formula! {
     Logistic: Traits::new(Domain::Proportion, Kind::Smooth { rate: 1.0 }, Link::Logit), chain = true,
     |y, z| {
-        let odds = (-z.abs()).exp();
+        let odds = z.decay();
         let likely = 1.0 / (1.0 + odds);
         let unlikely = odds * likely;
         // The share of the target that lies on the side which the score does not favour.

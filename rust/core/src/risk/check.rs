@@ -11,7 +11,9 @@ const SIMPLEX_SLACK: f64 = 5e-3;
 /// Whether targets and scores are in their domains. Notes in `signs` how the block writes two classes.
 pub fn is_clean(traits: &Traits, rows: &Rows, y: &[f64], z: &[f64], signs: &mut Signs) -> bool {
     let outputs = runs(z, rows.count());
-    let [outside, minus, low] = traits.targets.count(y, outputs);
+    // Once a row has shown that the classes are not written as −1 and 1, a cheaper test serves.
+    let is_unit = traits.targets == Domain::Proportion && signs.low.is_some() && Domain::Unit.count(y, 1)[0] == 0.0;
+    let [outside, minus, low] = if is_unit { [0.0; 3] } else { traits.targets.count(y, outputs) };
     if minus > 0.0 && signs.minus.is_none() {
         signs.minus = y.iter().position(|y| *y == -1.0).map(|i| rows.at(i));
     }

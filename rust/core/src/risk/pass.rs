@@ -157,12 +157,10 @@ impl Pass<'_> {
         let value = room(&mut buffers.value, count);
         let (slope, curvature) = (room(&mut buffers.slope, terms), room(&mut buffers.curvature, terms));
         self.loss.evaluate(batch.y, z, smoothing, Terms { value, slope, curvature })?;
-        dispatch!(|simd| {
+        let slope_total = dispatch!(|simd| {
             let spread = if let Want::Risk { counts } = want { Some(counts) } else { None };
             sums.loss.merge(&Tally::of(simd, value, batch.weight, spread));
-            if with_slope {
-                weigh_terms(simd, batch.weight, (count, outputs), slope, curvature, sums);
-            }
+            if with_slope { weigh_terms(simd, batch.weight, (count, outputs), slope, curvature, sums) } else { 0.0 }
         });
         if !is_clean(&self.traits, rows, batch.y, z, &mut sums.signs) {
             sums.overflow = sums.overflow.or(Some(blame(&self.traits, rows, batch, z)?));
@@ -174,7 +172,11 @@ impl Pass<'_> {
         }
         if with_slope {
             let (coef, intercepts) = room(&mut sums.vector, params.len()).split_at_mut(params.len() - outputs);
-            intercepts.iter_mut().enumerate().for_each(|(k, total)| *total += sum(&slope[k * count..][..count]));
+            if outputs == 1 && !matches!(want, Want::Product(_)) {
+                intercepts[0] += slope_total;
+            } else {
+                intercepts.iter_mut().enumerate().for_each(|(k, total)| *total += sum(&slope[k * count..][..count]));
+            }
             if !coef.is_empty() {
                 batch.x.add_transposed(shift, slope, coef, stream, &buffers.tile);
             }
@@ -242,6 +244,7 @@ impl Pass<'_> {
 }
 
 /// Adds up the slope's square and the curvature, and multiplies both by the weights. Class probabilities stay as they are.
+/// Returns the total of the weighted slopes.
 #[inline(always)]
 fn weigh_terms<S: Simd>(
     simd: S,
@@ -250,22 +253,25 @@ fn weigh_terms<S: Simd>(
     slope: &mut [f64],
     curvature: &mut [f64],
     sums: &mut Sums,
-) {
+) -> f64 {
+    let mut slope_total = 0.0;
     for k in 0..outputs {
         let (slope, curvature) = (&slope[k * count..][..count], &curvature[k * count..][..count]);
-        let terms = inlined!(|slope: V<S>, h: V<S>| [slope * slope, if outputs > 1 { h * (1.0 - h) } else { h }]);
-        let [squares, total] = if weights.is_empty() {
+        let terms =
+            inlined!(|slope: V<S>, h: V<S>| [slope, slope * slope, if outputs > 1 { h * (1.0 - h) } else { h }]);
+        let [slopes, squares, total] = if weights.is_empty() {
             fold(simd, [slope, curvature], inlined!(|[slope, h]| terms(slope, h)))
         } else {
             fold(
                 simd,
                 [slope, curvature, weights],
                 inlined!(|[slope, h, w]| {
-                    let [square, h] = terms(slope, h);
-                    [w.gt(0.0).select(w * square, 0.0), w.gt(0.0).select(w * h, 0.0)]
+                    let [slope, square, h] = terms(slope, h);
+                    [w.gt(0.0).select(w * slope, 0.0), w.gt(0.0).select(w * square, 0.0), w.gt(0.0).select(w * h, 0.0)]
                 }),
             )
         };
+        slope_total += slopes;
         sums.slope_squares += squares;
         sums.curvature += total / outputs as f64;
     }
@@ -273,6 +279,7 @@ fn weigh_terms<S: Simd>(
     if outputs == 1 {
         weigh(curvature, weights);
     }
+    slope_total
 }
 
 /// Multiplies the moves of the scores by each row's weighted curvature.

@@ -70,12 +70,28 @@ impl<S: Simd> V<S> {
         self.map_bits(|bits| bits.wrapping_add(1023) << 52)
     }
 
+    /// k + `ROUNDER`, k and r, where self = k·ln 2 + r.
+    #[inline(always)]
+    fn reduced(self) -> (Self, Self, Self) {
+        let rounded = self.mul_add(LOG2_E, ROUNDER);
+        let k = rounded - ROUNDER;
+        (rounded, k, k.mul_add(-LN2_LOW, k.mul_add(-LN2_HIGH, self)))
+    }
+
+    /// e^−|self|, in fewer steps than `exp`, as it cannot overflow.
+    #[inline(always)]
+    pub fn decay(self) -> Self {
+        const LIFT: u64 = 64;
+        const DROP: f64 = f64::from_bits((1023 - LIFT) << 52);
+        let (rounded, _, r) = (-self.abs()).at_least(-750.0).reduced();
+        // 2ᵏ may be subnormal, so it is lifted, and the other factor dropped as far.
+        let lifted = rounded.map_bits(|bits| bits.wrapping_add(1023 + LIFT) << 52);
+        (r * r).mul_add(r.polynomial(EXP_TAIL), r).mul_add(DROP, DROP) * lifted
+    }
+
     #[inline(always)]
     pub fn exp_parts(self) -> Exp<S> {
-        let x = self.at_least(-750.0).at_most(710.0);
-        let rounded = x.mul_add(LOG2_E, ROUNDER);
-        let k = rounded - ROUNDER;
-        let r = k.mul_add(-LN2_LOW, k.mul_add(-LN2_HIGH, x));
+        let (rounded, k, r) = self.at_least(-750.0).at_most(710.0).reduced();
         let tail = r * r * r.polynomial(EXP_TAIL);
         // Two factors, since 2ᵏ itself may be out of range when the result is not.
         let half = k.mul_add(0.5, ROUNDER);
@@ -132,7 +148,7 @@ impl<S: Simd> V<S> {
     /// 1/(1 + e^−self) and its complement, each accurate in its own tail.
     #[inline(always)]
     pub fn sigmoids(self) -> [Self; 2] {
-        let t = (-self.abs()).exp();
+        let t = self.decay();
         let large = 1.0 / (t + 1.0);
         [self.gt(0.0).select(large, t * large), self.gt(0.0).select(t * large, large)]
     }
@@ -159,13 +175,14 @@ mod tests {
         let x: Vec<f64> = every_binade.chain(exp_range).chain(near_one).chain(edges).collect();
         let unit: Vec<f64> = x.iter().map(|x| if x.abs() <= 1.0 { x.abs() } else { 1.0 }).collect();
         for level in LEVELS.map(Level::detect) {
-            let [mut exp, mut ln, mut ln_1p, mut ln_unit] = [(); 4].map(|()| vec![0.0; x.len()]);
+            let [mut exp, mut decay, mut ln, mut ln_1p, mut ln_unit] = [(); 5].map(|()| vec![0.0; x.len()]);
             dispatch!(level, |simd| {
-                let outputs = [&mut exp[..], &mut ln, &mut ln_1p, &mut ln_unit];
-                map(simd, [&x, &unit], outputs, |[x, unit]| [x.exp(), x.ln(), x.ln_1p(), unit.ln_1p_unit()]);
+                let outputs = [&mut exp[..], &mut decay, &mut ln, &mut ln_1p, &mut ln_unit];
+                map(simd, [&x, &unit], outputs, |[x, unit]| [x.exp(), x.decay(), x.ln(), x.ln_1p(), unit.ln_1p_unit()]);
             });
             let worst = [
                 worst_ulps(&exp, &x, f64::exp),
+                worst_ulps(&decay, &x, |x| (-x.abs()).exp()),
                 worst_ulps(&ln, &x, f64::ln),
                 worst_ulps(&ln_1p, &x, f64::ln_1p),
                 worst_ulps(&ln_unit, &unit, f64::ln_1p),

@@ -69,8 +69,8 @@ impl Pair {
                 if !is_near {
                     // Where that would overflow, nothing cancels in the cross-entropy less the entropy.
                     let own = (z + error).abs();
-                    let cross = (z + error).gt(0.0).select(q, p) * own + (-own).exp().ln_1p_unit();
-                    let entropy = p.at_most(q) * z.abs() + (-z.abs()).exp().ln_1p_unit();
+                    let cross = (z + error).gt(0.0).select(q, p) * own + own.decay().ln_1p_unit();
+                    let entropy = p.at_most(q) * z.abs() + z.decay().ln_1p_unit();
                     divergence = error.abs().lt(FAR).select(divergence, cross - entropy);
                 }
                 [mass * (-0.5 * xi * xi).exp() * (divergence + turned * sd * p * q)]
