@@ -71,7 +71,9 @@ impl Shape {
             // From memory, this block and the next must stay in a first-level cache that another thread may share.
             // Rows that are in a cache already need no next block, and gain from fewer blocks.
             columns if by_rows => match if rows.saturating_mul(columns) > 1 << 20 { 1600 } else { 6400 } / columns {
-                many @ 48.. => many.next_multiple_of(32).min(512),
+                // Very short rows are bound by arithmetic, and so by the overhead of a block.
+                many @ 128.. => many.next_multiple_of(32).clamp(256, 512),
+                many @ 48.. => many.next_multiple_of(32),
                 few => few.max(1).next_multiple_of(8),
             },
             // Columns settle for the second, as memory is fast only in long runs.
