@@ -1,5 +1,6 @@
 """Class labels, and their codes."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,11 @@ class Labels(NamedTuple):
         if bad.any():
             row = int(bad.argmax())
             raise BadValueError(name, row, None, self.named(self.numbers[row : row + 1]).item(), rule)
+
+
+def _count(labels: NDArray[Any], test: Callable[[NDArray[Any]], NDArray[np.bool_]], step: int = 2**17) -> int:
+    """How many labels pass a test. A slice at a time, so that memory does not grow with the rows."""
+    return sum(int(np.count_nonzero(test(labels[first : first + step]))) for first in range(0, len(labels), step))
 
 
 def _is_missing(label: Any) -> bool:
@@ -87,7 +93,7 @@ def coded(name: str, values: Any) -> Labels:
         return _from_objects(name, np.fromiter(map(places.__getitem__, labels), np.intp, len(labels)), list(places))
     if labels.dtype.kind == "c":
         raise TypeError(f"{name} must hold labels, not complex numbers")
-    if labels.dtype.kind in "fmM":
+    if labels.dtype.kind in "fmM" and _count(labels, np.isfinite) < len(labels):
         refuse_first(name, ~np.isfinite(labels), labels, "labels must be finite")
     if is_numeric(labels):
         return Labels(labels)
@@ -114,7 +120,7 @@ def distinct(labels: NDArray[Any]) -> NDArray[Any]:
     if is_numeric(labels) and len(labels):
         # Sorting a long vector of two labels would take longer than the fit.
         low, high = labels.min(), labels.max()
-        if low < high and np.count_nonzero(labels == low) + np.count_nonzero(labels == high) == len(labels):
+        if low < high and _count(labels, lambda part: (part == low) | (part == high)) == len(labels):
             return np.array([low, high])
     return np.unique(labels)
 
@@ -149,7 +155,7 @@ def discover(y: Any, sample_weight: Any, binary: bool, proportions: bool) -> tup
     check_rows("y", len(numbers), sample_weight=weight)
     # A row of no weight counts for nothing, not even for its class. Bad weights get their error later.
     used = numbers[weight != 0] if weight is not None and weight.any() and not weight.all() else numbers
-    fractional = used.dtype.kind == "f" and bool((used != used.round()).any())
+    fractional = used.dtype.kind == "f" and _count(used, lambda part: part != part.round()) > 0
     if fractional and proportions and used.min() >= 0 and used.max() <= 1:
         return numbers, None
     classes = labels.named(distinct(used))
