@@ -57,8 +57,8 @@ def extra_megabytes(job, n, d, storage):
 def test_extra_memory(n, storage, job, measure, rows):
     name = f"extra memory: {job[0]}, {short(rows(n))} x 100, {storage}"
     megabytes = measure(name, job[1], lambda: in_new_process(extra_megabytes, job, rows(n), 100, storage), "MB")
-    # A tenth of 1M x 100 in float64. Shuffles and folds also keep a few numbers for each row.
-    assert job[1] != "fastrisk" or megabytes < 80 + 32 * (n / 1e6) * (job[0] in ("epochs", "lasso selection"))
+    # A tenth of 1M x 100 in float64. Folds keep a few numbers for each row.
+    assert job[1] != "fastrisk" or megabytes < (40 * n / 1e6 if job[0] == "lasso selection" else 80)
 
 
 def growth(job, n):
