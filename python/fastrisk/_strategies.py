@@ -15,7 +15,7 @@ class Strategy(Value):
 
     loss: Any
 
-    def as_srm(self, n: int) -> "SRM":
+    def as_srm(self, n: int, weight: float | None = None) -> "SRM":
         """The equal `SRM` on n rows, with a number as `lam`."""
         raise NotImplementedError
 
@@ -29,7 +29,7 @@ class ERM(Strategy):
     def __post_init__(self) -> None:
         self._set(loss=as_loss(self.loss))
 
-    def as_srm(self, n: int) -> "SRM":
+    def as_srm(self, n: int, weight: float | None = None) -> "SRM":
         return SRM(self.loss, L2(), 0.0)
 
 
@@ -56,7 +56,7 @@ class SRM(Strategy):
         if self.lam is not None and not callable(self.lam):
             self._set(lam=real("lam", self.lam, "finite and not negative"))
 
-    def as_srm(self, n: int) -> "SRM":
+    def as_srm(self, n: int, weight: float | None = None) -> "SRM":
         if self.lam is None:
             raise ValueError("lam is missing: write SRM(loss, penalty, lam=...)")
         return SRM(self.loss, self.penalty, self.lam(n), self.standardize) if callable(self.lam) else self
@@ -68,7 +68,7 @@ class MLE(Strategy):
 
     loss: ClassVar[Loss] = Log()  # type: ignore[misc]
 
-    def as_srm(self, n: int) -> SRM:
+    def as_srm(self, n: int, weight: float | None = None) -> SRM:
         return ERM(self.loss).as_srm(n)
 
 
@@ -82,9 +82,10 @@ class MAP(Strategy):
     def __post_init__(self) -> None:
         named("prior", self.prior, Prior, {})
 
-    def as_srm(self, n: int) -> SRM:
+    def as_srm(self, n: int, weight: float | None = None) -> SRM:
         penalty, strength = self.prior._penalty()
-        return SRM(self.loss, penalty, strength / whole("n", n, 1))
+        total = whole("n", n, 1) if weight is None else real("weight", weight, "finite and positive")
+        return SRM(self.loss, penalty, strength / total)
 
 
 def as_strategy(strategy: Strategy | str) -> Strategy:
