@@ -25,6 +25,10 @@ class Family(Value):
     def _is_complete(self) -> bool:
         return None not in astuple(self)
 
+    def _given(self) -> Self:
+        """As the family of a truth, or of any hypothesis that is given and not fitted."""
+        return self
+
     def _base_kernel(self) -> Kernel:
         return Kernel(self._base)
 
@@ -92,6 +96,9 @@ class StudentT(Family):
     def __post_init__(self) -> None:
         real("df", self.df, "finite and positive")
         super().__post_init__()
+
+    def _given(self) -> Self:
+        return type(self)(self.df, 1.0) if self.scale is None else self
 
     def _base_kernel(self) -> Kernel:
         assert self.scale is not None
