@@ -4,7 +4,6 @@ import math
 import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from fastrisk._population.scoring import parametric
 from fastrisk._strategies import Strategy
 from fastrisk._values import Floats, whole
 from fastrisk.algorithms import Algorithm, Auto
+from fastrisk.studies._replicates import reseeded
 from fastrisk.studies._result import STATUSES, Study
 from fastrisk.studies._runner import Job, run
 from fastrisk.studies._settings import describe, digest, settings
@@ -42,9 +42,7 @@ class _Runs(Job):
         rows = np.full((len(units), self.width), math.nan)
         for row, unit in zip(rows, units, strict=True):
             method = self.methods[unit % self.steps]
-            algorithm: Any = method.algorithm
-            if hasattr(algorithm, "seed"):
-                algorithm = replace(algorithm, seed=(algorithm.seed + (self.seed << 32) + unit // self.steps) % 2**63)
+            algorithm = reseeded(method.algorithm, self.seed, unit // self.steps)
             try:
                 fit = Method(method.model, method.strategy, algorithm).fit(**self.data, progress=False)
             except DivergenceError:

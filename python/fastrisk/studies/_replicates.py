@@ -22,7 +22,7 @@ from fastrisk._population.distributions import ASIDE
 from fastrisk._population.scoring import with_features
 from fastrisk._risk import empirical_risk
 from fastrisk._values import Floats
-from fastrisk.algorithms import Auto
+from fastrisk.algorithms import Algorithm, Auto
 from fastrisk.families import Laplace, StudentT
 from fastrisk.losses import Log, Loss
 from fastrisk.studies._result import STATUSES
@@ -54,6 +54,18 @@ def tightened(method: Method, n: int) -> Method:
     if (default if algorithm.tol is None else algorithm.tol) > 1e-3 / n:
         algorithm = replace(algorithm, tol=1e-3 / n)
     return Method(method.model, method.strategy.as_srm(n), algorithm)
+
+
+def reseeded(algorithm: Algorithm, seed: int, replicate: int) -> Algorithm:
+    """The algorithm with shuffles of this replicate's own, in a study of this seed."""
+    if not hasattr(algorithm, "seed"):
+        return algorithm
+    return replace(algorithm, seed=_shuffle_seed(algorithm.seed, seed, replicate))  # type: ignore[call-arg]
+
+
+def _shuffle_seed(own: int, seed: int, replicate: int) -> int:
+    """Replicates are numbered below 2**32, and the engine hashes the sum."""
+    return (own + (seed << 32) + replicate) % 2**63
 
 
 def fitter(method: Method, n: int, loss: Loss, P: Joint | Empirical, seed: int) -> Callable[[list[int]], Fitted]:
@@ -126,7 +138,9 @@ class _Engine(_OneByOne):
 
     def alone(self, replicate: int) -> tuple[int, float, Hypothesis | None]:
         inputs = self.inputs.sample(self.n, self.seed, replicate)
-        problem = replace(self.problem, inputs=inputs, basis=choose_basis(self.method, self.problem.srm, inputs))
+        method = replace(self.method, algorithm=reseeded(self.method.algorithm, self.seed, replicate))
+        basis = choose_basis(method, self.problem.srm, inputs)
+        problem = replace(self.problem, method=method, inputs=inputs, basis=basis)
         try:
             fit = problem.solve(None, False)
         except DivergenceError:
@@ -144,8 +158,11 @@ class _Engine(_OneByOne):
         if estimates or self.method.algorithm.callback:
             return super().__call__(replicates)
         generated = isinstance(self.P, Joint) or basis is not None
-        arguments = generated, problem.kernel, problem.outputs, self.constraints, self.method.algorithm._recipe()
-        found = _fastrisk.replicate_fits(self.sampler, (self.n, self.seed, replicates), *arguments, self.pilot)
+        recipe = self.method.algorithm._recipe()
+        own = recipe.shuffle_seed
+        seeded = [(r, None if own is None else _shuffle_seed(own, self.seed, r)) for r in replicates]
+        arguments = generated, problem.kernel, problem.outputs, self.constraints, recipe
+        found = _fastrisk.replicate_fits(self.sampler, (self.n, self.seed, seeded), *arguments, self.pilot)
         status, risks, ranks, params, shifts = np.split(found.reshape(len(replicates), -1), [1, 2, 3, 3 + self.size], 1)
         status, risks = status[:, 0].astype(int), risks[:, 0]
         if self.loss != self.method.strategy.loss or (family and problem.link in ("identity", "log")):

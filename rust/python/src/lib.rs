@@ -4,6 +4,7 @@ mod arrays;
 mod attend;
 mod data;
 mod fit;
+mod folds;
 mod foreign;
 mod loss;
 mod remote;
@@ -23,13 +24,15 @@ mod _fastrisk {
     #[pymodule_export]
     use crate::fit::fit;
     #[pymodule_export]
+    use crate::folds::subset;
+    #[pymodule_export]
     use crate::loss::Kernel;
     #[pymodule_export]
     use crate::remote::answer;
     #[pymodule_export]
     use crate::risk::{gradient, moments, risk, scores};
     #[pymodule_export]
-    use crate::select::{Pool, dense_columns, eigen, hessian, lam_range, path, scatter, subset};
+    use crate::select::{Pool, dense_columns, eigen, hessian, lam_range, path, scatter};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use fastrisk_core::algorithm::{self, Problem};
-use fastrisk_core::data::{Fold, Source};
+use fastrisk_core::data::Source;
 use fastrisk_core::risk::influence::{self, Curvature, Scorer};
 use fastrisk_core::risk::{Request, Tally, Want};
 use fastrisk_core::{Error, Mat, Side};
-use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1, PyUntypedArray, PyUntypedArrayMethods};
-use pyo3::exceptions::PyValueError;
+use numpy::{IntoPyArray, PyArray1, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -50,18 +49,6 @@ impl Held<'_> {
     fn scorer(&self) -> Scorer<'_> {
         Scorer { source: &*self.1, loss: &*self.0.0, params: &self.2, shift: &self.3 }
     }
-}
-
-/// A view of these rows, of which `n` count.
-#[pyfunction]
-pub fn subset(data: &Data, rows: PyReadonlyArray1<usize>, n: u64) -> PyResult<Data> {
-    let (source, rows) = (data.local()?, rows.as_slice()?.to_vec());
-    if !source.shape().picks || rows.iter().any(|row| *row >= source.shape().rows) {
-        return Err(PyValueError::new_err("these rows cannot be picked"));
-    }
-    let mut view = Data::of(Arc::new(Fold { source, rows }));
-    (view.n, view.counts) = (n, data.counts);
-    Ok(view)
 }
 
 /// How many leading columns store every entry.

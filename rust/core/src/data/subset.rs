@@ -10,10 +10,31 @@ pub struct Subset<'a> {
     pub rows: Rows<'a>,
 }
 
-/// A subset that owns its parts.
+/// A subset that owns its parts, and may give its rows other weights and targets.
 pub struct Fold {
     pub source: Arc<dyn Source>,
     pub rows: Vec<usize>,
+    /// One for each of `rows`, or empty to keep the source's.
+    pub weight: Vec<f64>,
+    /// One for each of `rows`, or empty to keep the source's.
+    pub y: Vec<f64>,
+    /// The outputs whose offsets are kept, if not all.
+    pub outputs: Option<Vec<usize>>,
+}
+
+/// The entries of `own` at these rows, or `inherited` if `own` is empty.
+fn replaced<'s>(own: &'s [f64], inherited: &'s [f64], rows: &Rows, scratch: &'s mut Vec<f64>) -> &'s [f64] {
+    if own.is_empty() {
+        return inherited;
+    }
+    match rows {
+        Rows::Range(range) => &own[range.clone()],
+        Rows::Picked(picks) => {
+            scratch.clear();
+            scratch.extend(picks.iter().map(|row| own[*row]));
+            scratch
+        }
+    }
 }
 
 fn fetch<'s>(source: &'s dyn Source, all: &Rows, rows: &Rows, scratch: &'s mut Scratch) -> Result<Batch<'s>> {
@@ -53,7 +74,17 @@ impl Source for Fold {
     }
 
     fn batch<'s>(&'s self, rows: &Rows, scratch: &'s mut Scratch) -> Result<Batch<'s>> {
-        fetch(&*self.source, &Rows::Picked(&self.rows), rows, scratch)
+        let Scratch { y, weight, offset, inner, .. } = scratch;
+        let mut batch = fetch(&*self.source, &Rows::Picked(&self.rows), rows, inner.get_or_insert_default())?;
+        batch.y = replaced(&self.y, batch.y, rows, y);
+        batch.weight = replaced(&self.weight, batch.weight, rows, weight);
+        if let Some(outputs) = &self.outputs {
+            let runs = batch.offset.chunks_exact(rows.count().max(1)).enumerate();
+            offset.clear();
+            offset.extend(runs.filter(|(output, _)| outputs.contains(output)).flat_map(|(_, run)| run));
+            batch.offset = offset;
+        }
+        Ok(batch)
     }
 
     fn epsilon(&self, column: usize) -> f64 {

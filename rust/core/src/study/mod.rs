@@ -5,7 +5,7 @@ pub mod normal;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::algorithm::{self, Problem, Settings, Solution, Status};
+use crate::algorithm::{self, Algorithm, Problem, Settings, Solution, Status};
 use crate::data::{Rows, Source, Subset};
 use crate::loss::Loss;
 use crate::penalty::Penalty;
@@ -87,12 +87,20 @@ pub struct Fits<'a> {
     pub foreign: bool,
 }
 
+/// What sets one fit of a study apart from the others.
+#[derive(Clone, Copy)]
+pub struct Replicate {
+    pub stream: Stream,
+    /// The seed of its shuffles, if the algorithm shuffles.
+    pub shuffle: Option<u64>,
+}
+
 impl Fits<'_> {
-    /// The fit to each stream's sample, or `None` where it diverged. `generated` rows are worth holding.
+    /// The fit to each replicate's sample, or `None` where it diverged. `generated` rows are worth holding.
     pub fn run(
         &self,
         population: &Population,
-        streams: &[Stream],
+        replicates: &[Replicate],
         rows: usize,
         generated: bool,
         watch: &Watch,
@@ -105,11 +113,15 @@ impl Fits<'_> {
             let source = population(stream, rows);
             Ok(if held { Arc::new(hold(&*source, 0, rows, watch)?) } else { source })
         };
-        let fit = |source: &dyn Source| {
+        let fit = |source: &dyn Source, replicate: Replicate| {
+            let mut settings = self.settings;
+            if let Algorithm::Stochastic(batches) = &mut settings.algorithm {
+                batches.shuffle = replicate.shuffle;
+            }
             let from = |start| {
                 let (oracle, penalty) = (&Local(source), self.penalty.clone());
                 let problem = Problem { oracle, loss, outputs, intercept, penalty, standardize };
-                algorithm::fit(problem, &Settings { start, ..self.settings }, watch)
+                algorithm::fit(problem, &Settings { start, ..settings }, watch)
             };
             let is_unique = |found: &Solution| found.status == Status::Converged && found.rank == Some(shape.columns);
             let warm = self.pilot.and_then(|pilot| from(Some(pilot)).ok()).filter(is_unique);
@@ -119,13 +131,14 @@ impl Fits<'_> {
             }
         };
         if !(shape.foreign && held) {
-            return each(streams.len(), foreign || shape.foreign, watch, |index| fit(&*sample(streams[index])?));
+            let draw_and_fit = |index: usize| fit(&*sample(replicates[index].stream)?, replicates[index]);
+            return each(replicates.len(), foreign || shape.foreign, watch, draw_and_fit);
         }
         // The user's truth runs here, a group of samples ahead of the threads that fit them.
         let mut solutions = Vec::new();
-        for group in streams.chunks(2 * HELD / values) {
-            let samples = group.iter().map(|stream| sample(*stream)).collect::<Result<Vec<_>>>()?;
-            solutions.extend(each(group.len(), foreign, watch, |index| fit(&*samples[index]))?);
+        for group in replicates.chunks(2 * HELD / values) {
+            let samples = group.iter().map(|replicate| sample(replicate.stream)).collect::<Result<Vec<_>>>()?;
+            solutions.extend(each(group.len(), foreign, watch, |index| fit(&*samples[index], group[index]))?);
         }
         Ok(solutions)
     }

@@ -7,7 +7,7 @@ use fastrisk_core::loss::{Smoothing, Terms};
 use fastrisk_core::parallel;
 use fastrisk_core::random::Stream;
 use fastrisk_core::study::normal::Pair;
-use fastrisk_core::study::{self, Candidate, Fits};
+use fastrisk_core::study::{self, Candidate, Fits, Replicate};
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1, PyUntypedArray};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -103,13 +103,13 @@ fn replicate_risks<'py>(
 }
 
 /// For each replicate: its place in `fastrisk.studies._result.STATUSES`, its risk, its rank, its parameters
-/// and its shift.
+/// and its shift. `samples` has the rows, the seed, and each replicate's number and the seed of its shuffles.
 #[pyfunction]
 #[allow(clippy::too_many_arguments)]
 fn replicate_fits<'py>(
     py: Python<'py>,
     sampler: &Sampler,
-    samples: (usize, u64, Vec<u32>),
+    samples: (usize, u64, Vec<(u32, Option<u64>)>),
     generated: bool,
     kernel: &Kernel,
     outputs: usize,
@@ -127,8 +127,9 @@ fn replicate_fits<'py>(
     let pilot = pilot.map(|pilot| values(Some(&pilot))).transpose()?;
     let pilot = pilot.as_deref();
     let fits = Fits { loss: &*kernel.0, outputs, intercept, penalty, standardize, settings, pilot, foreign };
-    let streams: Vec<_> = replicates.into_iter().map(|replicate| Stream { seed, replicate }).collect();
-    let solutions = attend(py, Some(false), |watch| fits.run(&sampler.0, &streams, rows, generated, watch))?;
+    let replicate = |(replicate, shuffle)| Replicate { stream: Stream { seed, replicate }, shuffle };
+    let replicates: Vec<_> = replicates.into_iter().map(replicate).collect();
+    let solutions = attend(py, Some(false), |watch| fits.run(&sampler.0, &replicates, rows, generated, watch))?;
     let mut out = vec![0.0; width * solutions.len()];
     for (out, solution) in out.chunks_exact_mut(width).zip(solutions) {
         let Some(solution) = solution else {
