@@ -2,6 +2,9 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 
 class DivergenceError(ArithmeticError):
@@ -12,8 +15,23 @@ class ConvergenceWarning(UserWarning):
     """A fit ended short of a minimiser, or there is none."""
 
 
+_CONVERGENCE_IS_SILENCED = ContextVar("convergence_is_silenced", default=False)
+
+
+@contextmanager
+def without_convergence_warnings() -> Iterator[None]:
+    """Silences `ConvergenceWarning` in this thread alone. Warning filters would do so in the whole process."""
+    token = _CONVERGENCE_IS_SILENCED.set(True)
+    try:
+        yield
+    finally:
+        _CONVERGENCE_IS_SILENCED.reset(token)
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Blames the user's line. Python shows a warning once for each line, so one of ours would hide later cases."""
+    if category is ConvergenceWarning and _CONVERGENCE_IS_SILENCED.get():
+        return
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "fastrisk":
         frame, level = frame.f_back, level + 1

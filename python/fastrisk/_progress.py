@@ -10,9 +10,15 @@ T = TypeVar("T")
 PATIENCE = 2.0
 
 
+def _is_watched() -> bool:
+    """Whether this is a notebook or a terminal. A stand-in for stderr may have only `write` and `flush`."""
+    return "ipykernel" in sys.modules or (hasattr(sys.stderr, "isatty") and sys.stderr.isatty())
+
+
 class Bar:
     def __init__(self, forced: bool) -> None:
-        self._shown = forced or "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        is_open = sys.stderr is not None and not getattr(sys.stderr, "closed", False)
+        self._shown = is_open and (forced or _is_watched())
         self._bar: Any = None
 
     def show(self, fraction: float) -> None:

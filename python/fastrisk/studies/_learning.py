@@ -2,7 +2,6 @@
 
 import math
 import uuid
-import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import fields, is_dataclass
@@ -13,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastrisk._data.labels import encode
-from fastrisk._errors import ConvergenceWarning
+from fastrisk._errors import without_convergence_warnings
 from fastrisk._method import Method
 from fastrisk._models import Conditional, Constant, Finite, Linear
 from fastrisk._population import Empirical, Joint, expected_risk
@@ -79,7 +78,7 @@ class _Fits(Job):
         """Refuses what has no meaning before any replicate runs, and finds what excess risk is measured from."""
         if isinstance(self.P, Empirical):
             loss = self.loss if isinstance(method._scores, Finite) else method.strategy.loss
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            with without_convergence_warnings():
                 best = Method(method.model, ERM(loss)).fit(self.P.X, self.P.y)
             self.least = np.fmin(self.least, expected_risk(self.loss, best, self.P).value)
             if best.classes is not None and (method._beta or _is_unlabelled(method)):

@@ -1,7 +1,6 @@
 """Runs a study's units of work in order, with progress, checkpoints and executors."""
 
 import time
-import warnings
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Generator
@@ -12,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fastrisk._errors import ConvergenceWarning
+from fastrisk._errors import without_convergence_warnings
 from fastrisk._population.distributions import ASIDE, require_memory
 from fastrisk._progress import PATIENCE, Bar
 from fastrisk._runtime import get_threads
@@ -47,7 +46,7 @@ class Job(ABC):
 
     def __call__(self, units: range) -> Floats:
         # A study counts the fits that fall short, where a single fit would warn.
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        with without_convergence_warnings():
             return self.compute(units)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -73,8 +72,7 @@ def run(
     bar, began = Bar(bool(progress)), time.monotonic()
     chunks = _locally(job, left, most) if executor is None else _spread(job, left, most, executor)
     try:
-        # Entered here too, since the filters that worker threads restore may be each other's.
-        with closing(chunks), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        with closing(chunks):
             for chunk in chunks:
                 rows[state.done : state.done + len(chunk)], totals = chunk[:, : job.width], state.totals.copy()
                 for unit, row in enumerate(chunk if job.summed else (), state.done):
