@@ -3,6 +3,8 @@ PYTHON ?= python3
 BENCH_ARGS ?= -m "not huge"
 
 export VIRTUAL_ENV := $(CURDIR)/.venv
+# maturin refuses to choose between a virtual environment and an active conda one.
+unexport CONDA_PREFIX
 BIN := .venv/bin
 EXTRAS = $(shell $(PYTHON) -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"], sep=",")')
 

@@ -22,7 +22,10 @@ def rng():
 @pytest.fixture(scope="session")
 def public_data():
     """The folder of public data sets, whose licences keep them out of this repository."""
-    folder = Path(os.environ.get("FASTRISK_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
+    named = os.environ.get("FASTRISK_DATA")
+    folder = Path(named) if named else Path(__file__).resolve().parents[2] / "shared" / "data"
     if not folder.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"there are no public data sets in {folder}")
+        if named:
+            pytest.fail(f"FASTRISK_DATA names {folder}, which is not a folder")
+        pytest.skip(f"there are no public data sets in {folder}: FASTRISK_DATA can name another folder")
     return folder
