@@ -4,6 +4,8 @@ With a number or a schedule as `step`, an algorithm runs its textbook recursion 
 `step=None` it chooses its own scaling and steps.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
@@ -14,11 +16,27 @@ import numpy as np
 from fastrisk._values import Floats, Value, flag, named, real, whole
 from fastrisk.schedules import Schedule
 
+__all__ = ["GD", "LBFGS", "SGD", "SVRG", "Adam", "Algorithm", "Auto", "CoordinateDescent", "Newton", "State"]
+
 Step = float | Callable[[int], float] | None
 
 
 class State(NamedTuple):
-    """What a callback sees after each iteration or epoch."""
+    """What a callback sees after each iteration or epoch.
+
+    Attributes:
+        iteration: How many iterations or epochs are done.
+        objective: The objective at the current iterate.
+        passes: The passes over the data so far.
+        seconds: The time so far.
+        coef: The current coefficients.
+        intercept: The current intercept, or one for each class.
+
+    Examples:
+        >>> algorithm = fr.algorithms.GD(step=0.375, callback=lambda state: state.coef[0] > 1.2)
+        >>> fr.Method(fr.Linear(), fr.ERM("squared"), algorithm).fit([-1, 0, 1], [-1, 1, 3]).coef
+        array([1.5])
+    """
 
     iteration: int
     objective: float
@@ -67,6 +85,10 @@ class Algorithm(Value):
         tol: The gap that counts as converged, relative to the null model's objective. The default is 1e-10, or 1e-7
             for a loss with a kink. With 0, the first-order algorithms use their whole budget.
         callback: Gets a `State` after each iteration or epoch. Returning True stops the fit.
+
+    Examples:
+        >>> fr.algorithms.Newton(tol=1e-6)
+        Newton(tol=1e-06)
     """
 
     _: KW_ONLY
@@ -111,28 +133,76 @@ def _steps(schedule: Callable[[Any], Any], first: int, count: int) -> Floats:
 
 @dataclass(frozen=True, repr=False)
 class Auto(Algorithm):
-    """The fastest method for the loss, the penalty and the shape of the data."""
+    """The fastest method for the loss, the penalty and the shape of the data.
+
+    Attributes:
+        max_iter: The most iterations. The default is 2,000.
+        tol: The gap that counts as converged: see `Algorithm`.
+        callback: Gets a `State` after each iteration. Returning True stops the fit.
+
+    Examples:
+        >>> algorithm = fr.algorithms.Auto()
+        >>> fit = fr.Method(fr.Linear(), fr.ERM("squared"), algorithm).fit([-1, 0, 1], [-1, 1, 3])
+        >>> fit.status, fit.coef.round(3)
+        ('converged', array([2.]))
+    """
 
     max_iter: int | None = None
 
 
 @dataclass(frozen=True, repr=False)
 class Newton(Algorithm):
-    """Newton's method, with the exact Hessian at every step: proximal under L1, groups and bounds."""
+    """Newton's method, with the exact Hessian at every step: proximal under L1, groups and bounds.
+
+    Attributes:
+        max_iter: The most iterations. The default is 2,000.
+        tol: The gap that counts as converged: see `Algorithm`.
+        callback: Gets a `State` after each iteration. Returning True stops the fit.
+
+    Examples:
+        >>> algorithm = fr.algorithms.Newton()
+        >>> fit = fr.Method(fr.Linear(), fr.ERM("squared"), algorithm).fit([-1, 0, 1], [-1, 1, 3])
+        >>> fit.status, fit.coef.round(3)
+        ('converged', array([2.]))
+    """
 
     max_iter: int | None = None
 
 
 @dataclass(frozen=True, repr=False)
 class CoordinateDescent(Algorithm):
-    """Coordinate descent on a quadratic model of the risk, over a working set of features."""
+    """Coordinate descent on a quadratic model of the risk, over a working set of features.
+
+    Attributes:
+        max_iter: The most iterations. The default is 2,000.
+        tol: The gap that counts as converged: see `Algorithm`.
+        callback: Gets a `State` after each iteration. Returning True stops the fit.
+
+    Examples:
+        >>> algorithm = fr.algorithms.CoordinateDescent()
+        >>> fit = fr.Method(fr.Linear(), fr.ERM("squared"), algorithm).fit([-1, 0, 1], [-1, 1, 3])
+        >>> fit.status, fit.coef.round(3)
+        ('converged', array([2.]))
+    """
 
     max_iter: int | None = None
 
 
 @dataclass(frozen=True, repr=False)
 class LBFGS(Algorithm):
-    """Limited-memory BFGS on centred, scaled columns: orthant-wise under L1, groups and bounds."""
+    """Limited-memory BFGS on centred, scaled columns: orthant-wise under L1, groups and bounds.
+
+    Attributes:
+        max_iter: The most iterations. The default is 10,000.
+        tol: The gap that counts as converged: see `Algorithm`.
+        callback: Gets a `State` after each iteration. Returning True stops the fit.
+
+    Examples:
+        >>> algorithm = fr.algorithms.LBFGS()
+        >>> fit = fr.Method(fr.Linear(), fr.ERM("squared"), algorithm).fit([-1, 0, 1], [-1, 1, 3])
+        >>> fit.status, fit.coef.round(3)
+        ('converged', array([2.]))
+    """
 
     max_iter: int | None = None
 
@@ -142,6 +212,19 @@ class GD(Algorithm):
     """Full-batch gradient descent: v ← momentum·v + gradient, w ← prox(w − step·v).
 
     With `step=None` it is accelerated, with a line search, and chooses its own momentum.
+
+    Attributes:
+        step: A number, a schedule, or None.
+        momentum: The share of the velocity that each update keeps.
+        max_iter: The most iterations. The default is 10,000.
+        tol: The gap that counts as converged: see `Algorithm`.
+        callback: Gets a `State` after each iteration. Returning True stops the fit.
+
+    Examples:
+        >>> algorithm = fr.algorithms.GD(step=0.375, max_iter=2, tol=0)
+        >>> fit = fr.Method(fr.Linear(), fr.ERM("squared"), algorithm).fit([-1, 0, 1], [-1, 1, 3])
+        >>> fit.coef  # each step halves the distance to 2
+        array([1.5])
     """
 
     step: Step = None
@@ -161,6 +244,14 @@ class SGD(Algorithm):
         average: Whether to return the mean of the iterates.
         shuffle: Whether each epoch takes the rows in a new random order.
         seed: The seed of those orders.
+        tol: The gap that counts as converged: see `Algorithm`.
+        callback: Gets a `State` after each epoch. Returning True stops the fit.
+
+    Examples:
+        >>> algorithm = fr.algorithms.SGD(batch_size=1, step=0.1, epochs=50)
+        >>> fit = fr.Method(fr.Linear(), fr.ERM("squared"), algorithm).fit([-1, 0, 1], [-1, 1, 3])
+        >>> fit.coef.round(3)
+        array([2.])
     """
 
     batch_size: int = 64
@@ -174,7 +265,26 @@ class SGD(Algorithm):
 
 @dataclass(frozen=True, repr=False)
 class Adam(Algorithm):
-    """Kingma and Ba's Adam, with bias correction. Its other arguments are those of `SGD`."""
+    """Kingma and Ba's Adam, with bias correction.
+
+    Attributes:
+        batch_size: Rows in a batch. The last of an epoch may be short.
+        step: A number, a schedule, or None.
+        epochs: Passes over the rows. The default is 10, or more on small data.
+        beta1: The decay of the running mean of the gradient.
+        beta2: The decay of the running mean of its square.
+        epsilon: Added to the root of that mean, by which each step is divided.
+        shuffle: Whether each epoch takes the rows in a new random order.
+        seed: The seed of those orders.
+        tol: The gap that counts as converged: see `Algorithm`.
+        callback: Gets a `State` after each epoch. Returning True stops the fit.
+
+    Examples:
+        >>> algorithm = fr.algorithms.Adam(step=0.1, epochs=300)
+        >>> fit = fr.Method(fr.Linear(), fr.ERM("squared"), algorithm).fit([-1, 0, 1], [-1, 1, 3])
+        >>> fit.coef.round(3)
+        array([2.])
+    """
 
     batch_size: int = 64
     step: Step = None
@@ -188,7 +298,23 @@ class Adam(Algorithm):
 
 @dataclass(frozen=True, repr=False)
 class SVRG(Algorithm):
-    """SGD whose batches are corrected by the full gradient at the start of each epoch, which costs three passes."""
+    """SGD whose batches are corrected by the full gradient at the start of each epoch, which costs three passes.
+
+    Attributes:
+        batch_size: Rows in a batch. The last of an epoch may be short.
+        step: A number, a schedule, or None.
+        epochs: The most epochs. The default is 100, or more on small data.
+        shuffle: Whether each epoch takes the rows in a new random order.
+        seed: The seed of those orders.
+        tol: The gap that counts as converged: see `Algorithm`.
+        callback: Gets a `State` after each epoch. Returning True stops the fit.
+
+    Examples:
+        >>> algorithm = fr.algorithms.SVRG(batch_size=1)
+        >>> fit = fr.Method(fr.Linear(), fr.ERM("squared"), algorithm).fit([-1, 0, 1], [-1, 1, 3])
+        >>> fit.status, fit.coef.round(3)
+        ('converged', array([2.]))
+    """
 
     batch_size: int = 16
     step: Step = None
