@@ -81,10 +81,10 @@ def mean_loss(
         if is_error_rate and form == "proba":
             _fastrisk.risk(_cached("log", form, classes), data, params)  # checks that they are probabilities
             params = np.array([-0.5]) if classes == 1 else params
-        value, stderr = _fastrisk.risk(kernel, data, params)
+        tally = _fastrisk.risk(kernel, data, params)
     except BadValueError as error:
         raise (error if error.argument == "y" else error.renamed(form)) from None
-    return Risk(value, data.n, stderr, "sample", is_error_rate and (sample_weight is None or data.counts))
+    return Risk._from_tally(tally, data.n)
 
 
 def _kernel(given: Loss | str, form: str, classes: int) -> Kernel:
@@ -113,12 +113,12 @@ _MISMATCH = Kernel("mismatch")
 def _error_rate(y: Any, prediction: Any, sample_weight: Any, parts: Partitioned | None) -> Risk:
     if sample_weight is None and is_plain(y, 1) and is_plain(prediction, 1) and len(y) == len(prediction) > 0:
         try:
-            value, stderr = _fastrisk.risk(_MISMATCH, Data(len(y), None, y, prediction))
+            tally = _fastrisk.risk(_MISMATCH, Data(len(y), None, y, prediction))
         except BadValueError:
-            value = math.nan
+            tally = None
         # Otherwise the slower checks below say what is wrong, if anything is.
-        if not math.isnan(value):
-            return Risk(value, len(y), stderr, "sample", True)
+        if tally and not math.isnan(tally[0]):
+            return Risk._from_tally(tally, len(y))
     if parts:
         _check_coding(np.any(list(each(parts.store, _coding_of_part, None, True)), axis=0))
         data = _in_parts(parts, None)
@@ -126,8 +126,8 @@ def _error_rate(y: Any, prediction: Any, sample_weight: Any, parts: Partitioned 
         truth, guess = _labels(y, prediction)
         _check_coding(_coding(truth, guess))
         data = table(len(truth), None, truth != guess, None, sample_weight)
-    value, stderr = _fastrisk.risk(kernel_for("absolute", None, 1), data)
-    return Risk(value, data.n, stderr, "sample", sample_weight is None or data.counts)
+    # The targets now say which rows are wrong, and so differ from a score of zero.
+    return Risk._from_tally(_fastrisk.risk(_MISMATCH, data), data.n)
 
 
 def _labels(y: Any, prediction: Any) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -1,5 +1,7 @@
 """The risks of a hypothesis on data."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import replace
 from typing import Any
@@ -64,12 +66,16 @@ def empirical_risk(
         y: The targets.
         sample_weight: Weights, of which only the ratios matter, or `Counts`.
         offset: Added to the scores.
+
+    Returns:
+        A `Risk`, whose `interval()` is for the expected risk if f was not fitted to these rows.
+
+    Examples:
+        >>> fr.empirical_risk("squared", fr.Linear().at([2.0]), [1, 2, 3], [2, 5, 4])
+        1.7 ± 1.2 (n=3)
     """
     kernel, (data, params, shift, _) = prepare(loss, as_hypothesis(f), X, y, sample_weight, offset)
-    value, stderr = _fastrisk.risk(kernel, data, params, shift)
-    is_error_rate = loss == "zero_one" or isinstance(loss, ZeroOne)
-    weighted = X.store.weighted if type(X) is Partitioned else sample_weight is not None
-    return Risk(value, data.n, stderr, "sample", is_error_rate and (not weighted or data.counts))
+    return Risk._from_tally(_fastrisk.risk(kernel, data, params, shift), data.n)
 
 
 def _parametric(f: Any, purpose: str) -> Parametric:
@@ -88,8 +94,23 @@ def risk_gradient(
     sample_weight: Weights = None,
     offset: ArrayLike | None = None,
 ) -> Gradient:
-    """The empirical risk and its gradient in `coef` and `intercept`, from one pass. At a kink the slope is the
-    subgradient nearest 0."""
+    """The empirical risk and its gradient, from one pass. At a kink the slope is the subgradient nearest 0.
+
+    Args:
+        loss: A loss, or its name.
+        f: `model.at(coef)` or a `Fit`.
+        X: The inputs, as for `empirical_risk`.
+        y: The targets.
+        sample_weight: Weights, or `Counts`.
+        offset: Added to the scores.
+
+    Returns:
+        The named tuple `(value, coef, intercept)`: the risk, and its gradient in `coef` and in `intercept`.
+
+    Examples:
+        >>> fr.risk_gradient("squared", fr.Linear().at([1.0]), [1, 2], [0, 0]).coef
+        array([5.])
+    """
     if loss == "zero_one" or isinstance(loss, ZeroOne):
         raise ValueError("'zero_one' has no useful gradient: use 'logistic' or 'hinge'")
     whole, f = f, _parametric(f, "a gradient")
@@ -109,7 +130,7 @@ def risk_gradient(
     return Gradient(value, coef[:, 0], float(intercept[0])) if outputs == 1 else Gradient(value, coef, intercept)
 
 
-def beta_penalty(prior: Beta, log_odds: float, n: int) -> float:
+def beta_penalty(prior: Beta, log_odds: float, n: float) -> float:
     """The negative log density of the prior, less its constant, for each row."""
     return float((prior.a - 1) * np.logaddexp(0, -log_odds) + (prior.b - 1) * np.logaddexp(0, log_odds)) / n
 
@@ -123,16 +144,33 @@ def structural_risk(
     sample_weight: Weights = None,
     offset: ArrayLike | None = None,
 ) -> float:
-    """The objective of a strategy: the empirical risk plus lam × the penalty."""
+    """The objective of a strategy: the empirical risk plus lam × the penalty.
+
+    Args:
+        strategy: `ERM`, `SRM`, `MLE` or `MAP`.
+        f: A hypothesis. A penalty needs one with coefficients.
+        X: The inputs, as for `empirical_risk`.
+        y: The targets.
+        sample_weight: Weights, or `Counts`. `MAP` takes their sum as n.
+        offset: Added to the scores.
+
+    Returns:
+        The value that a fit under this strategy minimises.
+
+    Examples:
+        >>> fr.structural_risk(fr.SRM("squared", "l1", lam=0.5), fr.Linear().at([1.0]), [1, 2], [0, 0])
+        3.0
+    """
     strategy = as_strategy(strategy)
     require_targets(X, y)
     X, y, sample_weight, offset = gather(X, y, sample_weight, offset)
-    risk = empirical_risk(strategy.loss, f, X, y, sample_weight=sample_weight, offset=offset)
+    kernel, (data, params, shift, _) = prepare(strategy.loss, as_hypothesis(f), X, y, sample_weight, offset)
+    risk = _fastrisk.risk(kernel, data, params, shift)[0]
     if isinstance(strategy, MAP) and isinstance(strategy.prior, Beta) and _parametric(f, "a prior").params.size == 1:
-        return risk.value + beta_penalty(strategy.prior, _parametric(f, "a prior").params.item(), risk.n)
-    srm = strategy.as_srm(risk.n)
+        return risk + beta_penalty(strategy.prior, _parametric(f, "a prior").params.item(), data.weight)
+    srm = strategy.as_srm(data.n, data.weight)
     if srm.lam == 0:
-        return risk.value
+        return risk
     f = _parametric(f, "a penalty")
     coef = f._in_user_units()[:-1]
     if srm.standardize and len(coef):
@@ -146,4 +184,4 @@ def structural_risk(
         spread = np.where(spread > 2 * np.finfo(float).eps * abs(mean), spread, 1)
         coef = coef * (spread if f.schema is None else f.schema.to_user(spread))[:, None]
     penalty = as_penalty(srm.penalty if f.schema is None else f.schema.fitted(srm.penalty))
-    return risk.value + srm.lam * penalty(coef)  # type: ignore[operator]
+    return risk + srm.lam * penalty(coef)  # type: ignore[operator]

@@ -55,8 +55,12 @@ def test_the_first_bad_row_wins_in_a_later_column(call):
 def test_no_loss_hides_a_bad_value(loss, value):
     for row in (0, 8, 16):
         bad = np.where(np.arange(17) == row, value, 1)
-        with pytest.raises(ValueError, match=f"score has .* at row {row}:"):
-            fr.mean_loss(loss, np.ones(17), score=bad)
+        if value == -np.inf and (loss.name == "zero_one" or getattr(loss, "power", 1) < 1):
+            limit = fr.mean_loss(loss, np.ones(17), score=bad.clip(-500))
+            assert fr.mean_loss(loss, np.ones(17), score=bad).value == pytest.approx(limit.value)
+        else:
+            with pytest.raises(ValueError, match=f"score has .* at row {row}:"):
+                fr.mean_loss(loss, np.ones(17), score=bad)
         with pytest.raises(ValueError, match=f"y has .* at row {row}:"):
             fr.mean_loss(loss, bad, score=np.ones(17))
 

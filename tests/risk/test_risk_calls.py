@@ -14,12 +14,11 @@ from scipy.special import expit
 from support import close, fit, problem
 
 
-def test_standard_error_and_interval(rng):
+def test_standard_error(rng):
     losses = rng.exponential(size=5000)
     risk = fr.mean_loss("absolute", losses, np.zeros(5000))
     assert (risk.n, risk.method, float(risk)) == (5000, "sample", risk.value)
     assert (risk.value, risk.stderr) == approx((losses.mean(), stats.sem(losses)), rel=1e-12)
-    assert risk.interval(0.9) == approx(stats.t.interval(0.9, 4999, losses.mean(), stats.sem(losses)))
 
 
 def test_sums_do_not_cancel(rng):

@@ -125,7 +125,7 @@ class _Inference:
         size, self.risk = at.basis.shape[1], None if expected else at.risk
         self.parameters = float(size - at.penalty_share.sum())
         if cov == "sandwich" or (self.family is None and expected is None):
-            meat = _fastrisk.scatter((self.kernel, data, f.params, f.shift), at.columns, at.basis)
+            meat = _fastrisk.scatter((self.kernel, data, f.params, f.shift), at.columns, at.basis, None)[0]
             middle, cov = meat.reshape(size, size) / at.weight**2, "sandwich"
         elif (self.family is None or not self.family._is_complete) and not isinstance(self.family, families.StudentT):
             if (df := n - self.parameters) < 1e-6:

@@ -28,7 +28,7 @@ def compare(
     """
     pool, prepared = Pool(), [prepare(loss, as_hypothesis(one), X, y, sample_weight, offset) for one in (f, g)]
     pool.add_difference(*((kernel, data, params, shift) for kernel, (data, params, shift, _) in prepared))
-    value, stderr = pool.result()
-    if math.isnan(value):
+    difference = Risk._from_tally(pool.tally(), prepared[0][1].data.n)
+    if math.isnan(difference.value):
         raise ValueError("both risks are infinite, so they have no difference")
-    return Risk(value, prepared[0][1].data.n, stderr)
+    return difference

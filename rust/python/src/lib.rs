@@ -30,7 +30,7 @@ mod _fastrisk {
     #[pymodule_export]
     use crate::remote::answer;
     #[pymodule_export]
-    use crate::risk::{gradient, moments, risk, scores};
+    use crate::risk::{gradient, moments, pearson, risk, scores};
     #[pymodule_export]
     use crate::select::{Pool, dense_columns, eigen, hessian, lam_range, path, scatter};
 

@@ -57,6 +57,13 @@ impl Kernel {
         }
     }
 
+    /// The least and the greatest value.
+    #[getter]
+    fn range(&self) -> (f64, f64) {
+        let range = self.0.traits().range;
+        (range.low, range.high)
+    }
+
     /// This loss of the score's "exp", "sigmoid" or "log".
     fn of(&self, py: Python, transform: &str) -> PyResult<Self> {
         let step = ("of", transform).into_pyobject(py)?;

@@ -1,8 +1,8 @@
 //! Single passes. `params` holds K coefficients for each column, then K intercepts, which are the scores at `shift`.
 
 use fastrisk_core::kernel::Moments;
-use fastrisk_core::loss::{Loss, by_name};
-use fastrisk_core::risk::{self as passes, Request, Sums, Want};
+use fastrisk_core::loss::{Loss, Range, by_name};
+use fastrisk_core::risk::{self as passes, Request, Sums, Tally, Want};
 use fastrisk_core::simd::divide;
 use fastrisk_core::{Error, zeros};
 use numpy::{IntoPyArray, PyArray1, PyArrayMethods, PyUntypedArray};
@@ -25,13 +25,29 @@ pub fn run(py: Python, loss: &dyn Loss, data: &Data, want: Want, params: &[f64],
     })
 }
 
-/// The mean loss and its standard error. Without `params`, the offsets are the scores.
+/// A mean, its standard error, and the fields of Python's `Shape`.
+pub type Estimate = (f64, f64, (f64, f64, f64, f64, bool));
+
+pub fn estimate(tally: &Tally, counts: bool, range: Range) -> Estimate {
+    let shape = (tally.skewness(), tally.effective_size(), range.low, range.high, range.is_discrete);
+    (tally.mean(), tally.stderr(counts), shape)
+}
+
+/// The mean loss. Without `params`, the offsets are the scores.
 #[pyfunction]
 #[pyo3(signature = (kernel, data, params=None, shift=None))]
-pub fn risk(py: Python, kernel: &Kernel, data: &Data, params: Array, shift: Array) -> PyResult<(f64, f64)> {
+pub fn risk(py: Python, kernel: &Kernel, data: &Data, params: Array, shift: Array) -> PyResult<Estimate> {
     let (given, want) = (values(params)?, Want::Risk { counts: data.counts });
     let loss = run(py, &*kernel.0, data, want, if params.is_some() { &given } else { &[0.0] }, &values(shift)?)?.loss;
-    Ok((loss.mean(), loss.stderr(data.counts)))
+    Ok(estimate(&loss, data.counts, kernel.0.traits().range))
+}
+
+/// The weighted mean of a Pearson statistic, and the sample size without the rows that have an offset of −∞.
+#[pyfunction]
+pub fn pearson(py: Python, kernel: &Kernel, data: &Data, params: Array, shift: Array) -> PyResult<(f64, f64)> {
+    let sums = run(py, &*kernel.0, data, Want::Value, &values(params)?, &values(shift)?)?;
+    let (rows, weight) = sums.saturated;
+    Ok((sums.loss.mean(), data.n as f64 - if data.counts { weight } else { rows as f64 }))
 }
 
 /// The mean loss and its gradient in `params`.

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use fastrisk_core::algorithm::{self, Problem};
 use fastrisk_core::data::Source;
+use fastrisk_core::loss::Range;
 use fastrisk_core::risk::influence::{self, Curvature, Scorer};
-use fastrisk_core::risk::{Request, Tally, Want};
+use fastrisk_core::risk::{OuterProducts, Request, Tally, Want};
 use fastrisk_core::{Error, Mat, Side};
 use numpy::{IntoPyArray, PyArray1, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
@@ -16,6 +17,7 @@ use crate::attend::attend;
 use crate::data::Data;
 use crate::fit::{Constraints, Recipe, describe};
 use crate::loss::Kernel;
+use crate::risk::{Estimate, estimate, run};
 
 type Array<'py> = Bound<'py, PyUntypedArray>;
 type Floats<'py> = Bound<'py, PyArray1<f64>>;
@@ -122,14 +124,20 @@ pub fn hessian<'py>(
     Ok((weight, total, sums.vector.into_pyarray(py), hessian))
 }
 
-/// The sum of the squares of the rows' weighted gradients, over `columns` times `basis`.
+/// The sum of the outer products of the rows' weighted gradients, over `columns` times `basis`. Given `total_weight`
+/// they are HC3's, and the second matrix is Σ x·xᵀ over the rows of leverage 1, if there are any.
 #[pyfunction]
-pub fn scatter<'py>(py: Python<'py>, scored: Scored, columns: Vec<usize>, basis: Array) -> PyResult<Floats<'py>> {
-    let (held, basis, counts) = (scored.hold()?, matrix(&basis)?, scored.1.get().counts);
-    Ok(mirrored(
-        py,
-        &attend(py, None, |watch| influence::scatter(&held.scorer(), &columns, basis.as_ref(), counts, watch))?,
-    ))
+pub fn scatter<'py>(
+    scored: Scored<'py>,
+    columns: Vec<usize>,
+    basis: Array,
+    total_weight: Option<f64>,
+) -> PyResult<(Floats<'py>, Option<Floats<'py>>)> {
+    let (py, kernel, data) = (scored.0.py(), scored.0.get(), scored.1.get());
+    let (params, shift, basis) = (values(Some(&scored.2))?, values(scored.3.as_ref())?, matrix(&basis)?);
+    let products = OuterProducts { columns: &columns, basis: basis.as_ref(), counts: data.counts, total_weight };
+    let sums = run(py, &*kernel.0, data, Want::OuterProducts(products), &params, &shift)?;
+    Ok((mirrored(py, &sums.matrix.unwrap_or_else(Mat::new)), sums.full_leverage.map(|sum| mirrored(py, &sum))))
 }
 
 /// The eigenvalues of a small symmetric matrix, ascending, and its eigenvectors as flattened rows.
@@ -150,14 +158,20 @@ pub fn eigen<'py>(py: Python<'py>, symmetric: Array) -> PyResult<(Floats<'py>, F
 pub struct Pool {
     tally: Tally,
     counts: bool,
+    range: Option<Range>,
 }
 
 impl Pool {
-    fn merge(&mut self, tally: &Tally, counts: bool) -> (f64, f64) {
+    fn absorb(&mut self, tally: &Tally, counts: bool, range: Range) -> (f64, f64) {
         self.tally.merge(tally);
         self.counts = counts;
+        self.range = Some(self.range.map_or(range, |own| own.union(range)));
         (tally.mean(), tally.weight())
     }
+}
+
+fn garbled(error: postcard::Error) -> PyErr {
+    pyo3::exceptions::PyValueError::new_err(format!("a pool of losses cannot be sent or read: {error}"))
 }
 
 /// Each method that adds returns the mean and the weight of what it added.
@@ -170,15 +184,38 @@ impl Pool {
 
     fn add(&mut self, py: Python, scored: Scored) -> PyResult<(f64, f64)> {
         let (data, params, shift) = (scored.1.get(), values(Some(&scored.2))?, values(scored.3.as_ref())?);
-        let sums = crate::risk::run(py, &*scored.0.get().0, data, Want::Risk { counts: data.counts }, &params, &shift)?;
-        Ok(self.merge(&sums.loss, data.counts))
+        let sums = run(py, &*scored.0.get().0, data, Want::Risk { counts: data.counts }, &params, &shift)?;
+        Ok(self.absorb(&sums.loss, data.counts, scored.0.get().0.traits().range))
+    }
+
+    /// Adds losses of equal weight that lie within `bounds`.
+    fn add_values(&mut self, losses: Array, bounds: (f64, f64)) -> PyResult<(f64, f64)> {
+        let tally = Tally::of_values(&values(Some(&losses))?);
+        Ok(self.absorb(&tally, false, Range { low: bounds.0, high: bounds.1, is_discrete: false }))
+    }
+
+    /// Adds the losses of another pool.
+    fn merge(&mut self, other: &Self) {
+        if let Some(range) = other.range {
+            self.absorb(&other.tally, other.counts, range);
+        }
+    }
+
+    fn __getstate__(&self) -> PyResult<Vec<u8>> {
+        postcard::to_stdvec(&(self.tally, self.counts, self.range)).map_err(garbled)
+    }
+
+    fn __setstate__(&mut self, state: &[u8]) -> PyResult<()> {
+        (self.tally, self.counts, self.range) = postcard::from_bytes(state).map_err(garbled)?;
+        Ok(())
     }
 
     /// Adds the first's losses less the second's.
     fn add_difference(&mut self, py: Python, first: Scored, second: Scored) -> PyResult<(f64, f64)> {
         let (held, counts) = ([first.hold()?, second.hold()?], first.1.get().counts);
         let tally = attend(py, None, |watch| influence::paired(&held[0].scorer(), &held[1].scorer(), counts, watch))?;
-        Ok(self.merge(&tally, counts))
+        let [ours, theirs] = held.map(|held| held.0.0.traits().range);
+        Ok(self.absorb(&tally, counts, ours.minus(theirs)))
     }
 
     /// Adds the leave-one-out losses that one Newton step can give, and returns the other rows.
@@ -205,12 +242,17 @@ impl Pool {
         };
         let (tally, refits) =
             attend(py, None, |watch| influence::leave_one_out(&held.scorer(), &at, &*validation.0, counts, watch))?;
-        self.merge(&tally, counts);
+        self.absorb(&tally, counts, validation.0.traits().range);
         Ok(refits)
     }
 
     /// The mean and its standard error.
     fn result(&self) -> (f64, f64) {
         (self.tally.mean(), self.tally.stderr(self.counts))
+    }
+
+    /// All that a `Risk` is built from.
+    fn tally(&self) -> Estimate {
+        estimate(&self.tally, self.counts, self.range.unwrap_or(Range::REAL))
     }
 }

@@ -1,7 +1,7 @@
 //! Losses for two classes. Targets are 0 and 1, or −1 and 1.
 
 use super::formula::formula;
-use super::{Domain, Kind, Link, Traits};
+use super::{Domain, Kind, Link, Range, Traits};
 use crate::simd::{Simd, V};
 
 const fn margin(kind: Kind) -> Traits {
@@ -14,13 +14,13 @@ fn sign<S: Simd>(y: V<S>) -> V<S> {
 }
 
 formula! {
-    ZeroOne: margin(Kind::Flat),
+    ZeroOne: Traits { range: Range::ZERO_ONE, ..margin(Kind::Flat) },
     |y, z| [sign(y).eq(sign(z)).select(0.0, 1.0), z.constant(0.0), z.constant(0.0)]
 }
 
 formula! {
     /// Whether two labels differ. NaN where they may not be labels of one kind: fractions, or 0 beside −1.
-    Mismatch: Traits::new(Domain::Real, Kind::Flat, Link::Identity),
+    Mismatch: Traits { range: Range::ZERO_ONE, ..Traits::new(Domain::Real, Kind::Flat, Link::Identity) },
     |y, z| {
         let whole = y.round().eq(y).and(z.round().eq(z)).and((y.abs() + z.abs()).lt(1e15));
         let clash = (y + z).eq(-1.0).and((y * z).eq(0.0));

@@ -1,7 +1,7 @@
 //! Half deviances with a log link. Written in u = ln(μ/y) and eᵘ − 1 − u, they do not cancel when μ is near y.
 
 use super::formula::formula;
-use super::{Domain, Kind, Link, Traits};
+use super::{Domain, Kind, Link, Range, Traits};
 use crate::simd::{Simd, V};
 
 const fn log_link(targets: Domain) -> Traits {
@@ -58,5 +58,15 @@ formula! {
     |y, z| {
         let (information, residual) = (((2.0 - power) * z).exp(), 1.0 - y.gt(0.0).select(y * (-z).exp(), 0.0));
         [information * residual * residual, information * residual, information]
+    }
+}
+
+formula! {
+    /// For the test of overdispersion: ((y − μ)² − y)/μ, Farrington's (1996) form of a squared Pearson residual, less 1.
+    /// For a Poisson y its mean is 0 and its variance 2, however small μ is.
+    PoissonExcess: Traits { range: Range::REAL, ..Traits::new(Domain::NonNegative, Kind::Flat, Link::Log) },
+    |y, z| {
+        let mean = z.exp();
+        [y.gt(0.0).select(((y - mean) * (y - mean) - y) / mean, mean), z.constant(0.0), z.constant(0.0)]
     }
 }

@@ -3,7 +3,7 @@
 use std::f64::consts::TAU;
 use std::sync::{Arc, LazyLock};
 
-use super::{Domain, Kind, Loss, Smoothing, Terms, Traits};
+use super::{Domain, Kind, Loss, Range, Smoothing, Terms, Traits};
 use crate::Result;
 use crate::simd::{dispatch, inlined, map};
 
@@ -35,7 +35,12 @@ pub struct Likelihood {
 
 impl Loss for Likelihood {
     fn traits(&self) -> Traits {
-        self.base.traits()
+        let low = match self.constant {
+            Constant::Fixed(constant) => constant,
+            Constant::PlusLog(_) => f64::NEG_INFINITY,
+            Constant::Poisson => 0.0,
+        };
+        Traits { range: Range { low, ..Range::REAL }, ..self.base.traits() }
     }
 
     fn evaluate(&self, y: &[f64], z: &[f64], smoothing: Smoothing, out: Terms) -> Result<()> {
@@ -67,12 +72,25 @@ pub struct Linked {
     pub transform: Transform,
 }
 
+impl Linked {
+    /// A built-in loss of a probability is greatest when it is certain and wrong.
+    fn range_of_probabilities(&self) -> Range {
+        let (range, mut worst) = (self.base.traits().range, [0.0; 2]);
+        let terms = Terms { value: &mut worst, slope: &mut [], curvature: &mut [] };
+        if self.base.is_foreign() || self.base.evaluate(&[0.0, 1.0], &[1.0, 0.0], Smoothing::default(), terms).is_err()
+        {
+            return range;
+        }
+        Range { high: worst[0].max(worst[1]), ..range }
+    }
+}
+
 impl Loss for Linked {
     fn traits(&self) -> Traits {
         let base = Traits { kind: Kind::Flat, ..self.base.traits() };
         match self.transform {
             Transform::Exp => base,
-            Transform::Sigmoid => Traits { targets: Domain::Proportion, ..base },
+            Transform::Sigmoid => Traits { targets: Domain::Proportion, range: self.range_of_probabilities(), ..base },
             Transform::Log => Traits { scores: Domain::NonNegative, ..base },
         }
     }

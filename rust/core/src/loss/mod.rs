@@ -40,6 +40,7 @@ pub fn by_name(name: &str, parameters: &[f64]) -> Result<Arc<dyn Loss>> {
         ("gamma", []) | ("tweedie", [2.0]) => Arc::new(deviance::Gamma),
         ("tweedie", &[power]) => Arc::new(deviance::Tweedie { power }),
         ("pearson", &[power]) => Arc::new(deviance::Pearson { power }),
+        ("poisson_excess", []) => Arc::new(deviance::PoissonExcess),
         ("softmax", []) => Arc::new(softmax::Softmax),
         ("class_zero_one", []) => Arc::new(softmax::ClassZeroOne),
         ("class_proba", []) => Arc::new(softmax::ClassProba),
@@ -86,11 +87,14 @@ pub struct Traits {
     pub scores: Domain,
     pub kind: Kind,
     pub link: Link,
+    pub range: Range,
 }
 
 impl Traits {
     pub const fn new(targets: Domain, kind: Kind, link: Link) -> Self {
-        Self { targets, scores: Domain::Real, kind, link }
+        // Built-in losses are never negative. Nothing is known of a user's.
+        let range = if matches!(kind, Kind::Opaque) { Range::REAL } else { Range::NON_NEGATIVE };
+        Self { targets, scores: Domain::Real, kind, link, range }
     }
 }
 
@@ -101,6 +105,35 @@ pub struct Terms<'a> {
     pub slope: &'a mut [f64],
     /// The second derivative. With several outputs, the probabilities p whose curvature is diag(p) − ppᵀ.
     pub curvature: &'a mut [f64],
+}
+
+/// The values that a loss can take, which bound the interval of its mean.
+#[derive(Clone, Copy, PartialEq, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Range {
+    pub low: f64,
+    pub high: f64,
+    /// Whether only whole numbers occur, as under 0-1 loss.
+    pub is_discrete: bool,
+}
+
+impl Range {
+    pub const REAL: Self = Self { low: f64::NEG_INFINITY, high: f64::INFINITY, is_discrete: false };
+    pub const NON_NEGATIVE: Self = Self { low: 0.0, ..Self::REAL };
+    pub const ZERO_ONE: Self = Self { low: 0.0, high: 1.0, is_discrete: true };
+
+    /// The range of a value of this range less one of the other.
+    pub fn minus(self, other: Self) -> Self {
+        Self {
+            low: self.low - other.high,
+            high: self.high - other.low,
+            is_discrete: self.is_discrete && other.is_discrete,
+        }
+    }
+
+    pub fn union(self, other: Self) -> Self {
+        let is_discrete = self.is_discrete && other.is_discrete;
+        Self { low: self.low.min(other.low), high: self.high.max(other.high), is_discrete }
+    }
 }
 
 pub trait Loss: Send + Sync {

@@ -1,6 +1,6 @@
 //! Losses for K classes. Targets are 0 to K − 1, and scores hold one run of rows a class.
 
-use super::{Domain, Kind, Link, Loss, Smoothing, Terms, Traits};
+use super::{Domain, Kind, Link, Loss, Range, Smoothing, Terms, Traits};
 use crate::Result;
 use crate::simd::{V, dispatch, inlined, map};
 
@@ -74,7 +74,7 @@ pub struct ClassZeroOne;
 
 impl Loss for ClassZeroOne {
     fn traits(&self) -> Traits {
-        classes(Kind::Flat)
+        Traits { range: Range::ZERO_ONE, ..classes(Kind::Flat) }
     }
 
     fn evaluate(&self, y: &[f64], z: &[f64], _: Smoothing, out: Terms) -> Result<()> {

@@ -9,16 +9,17 @@ use crate::{BadValue, Error, Result};
 const SIMPLEX_SLACK: f64 = 5e-3;
 
 /// Whether targets and scores are in their domains. Notes in `signs` how the block writes two classes.
-pub fn is_clean(traits: &Traits, rows: &Rows, y: &[f64], z: &[f64], signs: &mut Signs) -> bool {
-    let outputs = runs(z, rows.count());
+pub fn is_clean(traits: &Traits, rows: &Rows, batch: &Batch, z: &[f64], signs: &mut Signs) -> bool {
+    let (y, outputs) = (batch.y, runs(z, rows.count()));
+    let counted = || (0..y.len()).filter(|i| batch.weight.get(*i).is_none_or(|weight| *weight > 0.0));
     // Once a row has shown that the classes are not written as −1 and 1, a cheaper test serves.
     let is_unit = traits.targets == Domain::Proportion && signs.low.is_some() && Domain::Unit.count(y, 1)[0] == 0.0;
     let [outside, minus, low] = if is_unit { [0.0; 3] } else { traits.targets.count(y, outputs) };
     if minus > 0.0 && signs.minus.is_none() {
-        signs.minus = y.iter().position(|y| *y == -1.0).map(|i| rows.at(i));
+        signs.minus = counted().find(|i| y[*i] == -1.0).map(|i| rows.at(i));
     }
     if low > 0.0 && signs.low.is_none() {
-        signs.low = y.iter().position(|y| (0.0..1.0).contains(y)).map(|i| (rows.at(i), y[i]));
+        signs.low = counted().find(|i| (0.0..1.0).contains(&y[*i])).map(|i| (rows.at(i), y[i]));
     }
     outside + traits.scores.count(z, outputs)[0] == 0.0
         && (traits.scores != Domain::Simplex || off_simplex(z, rows.count()).is_none())
@@ -34,7 +35,11 @@ pub fn blame(traits: &Traits, rows: &Rows, batch: &Batch, z: &[f64]) -> Result<u
     let find = |argument, domain: Domain, values: &[f64]| {
         let (i, k, value) = domain.first_outside(values, count, outputs)?;
         let column = (values.len() > count).then_some(k);
-        Some(BadValue { argument, row: rows.at(i), column, value, rule: domain.rule(outputs) })
+        let mut rule = domain.rule(outputs);
+        if argument == "offset" && value == f64::NEG_INFINITY && traits.scores == Domain::Real {
+            rule += ", or -infinity where the loss stays finite";
+        }
+        Some(BadValue { argument, row: rows.at(i), column, value, rule })
     };
     check_finite(&batch.x, rows)?;
     if let Some(bad) = find("y", traits.targets, batch.y).or_else(|| find("offset", Domain::Real, batch.offset)) {

@@ -1,13 +1,15 @@
-//! Passes that look at each row's own loss and slope: paired differences, the sandwich's meat, and leave-one-out.
+//! Passes that look at each row's own loss and slope: paired differences and leave-one-out.
 
 use faer::linalg::solvers::Solve;
 use faer::{Col, Mat, MatRef};
 
 use super::check::{blame, is_clean};
+use super::masked::Masked;
 use super::plan::Plan;
+use super::trials::Trials;
 use super::{Tally, fill_scores};
 use crate::data::{Batch, Rows, Scratch, Source};
-use crate::kernel::{Stream, Tile, add_gram};
+use crate::kernel::{Stream, Tile};
 use crate::loss::{Loss, Signs, Smoothing, Terms};
 use crate::simd::dispatch;
 use crate::{Error, Result, Watch, parallel};
@@ -23,12 +25,13 @@ pub struct Scorer<'a> {
 
 /// The terms of one block, in one run of rows an output.
 #[derive(Default)]
-struct Block {
+pub(super) struct Block {
     z: Vec<f64>,
     value: Vec<f64>,
-    slope: Vec<f64>,
-    curvature: Vec<f64>,
-    tile: Tile,
+    pub slope: Vec<f64>,
+    pub curvature: Vec<f64>,
+    pub tile: Tile,
+    signs: Signs,
 }
 
 impl Scorer<'_> {
@@ -36,50 +39,82 @@ impl Scorer<'_> {
         self.params.len() / (self.source.shape().columns + 1)
     }
 
-    fn evaluate(&self, rows: &Rows, batch: &Batch, with_slope: bool, out: &mut Block, signs: &mut Signs) -> Result<()> {
-        let Block { z, value, slope, curvature, tile } = out;
+    /// Checks the block and fills `out` with its terms. If values that cannot matter were replaced, returns those in use.
+    fn evaluate(&self, rows: &Rows, batch: &Batch, with_slope: bool, out: &mut Block) -> Result<Option<Masked>> {
+        let Block { z, value, slope, curvature, tile, signs } = out;
         z.resize(rows.count() * self.outputs(), 0.0);
         value.resize(rows.count(), 0.0);
         slope.resize(z.len() * usize::from(with_slope), 0.0);
         curvature.resize(slope.len(), 0.0);
-        fill_scores(batch, self.params, self.shift, Stream::ScoresOnly, tile, z);
         let traits = self.loss.traits();
-        if !is_clean(&traits, rows, batch.y, z, signs) {
-            return Err(Error::overflow(blame(&traits, rows, batch, z)?));
+        let mut score = |batch: &Batch| {
+            fill_scores(batch, self.params, self.shift, Stream::ScoresOnly, tile, z);
+            is_clean(&traits, rows, batch, z, signs)
+        };
+        let masked = if score(batch) { None } else { Some(Masked::of(self.loss, batch, self.outputs())?) };
+        let batch = masked.as_ref().map_or(*batch, |masked| masked.batch(batch));
+        if masked.is_some() && !score(&batch) {
+            return Err(Error::overflow(blame(&traits, rows, &batch, z)?));
         }
-        self.loss.evaluate(batch.y, z, Smoothing::default(), Terms { value, slope, curvature })
+        self.loss.evaluate(batch.y, z, Smoothing::default(), Terms { value, slope, curvature })?;
+        Ok(masked)
     }
 
-    /// Visits the evaluated blocks of each piece with that piece's own state, and hands the states over in order.
-    fn each_block<T: Send>(
+    /// Visits the block with all its terms. Counted proportions are visited twice, as failures and as successes.
+    pub(super) fn each_trial(
         &self,
-        (plan, with_slope): (&Plan, bool),
+        rows: &Rows,
+        batch: &Batch,
+        counts: bool,
+        block: &mut Block,
+        mut visit: impl FnMut(&Batch, &mut Block) -> Result<()>,
+    ) -> Result<()> {
+        let mut evaluate = |batch: &Batch| match self.evaluate(rows, batch, true, block)? {
+            Some(masked) => visit(&masked.batch(batch), block),
+            None => visit(batch, block),
+        };
+        match Trials::of(batch, self.loss.traits().targets, counts) {
+            Some(trials) => trials.batches(batch).iter().try_for_each(evaluate),
+            None => evaluate(batch),
+        }
+    }
+
+    /// Visits the blocks of each piece with that piece's own state, and hands the states over in order.
+    pub(super) fn each_block<T: Send>(
+        &self,
+        plan: &Plan,
         watch: &Watch,
         start: impl Fn() -> T + Sync,
         visit: impl Fn(&mut T, &Rows, &Batch, &mut Block) -> Result<()> + Sync,
         mut collect: impl FnMut(T) + Send,
-    ) -> Result<()> {
+    ) -> Result<Signs> {
         let (report, mut all_signs) = (watch.reporter(), Signs::default());
         let run = |piece: usize| {
-            let (mut state, mut scratch, mut block, mut signs) =
-                (start(), Scratch::default(), Block::default(), Signs::default());
+            let (mut state, mut scratch, mut block) = (start(), Scratch::default(), Block::default());
             plan.each_block(piece, self.source, watch, |rows, _| {
-                let batch = self.source.batch(rows, &mut scratch)?;
-                self.evaluate(rows, &batch, with_slope, &mut block, &mut signs)?;
-                visit(&mut state, rows, &batch, &mut block)
+                visit(&mut state, rows, &self.source.batch(rows, &mut scratch)?, &mut block)
             })?;
-            Ok((piece, state, signs))
+            Ok((piece, state, block.signs))
         };
         parallel::ordered(plan.pieces, watch, run, |(piece, state, signs)| {
             collect(state);
             all_signs.merge(signs);
             report((piece + 1) as f64 / plan.pieces as f64);
         })?;
-        all_signs.check()
+        all_signs.check()?;
+        Ok(all_signs)
+    }
+
+    /// The rows of a basis that belong to each output.
+    pub(super) fn split_by_output(&self, basis: MatRef<f64>) -> Vec<Mat<f64>> {
+        let outputs = self.outputs();
+        let of_output =
+            |k: usize| Mat::from_fn(basis.nrows() / outputs, basis.ncols(), |j, c| basis[(j * outputs + k, c)]);
+        (0..outputs).map(of_output).collect()
     }
 
     /// A plan for products with a matrix of this size.
-    fn plan(&self, size: usize, foreign: bool) -> Plan {
+    pub(super) fn plan(&self, size: usize, foreign: bool) -> Plan {
         let mut shape = self.source.shape();
         shape.foreign |= foreign || self.loss.is_foreign();
         let block_rows = shape.block_rows.max(if shape.foreign { 4096 } else { 192 });
@@ -87,17 +122,17 @@ impl Scorer<'_> {
     }
 }
 
-/// The block's `columns`, the last of which may be the intercept's, with each row times its scale.
-fn scaled_rows<'t>(
-    tile: &'t mut Tile,
+/// The block's `columns`, the last of which may be the intercept's, times the basis of each output.
+pub(super) fn whiten(
+    tile: &mut Tile,
     batch: &Batch,
     shift: &[f64],
-    scale: &[f64],
     columns: &[usize],
-) -> MatRef<'t, f64> {
-    tile.reset(&batch.x, scale.len(), columns.len());
-    tile.push(&batch.x, shift, scale, columns);
-    tile.view()
+    bases: &[Mat<f64>],
+) -> Vec<Mat<f64>> {
+    tile.reset(&batch.x, batch.x.rows(), columns.len());
+    tile.push(&batch.x, shift, &vec![1.0; batch.x.rows()], columns);
+    bases.iter().map(|basis| tile.view() * basis).collect()
 }
 
 /// The first hypothesis's loss less the second's. Both sources hold the same rows.
@@ -106,43 +141,27 @@ pub fn paired(first: &Scorer, second: &Scorer, counts: bool, watch: &Watch) -> R
     let swapped = second.source.shape().block_rows > first.source.shape().block_rows;
     let (lead, other, sign) = if swapped { (second, first, -1.0) } else { (first, second, 1.0) };
     let (plan, mut total) = (lead.plan(0, other.source.shape().foreign), Tally::default());
-    let visit =
-        |(tally, scratch, theirs): &mut (Tally, Scratch, Block), rows: &Rows, batch: &Batch, ours: &mut Block| {
-            other.evaluate(rows, &other.source.batch(rows, scratch)?, false, theirs, &mut Signs::default())?;
+    let visit = |state: &mut (Tally, Scratch, Block), rows: &Rows, batch: &Batch, ours: &mut Block| {
+        let (tally, scratch, theirs) = state;
+        let other_batch = other.source.batch(rows, scratch)?;
+        let mut add = |batch: &Batch, other_batch: &Batch| {
+            lead.evaluate(rows, batch, false, ours)?;
+            other.evaluate(rows, other_batch, false, theirs)?;
             ours.value.iter_mut().zip(&theirs.value).for_each(|(ours, theirs)| *ours = sign * (*ours - theirs));
             tally.merge(&dispatch!(|simd| Tally::of(simd, &ours.value, batch.weight, Some(counts))));
             Ok(())
         };
-    lead.each_block((&plan, false), watch, Default::default, visit, |(tally, ..)| total.merge(&tally))?;
-    Ok(total)
-}
-
-/// The lower triangle of Σ w²·g·gᵀ, or Σ w·g·gᵀ for counts, where g is a row's gradient in `columns` times `basis`.
-pub fn scatter(
-    scorer: &Scorer,
-    columns: &[usize],
-    basis: MatRef<f64>,
-    counts: bool,
-    watch: &Watch,
-) -> Result<Mat<f64>> {
-    let (outputs, size) = (scorer.outputs(), basis.ncols());
-    let visit = |sum: &mut Mat<f64>, rows: &Rows, batch: &Batch, block: &mut Block| {
-        let count = rows.count();
-        let x = scaled_rows(&mut block.tile, batch, scorer.shift, &vec![1.0; count], columns);
-        let weight = |i: usize| batch.weight.get(i).map_or(1.0, |w| if counts { w.sqrt() } else { *w });
-        let slope = |i: usize, k: usize| if weight(i) > 0.0 { weight(i) * block.slope[k * count + i] } else { 0.0 };
-        let gradients = Mat::from_fn(count, basis.nrows(), |i, p| x[(i, p / outputs)] * slope(i, p % outputs));
-        add_gram(sum, (gradients * basis).as_ref());
-        Ok(())
+        let trials = Trials::of(batch, lead.loss.traits().targets, counts)
+            .or_else(|| Trials::of(&other_batch, other.loss.traits().targets, counts));
+        match trials {
+            Some(trials) => {
+                let mut pairs = trials.batches(batch).into_iter().zip(trials.batches(&other_batch));
+                pairs.try_for_each(|(batch, other_batch)| add(&batch, &other_batch))
+            }
+            None => add(batch, &other_batch),
+        }
     };
-    let mut total = Mat::zeros(size, size);
-    scorer.each_block(
-        (&scorer.plan(size, false), true),
-        watch,
-        || Mat::zeros(size, size),
-        visit,
-        |sum| total += sum,
-    )?;
+    lead.each_block(&plan, watch, Default::default, visit, |(tally, ..)| total.merge(&tally))?;
     Ok(total)
 }
 
@@ -153,7 +172,7 @@ pub struct Curvature<'a> {
     /// The penalty's curvature and slope along each coordinate.
     pub penalty: [&'a [f64]; 2],
     pub total_weight: f64,
-    /// lam for one row fewer, over lam.
+    /// lam for one row fewer, over lam. Infinity stands for a prior, whose lam follows the weight that is left.
     pub ratio: f64,
     /// Rows whose leverage, or the move of whose score, is above these are not estimated.
     pub limits: [f64; 2],
@@ -171,15 +190,14 @@ pub fn leave_one_out(
     watch: &Watch,
 ) -> Result<(Tally, Vec<usize>)> {
     let (outputs, size) = (scorer.outputs(), at.basis.ncols());
-    let bases: Vec<_> =
-        (0..outputs).map(|k| Mat::from_fn(at.columns.len(), size, |j, c| at.basis[(j * outputs + k, c)])).collect();
-    let visit = |(tally, refits): &mut (Tally, Vec<usize>), rows: &Rows, batch: &Batch, block: &mut Block| {
-        let (count, Block { z, value, slope, curvature, tile }) = (rows.count(), block);
-        let mut weights = if batch.weight.is_empty() { vec![1.0; count] } else { batch.weight.to_vec() };
-        let shares: Vec<f64> = weights.iter().map(|w| if counts { w.min(1.0) } else { *w } / at.total_weight).collect();
-        let deltas: Vec<f64> = shares.iter().map(|share| (at.ratio - 1.0) - share * at.ratio).collect();
-        let x = scaled_rows(tile, batch, scorer.shift, &vec![1.0; count], at.columns);
-        let whitened: Vec<Mat<f64>> = bases.iter().map(|basis| x * basis).collect();
+    let bases = scorer.split_by_output(at.basis);
+    // Leaves the validation losses in the block. Returns the rows that need a refit.
+    let step_each_row = |whitened: &[Mat<f64>], batch: &Batch, block: &mut Block| -> Result<Vec<usize>> {
+        let (count, Block { z, value, slope, curvature, .. }) = (batch.y.len(), block);
+        let weights = (0..count).map(|i| batch.weight.get(i).copied().unwrap_or(1.0));
+        let shares: Vec<f64> = weights.map(|w| if counts { w.min(1.0) } else { w } / at.total_weight).collect();
+        let delta = |share: &f64| if at.ratio.is_finite() { (at.ratio - 1.0) - share * at.ratio } else { 0.0 };
+        let (deltas, mut refits): (Vec<f64>, _) = (shares.iter().map(delta).collect(), Vec::new());
         // Each row's xᵀH⁻¹x for every pair of outputs, and its xᵀH⁻¹·(the penalty's slope).
         let (mut spreads, mut pulls) = (vec![0.0; outputs * outputs * count], vec![0.0; outputs * count]);
         let mut solved = vec![0.0; count];
@@ -214,17 +232,34 @@ pub fn leave_one_out(
                 (hat.diagonal().column_vector().iter().fold(0.0, |most, h| h.max(most)), step.norm_max())
             };
             if !(leverage <= at.limits[0] && moved <= at.limits[1]) {
-                refits.push(rows.at(i));
-                weights[i] = 0.0;
+                refits.push(i);
                 z[i..].iter_mut().step_by(count).for_each(|z| *z = 0.0);
             }
         }
         validation.evaluate(batch.y, z, Smoothing::default(), Terms { value, slope: &mut [], curvature: &mut [] })?;
-        tally.merge(&dispatch!(|simd| Tally::of(simd, value, &weights, Some(counts))));
+        Ok(refits)
+    };
+    let visit = |(tally, refits): &mut (Tally, Vec<usize>), rows: &Rows, batch: &Batch, block: &mut Block| {
+        let whitened = whiten(&mut block.tile, batch, scorer.shift, at.columns, &bases);
+        let (mut trials, mut left) = (Vec::new(), Vec::new());
+        scorer.each_trial(rows, batch, counts, block, |batch, block| {
+            left.extend(step_each_row(&whitened, batch, block)?);
+            let weights = if batch.weight.is_empty() { vec![1.0; rows.count()] } else { batch.weight.to_vec() };
+            trials.push((block.value.clone(), weights));
+            Ok(())
+        })?;
+        // A row is refitted with all its trials.
+        left.sort_unstable();
+        left.dedup();
+        for (values, mut weights) in trials {
+            left.iter().for_each(|i| weights[*i] = 0.0);
+            tally.merge(&dispatch!(|simd| Tally::of(simd, &values, &weights, Some(counts))));
+        }
+        refits.extend(left.into_iter().map(|i| rows.at(i)));
         Ok(())
     };
     let (plan, mut total, mut refits) = (scorer.plan(size, validation.is_foreign()), Tally::default(), Vec::new());
-    scorer.each_block((&plan, true), watch, Default::default, visit, |(tally, rows)| {
+    scorer.each_block(&plan, watch, Default::default, visit, |(tally, rows)| {
         total.merge(&tally);
         refits.extend(rows);
     })?;

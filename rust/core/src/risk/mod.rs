@@ -3,16 +3,23 @@
 mod check;
 mod curvature;
 pub mod influence;
+mod masked;
 mod pass;
 mod plan;
+mod sandwich;
 mod scores;
 mod sums;
+mod tally;
+mod trials;
 mod wire;
 
 use faer::MatRef;
 
+pub use masked::Masked;
+pub use sandwich::OuterProducts;
 pub use scores::{fill_scores, matrix, scores};
-pub use sums::{Sums, Tally};
+pub use sums::Sums;
+pub use tally::Tally;
 pub use wire::OwnedRequest;
 
 use crate::data::{Shape, Source};
@@ -41,6 +48,8 @@ pub enum Want<'a> {
     Gram(&'a [usize]),
     /// In `matrix`, the R of X = QR over these columns. It costs several Gram matrices, and squares no condition number.
     Triangle(&'a [usize]),
+    /// In `matrix`, the lower triangle of the middle of a sandwich covariance.
+    OuterProducts(OuterProducts<'a>),
 }
 
 #[derive(Clone, Copy)]

@@ -4,7 +4,10 @@ use std::cell::Cell;
 
 use super::check::{blame, is_clean};
 use super::curvature::Accumulator;
+use super::influence::Scorer;
+use super::masked::{FAR_BELOW, Masked};
 use super::plan::Plan;
+use super::trials::Trials;
 use super::{Request, Sums, Tally, Want, fill_scores};
 use crate::data::{Batch, Rows, SLACK, Scratch, Source, check_finite, misalignment, room};
 use crate::kernel::{Block, Dense, Moments, Stream, Tile, add_moments};
@@ -36,6 +39,9 @@ pub fn run(source: &dyn Source, loss: &dyn Loss, request: &Request, watch: &Watc
         Want::Gradient | Want::Product(_) => (0, request.params.len()),
         Want::Survey => (0, 4 * shape.columns),
         Want::Value | Want::Risk { .. } | Want::Reach => (0, 0),
+        Want::OuterProducts(products) => {
+            return products.run(&Scorer { source, loss, params: request.params, shift: request.shift }, watch);
+        }
     };
     let block_rows = match () {
         () if loss.is_foreign() => shape.block_rows.max(FOREIGN_BATCH.min(64 * FOREIGN_BATCH / (entries + 1))),
@@ -70,7 +76,12 @@ pub fn run(source: &dyn Source, loss: &dyn Loss, request: &Request, watch: &Watc
             _ => {}
         }
         plan.each_block(piece, source, watch, |rows, next| {
-            pass.add((rows, next), &source.batch(rows, scratch)?, buffers, accumulator.as_mut(), &mut total)
+            let batch = source.batch(rows, scratch)?;
+            let mut add = |batch: &Batch| pass.add((rows, next), batch, buffers, accumulator.as_mut(), &mut total);
+            match Trials::of(&batch, pass.traits.targets, matches!(request.want, Want::Risk { counts: true })) {
+                Some(trials) => trials.batches(&batch).iter().try_for_each(add),
+                None => add(&batch),
+            }
         })?;
         if !total.vector.is_empty() {
             total.vector.drain(..misalignment(&total.vector));
@@ -115,24 +126,53 @@ impl Pass<'_> {
         (rows, next): (&Rows, &[usize]),
         batch: &Batch,
         buffers: &mut Buffers,
-        accumulator: Option<&mut Accumulator>,
+        mut accumulator: Option<&mut Accumulator>,
         sums: &mut Sums,
     ) -> Result<()> {
+        if self.add_if_clean((rows, next), batch, buffers, accumulator.as_deref_mut(), sums)? {
+            return Ok(());
+        }
+        let Request { params, outputs, shift, .. } = *self.request;
+        let masked = Masked::of(self.loss, batch, outputs)?;
+        let batch = &masked.batch(batch);
+        sums.saturated.0 += masked.saturated.len();
+        sums.saturated.1 += masked.saturated.iter().map(|i| batch.weight.get(*i).unwrap_or(&1.0)).sum::<f64>();
+        if !self.add_if_clean((rows, next), batch, buffers, accumulator, sums)? {
+            let z = room(&mut buffers.z, rows.count() * outputs);
+            fill_scores(batch, params, shift, Stream::ScoresOnly, &mut buffers.tile, z);
+            sums.overflow = sums.overflow.or(Some(blame(&self.traits, rows, batch, z)?));
+            // The objective is infinite here, and a line search may still read the other sums.
+            let infinite = room(&mut buffers.value, rows.count());
+            infinite.fill(f64::INFINITY);
+            sums.loss.merge(&dispatch!(|simd| Tally::of(simd, infinite, batch.weight, None)));
+        }
+        Ok(())
+    }
+
+    /// Adds nothing and returns false if a target or a score is outside its domain.
+    fn add_if_clean(
+        &self,
+        (rows, next): (&Rows, &[usize]),
+        batch: &Batch,
+        buffers: &mut Buffers,
+        accumulator: Option<&mut Accumulator>,
+        sums: &mut Sums,
+    ) -> Result<bool> {
         let Request { want, params, outputs, shift, smoothing, .. } = *self.request;
         let (count, len) = (rows.count(), rows.count() * outputs);
         let x = if params.len() > outputs { batch.x } else { Block::empty(count) };
         let with_slope = match want {
-            Want::Value | Want::Risk { .. } => false,
+            Want::Value | Want::Risk { .. } | Want::OuterProducts(_) => false,
             Want::Gradient | Want::Hessian { .. } | Want::Product(_) => true,
-            Want::Reach => return self.add_reach(batch, buffers, sums),
-            Want::Survey => return self.add_survey(rows, batch, buffers, sums),
+            Want::Reach => return self.add_reach(rows, batch, buffers, sums),
+            Want::Survey => return Ok(self.add_survey(rows, batch, buffers, sums)),
             Want::Gram(_) | Want::Triangle(_) => {
                 let ones = room(&mut buffers.value, count);
                 ones.fill(1.0);
                 sums.loss.merge(&dispatch!(|simd| Tally::of(simd, ones, batch.weight, None)));
                 weigh(ones, batch.weight);
                 accumulator.into_iter().for_each(|matrix| matrix.add(&x, shift, ones, &[]));
-                return Ok(());
+                return Ok(true);
             }
         };
         let stream = match rows {
@@ -147,24 +187,22 @@ impl Pass<'_> {
             fill_scores(batch, params, shift, stream, &mut buffers.tile, z);
             z
         };
-        let mut signs = sums.signs;
         // A foreign loss must not see bad values. A built-in one goes first, since it prefetches.
-        if self.loss.is_foreign() && !is_clean(&self.traits, rows, batch.y, z, &mut signs) {
-            sums.overflow = sums.overflow.or(Some(blame(&self.traits, rows, batch, z)?));
-            return Ok(());
+        if self.loss.is_foreign() && !is_clean(&self.traits, rows, batch, z, &mut sums.signs) {
+            return Ok(false);
         }
         let terms = if with_slope { len } else { 0 };
         let value = room(&mut buffers.value, count);
         let (slope, curvature) = (room(&mut buffers.slope, terms), room(&mut buffers.curvature, terms));
         self.loss.evaluate(batch.y, z, smoothing, Terms { value, slope, curvature })?;
+        if !is_clean(&self.traits, rows, batch, z, &mut sums.signs) {
+            return Ok(false);
+        }
         let slope_total = dispatch!(|simd| {
             let spread = if let Want::Risk { counts } = want { Some(counts) } else { None };
             sums.loss.merge(&Tally::of(simd, value, batch.weight, spread));
             if with_slope { weigh_terms(simd, batch.weight, (count, outputs), slope, curvature, sums) } else { 0.0 }
         });
-        if !is_clean(&self.traits, rows, batch.y, z, &mut sums.signs) {
-            sums.overflow = sums.overflow.or(Some(blame(&self.traits, rows, batch, z)?));
-        }
         if let Want::Product(direction) = want {
             let batch = Batch { offset: &[], ..*batch };
             fill_scores(&batch, direction, shift, Stream::Before(&[]), &mut buffers.tile, slope);
@@ -190,12 +228,17 @@ impl Pass<'_> {
                 matrix.add(&x, shift, value, curvature);
             }
         }
-        Ok(())
+        Ok(true)
     }
 
-    fn add_reach(&self, batch: &Batch, buffers: &mut Buffers, sums: &mut Sums) -> Result<()> {
+    fn add_reach(&self, rows: &Rows, batch: &Batch, buffers: &mut Buffers, sums: &mut Sums) -> Result<bool> {
         let Request { params, outputs, shift, smoothing, .. } = *self.request;
         let count = batch.y.len();
+        if self.loss.is_foreign() && !self.has_clean_inputs(rows, batch, &mut buffers.z, sums) {
+            return Ok(false);
+        }
+        // No move lifts a score from −∞.
+        let can_move = |at: &usize| batch.offset.get(*at).is_none_or(|offset| *offset > FAR_BELOW);
         let moves = room(&mut buffers.z, count * outputs);
         fill_scores(&Batch { offset: &[], ..*batch }, params, shift, Stream::ScoresOnly, &mut buffers.tile, moves);
         let (far, slope) = (room(&mut buffers.value, count), room(&mut buffers.slope, count));
@@ -205,33 +248,44 @@ impl Pass<'_> {
         }
         for i in (0..count).filter(|i| batch.weight.get(*i).is_none_or(|weight| *weight > 0.0)) {
             let (reach, adverse) = if outputs == 1 {
-                (moves[i].abs(), moves[i].abs() * f64::from(slope[i] * moves[i] > 0.0))
+                let size = if can_move(&i) { moves[i].abs() } else { 0.0 };
+                (size, size * f64::from(slope[i] * moves[i] > 0.0))
             } else {
                 // A move that all classes share changes nothing.
                 let own = moves[batch.y[i] as usize * count + i];
-                let ends = |(low, high): (f64, f64), step: &f64| (low.min(*step), high.max(*step));
-                let (low, high) = moves[i..].iter().step_by(count).fold((own, own), ends);
+                let ends = |(low, high): (f64, f64), at: usize| (low.min(moves[at]), high.max(moves[at]));
+                let (low, high) = (i..moves.len()).step_by(count).filter(can_move).fold((own, own), ends);
                 (0.5 * (high - low), high - own)
             };
             (sums.reach, sums.adverse) = (sums.reach.max(reach), sums.adverse.max(adverse));
         }
-        Ok(())
+        Ok(true)
     }
 
-    fn add_survey(&self, rows: &Rows, batch: &Batch, buffers: &mut Buffers, sums: &mut Sums) -> Result<()> {
-        let (count, columns) = (rows.count(), batch.x.columns());
-        let zero = room(&mut buffers.z, count * self.request.outputs);
+    /// Checks y and the offset, without the scores. Leaves zeros in `buffer`.
+    fn has_clean_inputs(&self, rows: &Rows, batch: &Batch, buffer: &mut Vec<f64>, sums: &mut Sums) -> bool {
+        let zero = room(buffer, rows.count() * self.request.outputs);
         zero.fill(0.0);
-        let zero = &*zero;
-        let (y, z) = (
-            if batch.y.is_empty() { zero } else { batch.y },
-            if batch.offset.is_empty() { zero } else { batch.offset },
-        );
-        if !is_clean(&self.traits, rows, batch.y, z, &mut sums.signs) {
-            blame(&self.traits, rows, batch, z)?;
+        let z = if batch.offset.is_empty() { &*zero } else { batch.offset };
+        is_clean(&self.traits, rows, batch, z, &mut sums.signs)
+    }
+
+    fn add_survey(&self, rows: &Rows, batch: &Batch, buffers: &mut Buffers, sums: &mut Sums) -> bool {
+        let (count, columns) = (rows.count(), batch.x.columns());
+        // The offset's moments place the first guess, so an ordinary offset stands in for one of −∞.
+        // Whether the loss allows it there is left to the passes that evaluate the loss.
+        let ordinary = batch.offset.iter().copied().find(|offset| offset.abs() < -FAR_BELOW).unwrap_or(0.0);
+        let offset = room(&mut buffers.value, batch.offset.len());
+        for (offset, given) in offset.iter_mut().zip(batch.offset) {
+            *offset = if *given <= FAR_BELOW { ordinary } else { *given };
         }
+        if !self.has_clean_inputs(rows, &Batch { offset, ..*batch }, &mut buffers.z, sums) {
+            return false;
+        }
+        let zero = &*room(&mut buffers.z, count);
+        let [y, offset] = [batch.y, offset].map(|values| if values.is_empty() { zero } else { values });
         add_moments(&batch.x, batch.weight, &mut sums.moments[..columns]);
-        for (values, moments) in [y, z].into_iter().zip(sums.moments[columns..].chunks_mut(1)) {
+        for (values, moments) in [y, offset].into_iter().zip(sums.moments[columns..].chunks_mut(1)) {
             add_moments(&Dense::by_columns(values, count, 1).into(), batch.weight, moments);
         }
         if self.traits.targets == Domain::Proportion {
@@ -239,7 +293,7 @@ impl Pass<'_> {
                 sums.floor -= batch.weight.get(i).unwrap_or(&1.0) * (y * y.ln() + (1.0 - y) * (-y).ln_1p());
             }
         }
-        Ok(())
+        true
     }
 }
 

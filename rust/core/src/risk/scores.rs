@@ -5,8 +5,9 @@ use std::sync::Mutex;
 use faer::Mat;
 
 use super::check::blame;
+use super::masked::FAR_BELOW;
 use super::plan::Plan;
-use crate::data::{Batch, Scratch, Source, room};
+use crate::data::{Batch, Rows, Scratch, Source, room};
 use crate::kernel::{Stream, Tile, runs};
 use crate::loss::{Domain, Kind, Link, Traits};
 use crate::simd::{dispatch, sum};
@@ -30,6 +31,23 @@ pub fn fill_scores(batch: &Batch, params: &[f64], shift: &[f64], stream: Stream,
     }
 }
 
+/// Scores a block again after a score was not finite. Only an offset of −∞ may cause that, and not for every class.
+fn rescore(rows: &Rows, batch: &Batch, params: &[f64], shift: &[f64], tile: &mut Tile, z: &mut [f64]) -> Result<()> {
+    let count = rows.count();
+    let has_a_class = |i: usize| z.len() == count || batch.offset[i..].iter().step_by(count).any(|v| v.is_finite());
+    let is_allowed = |at: usize| batch.offset[at] == f64::NEG_INFINITY && has_a_class(at % count);
+    let offset: Vec<f64> =
+        (0..batch.offset.len()).map(|at| if is_allowed(at) { FAR_BELOW } else { batch.offset[at] }).collect();
+    let masked = Batch { offset: &offset, ..*batch };
+    fill_scores(&masked, params, shift, Stream::ScoresOnly, tile, z);
+    if z.iter().any(|z| !z.is_finite()) {
+        let row = blame(&Traits::new(Domain::Real, Kind::Flat, Link::Identity), rows, &masked, z)?;
+        return Err(Error::overflow(row));
+    }
+    z.iter_mut().zip(batch.offset).filter(|(_, offset)| offset.is_infinite()).for_each(|(z, offset)| *z = *offset);
+    Ok(())
+}
+
 /// Writes every row's scores to `out`, row after row.
 pub fn scores(source: &dyn Source, params: &[f64], shift: &[f64], out: &mut [f64], watch: &Watch) -> Result<()> {
     let shape = source.shape();
@@ -46,8 +64,7 @@ pub fn scores(source: &dyn Source, params: &[f64], shift: &[f64], out: &mut [f64
             let (batch, z) = (source.batch(rows, &mut scratch)?, room(&mut z, rows.count() * outputs));
             fill_scores(&batch, params, shift, Stream::ScoresOnly, &mut tile, z);
             if !sum(z).is_finite() && z.iter().any(|z| !z.is_finite()) {
-                let row = blame(&Traits::new(Domain::Real, Kind::Flat, Link::Identity), rows, &batch, z)?;
-                return Err(Error::overflow(row));
+                rescore(rows, &batch, params, shift, &mut tile, z)?;
             }
             let block = out.split_off_mut(..z.len()).expect("a piece holds its blocks");
             if outputs == 1 {

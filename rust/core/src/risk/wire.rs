@@ -1,9 +1,9 @@
 //! A request in the form that travels to the rows. `Sums` travel back.
 
-use faer::Mat;
+use faer::{Mat, MatRef};
 use serde::{Deserialize, Serialize};
 
-use super::{Request, Sums, Want};
+use super::{OuterProducts, Request, Sums, Want};
 use crate::loss::Smoothing;
 
 #[derive(Serialize, Deserialize)]
@@ -17,6 +17,13 @@ enum OwnedWant {
     Survey,
     Gram(Vec<usize>),
     Triangle(Vec<usize>),
+    OuterProducts {
+        columns: Vec<usize>,
+        #[serde(with = "crate::data::portable")]
+        basis: Option<Mat<f64>>,
+        counts: bool,
+        total_weight: Option<f64>,
+    },
 }
 
 /// A `Request` for all rows, which owns its parts.
@@ -41,6 +48,12 @@ impl OwnedRequest {
             Want::Survey => OwnedWant::Survey,
             Want::Gram(columns) => OwnedWant::Gram(columns.into()),
             Want::Triangle(columns) => OwnedWant::Triangle(columns.into()),
+            Want::OuterProducts(OuterProducts { columns, basis, counts, total_weight }) => OwnedWant::OuterProducts {
+                columns: columns.into(),
+                basis: Some(basis.to_owned()),
+                counts,
+                total_weight,
+            },
         };
         let Request { params, outputs, shift, smoothing, .. } = *request;
         Self { want, params: params.into(), outputs, shift: shift.into(), smoothing }
@@ -57,6 +70,10 @@ impl OwnedRequest {
             OwnedWant::Survey => Want::Survey,
             OwnedWant::Gram(columns) => Want::Gram(columns),
             OwnedWant::Triangle(columns) => Want::Triangle(columns),
+            OwnedWant::OuterProducts { columns, basis, counts, total_weight } => {
+                let basis = basis.as_ref().map_or(MatRef::from_row_major_slice(&[], 0, 0), Mat::as_ref);
+                Want::OuterProducts(OuterProducts { columns, basis, counts: *counts, total_weight: *total_weight })
+            }
         };
         Request { shift: &self.shift, smoothing: self.smoothing, ..Request::new(want, &self.params, self.outputs) }
     }
