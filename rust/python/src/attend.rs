@@ -35,6 +35,12 @@ pub fn to_python(error: Error) -> PyErr {
     }
 }
 
+/// Raises `MemoryError` unless this many more float64 values fit in memory.
+#[pyfunction]
+pub fn afford(values: f64) -> PyResult<()> {
+    fastrisk_core::afford(values as usize).map_err(to_python)
+}
+
 /// `progress` forces the bar on or off. By default it shows on long jobs in a terminal or a notebook.
 pub fn attend<T: Send>(
     py: Python,
