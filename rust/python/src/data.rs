@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use fastrisk_core::data::{self, Column, Compressed, Frame, Framed, Mapped, Shape, Source, Table};
+use fastrisk_core::data::{
+    self, Batch, Column, Compressed, Encoding, Frame, Framed, Mapped, Rows, Scratch, Shape, Source, Table,
+};
 use fastrisk_core::risk::{Local, Oracle};
 use fastrisk_core::{Mat, Result};
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
@@ -14,6 +16,41 @@ use crate::attend::{attend, to_python};
 use crate::remote::{Absent, NOT_LOCAL, Remote};
 
 type Array<'py> = Bound<'py, PyUntypedArray>;
+type GivenColumn<'py> = (String, Bound<'py, PyAny>, Option<Vec<Option<u32>>>, u32);
+
+fn column((name, given, places, width): GivenColumn) -> PyResult<Column> {
+    if let Ok(array) = given.cast::<PyUntypedArray>() {
+        return Ok(Column {
+            name,
+            values: view(array)?,
+            encoding: places.map_or(Encoding::Dense, Encoding::Codes),
+            width,
+        });
+    }
+    let (stored, numbers): (Array, Array) = given.extract()?;
+    let stored = values(Some(&stored))?.into_iter().map(|row| row as usize).collect();
+    Ok(Column { name, values: view(&numbers)?, encoding: Encoding::Sparse(stored), width })
+}
+
+/// Rows that lie in partitions, with a local source whose columns have the same types.
+struct Partitions {
+    rows: Absent,
+    like: Arc<dyn Source>,
+}
+
+impl Source for Partitions {
+    fn shape(&self) -> Shape {
+        self.rows.shape()
+    }
+
+    fn batch<'s>(&'s self, rows: &Rows, scratch: &'s mut Scratch) -> Result<Batch<'s>> {
+        self.rows.batch(rows, scratch)
+    }
+
+    fn epsilon(&self, column: usize) -> f64 {
+        self.like.epsilon(column)
+    }
+}
 
 /// A matrix of inputs that is not one dense array.
 #[pyclass(frozen, module = "fastrisk._fastrisk")]
@@ -42,10 +79,9 @@ impl Design {
     }
 
     /// Each column is its name, its numbers or codes, each code's indicator, and how many columns of X it gives.
+    /// The numbers of a sparse column are a pair: the rows that it stores, and their values.
     #[staticmethod]
-    #[allow(clippy::type_complexity)]
-    fn frame(rows: usize, columns: Vec<(String, Array, Option<Vec<Option<u32>>>, u32)>) -> PyResult<Self> {
-        let column = |(name, values, places, width)| Ok(Column { name, values: view(&values)?, places, width });
+    fn frame(rows: usize, columns: Vec<GivenColumn>) -> PyResult<Self> {
         let columns = columns.into_iter().map(column).collect::<PyResult<_>>()?;
         let frame = Arc::new(Frame::new(rows, columns).map_err(to_python)?);
         Ok(Self { canonical: true, design: frame.clone(), frame: Some(frame) })
@@ -100,7 +136,7 @@ pub struct Data {
     pub n: u64,
     /// The sum of the weights.
     #[pyo3(get)]
-    weight: f64,
+    pub weight: f64,
     remote: Option<Remote>,
 }
 
@@ -168,7 +204,8 @@ impl Data {
     fn partitioned(ask: Py<PyAny>, like: &Self, rows: usize, n: u64, weight: f64, counts: bool) -> Self {
         let shape = Shape { rows, picks: false, foreign: true, ..like.source.shape() };
         let remote = Some(Remote { ask: Arc::new(ask), maps: Vec::new(), shape });
-        Self { source: Arc::new(Absent(shape)), counts, n, weight, remote }
+        let source = Arc::new(Partitions { rows: Absent(shape), like: like.source.clone() });
+        Self { source, counts, n, weight, remote }
     }
 
     /// The same rows, with their features in place of their inputs.
@@ -190,6 +227,12 @@ impl Data {
     #[getter]
     fn columns(&self) -> usize {
         self.source.shape().columns
+    }
+
+    /// The relative rounding of each column.
+    #[getter]
+    fn epsilons(&self) -> Vec<f64> {
+        (0..self.columns()).map(|column| self.source.epsilon(column)).collect()
     }
 
     /// Whether some columns leave out their zeros.

@@ -49,6 +49,21 @@ impl FeatureMap {
         }
     }
 
+    /// The relative rounding of a feature, to first order, given that of each input.
+    fn epsilon(&self, feature: usize, input: impl Fn(usize) -> f64) -> f64 {
+        // Cosines of dependent inputs are not dependent, so the inputs' rounding hides no lack of rank among them.
+        let Self::Polynomial { centre, scale, terms, mixing, .. } = self else { return f64::EPSILON };
+        // Only rounding beyond that of f64 is counted, since the algorithms allow for their own arithmetic.
+        // Centring keeps an input's absolute error while it shrinks its size.
+        let of_input = |j: usize| (input(j) - f64::EPSILON) * (1.0 + (centre[j] / scale[j]).abs());
+        let of_term = |k: usize| terms[k].iter().map(|(j, degree)| *degree as f64 * of_input(*j)).sum::<f64>();
+        let inherited = match mixing {
+            Some(mixing) => (0..terms.len()).filter(|k| mixing[(*k, feature)] != 0.0).map(of_term).fold(0.0, f64::max),
+            None => of_term(feature),
+        };
+        f64::EPSILON + inherited
+    }
+
     /// Writes the features of a block, column after column.
     fn apply(&self, x: &Block, work: &mut Vec<f64>, out: &mut [f64]) {
         let rows = x.rows();
@@ -150,5 +165,9 @@ impl Source for Mapped {
 
     fn prefetch(&self, rows: &[usize]) {
         self.source.prefetch(rows);
+    }
+
+    fn epsilon(&self, column: usize) -> f64 {
+        self.map.epsilon(column, |input| self.source.epsilon(input))
     }
 }

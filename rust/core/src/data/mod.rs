@@ -13,7 +13,7 @@ use std::ops::Range;
 pub use array::{Array, Buffer, Dtype};
 pub use compressed::Compressed;
 pub use features::{FeatureMap, Mapped};
-pub use frame::{Column, Frame, Framed};
+pub use frame::{Column, Encoding, Frame, Framed};
 pub use subset::{Fold, Subset};
 pub use table::Table;
 
