@@ -208,7 +208,7 @@ def test_an_unseen_level_is_placed(convert):
         (["1.5", "2", "N/A", "-3e4"] * 10, "numbers as text.*'N/A'"),
         (["1,5", "$1,200", "12 %", " 7"] * 10, "numbers as text"),
         ([f"id-{i}" for i in range(40)], "row id"),
-        ([[1, 2]] * 40, "numbers, text or categories"),
+        ([["a", "b"]] * 40, "numbers, text or categories"),
         (np.r_[np.inf, np.ones(39)], "finite"),
         (np.arange(40) * 1e200, "rescale"),
     ],

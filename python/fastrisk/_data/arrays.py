@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fastrisk._data import arrow
 from fastrisk._errors import BadValueError
 
 _READABLE = frozenset("?bBhHiIlLqQfd")
@@ -29,14 +30,55 @@ def refuse_first(name: str, bad: NDArray[np.bool_], values: Any, rule: str) -> N
         raise BadValueError(name, int(place[0]), int(place[1]) if len(place) > 1 else None, value, rule)
 
 
+def unwrapped(values: Any) -> Any:
+    """What a transparent proxy stands for. formulaic wraps its matrices in one."""
+    return values if values.__class__ is type(values) else getattr(values, "__wrapped__", values)
+
+
+def plain_polars(what: str, series: Any) -> Any:
+    """A Polars series with bytes as text, and 128-bit integers in a type that NumPy has."""
+    import polars as pl
+
+    if series.dtype == pl.Binary:
+        try:
+            return series.cast(pl.String)
+        except pl.exceptions.PolarsError:
+            raise arrow.not_text(what) from None
+    if str(series.dtype) in ("Int128", "UInt128"):
+        narrow = series.cast(pl.Int64, strict=False)
+        return narrow if narrow.null_count() == series.null_count() else series.cast(pl.Float64)
+    return series
+
+
+def _plain_arrow(name: str, column: Any) -> Any:
+    column = arrow.plain(name, column)
+    # NumPy would turn the nulls of a dictionary into one of its values.
+    if column.null_count:
+        raise BadValueError(name, int(np.argmax(column.is_null())), None, None, "values must not be missing")
+    return column
+
+
+def _convertible(name: str, values: Any) -> Any:
+    """Arrow and Polars data in types that NumPy converts faithfully."""
+    if arrow.is_arrow_column(values):
+        return _plain_arrow(name, values)
+    if arrow.is_arrow_table(values):
+        index = arrow.stored_index(values.schema)
+        columns = zip(values.column_names, values.columns, strict=True)
+        return np.column_stack([_plain_arrow(name, column) for key, column in columns if key not in index])
+    polars = sys.modules.get("polars")
+    if polars is not None and isinstance(values, polars.Series):
+        return plain_polars(name, values)
+    if polars is not None and isinstance(values, polars.DataFrame):
+        return polars.DataFrame([plain_polars(name, column) for column in values])
+    return values
+
+
 def as_array(name: str, values: Any) -> NDArray[Any]:
     """A plain array of one or two dimensions, of any type."""
     if is_sparse(values):
         raise TypeError(f"{name} must be dense, not a sparse matrix")
-    # NumPy would turn the nulls of an Arrow dictionary into one of its values.
-    for column in values.columns if hasattr(type(values), "column_names") else [values]:
-        if hasattr(type(column), "dictionary_encode") and column.null_count:
-            raise BadValueError(name, int(np.argmax(column.is_null())), None, None, "values must not be missing")
+    values = _convertible(name, unwrapped(values))
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -49,7 +91,16 @@ def as_array(name: str, values: Any) -> NDArray[Any]:
         values = np.ma.array(values)
     if hasattr(type(values), "recordmask"):
         refuse_first(name, np.ma.getmaskarray(values), values, "masked entries are missing values")
-    return array
+    return array.astype(np.float32) if _is_extension(array.dtype) else array
+
+
+def _is_extension(dtype: np.dtype[Any]) -> bool:
+    """Whether it is a small number that NumPy itself lacks, such as the bfloat16 of ml_dtypes."""
+    return dtype.isbuiltin == 2 and np.can_cast(dtype, np.float32)
+
+
+def is_real(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biuf" or _is_extension(dtype)
 
 
 def is_number(kind: type) -> bool:
@@ -98,14 +149,20 @@ def is_dask(X: Any) -> bool:
 
 def is_frame(X: Any) -> bool:
     """Whether X has columns with names. A series counts, unless it is just a vector of numbers."""
-    if hasattr(type(X), "to_frame") and hasattr(type(X), "head"):
-        return X.name not in (None, "") or X.head(0).to_numpy().dtype.kind not in "biuf" or str(X.dtype) == "category"
-    return hasattr(type(X), "columns")
+    # Like isinstance, this asks for __class__, which sees through a proxy.
+    if hasattr(X.__class__, "to_frame") and hasattr(X.__class__, "head"):
+        return X.name not in (None, "") or not _holds_numbers(X)
+    return hasattr(X.__class__, "columns")
+
+
+def _holds_numbers(series: Any) -> bool:
+    empty = _convertible("X", unwrapped(series).head(0)).to_numpy()
+    return is_real(empty.dtype) and str(series.dtype) != "category"
 
 
 def check_indexes(**arguments: Any) -> None:
     """Rows are matched by position, which pandas inputs with different indexes do not expect."""
-    indexes = [(name, value.index) for name, value in arguments.items() if hasattr(type(value), "iloc")]
+    indexes = [(name, value.index) for name, value in arguments.items() if hasattr(value.__class__, "iloc")]
     for name, index in indexes[1:]:
         if len(index) == len(indexes[0][1]) and not index.equals(indexes[0][1]):
             raise ValueError(

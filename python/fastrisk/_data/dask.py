@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrisk._data.arrays import Counts, as_array, check_rows, is_dask
+from fastrisk._data.refusals import ROW_ERRORS
 from fastrisk._data.stores import SAMPLE_VALUES, Part, Store, attempt
-from fastrisk._errors import BadValueError
 from fastrisk._extras import require
 
 GATHERED = 64
@@ -98,7 +98,7 @@ def _no_rows(result: NDArray[Any] | None) -> NDArray[Any] | None:
 def _apply(function: Callable[..., NDArray[Any]], empty: Any, place: int, first: float, part: Part) -> Any:
     """The results on a partition, which begins at row `first`. That is NaN where only computing could tell."""
     rows, result = attempt("X", lambda part: function(part.X, offset=part.offset), part)
-    if isinstance(result, BadValueError):
+    if isinstance(result, ROW_ERRORS):
         if not math.isnan(first):
             raise result.moved(int(first))
         result.add_note(f"The row is counted within partition {place}.")
@@ -113,6 +113,7 @@ class Collections(Store):
         self.X, self.counts = _by_rows(name, X), isinstance(sample_weight, Counts)
         weight = sample_weight.counts if self.counts else sample_weight
         self.has_targets, self.weighted = y is not None, weight is not None
+        self.has_offset = offset is not None
         self.header = self._header()
         self.blocks = blocks = _blocks(self.X)
         others = [

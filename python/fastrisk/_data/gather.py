@@ -1,6 +1,7 @@
 """Where a call's data first arrives: Dask collections become partitions, and frames are matched to a schema."""
 
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,9 @@ def gather(X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Any, Any, A
     """The arguments, with Dask's joined into one data set. It must come before anything that drops an index."""
     if type(X) is type(y) is np.ndarray and sample_weight is None and offset is None:
         return X, y, None, None
+    if isinstance(offset, Real) and (is_dask(X) or isinstance(X, Partitioned)):
+        X, y, sample_weight, _ = gather(X, y, sample_weight, None)
+        return X.read_as(offset=float(offset)), y, sample_weight, None
     if is_dask(X):
         return Partitioned.of(Collections(X, y, sample_weight, offset)), None, None, None
     if not isinstance(X, Dataset):

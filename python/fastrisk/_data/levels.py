@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Self
 
-from fastrisk._data.frames import DATE_REMEDY, Frame
+from fastrisk._data.columns import DATE_REMEDY
+from fastrisk._data.frames import Frame, contents
 
 MOST_LEVELS = 1_000_000
 
@@ -16,7 +17,9 @@ _DATE = re.compile(
     r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(\d\d|\d{4})"
     rf"|(\d\d?[-/ ]?{_MONTH},?[-/ ]?|{_MONTH} \d\d?,? )(\d\d|\d{{4}}))([t ]\d\d?:\d\d.*)?"
 )
-_AS_CATEGORIES = "If they are categories after all, give the column a categorical type"
+_AS_CATEGORIES = (
+    "If they are categories after all, give the column a categorical type, or use scan_parquet(categorical=)"
+)
 
 
 @dataclass
@@ -29,6 +32,8 @@ class Levels:
     """An order for all of `used`, if the partitions agree on one."""
     ascending: bool = False
     """Whether each partition declares numbers in their order, as when each made its own categories."""
+    named: set[str] = field(default_factory=set)
+    """Every label that the column names, whether or not a live row has it."""
 
     @classmethod
     def of(cls, frame: Frame, name: str) -> Self | None:
@@ -37,7 +42,8 @@ class Levels:
         if values.labels is None:
             return None
         declared = values.labels if values.declared else None
-        return cls(set(values.used(frame.live)), values.categorical, declared, values.ascending)._limited(name)
+        used = set(values.used(frame.live))
+        return cls(used, values.categorical, declared, values.ascending, set(values.labels))._limited(name)
 
     def _limited(self, name: str) -> Self:
         if len(self.used) > MOST_LEVELS:
@@ -48,6 +54,7 @@ class Levels:
 
     def absorb(self, name: str, other: "Levels") -> None:
         self.used |= other.used
+        self.named |= other.named
         self.categorical |= other.categorical
         self.ascending &= other.ascending
         self.declared = self.declared if self.declared == other.declared else None
@@ -61,6 +68,23 @@ class Levels:
         if not self.categorical:
             _refuse_disguised(name, levels, rows)
         return tuple(levels)
+
+
+def found_in(frame: Frame, name: str) -> Levels | int | None:
+    """The levels of a column, or the length of its vectors. None for numbers."""
+    return Levels.of(frame, name) or frame[name].size
+
+
+def merged(name: str, first: Levels | int | None, later: Levels | int | None) -> Levels | int | None:
+    """What two partitions of a column hold together."""
+    if isinstance(first, Levels) and isinstance(later, Levels):
+        first.absorb(name, later)
+    elif first != later:
+        kinds = ["text" if isinstance(found, Levels) else contents(found) for found in (first, later)]
+        raise TypeError(
+            f"column {name!r} of X holds {kinds[0]} in some partitions and {kinds[1]} in others: convert it"
+        )
+    return first
 
 
 def _refuse_disguised(name: str, levels: list[str], rows: int) -> None:

@@ -100,6 +100,7 @@ class Files(Store):
         self.target, self.weight = target, sample_weight.counts if self.counts else sample_weight
         self.has_targets, self.weighted = target is not None, self.weight is not None
         self.offsets = [] if offset is None else list(offset) if isinstance(offset, list | tuple) else [offset]
+        self.has_offset = bool(self.offsets)
         roles = [name for name in (target, self.weight, *self.offsets) if name is not None]
         chosen = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
         if not all(isinstance(name, str) for name in roles + (chosen or [])):

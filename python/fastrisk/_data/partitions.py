@@ -23,7 +23,8 @@ from fastrisk._data.binding import Dataset, design
 from fastrisk._data.callables import scores_of
 from fastrisk._data.frames import Frame
 from fastrisk._data.labels import as_labels, coded, distinct, encode, is_numeric
-from fastrisk._data.levels import Levels
+from fastrisk._data.levels import Levels, found_in, merged
+from fastrisk._data.refusals import each_column
 from fastrisk._data.schema import Schema
 from fastrisk._data.stores import Part, Store, each
 from fastrisk._errors import BadValueError
@@ -39,27 +40,27 @@ class Census:
     """The rows of positive weight."""
     n: int
     weight: float
-    levels: dict[str, Levels | None] | None
+    levels: dict[str, Levels | int | None] | None
+    """What `found_in` gives for each column whose type does not tell."""
     labels: list[NDArray[Any]] = field(default_factory=list)
 
     def absorb(self, other: "Census") -> None:
         self.rows, self.n, self.weight = self.rows + other.rows, self.n + other.n, self.weight + other.weight
         self.live += other.live
         self.labels += other.labels
-        for name, levels in (self.levels or {}).items():
-            more = (other.levels or {})[name]
-            if (levels is None) != (more is None):
-                raise TypeError(f"column {name!r} of X holds numbers in some partitions and text in others: convert it")
-            if levels and more:
-                levels.absorb(name, more)
+        ours, theirs = self.levels, other.levels
+        if ours and theirs:
+            self.levels = each_column(ours, lambda name: merged(name, ours[name], theirs[name]))
 
 
 def _count(counts: bool, columns: list[str] | None, part: Part) -> Census:
     rows, weight = part.X.shape[0], None if part.weight is None else weights(part.weight)
     data = Data(rows, None, None, None, weight, counts)
     totals = rows, rows if weight is None else int(np.count_nonzero(weight)), data.n, data.weight
-    frame = Frame(part.X, weight) if columns else None
-    levels = None if columns is None else {name: Levels.of(frame, name) for name in columns if frame}
+    levels: dict[str, Levels | int | None] | None = None if columns is None else {}
+    if columns:
+        frame = Frame(part.X, weight)
+        levels = frame.each(columns, partial(found_in, frame))
     if part.y is None:
         return Census(*totals, levels)
     labels = coded("y", part.y)
@@ -89,6 +90,8 @@ class Reading:
     binary: bool = True
     function: Callable[[Any], ArrayLike] | None = None
     total_weight: float | None = None
+    offset: float | None = None
+    """One offset for all rows, in place of the store's."""
 
     @property
     def has_columns(self) -> bool:
@@ -97,6 +100,8 @@ class Reading:
     def data(self, part: Part, outputs: int) -> Data:
         X, y, weight, offset = part
         rows, weight = X.shape[0], None if weight is None else weights(weight)
+        if self.offset is not None:
+            offset = np.broadcast_to(self.offset, (rows, outputs) if outputs > 1 else rows)
         if self.function is not None:
             x, offset = None, scores_of(self.function, X, offset)
         else:
@@ -138,14 +143,21 @@ class Partitioned(Dataset):
         schema = self.reading.schema
         return None if schema is None else [column.name for column in schema.columns]
 
+    @property
+    def _in_use(self) -> Store:
+        return self.store.narrowed(self.columns)
+
     def counted(self, levels: bool = False, labels: bool = False) -> Self:
         """With a census, which takes a round. It reads no numeric column of X from a file."""
         levels = levels and is_frame(self.store.header)
         if self.census and (self.census.levels is not None or not levels) and (self.census.labels or not labels):
             return self
-        header = Frame(self.store.header) if levels else None
-        columns = [name for name in header.keys if header[name].labels is not None] if header else None
-        parts = each(self.store, partial(_count, self.store.counts, columns), columns or [], labels)
+        columns = None
+        if levels:
+            header = Frame(self._in_use.header)
+            read = header.each(header.inputs, header.__getitem__)
+            columns = [name for name, values in read.items() if values.labels is not None or values.size == 0]
+        parts = each(self._in_use, partial(_count, self.store.counts, columns), columns or [], labels)
         census = next(parts)
         for part in parts:
             census.absorb(part)
@@ -163,7 +175,7 @@ class Partitioned(Dataset):
         try:
             classes = find(np.concatenate(found))[1]
         except BadValueError as error:
-            list(each(self.store, partial(_find_label, error), [], True))
+            list(each(self._in_use, partial(_find_label, error), [], True))
             raise
         return counted.read_as(classes=classes, binary=binary), classes
 
@@ -173,7 +185,8 @@ class Partitioned(Dataset):
             return self, None
         counted = self.counted(levels=True)
         assert counted.census is not None and counted.census.levels is not None
-        columns = dict.fromkeys(Frame(self.store.header).keys) | counted.census.levels
+        header = Frame(self._in_use.header)
+        columns = {name: header[name].size for name in header.inputs} | counted.census.levels
         schema = Schema.settle(columns, counted.census.live)
         return counted.read_as(schema=schema), schema
 
@@ -183,7 +196,7 @@ class Partitioned(Dataset):
 
     def _ask(self, steps: list[tuple[Any, ...]], message: bytes, outputs: int) -> Iterator[bytes]:
         job = partial(self.reading.answer, steps, message, 0 if self.inputs_only else outputs)
-        return each(self.store, job, self.columns, not self.inputs_only)
+        return each(self._in_use, job, self.columns, not self.inputs_only)
 
     def _data(self) -> Data:
         header, settled = self.store.header, self.reading.schema is not None or not self.reading.has_columns

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from fastrisk._data.arrays import check_indexes, check_rows
-from fastrisk._errors import BadValueError
+from fastrisk._data.refusals import ROW_ERRORS
 
 SAMPLE_VALUES = 1 << 23
 """About how many values a sample holds."""
@@ -29,10 +29,15 @@ class Store(ABC):
     header: Any
     """X with no rows."""
     has_targets: bool
+    has_offset: bool
     weighted: bool
     counts: bool
     name = "X"
     """What errors call the first entry of a `Part`."""
+
+    def narrowed(self, columns: Sequence[str] | None) -> "Store":
+        """A store for a call that needs no other columns of X than these, in any of its rounds."""
+        return self
 
     @abstractmethod
     def map(self, job: Callable[[Part], Any], columns: Sequence[str] | None, targets: bool) -> Iterator[Any]:
@@ -55,7 +60,7 @@ def attempt(name: str, job: Callable[[Part], Any], part: Part) -> tuple[int, Any
         if rows or any(other is not None and len(other) for other in part[1:]):
             check_rows(f"a partition of {name}", rows, y=part.y, sample_weight=part.weight, offset=part.offset)
         return rows, job(part) if rows else None
-    except BadValueError as error:
+    except ROW_ERRORS as error:
         return rows, error
 
 
@@ -63,7 +68,7 @@ def each(store: Store, job: Callable[[Part], Any], columns: Sequence[str] | None
     """The job's result on each partition that has rows."""
     first = 0
     for rows, result in store.map(partial(attempt, store.name, job), columns, targets):
-        if isinstance(result, BadValueError):
+        if isinstance(result, ROW_ERRORS):
             raise result.moved(first)
         if rows:
             yield result
