@@ -1,9 +1,11 @@
 """Writes the benchmark page and its chart: `python benches/report.py results.json docs/benchmarks.md`.
 
-conftest.py describes what it reads from pytest-benchmark's results.
+conftest.py describes what it reads from pytest-benchmark's results. The page keeps every race that the run skipped
+in whole or in part, with a note of where it was measured. To retire a race or a rival, delete its row from the page.
 """
 
 import json
+import re
 import sys
 from collections import defaultdict
 from pathlib import Path
@@ -13,6 +15,8 @@ import matplotlib
 from matplotlib.figure import Figure
 
 OURS = "fastrisk"
+COLUMNS = ("Race", OURS, "Rivals", "Speed-up", "Objective")
+KEPT = "Kept from an earlier run."
 INTRODUCTION = """\
 # Benchmarks
 
@@ -29,6 +33,27 @@ class Entry(NamedTuple):
     seconds: float
     score: float | None
     figure: str | None
+
+
+class Row(NamedTuple):
+    """A race as the page shows it."""
+
+    cells: dict[str, str]
+    machine: str
+    """The sentence that says when and where it was measured."""
+
+    @property
+    def contenders(self):
+        rivals = {entry.rsplit(" ", 2)[0] for entry in self.cells["Rivals"].split(", ") if entry}
+        return rivals | {OURS} if self.cells[OURS] else rivals
+
+    @property
+    def ratio(self):
+        return float(self.cells["Speed-up"].lstrip("*").partition("x")[0])
+
+    @property
+    def is_lost(self):
+        return "lost" in self.cells["Speed-up"]
 
 
 def read_races(results):
@@ -65,7 +90,7 @@ def cells(race):
 
 def table(rows):
     """Markdown, without the columns that are empty."""
-    columns = [column for column in rows[0] if any(row[column] for row in rows)]
+    columns = [column for column in COLUMNS if any(row[column] for row in rows)]
     lines = [columns, ["---"] * len(columns), *([row[column] for column in columns] for row in rows)]
     return "".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |\n" for line in lines)
 
@@ -78,14 +103,39 @@ def describe_machine(results, races):
     return (
         f"Measured on {results['datetime'][:10]}: {machine['cpu'].get('brand_raw', machine['machine'])}, "
         f"{ours['threads']} threads, {ours['instruction_set']}, {machine['system']}, "
-        f"Python {machine['python_version']}, {versions}.{scaled}\n"
+        f"Python {machine['python_version']}, {versions}.{scaled}"
     )
 
 
-def draw(ratios, path):
+def measured_rows(results):
+    """The rows of this run, by section and name."""
+    races, rows = read_races(results), {}
+    machine = describe_machine(results, races)
+    for title, race in races.items():
+        section, _, name = title.partition(": ") if ": " in title else ("other", "", title)
+        rows[section[0].upper() + section[1:], name] = Row(cells(race), machine)
+    return rows
+
+
+def published_rows(text):
+    """The rows of a page that `main` wrote, by section and name."""
+    machines = dict(re.findall(rf"^(?:<sup>(\d+)</sup> {KEPT} )?(Measured on .*)", text, re.MULTILINE))
+    rows = {}
+    for part in text.split("\n## ")[1:]:
+        section, *lines = part.splitlines()
+        head, _, *body = (line[2:-2].split(" | ") for line in lines if line.startswith("|"))
+        for line in body:
+            given = {column: cell.replace(r"\|", "|") for column, cell in zip(head, line, strict=True)}
+            name, note = re.fullmatch(r"(.*?)(?: <sup>(\d+)</sup>)?", given.pop("Race")).groups("")
+            rows[section, name] = Row(dict.fromkeys(COLUMNS[1:], "") | given, machines[note])
+    return rows
+
+
+def draw(timed, path):
+    ratios = {f"{section}: {name}": row.ratio for (section, name), row in timed.items()}
     figure = Figure(figsize=(9, 1 + 0.2 * len(ratios)), layout="constrained")
     axes = figure.subplots()
-    colours = ["tab:blue" if ratio >= 1 else "tab:red" for ratio in ratios.values()]
+    colours = ["tab:red" if row.is_lost else "tab:blue" for row in timed.values()]
     bars = axes.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, color=colours)
     axes.bar_label(bars, [f"{ratio:.{1 if ratio >= 1 else 2}f}x" for ratio in ratios.values()], padding=3, fontsize=8)
     axes.set(xscale="log", xlabel="Speed-up over the fastest rival", ylim=(len(ratios) - 0.3, -0.7))
@@ -98,17 +148,30 @@ def draw(ratios, path):
 
 def main(source, page):
     results = json.loads(source.read_text("utf-8"))
-    races, sections, chart = read_races(results), defaultdict(list), page.with_suffix(".svg")
-    for title, race in races.items():
-        section, _, name = title.partition(": ") if ": " in title else ("other", "", title)
-        sections[section].append({"Race": name} | cells(race))
-    parts = [INTRODUCTION, describe_machine(results, races)]
-    if ratios := {title: ratio for title, race in races.items() if (ratio := speed_up(race))}:
+    machine, chart = describe_machine(results, read_races(results)), page.with_suffix(".svg")
+    rows = published_rows(page.read_text("utf-8")) if page.exists() else {}
+    kept = set(rows)
+    for key, row in measured_rows(results).items():
+        if key not in rows or row.contenders >= rows[key].contenders:
+            rows[key] = row
+            kept.discard(key)
+
+    sections, notes = defaultdict(list), {}
+    for (section, name), row in rows.items():
+        mark = ""
+        if (section, name) in kept:
+            print(f"Kept from an earlier run: {section}: {name}")
+            mark = f" <sup>{notes.setdefault(row.machine, len(notes) + 1)}</sup>"
+        sections[section].append({"Race": name + mark} | row.cells)
+
+    parts = [INTRODUCTION, f"{machine}\n"]
+    parts += [f"<sup>{number}</sup> {KEPT} {earlier}\n" for earlier, number in notes.items()]
+    if timed := {key: row for key, row in rows.items() if row.cells["Speed-up"]}:
         with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": OURS, "text.parse_math": False}):
-            draw(ratios, chart)
-        won = sum(ratio >= 1 for ratio in ratios.values())
-        parts.append(f"fastrisk is the fastest in {won} of {len(ratios)} races.\n\n![Speed-ups]({chart.name})\n")
-    parts += [f"## {section[0].upper()}{section[1:]}\n\n{table(rows)}" for section, rows in sections.items()]
+            draw(timed, chart)
+        won = sum(not row.is_lost for row in timed.values())
+        parts.append(f"fastrisk is the fastest in {won} of {len(timed)} races.\n\n![Speed-ups]({chart.name})\n")
+    parts += [f"## {section}\n\n{table(lines)}" for section, lines in sections.items()]
     page.write_text("\n".join(parts), "utf-8")
 
 

@@ -14,7 +14,8 @@ from fastrisk._data.dask import Collections
 from pytest import approx
 from scipy.special import expit
 
-INSURANCE = Path(__file__).resolve().parents[2] / "shared/data/insurance/freMTPL2freq.csv.gz"
+PUBLIC_DATA = Path(os.environ.get("FASTRISK_DATA") or Path(__file__).resolve().parents[2] / "shared" / "data")
+INSURANCE = PUBLIC_DATA / "insurance" / "freMTPL2freq.csv.gz"
 LOGISTIC = fr.Method(fr.Linear(), fr.ERM("logistic"))
 
 
@@ -24,7 +25,7 @@ def test_insurance_frame(contender, race):
     from glum import GeneralizedLinearRegressor
 
     if not INSURANCE.exists():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{INSURANCE} is absent")
+        (pytest.fail if os.environ.get("FASTRISK_DATA") else pytest.skip)(f"{INSURANCE} is absent")
     table = pd.read_csv(INSURANCE)
     X = table.iloc[:, 3:].astype(dict.fromkeys(["VehBrand", "VehGas", "Area", "Region"], "category"))
     y, offset = table.ClaimNb.to_numpy(float), np.log(table.Exposure.to_numpy())
