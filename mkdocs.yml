@@ -7,6 +7,7 @@ nav:
       - fitting.md
       - algorithms.md
       - selection.md
+      - inference.md
       - studies.md
       - examples.md
   - Your data and tools:
