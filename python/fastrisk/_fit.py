@@ -1,5 +1,7 @@
 """The result of a fit."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal
@@ -13,6 +15,7 @@ from fastrisk._hypotheses import Hypothesis, Parametric, Scored
 from fastrisk._inference.covariance import summarize
 from fastrisk._inference.summary import Summary
 from fastrisk._plots import axes, plain
+from fastrisk._saved_format import saved_as
 from fastrisk._saving import save
 from fastrisk._values import Floats
 from fastrisk.families import Family
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
 Status = Literal["converged", "stopped", "stationary", "no_minimizer"]
 
 
+@saved_as("Fit")
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Hypothesis):
     """A fitted hypothesis, and how close it is to the minimiser.
@@ -31,6 +35,9 @@ class Fit(Hypothesis):
     Attributes:
         method: What was fitted.
         hypothesis: The fitted function alone.
+        link: What its scores are.
+        family: The distribution of y given the score, with any estimated parameter, if the model is a `Conditional`.
+        classes: The sorted labels, if it was fitted to classes.
         n: The training rows of positive weight, or the sum of their `Counts`.
         objective: The empirical risk plus the penalty.
         empirical_risk: The training risk. It has no honest interval.
@@ -41,9 +48,16 @@ class Fit(Hypothesis):
         rank: The rank of the centred features, or None if the fit formed no matrix of them all.
         index: The position of the winner, in a `Finite` model.
         feature_names: The names of the features, if X had any.
+        solver: The names of the stages that ran, in order.
+        had_offset: Whether it was fitted with an offset. It then needs `offset=` wherever it scores rows.
+
+    Examples:
+        >>> fit = fr.Method(fr.Linear(), fr.ERM("squared")).fit([0, 1, 2, 3], [1, 3, 4, 8])
+        >>> fit.status, fit.coef.round(6), round(fit.intercept, 6)
+        ('converged', array([2.2]), 0.7)
     """
 
-    method: "Method"
+    method: Method
     hypothesis: Hypothesis
     link: Link | None
     family: Family | None
@@ -58,6 +72,8 @@ class Fit(Hypothesis):
     rank: int | None = None
     index: int | None = None
     feature_names: tuple[str, ...] | None = None
+    solver: tuple[str, ...] = ()
+    had_offset: bool = False
 
     @property
     def _scorer(self) -> Hypothesis:
@@ -86,11 +102,40 @@ class Fit(Hypothesis):
     def summary(
         self, X: Any, y: Any = None, cov: str = "model", *, sample_weight: Any = None, offset: Any = None
     ) -> Summary:
-        """Standard errors, tests and information criteria, given the training data. `cov="sandwich"` is HC0."""
+        """Gives standard errors, tests and information criteria.
+
+        Args:
+            X: The training inputs.
+            y: The training targets.
+            cov: `"auto"`, `"model"`, `"HC3"` or `"sandwich"` (HC0). `"auto"` gives the model's errors, but HC3 under
+                plain weights, on overdispersed data and for a loss with no likelihood.
+            sample_weight: The training weights.
+            offset: The training offset.
+
+        Returns:
+            A `Summary`, which prints as a table.
+
+        Examples:
+            >>> fit = fr.Method(fr.Linear(), fr.ERM("squared")).fit([0, 1, 2, 3], [1, 3, 4, 8])
+            >>> fit.summary([0, 1, 2, 3], [1, 3, 4, 8]).stderr.round(3)
+            array([0.794, 0.424])
+        """
         return summarize(self, X, y, cov, sample_weight, offset)
 
     def plot(self, ax: Any = None) -> Any:
-        """Draws the objective's approach to its minimum, and returns the matplotlib axes."""
+        """Draws the objective's approach to its minimum.
+
+        Args:
+            ax: The matplotlib axes to draw on. The default is a new figure.
+
+        Returns:
+            The axes.
+
+        Examples:
+            >>> fit = fr.Method(fr.Linear(), fr.ERM("squared")).fit([0, 1, 2, 3], [1, 3, 4, 8])
+            >>> fit.plot().get_xlabel()
+            'passes over the data'
+        """
         ax, passes, objectives = axes(ax), self.history["passes"], self.history["objective"]
         with np.errstate(invalid="ignore"):
             least = min(self.objective - self.gap, objectives.min())
@@ -107,6 +152,7 @@ class Fit(Hypothesis):
         return ax
 
     def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
+        self._require_offset(X, offset)
         return self.hypothesis._score(X, y, sample_weight, offset)
 
     def _knowing(self, X: Partitioned) -> tuple[Hypothesis, Schema | None]:
@@ -115,9 +161,19 @@ class Fit(Hypothesis):
         return replace(self, hypothesis=hypothesis, method=None), schema  # type: ignore[arg-type]
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Writes the fit as JSON, for `fastrisk.load`. If that fails, a file already at `path` stays whole."""
+        """Writes the fit as JSON, for `fastrisk.load`.
+
+        Args:
+            path: The file. One that is already there stays whole if the save fails, and is refused if read-only.
+
+        Examples:
+            >>> fit = fr.Method(fr.Linear(), fr.ERM("squared")).fit([0, 1, 2, 3], [1, 3, 4, 8])
+            >>> fit.save("fit.json")
+            >>> fr.load("fit.json").coef.round(6)
+            array([2.2])
+        """
         save(self, path)
 
     def __repr__(self) -> str:
-        gap = f"gap{'≤' if self.certified else '≈'}{self.gap:.1e}"
+        gap = f"gap{'<=' if self.certified else '~'}{self.gap:.1e}"
         return f"<Fit {self.status}: objective={self.objective:.10g}, {gap}, n={self.n:,}, passes={self.passes:.3g}>"

@@ -1,9 +1,11 @@
 """Hypotheses: functions from rows to scores, which may know what their scores mean."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,15 +13,17 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastrisk import _fastrisk
 from fastrisk._bases import Basis, PolynomialBasis, term_names
-from fastrisk._data.arrays import check_rows, is_dask, numeric
-from fastrisk._data.binding import Dataset, bind, refuse_beside
+from fastrisk._data.arrays import check_rows, is_dask
+from fastrisk._data.binding import Dataset, bind, is_zero, refuse_beside
 from fastrisk._data.callables import scores_of
 from fastrisk._data.gather import gather, has_names, matched
 from fastrisk._data.labels import is_standard
+from fastrisk._data.live_rows import live_numbers
 from fastrisk._data.partitions import Partitioned
 from fastrisk._data.schema import Schema
 from fastrisk._errors import warn
 from fastrisk._fastrisk import Data
+from fastrisk._unseen import LevelAverages
 from fastrisk._values import Floats
 from fastrisk.families import Family
 from fastrisk.losses import Link
@@ -41,22 +45,38 @@ class Hypothesis(ABC):
         link: What its scores are, if it knows: `"identity"`, `"log"`, `"logit"`, `"margin"` or `"softmax"`.
         family: The distribution of y given the score, if it is a conditional probability.
         classes: The sorted labels, if it was fitted to classes.
+        had_offset: Whether it was fitted with an offset. It then needs `offset=` wherever it scores rows.
+
+    Examples:
+        >>> f = fr.Linear().at([2.0], 1.0)
+        >>> f([0, 1])
+        array([1., 3.])
     """
 
     link: Link | None
     family: Family | None
     classes: NDArray[Any] | None
+    had_offset: bool = False
 
     @abstractmethod
     def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
         """Binds it to data. y is encoded by now."""
 
+    def _require_offset(self, X: Any, offset: Any) -> None:
+        if not self.had_offset or offset is not None:
+            return
+        if not isinstance(X, Partitioned) or (X.reading.offset is None and not X.store.has_offset):
+            raise ValueError(
+                "this fit had an offset, so its scores need one: pass offset= for these rows, "
+                "or offset=0 for the scores without it"
+            )
+
     @property
-    def _scorer(self) -> "Hypothesis":
+    def _scorer(self) -> Hypothesis:
         """What computes the scores, inside any `Fit` or `Conditional`."""
         return self
 
-    def _knowing(self, X: Partitioned) -> tuple["Hypothesis", Schema | None]:
+    def _knowing(self, X: Partitioned) -> tuple[Hypothesis, Schema | None]:
         """Itself in a form that reads every partition of X alike, and the columns that it needs, if it knows."""
         return self, None
 
@@ -64,11 +84,27 @@ class Hypothesis(ABC):
         X, _, _, offset = gather(X, None, None, offset)
         if offset is not None:
             raise TypeError("a scan carries all its own data: name the offset's column in scan_parquet")
+        self._require_offset(X, None)
         f, schema = self._knowing(X)
-        return X.store.rowwise(getattr(f, method), X.read_as(schema=schema).columns)
+        function = getattr(f, method)
+        if X.reading.offset is not None:
+            function = partial(_with_one_offset, function, X.reading.offset)
+        return X.store.rowwise(function, X.read_as(schema=schema).columns)
 
     def decision(self, X: Any, *, offset: ArrayLike | None = None) -> Floats:
-        """The scores: one for each row, or n × K. Like all predictions, those of Dask inputs are a lazy Dask array."""
+        """Computes the scores.
+
+        Args:
+            X: The rows.
+            offset: Added to the scores: one number, or one for each row. It is needed if the fit had one.
+
+        Returns:
+            One score for each row, or n × K. Like all predictions, those of Dask inputs are a lazy Dask array.
+
+        Examples:
+            >>> fr.Linear().at([2.0], 1.0).decision([0, 1], offset=10)
+            array([11., 13.])
+        """
         if _in_partitions(X):
             return self._by_partition("decision", X, offset)  # type: ignore[no-any-return]
         X, _, _, offset = gather(X, None, None, offset)
@@ -82,7 +118,19 @@ class Hypothesis(ABC):
         return self.decision(X)
 
     def predict(self, X: Any, *, offset: ArrayLike | None = None) -> NDArray[Any]:
-        """Labels, or means on y's scale. Without a link, the scores themselves."""
+        """Predicts y.
+
+        Args:
+            X: The rows.
+            offset: Added to the scores: one number, or one for each row. It is needed if the fit had one.
+
+        Returns:
+            Labels, or means on y's scale. Without a link, the scores themselves.
+
+        Examples:
+            >>> fr.Conditional(fr.Linear(), "poisson").at([np.log(2)]).predict([0, 3]).round(6)
+            array([1., 8.])
+        """
         if _in_partitions(X):
             return self._by_partition("predict", X, offset)  # type: ignore[no-any-return]
         if self.link == "logit" and self.classes is None:
@@ -94,7 +142,19 @@ class Hypothesis(ABC):
         return np.exp(scores, out=scores) if self.link == "log" else scores
 
     def predict_proba(self, X: Any, *, offset: ArrayLike | None = None) -> Floats:
-        """The probability of each class, n × K."""
+        """Gives the probability of each class.
+
+        Args:
+            X: The rows.
+            offset: Added to the scores: one number, or one for each row. It is needed if the fit had one.
+
+        Returns:
+            An n × K array, in the order of `classes`.
+
+        Examples:
+            >>> fr.Conditional(fr.Linear(), "bernoulli").at([np.log(3)]).predict_proba([1]).round(6)
+            array([[0.25, 0.75]])
+        """
         from scipy.special import expit, softmax
 
         if self.link not in ("logit", "softmax"):
@@ -103,6 +163,18 @@ class Hypothesis(ABC):
             return self._by_partition("predict_proba", X, offset)  # type: ignore[no-any-return]
         scores = self.decision(X, offset=offset)
         return np.asarray(softmax(scores, axis=1) if scores.ndim == 2 else expit(np.multiply.outer(scores, [-1, 1])))
+
+
+def _with_one_offset(function: Callable[..., Any], number: float, X: Any, offset: Any) -> Any:
+    """The number takes the place of a partition's own offsets."""
+    return function(X, offset=number)
+
+
+def has_offset(X: Any, offset: Any) -> bool:
+    """Whether gathered data adds anything to the scores."""
+    if isinstance(X, Partitioned):
+        return X.store.has_offset if X.reading.offset is None else X.reading.offset != 0
+    return not is_zero(offset)
 
 
 def _in_partitions(X: Any) -> bool:
@@ -126,6 +198,13 @@ class Parametric(Hypothesis):
     classes: NDArray[Any] | None = None
     schema: Schema | None = None
     """The columns and levels of the frame that it was fitted to. `params` and `shift` are in the engine's order."""
+    had_offset: bool = False
+
+    @property
+    def needs_frame(self) -> bool:
+        """Whether some level has an indicator but had no training rows, and `params` alone would score it wrongly."""
+        columns = self.schema.columns if self.schema else ()
+        return any(column.unused and not column._unused.isdisjoint(column.levels or ()) for column in columns)
 
     def _knowing(self, X: Partitioned) -> tuple[Self, Schema | None]:
         schema = self._reads(X) or X.described()[1]
@@ -140,13 +219,23 @@ class Parametric(Hypothesis):
             return self.schema.feature_names if self.schema else None
         if not isinstance(self.basis, PolynomialBasis):
             return None
-        legendre = getattr(self.model, "model", self.model).basis == "legendre"
-        return term_names(self.schema.feature_names, self.basis.degree, legendre)
+        return term_names(self.schema.feature_names, self.basis.degree, self._in_legendre, self.basis.blocks)
+
+    @property
+    def _in_legendre(self) -> bool:
+        return bool(getattr(self.model, "model", self.model).basis == "legendre")
+
+    @property
+    def _user_basis(self) -> Basis | None:
+        """The features that `coef` multiplies."""
+        if not isinstance(basis := self.basis, PolynomialBasis) or basis.to_user is None:
+            return basis
+        return PolynomialBasis.plain(len(basis.centre), basis.degree, self._in_legendre, basis.blocks)
 
     def _plain_shape(self, rows: int) -> tuple[int, int] | None:
         """The shape of an array that is scored as it is, beside numeric targets that need no encoding."""
         plain = self.basis is None and self.schema is None and (self.classes is None or self._has_standard_classes)
-        return (rows, self.inputs) if plain and self.inputs else None
+        return (rows, self.inputs) if plain and self.inputs and not self.had_offset else None
 
     @cached_property
     def _has_standard_classes(self) -> bool:
@@ -159,10 +248,16 @@ class Parametric(Hypothesis):
         return data if self.basis is None else data.mapped(self.basis.feature_map(data.columns))
 
     def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
+        self._require_offset(X, offset)
         outputs = self.params.shape[1]
         # Features are computed for a few rows at a time, which a sparse matrix can give only if it is stored by rows.
         layouts = None if self.basis is None else ("csr",)
-        data = bind(matched(X, self._reads(X), sample_weight), y, sample_weight, offset, outputs, layouts)
+        if self.schema is not None and self.schema.has_shares:
+            averages = LevelAverages(self.schema, self.basis, self._unshifted())
+            X, y, offset = averages.applied(X, y, sample_weight, offset)
+        else:
+            X = matched(X, self._reads(X), sample_weight)
+        data = bind(X, y, sample_weight, offset, outputs, layouts)
         if self.inputs == 0:
             return Scored(without_columns(data), self.params, None, outputs)
         data = self._features(data)
@@ -202,7 +297,7 @@ class Parametric(Hypothesis):
 
     def _key(self) -> tuple[object, ...]:
         classes = None if self.classes is None else tuple(self.classes.tolist())
-        meaning = self.model, self.link, self.family, classes, self.schema
+        meaning = self.model, self.link, self.family, classes, self.schema, self.had_offset
         return *meaning, self.params.shape, self._in_user_units().tobytes()
 
     def __eq__(self, other: object) -> bool:
@@ -239,10 +334,10 @@ class Function(Hypothesis):
             refuse_beside(X, y, sample_weight, offset)
             data, outputs = X._scored_by(self.function)
             return Scored(data, np.zeros(outputs), None, outputs)
-        scores = scores_of(self.function, X, offset)
+        scores = scores_of(self.function, X, offset, sample_weight)
         outputs = scores.shape[1] if scores.ndim == 2 else 1
         if y is not None:
-            check_rows("X", len(scores), y=numeric("y", y))
+            check_rows("X", len(scores), y=live_numbers("y", y, sample_weight))
         return Scored(bind(None, y, sample_weight, scores, outputs), np.zeros(outputs), None, outputs)
 
 

@@ -1,5 +1,7 @@
 """A learning method: model + strategy + algorithm."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +14,7 @@ from fastrisk._fit import Fit
 from fastrisk._fitting.exact import fit_coin, fit_finite
 from fastrisk._fitting.problem import Problem
 from fastrisk._models import Conditional, Constant, Finite, Model, as_model
+from fastrisk._saved_format import saved_as
 from fastrisk._strategies import MAP, SRM, Strategy, as_strategy
 from fastrisk._values import Value
 from fastrisk.algorithms import LBFGS, Algorithm, Auto, CoordinateDescent, Newton, as_algorithm
@@ -20,11 +23,21 @@ from fastrisk.losses import Log, Perceptron, ZeroOne
 from fastrisk.priors import Beta
 
 
+@saved_as("Method")
 @dataclass(frozen=True, repr=False, init=False)
 class Method(Value):
     """A hypothesis space, what "best" means in it, and how to find that.
 
     A pairing that cannot work is refused here, before any data is read.
+
+    Attributes:
+        model: The hypothesis space, or its name.
+        strategy: What is minimised, or its name.
+        algorithm: How it is minimised, or its name. The default is `Auto()`.
+
+    Examples:
+        >>> fr.Method("linear", fr.ERM("squared"))
+        Method(model=Linear(), strategy=ERM(loss=Squared()))
     """
 
     model: Model
@@ -91,9 +104,16 @@ class Method(Value):
             X: An array, a sparse matrix, a data frame, a Dask collection or a scan. A 1-D array is one column.
             y: The targets. A classifier takes any labels.
             sample_weight: Weights, of which only the ratios matter, or `Counts`.
-            offset: Added to the scores.
+            offset: Added to the scores: one number, or one for each row. The fit then needs one to score any rows.
             start: A hypothesis or a `Fit` to begin from.
             progress: Whether to show a progress bar. By default, on long fits in a terminal or a notebook.
+
+        Returns:
+            A `Fit`.
+
+        Examples:
+            >>> fr.Method(fr.Linear(), fr.ERM("squared")).fit([0, 1, 2], [1, 3, 5]).predict([10]).round(6)
+            array([21.])
         """
         require_targets(X, y)
         X, y, sample_weight, offset = gather(X, y, sample_weight, offset)

@@ -1,5 +1,7 @@
 """Models: hypothesis spaces."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +24,19 @@ class Model(Value):
     """The base of all models."""
 
     def at(self, coef: ArrayLike, intercept: ArrayLike = 0.0) -> Parametric:
-        """The hypothesis with these coefficients: shape (d,), or (d, K) for K classes."""
+        """Picks a hypothesis by its coefficients.
+
+        Args:
+            coef: Shape (d,), or (d, K) for K classes.
+            intercept: A number, or one for each class.
+
+        Returns:
+            The hypothesis.
+
+        Examples:
+            >>> fr.Polynomial(2).at([0.0, 1.0], 1.0)([3])
+            array([10.])
+        """
         if labels_of(coef):
             raise TypeError(f"the coefficients of {self!r} go by position, not by name: pass coef.to_numpy()")
         return self._hypothesis(_stack(coef, intercept))
@@ -54,14 +68,23 @@ class Linear(Model):
         intercept: Whether b is fitted, or fixed at zero.
         lower: A lower bound on w: one number, or one for each feature.
         upper: An upper bound on w.
+        unseen: What becomes of a level that the fitted column neither had nor declared: an `"error"`, or the
+            `"average"` of that column.
+
+    Examples:
+        >>> fr.Method(fr.Linear(upper=1), fr.ERM("squared")).fit([0, 1, 2], [1, 3, 5]).coef.round(6)
+        array([1.])
     """
 
     intercept: bool = True
     lower: Any = None
     upper: Any = None
+    unseen: Literal["error", "average"] = "error"
 
     def __post_init__(self) -> None:
         flag("intercept", self.intercept)
+        if self.unseen not in ("error", "average"):
+            raise ValueError(f"unseen must be 'error' or 'average', not {self.unseen!r}")
         if self.lower is None and self.upper is None:
             return
         for side in ("lower", "upper"):
@@ -79,7 +102,19 @@ class Linear(Model):
         return -math.inf if self.lower is None else self.lower, math.inf if self.upper is None else self.upper
 
     def at(self, coef: ArrayLike, intercept: ArrayLike = 0.0) -> Parametric:
-        """The hypothesis with these coefficients. If they have a pandas index of names, frames are matched to it."""
+        """Picks a hypothesis by its coefficients.
+
+        Args:
+            coef: Shape (d,), or (d, K) for K classes. If it has a pandas index of names, frames are matched to it.
+            intercept: A number, or one for each class.
+
+        Returns:
+            The hypothesis.
+
+        Examples:
+            >>> fr.Linear().at([1.0, 2.0], 0.5)([[1, 1]])
+            array([3.5])
+        """
         f, names = self._hypothesis(_stack(coef, intercept)), labels_of(coef)
         return replace(f, schema=Schema(tuple(map(Column, names)))) if names else f
 
@@ -91,10 +126,27 @@ class Linear(Model):
 
 @dataclass(frozen=True, repr=False)
 class Constant(Model):
-    """The intercept alone. X may be None."""
+    """The intercept alone. X may be None.
+
+    Examples:
+        >>> round(fr.Method(fr.Constant(), fr.ERM("squared")).fit(None, [1, 2, 6]).intercept, 6)
+        3.0
+    """
 
     def at(self, coef: ArrayLike = (), intercept: ArrayLike = 0.0) -> Parametric:
-        """The hypothesis with this intercept."""
+        """Picks a hypothesis by its intercept.
+
+        Args:
+            coef: Must be empty.
+            intercept: A number, or one for each class.
+
+        Returns:
+            The hypothesis.
+
+        Examples:
+            >>> fr.Constant().at(intercept=2.0)([5, 6])
+            array([2., 2.])
+        """
         if np.size(coef):
             raise ValueError("Constant has no coef: write Constant().at(intercept=...)")
         return super().at(coef, intercept)
@@ -107,9 +159,15 @@ class Constant(Model):
 class Polynomial(Model):
     """All monomials up to a degree, ordered by total degree: a, b, a², ab, b², ...
 
+    A term has at most one indicator of each categorical column.
+
     Attributes:
         degree: The highest total degree.
         basis: What `coef` multiplies: `"monomial"` powers of x, or `"legendre"` polynomials of x.
+
+    Examples:
+        >>> fr.Method(fr.Polynomial(2), fr.ERM("squared")).fit([0, 1, 2], [0, 3, 10]).coef.round(6)
+        array([1., 2.])
     """
 
     degree: int
@@ -131,7 +189,19 @@ class Polynomial(Model):
 
 @dataclass(frozen=True, repr=False)
 class RandomFeatures(Model):
-    """Linear functions of random Fourier features for the kernel exp(−‖x − x′‖²/(2·bandwidth²))."""
+    """Linear functions of random Fourier features for the kernel exp(−‖x − x′‖²/(2·bandwidth²)).
+
+    Attributes:
+        n_features: How many features there are.
+        bandwidth: The kernel's length scale, in the units of X.
+        seed: The seed of the frequencies and the phases.
+
+    Examples:
+        >>> x = np.linspace(0, 6, 50)
+        >>> fit = fr.Method(fr.RandomFeatures(40), fr.SRM("squared", "l2", 1e-8)).fit(x, np.sin(x))
+        >>> fit.predict([np.pi / 2]).round(2)
+        array([1.])
+    """
 
     n_features: int
     bandwidth: float = 1.0
@@ -149,7 +219,16 @@ class RandomFeatures(Model):
 
 @dataclass(frozen=True, repr=False)
 class Finite(Model):
-    """A finite set of hypotheses, minimised exactly under any loss. The first of equal risks wins."""
+    """A finite set of hypotheses, minimised exactly under any loss. The first of equal risks wins.
+
+    Attributes:
+        hypotheses: Each is `model.at(coef)`, a `Fit`, or a callable from rows to scores.
+
+    Examples:
+        >>> cuts = fr.Finite([fr.Linear().at([1.0], -cut) for cut in (0.5, 1.5)])
+        >>> fr.Method(cuts, fr.ERM("zero_one")).fit([0, 1, 2], [0, 0, 1]).index
+        1
+    """
 
     hypotheses: Sequence[Hypothesis | Callable[[Any], ArrayLike]]
 
@@ -164,7 +243,17 @@ class Finite(Model):
 
 @dataclass(frozen=True, repr=False)
 class Conditional(Model, Hypothesis):
-    """P(Y given X): a family whose score comes from a model. With a callable as the model, it is a hypothesis."""
+    """P(Y given X): a family whose score comes from a model. With a callable as the model, it is a hypothesis.
+
+    Attributes:
+        model: A model of the scores, or a callable from rows to scores.
+        family: The distribution of y given the score, or its name.
+
+    Examples:
+        >>> method = fr.Method(fr.Conditional(fr.Linear(), "poisson"), fr.MLE())
+        >>> method.fit([0, 0, 1], [1, 3, 8]).predict([0, 1]).round(4)
+        array([2., 8.])
+    """
 
     model: Any
     family: Family
@@ -173,6 +262,8 @@ class Conditional(Model, Hypothesis):
         self._set(family=as_family(self.family), model=self.model if callable(self.model) else as_model(self.model))
         if isinstance(self.model, Conditional):
             raise TypeError("the model of a Conditional must give scores, not be a Conditional itself")
+        if not isinstance(self.model, Model):
+            self._set(family=self.family._given())
 
     @property
     def link(self) -> Link:  # type: ignore[override]
@@ -183,7 +274,19 @@ class Conditional(Model, Hypothesis):
         return np.array([0, 1]) if self.link == "logit" else None
 
     def at(self, coef: ArrayLike = (), intercept: ArrayLike = 0.0) -> Parametric:
-        """The conditional probability with these coefficients."""
+        """Picks a conditional probability by its coefficients.
+
+        Args:
+            coef: Shape (d,), or (d, K) for K classes.
+            intercept: A number, or one for each class.
+
+        Returns:
+            The hypothesis, with this family.
+
+        Examples:
+            >>> fr.Conditional(fr.Linear(), "bernoulli").at([1.0]).predict_proba([0])
+            array([[0.5, 0.5]])
+        """
         if not isinstance(self.model, Model):
             raise TypeError("a Conditional of a callable is already a hypothesis")
         scores = self.model.at(coef, intercept)
@@ -191,16 +294,21 @@ class Conditional(Model, Hypothesis):
             raise ValueError(
                 f"under {self.family!r}, coef must have shape {'(d, K)' if self.link == 'softmax' else '(d,)'}"
             )
-        return replace(scores, model=self, link=self.link, family=self.family, classes=self.classes)
+        given = replace(self, family=self.family._given())
+        return replace(scores, model=given, link=self.link, family=given.family, classes=self.classes)
 
     def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
-        return self._scorer._score(X, y, sample_weight, offset)
+        return self._scores._score(X, y, sample_weight, offset)
 
     @property
     def _scorer(self) -> Hypothesis:
+        return self._scores._scorer
+
+    @property
+    def _scores(self) -> Hypothesis:
         if isinstance(self.model, Model):
             raise TypeError(f"{self!r} is a model, not a hypothesis: use .at(coef), or fit it")
-        return as_hypothesis(self.model)._scorer
+        return as_hypothesis(self.model)
 
     def _knowing(self, X: Partitioned) -> tuple[Hypothesis, Schema | None]:
         if not isinstance(self.model, Hypothesis):

@@ -4,37 +4,14 @@ import hashlib
 import json
 import math
 import os
-from dataclasses import dataclass, fields, is_dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from fastrisk import _fastrisk, _models, losses, penalties
 from fastrisk._files import replacing
 from fastrisk._hypotheses import Function, Hypothesis, Parametric
-
-FORMAT, VERSION = "fastrisk.fit", 1
-
-
-@dataclass(frozen=True, repr=False)
-class Unsaved(losses.Loss):
-    """Stands in for the user's code: a loss, a callback, a schedule or a hypothesis. Predictions need none of them."""
-
-    description: str
-
-    def __repr__(self) -> str:
-        return f"<unsaved {self.description}>"
-
-    def __call__(self, *_: object) -> NoReturn:
-        raise TypeError(f"a saved fit holds no code, so {self.description} is gone: build the method again, or pickle")
-
-    _kernel = __call__
-
-
-def saved_name(cls: type) -> str:
-    """Its public name, such as `Linear` or `losses.Huber`."""
-    module = cls.__module__.removeprefix("fastrisk.")
-    return cls.__name__ if module.startswith("_") else f"{module}.{cls.__name__}"
+from fastrisk._saved_format import FORMAT, TYPES, VERSION, Unsaved
 
 
 def _encode(value: Any) -> Any:
@@ -54,9 +31,9 @@ def _encode(value: Any) -> Any:
         return {"type": "array", "dtype": dtype, "shape": value.shape, "values": _encode(flat)}
     if isinstance(value, dict):
         return {"type": "dict"} | {key: _encode(item) for key, item in value.items()}
-    if type(value).__module__.startswith("fastrisk.") and is_dataclass(value) and not isinstance(value, Function):
-        parts = {field.name: _encode(getattr(value, field.name)) for field in fields(value)}
-        return {"type": saved_name(type(value))} | parts
+    for name, saved in TYPES.items():
+        if type(value) is saved.cls:
+            return {"type": name} | {key: _encode(getattr(value, field)) for key, field in saved.attributes.items()}
     if isinstance(value, losses.Loss) or (callable(value) and not isinstance(value, penalties.Penalty | _models.Model)):
         return _encode(Unsaved(getattr(value, "__name__", type(value).__name__)))
     raise TypeError(f"a fit that holds the {type(value).__name__} {value!r} cannot be saved as JSON: pickle it")

@@ -57,3 +57,5 @@ class Solution(NamedTuple):
     rounding: float
     rank: int | None
     history: Floats
+    solver: tuple[str, ...] = ()
+    """The stages that ran, in order."""

@@ -1,7 +1,7 @@
 import json
 import os
 import pickle
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 import fastrisk as fr
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from ecosystem_cases import INPUTS, METHODS, Quartic, fit, table
+from fastrisk import _loading, _saved_format, _saving
 from pytest import approx
 
 rows = table()
@@ -84,6 +85,92 @@ def test_a_version_1_file_still_loads():
     assert result.predict(new).tolist() == ["no", "yes", "no"]
 
 
+VERSION_1 = Path(__file__).with_name("version_1")
+EXPECTED = json.loads((VERSION_1 / "expected.json").read_text())
+"""What the release that wrote those files predicted from them."""
+
+
+@pytest.mark.parametrize("name", EXPECTED["fits"])
+def test_version_1_keeps_its_predictions(name, path):
+    old, new, want = fr.load(VERSION_1 / f"{name}.json"), pd.DataFrame(EXPECTED["rows"]), EXPECTED["fits"][name]
+    # Another processor may round the sums in another order.
+    assert old.decision(new) == approx(np.array(want["decision"]), rel=1e-12)
+    assert old.coef == approx(np.array(want["coef"]), rel=1e-12)
+    assert (old.solver, old.had_offset) == ((), False)
+    assert reloaded(old, path).decision(new).tobytes() == old.decision(new).tobytes()
+
+
+def holds(new, old):
+    """Whether saved JSON has every entry of other saved JSON."""
+    if isinstance(old, dict):
+        return all(holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+@pytest.mark.parametrize("name", EXPECTED["fits"])
+def test_version_1_keeps_every_entry_to_the_bit(name, path):
+    source = VERSION_1 / f"{name}.json"
+    fr.load(source).save(path)
+    assert holds(json.loads(path.read_text())["fit"], json.loads(source.read_text())["fit"])
+
+
+def test_a_version_1_polynomial_keeps_its_squared_indicators():
+    old = fr.load(VERSION_1 / "polynomial.json")
+    assert "city[Oslo]^2" in old.feature_names
+    assert old.hypothesis._feature_names == old.feature_names
+
+
+def test_the_table_has_every_public_value_and_every_field():
+    modules = fr, fr.algorithms, fr.families, fr.losses, fr.penalties, fr.priors, fr.schedules
+    bases = fr.Method, fr.Linear.__base__, fr.ERM.__base__, fr.algorithms.Algorithm, fr.families.Family
+    bases += fr.losses.Loss, fr.penalties.Penalty, fr.priors.Prior, fr.schedules.Schedule
+    found = {cls for module in modules for cls in vars(module).values() if isinstance(cls, type)}
+    public = {cls for cls in found if issubclass(cls, bases) and cls not in bases and cls.__name__[0] != "_"}
+    assert public <= {saved.cls for saved in _saved_format.TYPES.values()}
+    for saved in _saved_format.TYPES.values():
+        assert set(saved.attributes.values()) == {field.name for field in fields(saved.cls)}
+
+
+def test_a_renamed_class_and_field_keep_the_format(path, monkeypatch):
+    @dataclass(frozen=True)
+    class Renamed:
+        threshold: float
+
+    result = fit(fr.losses.Huber(1.5), X, rows.real)
+    result.save(path)
+    before = path.read_bytes()
+    row = _saved_format.SavedType(Renamed, "delta", {"delta": "threshold"})
+    monkeypatch.setitem(_saved_format.TYPES, "losses.Huber", row)
+    saved = json.loads(before)["fit"]["method"]["strategy"]["loss"]
+    assert _saving._encode(Renamed(1.5)) == saved
+    assert _loading._decode(saved, 2) == Renamed(1.5)
+
+
+def test_a_missing_key_is_not_filled_with_a_default(path):
+    fit("squared", X, rows.real, offset=rows["shift"]).save(path)
+    saved = json.loads(path.read_text())
+    del saved["fit"]["had_offset"]
+    path.write_text(json.dumps(saved | {"sha256": _saving.digest(saved["fit"])}))
+    with pytest.raises(ValueError, match=r"edited.*had_offset"):
+        fr.load(path)
+
+
+def test_the_stages_of_the_solver_are_saved(path):
+    result = replace(fit("squared", X, rows.real), solver=("subsample", "newton"))
+    assert reloaded(result, path).solver == ("subsample", "newton")
+
+
+def test_a_read_only_file_is_not_replaced(path):
+    path.write_text("precious")
+    path.chmod(0o444)
+    with pytest.raises(PermissionError, match=r"fit\.json.*read-only"):
+        fit("squared", X, rows.real).save(path)
+    assert path.read_text() == "precious"
+    assert list(path.parent.iterdir()) == [path]
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
@@ -92,7 +179,7 @@ def test_a_version_1_file_still_loads():
         (lambda text: "[" * 100_000, "truncated"),
         (lambda text: "[1]", "not a saved fit"),
         (lambda text: text.replace("Oslo", "Rome"), "edited"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "newer"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "newer"),
     ],
 )
 def test_damage_is_refused(damage, message, path):

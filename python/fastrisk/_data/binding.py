@@ -1,5 +1,6 @@
 """Joins the arguments of a call into a data set of the engine."""
 
+import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -8,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastrisk import _fastrisk
-from fastrisk._data.arrays import Counts, check_rows, is_frame, is_sparse, numeric, offsets, vector, weights
+from fastrisk._data.arrays import Counts, check_rows, is_frame, is_sparse, numeric, offsets, unwrapped, vector, weights
 from fastrisk._data.frames import Frame
+from fastrisk._data.live_rows import live_numbers
 from fastrisk._data.schema import Schema
 from fastrisk._fastrisk import Data, Design
 from fastrisk._values import Floats
@@ -56,6 +58,7 @@ def design(X: Any, layouts: tuple[str, ...] | None = None) -> NDArray[Any] | Des
     """X as the engine reads it. Given `layouts`, a sparse X ends up in one of them, sorted and without duplicates."""
     if isinstance(X, Design):
         return X
+    X = unwrapped(X)
     if type(X) is not np.ndarray and is_frame(X):
         return Schema.of(frame := Frame(X)).design(frame)
     if type(X) is np.ndarray or not is_sparse(X):
@@ -96,8 +99,24 @@ def table(rows: int, x: Any, y: NDArray[Any] | None, offset: NDArray[Any] | None
     return data
 
 
+def is_zero(offset: Any) -> bool:
+    """Whether an offset adds nothing: it is None, or the one number 0."""
+    return offset is None or (isinstance(offset, numbers.Real) and offset == 0)
+
+
+def row_offsets(offset: Any, rows: int, outputs: int, sample_weight: Any) -> NDArray[Any] | None:
+    """An offset for each row and score, from an array or from one number. None if it adds nothing."""
+    if is_zero(offset):
+        return None
+    if isinstance(offset, numbers.Real):
+        return np.broadcast_to(float(offset), (rows, outputs) if outputs > 1 else rows)
+    found = offsets("offset", live_numbers("offset", offset, sample_weight), outputs)
+    check_rows("X", rows, offset=found)
+    return found
+
+
 def refuse_beside(X: Dataset, y: Any, sample_weight: Any, offset: Any) -> None:
-    if y is not None or sample_weight is not None or offset is not None:
+    if y is not None or sample_weight is not None or not is_zero(offset):
         raise TypeError(f"X, {X!r}, carries all its own data: leave out y, sample_weight and offset")
 
 
@@ -107,13 +126,18 @@ def bind(X: Any, y: Any, sample_weight: Any, offset: Any, outputs: int, layouts:
         refuse_beside(X, y, sample_weight, offset)
         return X._data()
     x = None if X is None else design(X, layouts)
-    y = None if y is None else vector("y", numeric("y", y))
-    offset = None if offset is None else offsets("offset", offset, outputs)
+    y = None if y is None else vector("y", live_numbers("y", y, sample_weight))
+    number = None
+    if isinstance(offset, numbers.Real):
+        number, offset = offset, None
+    elif offset is not None:
+        offset = offsets("offset", live_numbers("offset", offset, sample_weight), outputs)
     given = [(name, array.shape[0]) for name, array in [("X", x), ("y", y), ("offset", offset)] if array is not None]
     if not given:
         raise TypeError("X is None, and nothing else tells how many rows there are")
     check_rows(*given[0], y=y, offset=offset)
-    return table(given[0][1], x, y, offset, sample_weight)
+    rows = given[0][1]
+    return table(rows, x, y, offset if number is None else row_offsets(number, rows, outputs, None), sample_weight)
 
 
 def require_targets(X: Any, y: Any) -> None:

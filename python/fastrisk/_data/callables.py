@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastrisk import _fastrisk
 from fastrisk._data.arrays import check_indexes, check_rows, is_sparse, numeric, offsets, refuse_first
-from fastrisk._data.binding import bind
+from fastrisk._data.binding import bind, row_offsets
 from fastrisk._errors import BadValueError
 
 
-def scores_of(function: Callable[[Any], ArrayLike], X: Any, offset: Any) -> NDArray[Any]:
+def scores_of(function: Callable[[Any], ArrayLike], X: Any, offset: Any, sample_weight: Any = None) -> NDArray[Any]:
     """The checked scores of rows in memory, plus their offsets."""
     X, rows = _checked_rows(X)
     result = function(X)
@@ -21,12 +21,10 @@ def scores_of(function: Callable[[Any], ArrayLike], X: Any, offset: Any) -> NDAr
     check_rows("X", rows, **{"the callable's result": scores})
     outputs = scores.shape[1] if scores.ndim == 2 else 1
     scores = offsets("the callable's result", scores, outputs)
-    refuse_first("the callable's result", ~np.isfinite(scores), scores, "scores must be finite")
-    if offset is not None:
-        offset = offsets("offset", offset, outputs)
-        check_rows("X", rows, offset=offset)
-        scores = np.add(scores, offset, dtype=float)
-    return scores
+    # The pass judges a score of minus infinity, which some losses allow.
+    refuse_first("the callable's result", ~(scores < np.inf), scores, "scores must be finite")
+    offset = row_offsets(offset, rows, outputs, sample_weight)
+    return scores if offset is None else np.add(scores, offset, dtype=float)
 
 
 def _checked_rows(X: Any) -> tuple[Any, int]:

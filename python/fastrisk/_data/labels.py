@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrisk._data import arrow
 from fastrisk._data.arrays import as_array, check_rows, is_number, refuse_first, vector, weights
+from fastrisk._data.live_rows import read_live
 from fastrisk._errors import BadValueError
 
 
@@ -75,10 +77,22 @@ def _from_objects(name: str, codes: NDArray[Any], found: list[Any]) -> Labels:
     return Labels(places[codes], names)
 
 
-def coded(name: str, values: Any) -> Labels:
-    """Checked labels, none of them missing."""
+def coded(name: str, values: Any, sample_weight: Any = None) -> Labels:
+    """Checked labels, none of them missing. A row of zero weight may hold anything, and its code means nothing."""
     if isinstance(values, Labels):
         return values
+    labels, live = read_live(lambda part: _coded(name, part), values, sample_weight)
+    if labels is None:
+        return Labels(np.zeros(len(values), np.intp))
+    if live is None:
+        return labels
+    numbers = np.full(len(values), labels.numbers[0])
+    numbers[live] = labels.numbers
+    return Labels(numbers, labels.names)
+
+
+def _coded(name: str, values: Any) -> Labels:
+    values = arrow.plain(name, values) if arrow.is_arrow_column(values) else values
     if type(values) is not np.ndarray and (own := _own_codes(values)):
         return _from_objects(name, *own)
     # NumPy would turn a NaN among strings into "nan".
@@ -100,9 +114,9 @@ def coded(name: str, values: Any) -> Labels:
     return Labels(np.searchsorted(names := np.unique(labels), labels), names)
 
 
-def as_labels(name: str, values: Any) -> NDArray[Any]:
+def as_labels(name: str, values: Any, sample_weight: Any = None) -> NDArray[Any]:
     """Checked labels, as a plain vector."""
-    labels = coded(name, values)
+    labels = coded(name, values, sample_weight)
     return labels.named(labels.numbers)
 
 
@@ -131,7 +145,7 @@ def encode(y: Any, classes: NDArray[Any], binary: bool, sample_weight: Any = Non
     standard, all_used = is_standard(classes, binary), weight is None or weight.all()
     if standard and all_used and not isinstance(y, Labels) and is_numeric(as_array("y", y)):
         return y  # the pass checks it
-    numbers, names = labels = coded("y", y)
+    numbers, names = labels = coded("y", y, weight)
     used = True if weight is None or all_used or len(weight) != len(numbers) else weight != 0
     if standard and names is None:
         return numbers if used is True else np.where(used, numbers, np.True_)  # 1 is in every standard coding
@@ -150,11 +164,12 @@ def _listed(classes: NDArray[Any]) -> str:
 
 def discover(y: Any, sample_weight: Any, binary: bool, proportions: bool) -> tuple[Any, NDArray[Any] | None]:
     """The codes of y and its sorted classes. If it holds `proportions`, they stay, and there are no classes."""
-    numbers = (labels := coded("y", y)).numbers
+    numbers = (labels := coded("y", y, sample_weight)).numbers
     weight = None if sample_weight is None else weights(sample_weight)
     check_rows("y", len(numbers), sample_weight=weight)
     # A row of no weight counts for nothing, not even for its class. Bad weights get their error later.
-    used = numbers[weight != 0] if weight is not None and weight.any() and not weight.all() else numbers
+    live = weight != 0 if weight is not None and weight.any() and not weight.all() else True
+    used = numbers if live is True else numbers[live]
     fractional = used.dtype.kind == "f" and _count(used, lambda part: part != part.round()) > 0
     if fractional and proportions and used.min() >= 0 and used.max() <= 1:
         return numbers, None
@@ -164,10 +179,11 @@ def discover(y: Any, sample_weight: Any, binary: bool, proportions: bool) -> tup
     if fractional and len(classes) > 2:
         rule = "classes must be labels, not measurements"
         if proportions:
-            labels.refuse_first("y", (numbers < 0) | (numbers > 1), f"proportions must lie in [0, 1], and {rule}")
-        labels.refuse_first("y", numbers != numbers.round(), rule)
+            outside = (numbers < 0) | (numbers > 1)
+            labels.refuse_first("y", outside & live, f"proportions must lie in [0, 1], and {rule}")
+        labels.refuse_first("y", (numbers != numbers.round()) & live, rule)
     if binary and len(classes) > 2:
         third = np.sort(np.unique(used, return_index=True)[1])[2]
         rule = f"that makes {len(classes)} classes ({_listed(classes)}), and this loss takes two: use 'softmax'"
-        labels.refuse_first("y", numbers == used[third], rule)
+        labels.refuse_first("y", (numbers == used[third]) & live, rule)
     return encode(labels, classes, binary, weight), classes

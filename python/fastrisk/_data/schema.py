@@ -8,8 +8,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrisk._data.frames import Frame, as_text
-from fastrisk._data.levels import Levels
+from fastrisk._data.frames import Frame
+from fastrisk._data.levels import Levels, found_in
+from fastrisk._data.refusals import each_column
 from fastrisk._errors import BadValueError
 from fastrisk._fastrisk import Design
 from fastrisk.penalties import GroupLasso, Penalty
@@ -27,35 +28,63 @@ class Column:
     """None for numbers."""
     baseline: bool = False
     """Whether the first level has no indicator."""
+    unused: tuple[str, ...] = ()
+    """Levels with no training rows: declared by the column's type, or held only by rows of zero weight."""
+    open: bool = False
+    """Whether any new level is taken as one with no training rows."""
+    shares: tuple[float, ...] | None = None
+    """Each level's share of the training weight, if a level with no rows scores as their mean. Else it scores 0."""
+    size: int | None = None
+    """The length of its vectors, if it holds vectors."""
+
+    @classmethod
+    def of(cls, name: str, found: Levels | int | None, rows: int) -> Self:
+        """From what its rows hold: levels, vectors of this length, or else numbers."""
+        if not isinstance(found, Levels):
+            return cls(name, size=found)
+        return cls(name, found.settled(name, rows), unused=tuple(sorted(found.named - found.used)))
 
     @property
     def width(self) -> int:
-        return 1 if self.levels is None else len(self.levels) - self.baseline
+        return (self.size or 1) if self.levels is None else len(self.levels) - self.baseline
 
     @property
     def features(self) -> list[str]:
-        return [self.name] if self.levels is None else [f"{self.name}[{v}]" for v in self.levels[self.baseline :]]
+        if self.levels is not None:
+            return [f"{self.name}[{level}]" for level in self.levels[self.baseline :]]
+        return [self.name] if self.size is None else [f"{self.name}[{entry}]" for entry in range(self.size)]
 
     @cached_property
     def _places(self) -> dict[str, int | None]:
-        return dict(zip(self.levels or (), [None] * self.baseline + list(range(self.width)), strict=False))
+        """The indicator of each level that has training rows. The baseline has None."""
+        places = zip(self.levels or (), [None] * self.baseline + list(range(self.width)), strict=False)
+        return {level: place for level, place in places if level not in self._unused}
 
-    def bound(self, frame: Frame) -> tuple[str, NDArray[Any], list[int | None] | None, int]:
+    @cached_property
+    def _unused(self) -> frozenset[str]:
+        return frozenset(self.unused)
+
+    def _accepts(self, label: str) -> bool:
+        """Whether a level with no training rows may go without an indicator. With shares, that would be wrong."""
+        return self.shares is None and (self.open or label in self._unused)
+
+    def untrained_rows(self, frame: Frame) -> NDArray[np.bool_]:
+        """Which rows have a level with no training rows."""
+        codes, labels = frame.coded(self.name)
+        return np.take(np.array([label not in self._places for label in labels], bool), codes)
+
+    def bound(self, frame: Frame) -> tuple[str, Any, list[int | None] | None, int]:
         """As the engine reads it."""
-        values = frame[self.name]
         if self.levels is None:
-            if values.labels:
-                found = f"text or categories, such as {values.labels[0]!r}"
-                raise TypeError(f"column {self.name!r} of X must hold numbers, as it did before, not {found}")
-            return self.name, values.array, None, 1
-        codes, labels = values.array, values.labels
-        if labels is None:
-            distinct, codes = np.unique(codes, return_inverse=True)
-            labels = list(map(as_text, distinct.tolist()))
-        unseen = np.array([label not in self._places for label in labels], bool)
+            return self.name, frame.numbers(self.name, self.size), None, self.width
+        codes, labels = frame.coded(self.name)
+        unseen = np.array([label not in self._places and not self._accepts(label) for label in labels], bool)
         if unseen.any() and (rows := unseen[codes] if frame.live is None else unseen[codes] & frame.live).any():
             row = int(rows.argmax())
-            rule = f"the fit knows only the levels {listed(self.levels)}: map it to one of them, or fit again with it"
+            rule = (
+                f"the fit knows only the levels {listed(self.levels)}. To score a new level as the column's average, "
+                "fit Linear(unseen='average'), or declare the level in the categorical type of the fitted column"
+            )
             raise BadValueError("X", row, self.name, labels[codes[row]], rule)
         return self.name, codes, [self._places.get(label) for label in labels], self.width
 
@@ -67,14 +96,15 @@ class Schema:
     """Whether the engine gets the numeric columns first, which lets it centre them and keep them dense."""
 
     @classmethod
-    def settle(cls, columns: Mapping[str, Levels | None], rows: int) -> Self:
+    def settle(cls, columns: Mapping[str, Levels | int | None], rows: int) -> Self:
         """With an indicator for every level."""
-        return cls(tuple(Column(name, found.settled(name, rows) if found else None) for name, found in columns.items()))
+        return cls(tuple(each_column(columns, lambda name: Column.of(name, columns[name], rows)).values()))
 
     @classmethod
     def of(cls, frame: Frame) -> Self:
         rows = frame.rows if frame.live is None else int(frame.live.sum())
-        return cls.settle({name: Levels.of(frame, name) for name in frame.keys}, rows)
+        columns = frame.each(frame.inputs, lambda name: Column.of(name, found_in(frame, name), rows))
+        return cls(tuple(columns.values()))
 
     @cached_property
     def feature_names(self) -> tuple[str, ...]:
@@ -89,6 +119,38 @@ class Schema:
         """For each column of the engine, its position in `feature_names`."""
         late = np.array([self.numbers_first and column.levels is not None for column in self.columns], bool)
         return np.argsort(late.repeat([column.width for column in self.columns]), kind="stable")
+
+    @cached_property
+    def spans(self) -> tuple[slice, ...]:
+        """For each column, its features among the engine's columns."""
+        late = [self.numbers_first and column.levels is not None for column in self.columns]
+        spans, start = {}, 0
+        for index in sorted(range(len(late)), key=late.__getitem__):
+            spans[index] = slice(start, start + self.columns[index].width)
+            start = spans[index].stop
+        return tuple(spans[index] for index in range(len(late)))
+
+    @property
+    def blocks(self) -> tuple[tuple[int, int], ...]:
+        """The start and the stop of each categorical column's span."""
+        pairs = zip(self.columns, self.spans, strict=True)
+        return tuple((span.start, span.stop) for column, span in pairs if column.levels is not None)
+
+    @cached_property
+    def has_shares(self) -> bool:
+        return any(column.shares is not None for column in self.columns)
+
+    @cached_property
+    def without_shares(self) -> Self:
+        """For a caller that adds the mean effects itself: a level with no training rows sets no indicator."""
+        return replace(self, columns=tuple(replace(column, shares=None) for column in self.columns))
+
+    def opened(self) -> Self:
+        """With every categorical column taking new levels."""
+        columns = (
+            column if column.levels is None else replace(column, open=True, unused=()) for column in self.columns
+        )
+        return replace(self, columns=tuple(columns))
 
     def to_engine(self, values: NDArray[Any]) -> NDArray[Any]:
         """Reorders an entry or a row for each feature. What follows them, such as the intercept, stays last."""
@@ -108,16 +170,21 @@ class Schema:
         places = {name: place for place, name in enumerate(theirs)}
         return params[[*(places[name] for name in ours), -1]]
 
+    def frame(self, X: Any, sample_weight: Any = None) -> Frame:
+        """A series with no name is taken for the first column."""
+        return X if isinstance(X, Frame) else Frame(X, sample_weight, self.columns[0].name if self.columns else "x")
+
     def design(self, X: Any, sample_weight: Any = None) -> Design:
         """A frame as the engine reads it. Columns are found by name, and others are ignored."""
-        frame = X if isinstance(X, Frame) else Frame(X, sample_weight, self.columns[0].name if self.columns else "x")
+        frame = self.frame(X, sample_weight)
         if missing := [column.name for column in self.columns if column.name not in frame.keys]:
             raise ValueError(
                 f"X lacks the column{'s' * (len(missing) > 1)} {listed(missing)} of the fit: columns are matched "
                 f"by name, so add or rename {'them' if len(missing) > 1 else 'it'}. X has {listed(frame.keys)}"
             )
         columns = sorted(self.columns, key=lambda column: self.numbers_first and column.levels is not None)
-        return Design.frame(frame.rows, [column.bound(frame) for column in columns])
+        by_name = {column.name: column for column in columns}
+        return Design.frame(frame.rows, list(frame.each(by_name, lambda name: by_name[name].bound(frame)).values()))
 
     def with_baselines(self, spanned: bool, is_free: Callable[[int, int, int, int], bool]) -> Self:
         """Drops the first level of each unpenalised block once the constant is `spanned`.

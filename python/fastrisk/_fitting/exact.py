@@ -13,9 +13,9 @@ from fastrisk._data.arrays import check_rows, weights
 from fastrisk._data.labels import coded, discover, encode
 from fastrisk._data.partitions import Partitioned
 from fastrisk._fit import Fit
-from fastrisk._hypotheses import Hypothesis, Parametric, as_hypothesis
+from fastrisk._hypotheses import Hypothesis, Parametric, as_hypothesis, has_offset
 from fastrisk._models import Conditional
-from fastrisk._risk import beta_penalty, empirical_risk
+from fastrisk._risk import beta_penalty, empirical_risk, prepare
 from fastrisk.losses import Log
 from fastrisk.priors import Beta
 
@@ -36,7 +36,7 @@ def _binary(y: Any, sample_weight: Any, proportions: bool) -> tuple[Any, NDArray
     """As `discover`, but a single class will do if it is a standard binary label."""
     if y is None:
         return None, np.array([0, 1])
-    numbers, names = labels = coded("y", y)
+    numbers, names = labels = coded("y", y, sample_weight)
     weight = None if sample_weight is None else weights(sample_weight)
     check_rows("y", len(numbers), sample_weight=weight)
     used = numbers if weight is None else numbers[weight != 0]
@@ -48,7 +48,7 @@ def _binary(y: Any, sample_weight: Any, proportions: bool) -> tuple[Any, NDArray
 
 def _several(outputs: int, y: Any, sample_weight: Any = None) -> tuple[Any, NDArray[Any] | None]:
     """As `discover`, but numbers are the positions of the scores."""
-    if (y := coded("y", y)).names is None:
+    if (y := coded("y", y, sample_weight)).names is None:
         return y.numbers, None
     y, classes = discover(y, sample_weight, False, False)
     if classes is None or len(classes) != outputs:
@@ -67,7 +67,7 @@ def fit_finite(method: "Method", X: Any, y: Any, sample_weight: Any, offset: Any
     encodes = [f.classes is not None and not isinstance(model, Conditional) for f in candidates]
     X = X.counted() if isinstance(X, Partitioned) else X
     if link in ("logit", "margin", "softmax") and not all(encodes):
-        outputs = first._score(X, None, None, offset).outputs if X is not None else 1
+        outputs = first._score(X, None, sample_weight, offset).outputs if X is not None else 1
         if isinstance(X, Partitioned):
             find = partial(_binary, sample_weight=None, proportions=link == "logit")
             X, classes = X.classified(find if outputs == 1 else partial(_several, outputs), outputs == 1, False)
@@ -85,17 +85,19 @@ def fit_finite(method: "Method", X: Any, y: Any, sample_weight: Any, offset: Any
     best, value = candidates[index], float(values[index])
     inner = best.model if isinstance(best, Conditional) and isinstance(model, Conditional) else best
     link, classes = best.link or link, best.classes if classes is None or encodes[index] else classes
+    had_offset = has_offset(X, offset) or inner.had_offset
     if isinstance(inner, Parametric):
-        inner = replace(inner, link=link, family=best.family, classes=classes)
+        inner = replace(inner, link=link, family=best.family, classes=classes, had_offset=had_offset)
     names = scorer._feature_names if isinstance(scorer := inner._scorer, Parametric) else None
     fields = {"hypothesis": inner, "link": link, "family": best.family, "classes": classes, "feature_names": names}
-    return _exact(method, risks[0].n, value, np.minimum.accumulate(values), began, index=index, **fields)
+    objectives = np.minimum.accumulate(values)
+    return _exact(method, risks[0].n, value, objectives, began, index=index, had_offset=had_offset, **fields)
 
 
 def fit_coin(method: "Method", prior: Beta, X: Any, y: Any, sample_weight: Any, offset: Any) -> Fit:
     """The posterior mode of a constant probability under a Beta prior."""
     began = time.perf_counter()
-    if offset is not None:
+    if has_offset(X, offset):
         raise ValueError("a Beta prior is for one constant probability, so it takes no offset")
     if isinstance(X, Partitioned):
         X, classes = X.classified(partial(_binary, sample_weight=None, proportions=True), True, False)
@@ -104,12 +106,13 @@ def fit_coin(method: "Method", prior: Beta, X: Any, y: Any, sample_weight: Any, 
     # The absolute risk of never, or always, predicting a success is the share of successes, or of failures.
     never, always = (method.model.at((), log_odds) for log_odds in (-1000.0, 1000.0))
     ones, zeros = (empirical_risk("absolute", f, X, y, sample_weight=sample_weight) for f in (never, always))
-    successes, failures = ones.n * ones.value + prior.a - 1, ones.n * zeros.value + prior.b - 1
+    total = prepare("absolute", never, X, y, sample_weight, None)[1].data.weight
+    successes, failures = total * ones.value + prior.a - 1, total * zeros.value + prior.b - 1
     if min(successes, failures) <= 0:
         raise ValueError(f"y has too few of one class for {prior!r}: the posterior has no mode between 0 and 1")
     log_odds = math.log(successes / failures)
     best = method.model.at((), log_odds)
     risk = empirical_risk("log", best, X, y, sample_weight=sample_weight).value
-    objective, best = risk + beta_penalty(prior, log_odds, ones.n), replace(best, classes=classes)
+    objective, best = risk + beta_penalty(prior, log_odds, total), replace(best, classes=classes)
     fields = {"hypothesis": best, "link": "logit", "family": best.family, "classes": classes}
     return _exact(method, ones.n, risk, [objective], began, rank=0, **fields)

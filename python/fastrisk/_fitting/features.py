@@ -7,11 +7,11 @@ import numpy as np
 
 from fastrisk._bases import MOST_CONVERTED, MOST_TERMS, Basis, FourierBasis, PolynomialBasis, count_terms
 from fastrisk._data.arrays import is_frame
-from fastrisk._data.binding import moments
+from fastrisk._data.binding import bind, moments
 from fastrisk._data.frames import Frame
 from fastrisk._data.gather import drawn_from, has_names, matched
 from fastrisk._data.partitions import Partitioned
-from fastrisk._data.schema import Schema
+from fastrisk._data.schema import Column, Schema
 from fastrisk._fastrisk import Data
 from fastrisk._models import Constant, Linear, Polynomial, RandomFeatures
 from fastrisk._strategies import MAP, SRM
@@ -20,6 +20,9 @@ from fastrisk.penalties import L2, as_penalty
 
 if TYPE_CHECKING:
     from fastrisk._method import Method
+
+CONSTANT_COLUMN = "Intercept"
+"""What formulaic and patsy call the column of ones in a model matrix."""
 
 
 def choose_schema(X: Any, sample_weight: Any, method: "Method") -> tuple[Any, Schema | None]:
@@ -35,16 +38,34 @@ def choose_schema(X: Any, sample_weight: Any, method: "Method") -> tuple[Any, Sc
     X, schema = X.described() if isinstance(X, Partitioned) else (frame := Frame(X, sample_weight), Schema.of(frame))
     assert schema is not None
     linear, spanned = isinstance(model, Linear), getattr(model, "intercept", True)
+    if spanned:
+        schema = _without_constant(schema, X, sample_weight)
     if not isinstance(strategy, SRM | MAP) or getattr(strategy, "lam", None) == 0:
         # Dropping a level would move it nearer to the others, which changes a kernel.
         schema = schema.with_baselines(spanned, lambda *_: isinstance(model, Linear | Polynomial))
     elif linear and isinstance(strategy, SRM):
         schema = schema.with_baselines(spanned, schema.unpenalised(as_penalty(strategy.penalty)))
+    if linear and model.unseen == "average":
+        schema = schema.opened()
     schema = replace(schema, numbers_first=linear and not schema.is_numeric)
     return X.read_as(schema=schema) if isinstance(X, Partitioned) else schema.design(X), schema
 
 
-def choose_basis(method: "Method", srm: SRM, inputs: Data) -> Basis | None:
+def _without_constant(schema: Schema, X: Frame | Partitioned, sample_weight: Any) -> Schema:
+    """Leaves out a model matrix's column of ones, for which the model's own intercept stands."""
+    constant = Column(CONSTANT_COLUMN)
+    if constant not in schema.columns:
+        return schema
+    alone = Schema((constant,))
+    if isinstance(X, Partitioned):
+        data = replace(X.read_as(schema=alone), inputs_only=True)._data()
+    else:
+        data = bind(alone.design(X), None, sample_weight, None, 1)
+    _, _, low, high = moments(data)[:, 0]
+    return Schema(tuple(column for column in schema.columns if column != constant)) if low == high == 1 else schema
+
+
+def choose_basis(method: "Method", srm: SRM, inputs: Data, schema: Schema | None = None) -> Basis | None:
     model = method._scores
     if isinstance(model, RandomFeatures):
         if model.n_features > MOST_TERMS or model.n_features * inputs.columns > 2**28:
@@ -54,14 +75,15 @@ def choose_basis(method: "Method", srm: SRM, inputs: Data) -> Basis | None:
         return FourierBasis(model.n_features, model.bandwidth, model.seed)
     if not isinstance(model, Polynomial):
         return None
-    count, legendre = count_terms(inputs.columns, model.degree), model.basis == "legendre"
-    plain = PolynomialBasis.plain(inputs.columns, model.degree, legendre)
+    blocks = schema.blocks if schema else ()
+    count, legendre = count_terms(inputs.columns, model.degree, blocks), model.basis == "legendre"
+    plain = PolynomialBasis.plain(inputs.columns, model.degree, legendre, blocks)
     # Only a ridge, or no penalty, survives a change of basis. Given steps refer to the user's coefficients.
     invariant = srm.lam == 0 or (srm.penalty == L2() and not srm.standardize)
     if not invariant or not 1 < model.degree <= count <= MOST_CONVERTED or getattr(method.algorithm, "step", None):
         return plain
     _, _, low, high = moments(inputs)[:, :-1]
-    stable = PolynomialBasis.stable(low, high, model.degree, legendre)
+    stable = PolynomialBasis.stable(low, high, model.degree, legendre, blocks)
     if stable.to_user is None or not np.isfinite(stable.to_user).all() or not np.diag(stable.to_user[1:]).all():
         raise ValueError(f"the coefficients of degree {model.degree} overflow on the range of X: rescale X")
     if srm.lam == 0:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrisk import _fastrisk
-from fastrisk._bases import Basis, PolynomialBasis
+from fastrisk._bases import Basis, FourierBasis, PolynomialBasis
 from fastrisk._data.binding import Dataset, bind, moments
 from fastrisk._data.gather import gather
 from fastrisk._data.labels import discover
@@ -21,8 +21,9 @@ from fastrisk._fastrisk import Data, Kernel
 from fastrisk._fit import Fit
 from fastrisk._fitting.complaints import complaint
 from fastrisk._fitting.features import choose_basis, choose_schema
+from fastrisk._fitting.levels import LevelShares, with_averages
 from fastrisk._fitting.start import given_start, pilot, with_weak_prior
-from fastrisk._hypotheses import Parametric, without_columns
+from fastrisk._hypotheses import Parametric, has_offset, without_columns
 from fastrisk._models import Conditional, Constant, Linear
 from fastrisk._solution import Constraints, Solution
 from fastrisk._strategies import SRM
@@ -48,6 +49,10 @@ class Problem:
     schema: Schema | None = None
     """Of a frame. The engine's columns, and so `constraints` and a `Solution`, are in its `order`."""
     partitions: Partitioned | None = None
+    had_offset: bool = False
+    described: Data | None = None
+    """The rows in which the schema's levels were found. Any other `inputs`, such as a fold, may lack some."""
+    level_shares: LevelShares = field(default_factory=LevelShares)
 
     @classmethod
     def pose(cls, method: "Method", X: Any, y: Any, sample_weight: Any, offset: Any) -> Self:
@@ -57,7 +62,7 @@ class Problem:
         if X is None and not isinstance(model, Constant):
             raise TypeError("X is None, which only a Constant model allows")
         X, y, sample_weight, offset = gather(X, y, sample_weight, offset)
-        classes = None
+        classes, had_offset = None, has_offset(X, offset)
         if link in ("logit", "margin", "softmax") and isinstance(X, Partitioned):
             find = partial(discover, sample_weight=None, binary=link != "softmax", proportions=link == "logit")
             X, classes = X.classified(find, link != "softmax", not isinstance(model, Constant))
@@ -71,9 +76,14 @@ class Problem:
         X, schema = choose_schema(X, sample_weight, method)
         X = X.counted() if isinstance(X, Partitioned) else X
         inputs = bind(X, y, sample_weight, offset, outputs, layouts)
-        srm = method.strategy.as_srm(inputs.n)
-        basis, partitions = choose_basis(method, srm, inputs), X if isinstance(X, Partitioned) else None
-        return cls(method, srm, inputs, basis, link, family, classes, outputs, schema, partitions)
+        srm = method.strategy.as_srm(inputs.n, inputs.weight)
+        partitions = X if isinstance(X, Partitioned) else None
+        basis = choose_basis(method, srm, _inputs_alone(inputs, partitions), schema)
+        # A sample takes its levels from the rows that it is drawn from.
+        described = None if isinstance(X, Dataset) and partitions is None else inputs
+        return cls(
+            method, srm, inputs, basis, link, family, classes, outputs, schema, partitions, had_offset, described
+        )
 
     @property
     def data(self) -> Data:
@@ -96,8 +106,49 @@ class Problem:
     def hypothesis(self, params: Floats, shift: Floats | None = None) -> Parametric:
         inputs = 0 if isinstance(self.method._scores, Constant) else self.inputs.columns
         shift = shift if shift is not None and shift.size else None
-        meaning = self.link, self.family, self.classes, self.schema
+        meaning = self.link, self.family, self.classes, self.schema, self.had_offset
         return Parametric(self.method.model, params.reshape(-1, self.outputs), inputs, self.basis, shift, *meaning)
+
+    def _unpenalised_columns(self) -> list[int]:
+        """The positions of the categorical columns whose effects have no penalty."""
+        assert self.schema is not None
+        categorical = [index for index, column in enumerate(self.schema.columns) if column.levels is not None]
+        # On a path, `srm` has a lam of 1 and the method has the fit's own.
+        if not categorical or self.method.strategy.as_srm(self.inputs.n).lam == 0:
+            return categorical
+        if isinstance(self.basis, FourierBasis):
+            return []
+        # The first features of a polynomial are its inputs.
+        constraints = self.constraints(self.data.columns)
+        penalised = constraints.l1 + constraints.l2 > 0
+        penalised[[member for group in constraints.groups for member in group]] = True
+        return [index for index in categorical if not penalised[self.schema.spans[index]].any()]
+
+    def _shares(self) -> dict[int, Floats]:
+        assert self.schema is not None
+        return self.level_shares.of(self.schema, self.inputs, lambda: _inputs_alone(self.inputs, self.partitions))
+
+    def lacks_levels(self) -> bool:
+        """Whether some level of the schema has no weight in these rows, as may happen in a fold."""
+        if self.schema is None or self.schema.is_numeric or self.inputs is self.described:
+            return False
+        return not all(shares.all() for shares in self._shares().values())
+
+    def _with_averages(self, f: Parametric) -> Parametric:
+        """The hypothesis with the rule for levels that have no training rows. It reads the rows only if it must."""
+        if self.schema is None or self.schema.is_numeric:
+            return f
+        may_lack = self.inputs is not self.described
+        if not may_lack and not any(column.unused or column.open for column in self.schema.columns):
+            return f
+        free = self._unpenalised_columns()
+        # A penalty itself gives 0 to an indicator with no rows, but random features have no such coefficient.
+        if isinstance(self.basis, FourierBasis) and may_lack:
+            return with_averages(f, self._shares(), free)
+        if not free:
+            return f
+        shares = self._shares()
+        return with_averages(f, {index: shares[index] for index in free}, free)
 
     def _pilot(self) -> Floats | None:
         loss, algorithm = self.srm.loss, self.method.algorithm
@@ -107,7 +158,7 @@ class Problem:
         if self.is_least_squares or isinstance(loss, Perceptron) or not isinstance(loss, _BuiltIn):
             return None
         method = replace(self.method, strategy=self.srm, algorithm=Auto())
-        portable = replace(self, method=method, inputs=None, partitions=None)  # type: ignore[arg-type]
+        portable = replace(self, method=method, inputs=None, partitions=None, described=None)  # type: ignore[arg-type]
         return pilot(portable._on_sample, self.partitions, self.data, self.outputs, self.link)
 
     def _on_sample(self, inputs: Data) -> Solution:
@@ -209,7 +260,7 @@ class Problem:
                 status, risk = "no_minimizer", -math.inf
             else:
                 problem = replace(self, family=self.family._estimated(solution.risk))
-        f = problem.hypothesis(solution.params, solution.shift)
+        f = problem._with_averages(problem.hypothesis(solution.params, solution.shift))
         if problem.family and problem.family._is_complete:
             factor, risk = problem.family._terms()[0], problem.family._log_loss(risk, self.data, f.params, f.shift)
         objectives, passes, seconds = solution.history.reshape(-1, 3).T
@@ -229,4 +280,11 @@ class Problem:
             {"objective": objectives, "passes": passes, "seconds": seconds},
             solution.rank,
             feature_names=f._feature_names,
+            solver=tuple(solution.solver),
+            had_offset=self.had_offset,
         )
+
+
+def _inputs_alone(inputs: Data, partitions: Partitioned | None) -> Data:
+    """The rows for a pass that needs only X and the weights, so that partitions do not read y or the offsets."""
+    return inputs if partitions is None else replace(partitions, inputs_only=True)._data()
