@@ -1,13 +1,16 @@
 """Methods as scikit-learn estimators, for pipelines and searches."""
 
+from __future__ import annotations
+
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrisk._data.arrays import as_array, check_indexes, is_frame
-from fastrisk._data.frames import DATE_REMEDY
-from fastrisk._data.labels import coded, distinct
+from fastrisk._data.arrays import as_array, check_indexes, is_frame, unwrapped, weights
+from fastrisk._data.columns import DATE_REMEDY
+from fastrisk._data.labels import as_labels, coded, distinct
+from fastrisk._data.live_rows import live_numbers
 from fastrisk._extras import require
 from fastrisk._fit import Fit
 from fastrisk._method import Method
@@ -19,6 +22,7 @@ from fastrisk.losses import Logistic, Loss, Softmax, as_loss
 require("sklearn", "sklearn")
 
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa: E402
+from sklearn.metrics import accuracy_score, r2_score  # noqa: E402
 from sklearn.utils.metaestimators import available_if  # noqa: E402
 from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data  # noqa: E402
@@ -31,9 +35,18 @@ _CLASS_LINKS = ("logit", "margin", "softmax")
 
 def _checked(name: str, values: Any) -> Any:
     """Refuses what scikit-learn's validation would turn into plausible numbers: masked entries, and dates in X."""
+    values = unwrapped(values)
     if name == "X" and isinstance(values, np.ndarray) and values.dtype.kind in "mM":
         raise TypeError(f"X holds dates or times: {DATE_REMEDY}")
     return as_array(name, values) if isinstance(values, np.ma.MaskedArray) else values
+
+
+def _live(y: Any, sample_weight: Any) -> NDArray[np.bool_] | None:
+    """The rows of positive weight, if only some are. Weights that do not suit y get their error later."""
+    if sample_weight is None or not hasattr(y, "__len__"):
+        return None
+    live: NDArray[np.bool_] = weights(sample_weight) != 0
+    return live if len(live) == len(y) and live.any() and not live.all() else None
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -59,18 +72,35 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         except (TypeError, ValueError):
             return None
 
+    def _targets(self, y: Any, sample_weight: Any) -> Any:
+        """y with a valid value in each row of zero weight, since scikit-learn checks those rows too."""
+        if (live := _live(y, sample_weight)) is None:
+            return y
+        read = as_labels if isinstance(self, ClassifierMixin) else live_numbers
+        filled = read("y", y, sample_weight).copy()
+        filled[~live] = filled[live.argmax()]
+        return filled
+
+    def _scored(self, metric: Any, X: Any, y: Any, sample_weight: Any, offset: Any) -> float:
+        predictions, y = self.predict(X, offset), self._targets(y, sample_weight)
+        weight = None if sample_weight is None else weights(sample_weight)
+        if (live := _live(y, sample_weight)) is not None and weight is not None:
+            predictions, y, weight = predictions[live], y[live], weight[live]
+        return float(metric(y, predictions, sample_weight=weight))
+
     def _training(self, X: Any, y: Any, sample_weight: Any, offset: Any, **rules: Any) -> tuple[Any, Any]:
         # scikit-learn's validation drops indexes.
         check_indexes(X=X, y=y, sample_weight=getattr(sample_weight, "counts", sample_weight), offset=offset)
-        X, y = _checked("X", X), _checked("y", y)
+        X, y = _checked("X", X), _checked("y", self._targets(y, sample_weight))
         if not is_frame(X):
             return validate_data(self, X, y, **_ARRAYS, **rules)  # type: ignore[no-any-return]
         # A frame keeps its text columns, and y its index.
         validate_data(self, X, y, skip_check_array=True)
         return X, y if np.ndim(y) == 1 else column_or_1d(y, warn=True)
 
-    def _inputs(self, X: Any) -> Any:
+    def _inputs(self, X: Any, offset: Any) -> Any:
         check_is_fitted(self)
+        check_indexes(X=X, offset=offset)
         return validate_data(self, _checked("X", X), reset=False, skip_check_array=is_frame(X), **_ARRAYS)
 
     def _fit(self, loss: Loss, X: Any, y: Any, sample_weight: Any, offset: Any) -> None:
@@ -82,8 +112,21 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.n_iter_ = max(len(self.fit_.history["objective"]) - 1, 1)
 
     def predict(self, X: Any, offset: Any = None) -> NDArray[Any]:
-        """Labels, or means on y's scale."""
-        X = self._inputs(X)
+        """Predicts y.
+
+        Args:
+            X: The rows.
+            offset: Added to the scores. It is needed if `fit` had one.
+
+        Returns:
+            Labels, or means on y's scale.
+
+        Examples:
+            >>> from fastrisk.sklearn import RiskRegressor
+            >>> RiskRegressor().fit([[0], [1], [2]], [1, 3, 5]).predict([[3]]).round(6)
+            array([7.])
+        """
+        X = self._inputs(X, offset)
         return self.fit_.predict(X, offset=offset)
 
 
@@ -102,6 +145,11 @@ class RiskRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         fit_: The `Fit`, with its status, gap and feature names.
         coef_: Shape (d,).
         intercept_: A float.
+
+    Examples:
+        >>> from fastrisk.sklearn import RiskRegressor
+        >>> RiskRegressor().fit([[0], [1], [2]], [1, 3, 5]).coef_.round(6)
+        array([2.])
     """
 
     def __init__(
@@ -122,13 +170,48 @@ class RiskRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
-        """Only the ratios of the weights matter, so `lam` keeps its meaning when they are scaled."""
+        """Fits the method.
+
+        Args:
+            X: An array, a sparse matrix or a data frame.
+            y: The targets.
+            sample_weight: Only their ratios matter, so `lam` keeps its meaning when they are scaled.
+            offset: Added to the scores. Predicting and scoring then need one too.
+
+        Returns:
+            This estimator.
+
+        Examples:
+            >>> from fastrisk.sklearn import RiskRegressor
+            >>> RiskRegressor("poisson").fit([[0], [1]], [2, 12], offset=np.log([1, 2])).predict([[1]], 0).round(4)
+            array([6.])
+        """
         loss = as_loss(self.loss)
         if loss.link in _CLASS_LINKS:
             raise ValueError(f"{loss!r} is a loss for classes: use RiskClassifier")
         self._fit(loss, *self._training(X, y, sample_weight, offset, y_numeric=True), sample_weight, offset)
         self.coef_, self.intercept_ = self.fit_.coef, self.fit_.intercept
         return self
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """Scores the predictions of y.
+
+        Args:
+            X: The rows.
+            y: Their targets.
+            sample_weight: Their weights.
+            offset: Added to the scores. It is needed if `fit` had one.
+
+        Returns:
+            The coefficient of determination, R squared.
+
+        Examples:
+            >>> from fastrisk.sklearn import RiskRegressor
+            >>> X, y, known = [[0], [1], [2]], [6, 3, 9], [5, 0, 4]
+            >>> round(RiskRegressor().fit(X, y, offset=known).score(X, y, offset=known), 6)
+            1.0
+        """
+        return self._scored(r2_score, X, y, sample_weight, offset)
 
 
 class RiskClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
@@ -139,6 +222,11 @@ class RiskClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         classes_: The sorted labels.
         coef_: Shape (1, d) for two classes, and otherwise (K, d).
         intercept_: Shape (1,) or (K,).
+
+    Examples:
+        >>> from fastrisk.sklearn import RiskClassifier
+        >>> RiskClassifier().fit([[0], [1], [2], [3]], ["no", "yes", "no", "yes"]).predict([[3]]).tolist()
+        ['yes']
     """
 
     def __init__(
@@ -162,7 +250,22 @@ class RiskClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return self._link in ("logit", "softmax")
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
-        """Only the ratios of the weights matter, so `lam` keeps its meaning when they are scaled."""
+        """Fits the method.
+
+        Args:
+            X: An array, a sparse matrix or a data frame.
+            y: The labels.
+            sample_weight: Only their ratios matter, so `lam` keeps its meaning when they are scaled.
+            offset: Added to the scores. Predicting and scoring then need one too.
+
+        Returns:
+            This estimator.
+
+        Examples:
+            >>> from fastrisk.sklearn import RiskClassifier
+            >>> RiskClassifier().fit([[0], [1], [2], [3]], ["no", "yes", "no", "yes"]).classes_.tolist()
+            ['no', 'yes']
+        """
         loss = as_loss(self.loss)
         if loss.link not in _CLASS_LINKS:
             raise ValueError(f"{loss!r} is not a loss for classes: use RiskRegressor, or give your own loss a link")
@@ -182,14 +285,60 @@ class RiskClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             self.coef_, self.intercept_ = np.diff(self.coef_, axis=0), np.diff(self.intercept_)
         return self
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """Scores the predicted labels.
+
+        Args:
+            X: The rows.
+            y: Their labels.
+            sample_weight: Their weights.
+            offset: Added to the scores. It is needed if `fit` had one.
+
+        Returns:
+            The accuracy.
+
+        Examples:
+            >>> from fastrisk.sklearn import RiskClassifier
+            >>> X, y = [[0], [1], [2], [3]], [0, 1, 0, 1]
+            >>> RiskClassifier().fit(X, y).score(X, y)
+            0.5
+        """
+        return self._scored(accuracy_score, X, y, sample_weight, offset)
+
     def decision_function(self, X: Any, offset: Any = None) -> Floats:
-        """The scores: one a row for two classes, and otherwise n × K."""
-        X = self._inputs(X)
+        """Gives the scores.
+
+        Args:
+            X: The rows.
+            offset: Added to the scores. It is needed if `fit` had one.
+
+        Returns:
+            One score a row for two classes, and otherwise n × K.
+
+        Examples:
+            >>> from fastrisk.sklearn import RiskClassifier
+            >>> RiskClassifier().fit([[0], [1], [2], [3]], [0, 1, 0, 1]).decision_function([[0], [3]]).round(2)
+            array([-1.36,  1.36])
+        """
+        X = self._inputs(X, offset)
         scores = self.fit_.decision(X, offset=offset)
         return scores[:, 1] - scores[:, 0] if scores.shape[1:] == (2,) else scores
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any, offset: Any = None) -> Floats:
-        """The probability of each class, n × K."""
-        X = self._inputs(X)
+        """Gives the probability of each class.
+
+        Args:
+            X: The rows.
+            offset: Added to the scores. It is needed if `fit` had one.
+
+        Returns:
+            An n × K array, in the order of `classes_`.
+
+        Examples:
+            >>> from fastrisk.sklearn import RiskClassifier
+            >>> RiskClassifier().fit([[0], [1], [2], [3]], [0, 1, 0, 1]).predict_proba([[3]]).round(2)
+            array([[0.2, 0.8]])
+        """
+        X = self._inputs(X, offset)
         return self.fit_.predict_proba(X, offset=offset)

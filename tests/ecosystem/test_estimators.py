@@ -3,6 +3,7 @@ import sys
 
 import numpy as np
 import pytest
+import sklearn
 from ecosystem_cases import INPUTS, fit, one_hot, table
 from fastrisk.sklearn import RiskClassifier, RiskRegressor
 from pytest import approx
@@ -82,3 +83,28 @@ for use in ("import fastrisk.sklearn", "fr.scan_parquet('rows.parquet')"):
     assert loaded == ""
     assert "fastrisk[sklearn]" in sklearn
     assert "fastrisk[parquet]" in parquet
+
+
+@pytest.mark.parametrize("kind", [RiskRegressor, RiskClassifier])
+def test_a_search_scores_with_the_offset_or_not_at_all(kind):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((400, 1))
+    known = -3 * x[:, 0] + rng.normal(0, 2, 400)
+    y = known + 3 * x[:, 0] + rng.logistic(size=400)
+    y = y > 0 if kind is RiskClassifier else y
+    grid = {"lam": [100, 1e-4]}
+    with pytest.raises(ValueError, match="offset=0"):
+        GridSearchCV(kind(penalty="l2"), grid, error_score="raise").fit(x, y, offset=known)
+    with sklearn.config_context(enable_metadata_routing=True):
+        estimator = kind(penalty="l2").set_fit_request(offset=True).set_score_request(offset=True)
+        assert GridSearchCV(estimator, grid).fit(x, y, offset=known).best_params_ == {"lam": 1e-4}
+
+
+@pytest.mark.parametrize(("kind", "target"), [(RiskRegressor, "real"), (RiskClassifier, "label")])
+def test_the_target_of_a_row_of_zero_weight_may_be_missing(kind, target):
+    live = (rows.weight > 0).to_numpy()
+    y = rows[target].where(live)
+    alone = kind().fit(matrix[live], y[live], rows.weight[live])
+    estimator = kind().fit(matrix, y, rows.weight)
+    assert estimator.coef_ == approx(alone.coef_)
+    assert estimator.score(matrix, y, rows.weight) == approx(alone.score(matrix[live], y[live], rows.weight[live]))
