@@ -1,7 +1,8 @@
 """How algorithms approach the minimum of one objective."""
 
+from __future__ import annotations
+
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from fastrisk._data.arrays import Counts, is_dask
 from fastrisk._data.binding import Dataset
-from fastrisk._errors import ConvergenceWarning, DivergenceError
+from fastrisk._errors import DivergenceError, without_convergence_warnings
 from fastrisk._fit import Fit
 from fastrisk._method import Method
 from fastrisk._models import Model
@@ -82,9 +83,30 @@ def optimizers(
     checkpoint: PathLike | None = None,
     executor: Executor | None = None,
 ) -> Study:
-    """Each algorithm's final `"suboptimality"`, `"passes"`, `"seconds"` and `"status"`. `trace(k)` has its whole run.
+    """Runs several algorithms on one objective, and records how each approaches the minimum.
 
-    `algorithms` is a list, or a dict by name. Replicates differ only in the shuffles of stochastic algorithms.
+    Args:
+        model: The hypothesis space.
+        strategy: The objective.
+        algorithms: A list, or a dict by name.
+        X: The inputs.
+        y: The targets.
+        sample_weight: Weights, or `Counts`.
+        offset: Added to the scores.
+        repeats: How many runs of each. They differ only in the shuffles of stochastic algorithms.
+        seed: The seed of those shuffles.
+        progress: Whether to show a progress bar. By default, on long work in a terminal or a notebook.
+        checkpoint: A file that keeps the finished runs, and from which the study resumes.
+        executor: A `concurrent.futures` executor that does the runs.
+
+    Returns:
+        A `Study` of each algorithm's final `"suboptimality"`, `"passes"`, `"seconds"` and `"status"`. `trace(k)` has
+        its whole run.
+
+    Examples:
+        >>> study = fr.studies.optimizers(fr.Linear(), fr.ERM("squared"), ["newton", "lbfgs"], [0, 1, 2], [1, 2, 4])
+        >>> study["status"].tolist()
+        [['converged', 'converged']]
     """
     if isinstance(algorithms, str) or not np.iterable(algorithms):
         raise TypeError(f"algorithms must be a list, or a dict by name, not {algorithms!r}")
@@ -94,7 +116,7 @@ def optimizers(
         raise ValueError("algorithms is empty")
     repeats, seed = whole("repeats", repeats, 1), whole("seed", seed, 0)
     data: dict[str, Any] = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with without_convergence_warnings():
         best = Method(model, strategy, Auto(tol=1e-14)).fit(**data, progress=False)
     if best.status == "no_minimizer":
         raise ValueError("this objective has no minimiser, so there is no suboptimality: add a penalty or a prior")

@@ -10,12 +10,12 @@ use pyo3::prelude::*;
 use crate::arrays::values;
 use crate::data::Data;
 
-/// A view of these rows, of which `n` count.
+/// A view of these rows, of which `n` count. `total_weight` is theirs, if it is not `n`.
 ///
 /// `counts` and `y` have an entry for each of the rows, and replace their weights and targets. `outputs` names the
 /// columns of the offset that are kept.
 #[pyfunction]
-#[pyo3(signature = (data, rows, n, counts=None, y=None, outputs=None))]
+#[pyo3(signature = (data, rows, n, counts=None, y=None, outputs=None, total_weight=None))]
 pub fn subset(
     data: &Data,
     rows: PyReadonlyArray1<usize>,
@@ -23,6 +23,7 @@ pub fn subset(
     counts: Option<Bound<PyUntypedArray>>,
     y: Option<Bound<PyUntypedArray>>,
     outputs: Option<Vec<usize>>,
+    total_weight: Option<f64>,
 ) -> PyResult<Data> {
     let (source, rows) = (data.local()?, rows.as_slice()?.to_vec());
     let shape = source.shape();
@@ -35,5 +36,6 @@ pub fn subset(
     }
     let mut view = Data::of(Arc::new(Fold { source, rows, weight, y, outputs }));
     (view.n, view.counts) = (n, data.counts);
+    view.weight = total_weight.unwrap_or(n as f64);
     Ok(view)
 }

@@ -66,6 +66,10 @@ impl Source for Subset<'_> {
     fn batch<'s>(&'s self, rows: &Rows, scratch: &'s mut Scratch) -> Result<Batch<'s>> {
         fetch(self.source, &self.rows, rows, scratch)
     }
+
+    fn epsilon(&self, column: usize) -> f64 {
+        self.source.epsilon(column)
+    }
 }
 
 impl Source for Fold {
