@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,9 +21,6 @@ from fastrisk._values import Floats
 from fastrisk.families import Family
 from fastrisk.losses import Link
 
-if TYPE_CHECKING:
-    from fastrisk._method import Method
-
 Status = Literal["converged", "stopped", "stationary", "no_minimizer"]
 
 
@@ -33,7 +30,7 @@ class Fit(Hypothesis):
     """A fitted hypothesis, and how close it is to the minimiser.
 
     Attributes:
-        method: What was fitted.
+        method: The `Method` that was fitted.
         hypothesis: The fitted function alone.
         link: What its scores are.
         family: The distribution of y given the score, with any estimated parameter, if the model is a `Conditional`.
@@ -57,7 +54,7 @@ class Fit(Hypothesis):
         ('converged', array([2.2]), 0.7)
     """
 
-    method: Method
+    method: Any  # A `Method`, which imports this module.
     hypothesis: Hypothesis
     link: Link | None
     family: Family | None
@@ -158,7 +155,7 @@ class Fit(Hypothesis):
     def _knowing(self, X: Partitioned) -> tuple[Hypothesis, Schema | None]:
         hypothesis, schema = self.hypothesis._knowing(X)
         # The method may hold a callback, which workers have no use for.
-        return replace(self, hypothesis=hypothesis, method=None), schema  # type: ignore[arg-type]
+        return replace(self, hypothesis=hypothesis, method=None), schema
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes the fit as JSON, for `fastrisk.load`.

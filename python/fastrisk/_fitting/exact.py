@@ -4,7 +4,7 @@ import math
 import time
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,14 +16,12 @@ from fastrisk._fit import Fit
 from fastrisk._hypotheses import Hypothesis, Parametric, as_hypothesis, has_offset
 from fastrisk._models import Conditional
 from fastrisk._risk import beta_penalty, empirical_risk, prepare
+from fastrisk._specification import Specification
 from fastrisk.losses import Log
 from fastrisk.priors import Beta
 
-if TYPE_CHECKING:
-    from fastrisk._method import Method
 
-
-def _exact(method: "Method", n: int, risk: float, objectives: Any, began: float, **fields: Any) -> Fit:
+def _exact(method: Specification, n: int, risk: float, objectives: Any, began: float, **fields: Any) -> Fit:
     """A fit with no gap, which took one pass for each of the objectives."""
     passes = np.arange(1.0, len(objectives) + 1)
     seconds = (time.perf_counter() - began) * passes / len(passes)
@@ -56,7 +54,7 @@ def _several(outputs: int, y: Any, sample_weight: Any = None) -> tuple[Any, NDAr
     return y, classes
 
 
-def fit_finite(method: "Method", X: Any, y: Any, sample_weight: Any, offset: Any) -> Fit:
+def fit_finite(method: Specification, X: Any, y: Any, sample_weight: Any, offset: Any) -> Fit:
     began, loss, model = time.perf_counter(), method.strategy.loss, method.model
     candidates: list[Hypothesis] = [as_hypothesis(f) for f in method._scores.hypotheses]
     if isinstance(model, Conditional):
@@ -94,7 +92,7 @@ def fit_finite(method: "Method", X: Any, y: Any, sample_weight: Any, offset: Any
     return _exact(method, risks[0].n, value, objectives, began, index=index, had_offset=had_offset, **fields)
 
 
-def fit_coin(method: "Method", prior: Beta, X: Any, y: Any, sample_weight: Any, offset: Any) -> Fit:
+def fit_coin(method: Specification, prior: Beta, X: Any, y: Any, sample_weight: Any, offset: Any) -> Fit:
     """The posterior mode of a constant probability under a Beta prior."""
     began = time.perf_counter()
     if has_offset(X, offset):

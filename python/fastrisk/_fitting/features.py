@@ -1,7 +1,7 @@
 """Chooses the features that a fit works on: the indicators of a frame, and the basis of a model."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,18 +14,16 @@ from fastrisk._data.partitions import Partitioned
 from fastrisk._data.schema import Column, Schema
 from fastrisk._fastrisk import Data
 from fastrisk._models import Constant, Linear, Polynomial, RandomFeatures
+from fastrisk._specification import Specification
 from fastrisk._strategies import MAP, SRM
 from fastrisk.algorithms import Auto
 from fastrisk.penalties import L2, as_penalty
-
-if TYPE_CHECKING:
-    from fastrisk._method import Method
 
 CONSTANT_COLUMN = "Intercept"
 """What formulaic and patsy call the column of ones in a model matrix."""
 
 
-def choose_schema(X: Any, sample_weight: Any, method: "Method") -> tuple[Any, Schema | None]:
+def choose_schema(X: Any, sample_weight: Any, method: Specification) -> tuple[Any, Schema | None]:
     """X as a fit reads it, and its schema if it is a frame."""
     model, strategy = method._scores, method.strategy
     if is_frame(population := drawn_from(X)):
@@ -65,7 +63,7 @@ def _without_constant(schema: Schema, X: Frame | Partitioned, sample_weight: Any
     return Schema(tuple(column for column in schema.columns if column != constant)) if low == high == 1 else schema
 
 
-def choose_basis(method: "Method", srm: SRM, inputs: Data, schema: Schema | None = None) -> Basis | None:
+def choose_basis(method: Specification, srm: SRM, inputs: Data, schema: Schema | None = None) -> Basis | None:
     model = method._scores
     if isinstance(model, RandomFeatures):
         if model.n_features > MOST_TERMS or model.n_features * inputs.columns > 2**28:

@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,19 +26,17 @@ from fastrisk._fitting.start import given_start, pilot, with_weak_prior
 from fastrisk._hypotheses import Parametric, has_offset, without_columns
 from fastrisk._models import Conditional, Constant, Linear
 from fastrisk._solution import Constraints, Solution
+from fastrisk._specification import Specification
 from fastrisk._strategies import SRM
 from fastrisk._values import Floats
 from fastrisk.algorithms import GD, LBFGS, Auto, State
 from fastrisk.families import Family, Gaussian, StudentT
 from fastrisk.losses import Link, Perceptron, Squared, _BuiltIn
 
-if TYPE_CHECKING:
-    from fastrisk._method import Method
-
 
 @dataclass(frozen=True)
 class Problem:
-    method: "Method"
+    method: Specification
     srm: SRM
     inputs: Data
     basis: Basis | None
@@ -55,7 +53,7 @@ class Problem:
     level_shares: LevelShares = field(default_factory=LevelShares)
 
     @classmethod
-    def pose(cls, method: "Method", X: Any, y: Any, sample_weight: Any, offset: Any) -> Self:
+    def pose(cls, method: Specification, X: Any, y: Any, sample_weight: Any, offset: Any) -> Self:
         model = method._scores
         family = method.model.family if isinstance(method.model, Conditional) else None
         link: Link = (family or method.strategy.loss).link

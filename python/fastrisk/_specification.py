@@ -1,0 +1,67 @@
+"""What a method consists of, and which pairings can work. Fitting needs no more of a `Method` than this."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from fastrisk._models import Conditional, Constant, Finite, Model, as_model
+from fastrisk._strategies import MAP, SRM, Strategy, as_strategy
+from fastrisk._values import Value
+from fastrisk.algorithms import LBFGS, Algorithm, Auto, CoordinateDescent, Newton, as_algorithm
+from fastrisk.families import Bernoulli
+from fastrisk.losses import Log, Perceptron, ZeroOne
+from fastrisk.priors import Beta
+
+
+@dataclass(frozen=True, repr=False, init=False)
+class Specification(Value):
+    """A model, a strategy and an algorithm that can work together."""
+
+    model: Model
+    strategy: Strategy
+    algorithm: Algorithm = Auto()  # noqa: RUF009 (frozen)
+
+    def __init__(self, model: Model | str, strategy: Strategy | str, algorithm: Algorithm | str | None = None) -> None:
+        self._set(model=as_model(model), strategy=as_strategy(strategy), algorithm=as_algorithm(algorithm or Auto()))
+        if reason := self._objection():
+            raise ValueError(reason)
+
+    @property
+    def _scores(self) -> Any:
+        """The model of the scores."""
+        return self.model.model if isinstance(self.model, Conditional) else self.model
+
+    def _objection(self) -> str | None:
+        model, strategy, loss = self.model, self.strategy, self.strategy.loss
+        family = model.family if isinstance(model, Conditional) else None
+        penalised = isinstance(strategy, MAP) or (isinstance(strategy, SRM) and strategy.lam != 0)
+        if not isinstance(self._scores, Model):
+            return "a Conditional of a callable has nothing to fit: use Conditional(Linear(), family)"
+        if family and not isinstance(loss, Log):
+            return f"a Conditional is fitted under log loss: use MLE() or MAP(prior), or {loss!r} on {self._scores!r}"
+        if family and not family._is_complete and (penalised or isinstance(self._scores, Finite)):
+            lacks = f"{family!r} lacks {list(vars(family))[-1]}"
+            return f"under a penalty, a prior or a Finite model, every parameter of the family must be given: {lacks}"
+        if isinstance(self._scores, Finite):
+            if penalised or not isinstance(self.algorithm, Auto):
+                return "a Finite model is searched exactly: use ERM(loss) or MLE(), with the Auto algorithm"
+            return None
+        if not family and isinstance(loss, Log):
+            return (
+                f"MLE, MAP and log loss need probabilities, and {model!r} holds decision functions: "
+                f"use Conditional({model!r}, family), or ERM or SRM with another loss"
+            )
+        if isinstance(loss, ZeroOne):
+            return "'zero_one' has no slope to descend: fit under 'logistic' or 'hinge', or use a Finite model"
+        if isinstance(loss, Perceptron) and isinstance(self.algorithm, Newton | LBFGS | CoordinateDescent):
+            return "zero minimises the perceptron loss, so it is fitted by its recursion: use Auto, SGD or GD"
+        if isinstance(loss, Perceptron) and penalised and isinstance(self.algorithm, Auto):
+            return "zero minimises a penalised perceptron loss: use 'hinge', or run the recursion with SGD(step=...)"
+        if self._beta and not (isinstance(self._scores, Constant) and isinstance(family, Bernoulli)):
+            return "a Beta prior is for Conditional(Constant(), Bernoulli()): use a Gaussian or Laplace prior"
+        return None
+
+    @property
+    def _beta(self) -> Beta | None:
+        return self.strategy.prior if isinstance(self.strategy, MAP) and isinstance(self.strategy.prior, Beta) else None
