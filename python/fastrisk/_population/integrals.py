@@ -29,6 +29,8 @@ from fastrisk._values import Floats
 from fastrisk.designs import Fixed, Gaussian, Uniform
 
 Term = Callable[[Floats, Floats], Floats]
+Range = tuple[float, float]
+ANY_VALUE = (-math.inf, math.inf)
 BLOCK = 1 << 22
 """The most values of X that a Monte Carlo integral holds at a time."""
 
@@ -85,7 +87,7 @@ class Integrator:
         if explodes(point, f, self.P, is_excess=True):
             return exact(math.inf, "closed_form")
         if self.is_random(point, f):
-            return self.mean(point, f, point.excess)
+            return self.mean(point, f, point.excess, bounds=(0.0, math.inf))
         params = None if self.truth is None else linear(f, self.design.d)
         quick = None if params is None else self.quick_regrets(point, params.T)
         regret = exact(float(quick[0][0]), quick[1]) if quick else self.mean(point, f, point.regret, blurs=True)
@@ -95,17 +97,29 @@ class Integrator:
         if point.tail_index <= 1 or explodes(point, f, self.P, is_excess=False):
             return exact(math.inf, "closed_form")
         if point.rule.is_costly or self.is_random(point, f):
-            return self.mean(point, f, point.risk)
+            return self.mean(point, f, point.risk, bounds=point.kernel.range)
         return add(self.floor(point, point.bayes), self.excess(point, f))
 
-    def mean(self, point: Pointwise, f: Hypothesis, term: Term, *, of_truth: bool = False, blurs: bool = False) -> Risk:
-        """The mean of term(z, t). `blurs` says that the term is the regret, and `of_truth` that it ignores z."""
+    def mean(
+        self,
+        point: Pointwise,
+        f: Hypothesis,
+        term: Term,
+        *,
+        of_truth: bool = False,
+        blurs: bool = False,
+        bounds: Range = ANY_VALUE,
+    ) -> Risk:
+        """The mean of term(z, t), which lies within `bounds`.
+
+        `blurs` says that the term is the regret, and `of_truth` that it ignores z.
+        """
         if isinstance(self.design, Fixed):
             values = term(f.decision(self.design.X), self._held[1])
             return exact(float(values.mean()), "closed_form" if point.rule.is_closed else "quadrature")
         pair = self.pairs(self.truth.T)[0] if of_truth and self.truth is not None else self.pair(point, f)
         if pair is None and self.design.d > 1:
-            return self._monte_carlo(f, term)
+            return self._monte_carlo(f, term, bounds)
         found = self._on_line(point, f, term) if pair is None else _on_plane(point, pair, term, blurs)
         return exact(found.value, "quadrature", found.error)
 
@@ -141,14 +155,12 @@ class Integrator:
         step = len(self._held[0])
         yield from (self._draw(first, min(step, self.draws - first)) for first in range(step, self.draws, step))
 
-    def _monte_carlo(self, f: Hypothesis, term: Term) -> Risk:
-        terms = (term(f.decision(X), t) for X, t in self._blocks())
-        counts, means, variances = np.array([(len(values), values.mean(), values.var()) for values in terms]).T
-        value = float(counts @ means / self.draws)
-        if not math.isfinite(value):
-            return exact(value, "monte_carlo")
-        variance = counts @ (variances + (means - value) ** 2) / (self.draws - 1)
-        return Risk(value, self.draws, math.sqrt(variance / self.draws), "monte_carlo")
+    def _monte_carlo(self, f: Hypothesis, term: Term, bounds: Range) -> Risk:
+        pool = _fastrisk.Pool()
+        for X, t in self._blocks():
+            pool.add_values(term(f.decision(X), t), bounds)
+        risk = Risk._from_tally(pool.tally(), self.draws, method="monte_carlo")
+        return risk if math.isfinite(risk.value) else exact(risk.value, "monte_carlo")
 
     def nodes(self, is_linear: bool) -> tuple[Floats, Floats]:
         """Inputs and weights that give the mean square of an error. `is_linear` says that the error is linear."""
