@@ -8,11 +8,28 @@ from contextvars import ContextVar
 
 
 class DivergenceError(ArithmeticError):
-    """The given step made the objective grow without bound."""
+    """The given step made the objective grow without bound.
+
+    Examples:
+        >>> method = fr.Method(fr.Linear(), fr.ERM("squared"), fr.algorithms.GD(step=100))
+        >>> try:
+        ...     method.fit([-1, 0, 1], [-1, 1, 3])
+        ... except fr.DivergenceError:
+        ...     print("take a shorter step")
+        take a shorter step
+    """
 
 
 class ConvergenceWarning(UserWarning):
-    """A fit ended short of a minimiser, or there is none."""
+    """A fit ended short of a minimiser, or there is none.
+
+    Examples:
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="ignore", category=fr.ConvergenceWarning):
+        ...     fit = fr.Method(fr.Linear(), fr.ERM("logistic")).fit([1, 2, 3, 4], [0, 0, 1, 1])
+        >>> fit.status
+        'no_minimizer'
+    """
 
 
 _CONVERGENCE_IS_SILENCED = ContextVar("convergence_is_silenced", default=False)

@@ -1,5 +1,7 @@
 """Threads and the instruction set."""
 
+from __future__ import annotations
+
 import os
 import platform
 from typing import Any
@@ -13,17 +15,43 @@ MOST_THREADS = 1024
 
 
 def set_threads(n: int | None) -> None:
-    """Limits the threads of later calls. None means every available core. Results do not depend on it."""
+    """Limits the threads of later calls. Results do not depend on it.
+
+    Args:
+        n: The most threads, or None for every available core.
+
+    Examples:
+        >>> before = fr.get_threads()
+        >>> fr.set_threads(1)
+        >>> fr.get_threads()
+        1
+        >>> fr.set_threads(before)
+    """
     _fastrisk.set_threads(0 if n is None else min(whole("the number of threads", n, 1), MOST_THREADS))
 
 
 def get_threads() -> int:
-    """How many threads a call may use."""
+    """How many threads a call may use.
+
+    Returns:
+        The limit from `set_threads` or the environment, or else the number of available cores.
+
+    Examples:
+        >>> fr.get_threads() >= 1
+        True
+    """
     return _fastrisk.threads()
 
 
 def show_config() -> None:
-    """Prints the version, the instruction set and the number of threads."""
+    """Prints the version, the instruction set and the number of threads.
+
+    Examples:
+        >>> fr.show_config()
+        fastrisk ... on Python ...
+        instruction set: ...
+        threads: ...
+    """
     print(
         f"fastrisk {_fastrisk.VERSION} on Python {platform.python_version()}, {platform.system()} {platform.machine()}"
     )

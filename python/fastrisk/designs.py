@@ -1,5 +1,7 @@
 """Distributions of the inputs X."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +12,8 @@ from fastrisk._data.binding import bind
 from fastrisk._fastrisk import Sampler
 from fastrisk._values import Floats, Value, per_feature, spread, whole
 
+__all__ = ["Design", "Fixed", "Gaussian", "Uniform"]
+
 MOST_COLUMNS = 1_000_000
 MOST_CORRELATED = 10_000
 
@@ -19,6 +23,10 @@ class Design(Value):
 
     Attributes:
         d: The number of columns.
+
+    Examples:
+        >>> fr.designs.Uniform(3).d
+        3
     """
 
     d: int
@@ -83,7 +91,12 @@ class Gaussian(Design):
     """Normal inputs with mean zero.
 
     Attributes:
+        d: The number of columns.
         cov: A d × d covariance matrix, which may be singular, or the d variances. The default is the identity.
+
+    Examples:
+        >>> fr.designs.Gaussian(2, cov=[[1, 0.5], [0.5, 1]])
+        Gaussian(d=2, cov=[[1.0, 0.5], [0.5, 1.0]])
     """
 
     d: int
@@ -111,7 +124,17 @@ class Gaussian(Design):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Uniform(Design):
-    """Independent uniform inputs. Each end is one number, or one for each column."""
+    """Independent uniform inputs.
+
+    Attributes:
+        d: The number of columns.
+        low: The lower end: one number, or one for each column.
+        high: The upper end, likewise.
+
+    Examples:
+        >>> fr.designs.Uniform(2, low=-1, high=[1, 10])
+        Uniform(d=2, low=-1.0, high=(1.0, 10.0))
+    """
 
     d: int
     low: Any = 0.0
@@ -136,7 +159,17 @@ class Uniform(Design):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Fixed(Design):
-    """Given inputs: row i of a sample is `X[i mod len(X)]`, and only y is random. X is copied."""
+    """Given inputs: row i of a sample is `X[i mod len(X)]`, and only y is random.
+
+    Attributes:
+        X: The rows, as an n × d array. It is copied.
+
+    Examples:
+        >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([1.0])
+        >>> X, y = fr.Joint(fr.designs.Fixed([1, 2, 3]), truth).sample(5).arrays()
+        >>> X.ravel()
+        array([1., 2., 3., 1., 2.])
+    """
 
     X: Any
 

@@ -1,11 +1,33 @@
 """Losses L(y, z), for a score z, a residual r = y − z and a sign s = ±1."""
 
+from __future__ import annotations
+
 from dataclasses import astuple, dataclass
 from typing import Any, ClassVar, Literal
 
 from fastrisk import _own_loss
 from fastrisk._fastrisk import Kernel
 from fastrisk._values import Value, named, real
+
+__all__ = [
+    "Absolute",
+    "EpsilonInsensitive",
+    "Exponential",
+    "Gamma",
+    "Hinge",
+    "Huber",
+    "Log",
+    "Logistic",
+    "Loss",
+    "Perceptron",
+    "Poisson",
+    "Quantile",
+    "Softmax",
+    "Squared",
+    "SquaredHinge",
+    "Tweedie",
+    "ZeroOne",
+]
 
 Link = Literal["identity", "log", "logit", "margin", "softmax"]
 """What a score is: a prediction, the log of one, log-odds, a signed margin, or one log-odds for each class."""
@@ -20,6 +42,16 @@ class Loss:
     Attributes:
         link: What z is: `"identity"`, `"log"`, `"logit"` (y comes in [0, 1]) or `"margin"` (y comes as ±1). With None,
             the loss gets any hypothesis's scores as they are, and its fits predict scores.
+
+    Examples:
+        >>> class Quartic(fr.losses.Loss):
+        ...     def value(self, y, z):
+        ...         return (y - z) ** 4
+        ...
+        ...     def derivative(self, y, z):
+        ...         return 4 * (z - y) ** 3
+        >>> fr.mean_loss(Quartic(), [1, 2], score=[0, 0]).value
+        8.5
     """
 
     name: ClassVar[str]
@@ -44,80 +76,148 @@ class _BuiltIn(Value, Loss):
 
 
 class ZeroOne(_BuiltIn):
-    """1 if the predicted label differs from y. A score above 0 predicts the positive class."""
+    """1 if the predicted label differs from y. A score above 0 predicts the positive class.
+
+    Examples:
+        >>> fr.mean_loss(fr.losses.ZeroOne(), [0, 1, 1, 1], score=[-2, -1, 1, 2]).value
+        0.25
+    """
 
     name, link = "zero_one", "margin"
 
 
 class Log(_BuiltIn):
-    """−log P(y given x), of a `Conditional` hypothesis or of probabilities."""
+    """−log P(y given x), of a `Conditional` hypothesis or of probabilities.
+
+    Examples:
+        >>> round(fr.mean_loss(fr.losses.Log(), [0, 1], proba=[0.5, 0.5]).value, 3)
+        0.693
+    """
 
     name = "log"
 
 
 class Squared(_BuiltIn):
-    """r², with no half."""
+    """r², with no half.
+
+    Examples:
+        >>> fr.mean_loss(fr.losses.Squared(), [1, 3], [0, 0]).value
+        5.0
+    """
 
     name = "squared"
 
 
 class Absolute(_BuiltIn):
-    """|r|"""
+    """|r|
+
+    Examples:
+        >>> fr.mean_loss(fr.losses.Absolute(), [1, 3], [0, 0]).value
+        2.0
+    """
 
     name = "absolute"
 
 
 class Logistic(_BuiltIn):
-    """log(1 + eᶻ) − y·z, for y in [0, 1]."""
+    """log(1 + eᶻ) − y·z, for y in [0, 1].
+
+    Examples:
+        >>> round(fr.mean_loss(fr.losses.Logistic(), [0, 1], score=[0, 0]).value, 3)
+        0.693
+    """
 
     name, link = "logistic", "logit"
 
 
 class Softmax(_BuiltIn):
-    """logsumexp(z) − z[y], with one score for each class."""
+    """logsumexp(z) − z[y], with one score for each class.
+
+    Examples:
+        >>> round(fr.mean_loss(fr.losses.Softmax(), [0, 1, 2], score=np.zeros((3, 3))).value, 3)
+        1.099
+    """
 
     name, link = "softmax", "softmax"
 
 
 class Hinge(_BuiltIn):
-    """max(0, 1 − s·z)"""
+    """max(0, 1 − s·z)
+
+    Examples:
+        >>> fr.mean_loss(fr.losses.Hinge(), [-1, 1], score=[-2, 0.5]).value
+        0.25
+    """
 
     name, link = "hinge", "margin"
 
 
 class SquaredHinge(_BuiltIn):
-    """max(0, 1 − s·z)²"""
+    """max(0, 1 − s·z)²
+
+    Examples:
+        >>> fr.mean_loss(fr.losses.SquaredHinge(), [-1, 1], score=[-2, 0.5]).value
+        0.125
+    """
 
     name, link = "squared_hinge", "margin"
 
 
 class Perceptron(_BuiltIn):
-    """max(0, −s·z). Its slope at z = 0 is −s."""
+    """max(0, −s·z). Its slope at z = 0 is −s.
+
+    Examples:
+        >>> fr.mean_loss(fr.losses.Perceptron(), [-1, 1], score=[1, 0.5]).value
+        0.5
+    """
 
     name, link = "perceptron", "margin"
 
 
 class Exponential(_BuiltIn):
-    """exp(−s·z)"""
+    """exp(−s·z)
+
+    Examples:
+        >>> round(fr.mean_loss(fr.losses.Exponential(), [-1, 1], score=[-1, 1]).value, 3)
+        0.368
+    """
 
     name, link = "exponential", "margin"
 
 
 class Poisson(_BuiltIn):
-    """y·log(y/μ) − y + μ, with μ = eᶻ."""
+    """y·log(y/μ) − y + μ, with μ = eᶻ.
+
+    Examples:
+        >>> round(fr.mean_loss(fr.losses.Poisson(), [0, 1], score=[0, 0]).value, 3)
+        0.5
+    """
 
     name, link = "poisson", "log"
 
 
 class Gamma(_BuiltIn):
-    """log(μ/y) + y/μ − 1, with μ = eᶻ."""
+    """log(μ/y) + y/μ − 1, with μ = eᶻ.
+
+    Examples:
+        >>> round(fr.mean_loss(fr.losses.Gamma(), [0.5, 2], score=[0, 0]).value, 3)
+        0.25
+    """
 
     name, link = "gamma", "log"
 
 
 @dataclass(frozen=True, repr=False)
 class Huber(_BuiltIn):
-    """r²/2 for |r| up to `delta`, and delta·(|r| − delta/2) beyond."""
+    """r²/2 for |r| up to `delta`, and delta·(|r| − delta/2) beyond.
+
+    Attributes:
+        delta: The size of residual at which the loss turns from quadratic to linear.
+
+    Examples:
+        >>> fr.mean_loss(fr.losses.Huber(delta=1), [1, 3], [0, 0]).value
+        1.5
+    """
 
     name = "huber"
     delta: float
@@ -128,7 +228,15 @@ class Huber(_BuiltIn):
 
 @dataclass(frozen=True, repr=False)
 class Quantile(_BuiltIn):
-    """max(q·r, (q − 1)·r)"""
+    """max(q·r, (q − 1)·r)
+
+    Attributes:
+        q: The quantile that minimises the loss, strictly between 0 and 1.
+
+    Examples:
+        >>> round(fr.mean_loss(fr.losses.Quantile(q=0.9), [1, 3], [0, 0]).value, 3)
+        1.8
+    """
 
     name = "quantile"
     q: float
@@ -139,7 +247,15 @@ class Quantile(_BuiltIn):
 
 @dataclass(frozen=True, repr=False)
 class EpsilonInsensitive(_BuiltIn):
-    """max(0, |r| − epsilon)"""
+    """max(0, |r| − epsilon)
+
+    Attributes:
+        epsilon: The largest residual that costs nothing.
+
+    Examples:
+        >>> fr.mean_loss(fr.losses.EpsilonInsensitive(epsilon=1), [1, 3], [0, 0]).value
+        1.0
+    """
 
     name = "epsilon_insensitive"
     epsilon: float
@@ -150,7 +266,15 @@ class EpsilonInsensitive(_BuiltIn):
 
 @dataclass(frozen=True, repr=False)
 class Tweedie(_BuiltIn):
-    """Half the unit deviance, with μ = eᶻ. It is convex for powers from 1 (Poisson) to 2 (gamma)."""
+    """Half the unit deviance, with μ = eᶻ. It is convex for powers from 1 (Poisson) to 2 (gamma).
+
+    Attributes:
+        power: The exponent p of the variance μᵖ: at most 0, or at least 1.
+
+    Examples:
+        >>> round(fr.mean_loss(fr.losses.Tweedie(power=1.5), [0, 1], score=[0, 0]).value, 3)
+        1.0
+    """
 
     name, link = "tweedie", "log"
     power: float

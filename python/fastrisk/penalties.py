@@ -1,5 +1,7 @@
 """Penalties J(w). With K classes, a feature's factor or group covers all of its K coefficients."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -7,9 +9,24 @@ import numpy as np
 
 from fastrisk._values import Floats, Value, named, per_feature, real, spread
 
+__all__ = ["L1", "L2", "ElasticNet", "GroupLasso", "Parts", "Penalty"]
+
 
 class Parts(NamedTuple):
-    """A penalty as Σ l1·|w| + Σ l2·w²/2 + Σ ‖w[group]‖."""
+    """A penalty as Σ l1·|w| + Σ l2·w²/2 + Σ ‖w[group]‖.
+
+    Attributes:
+        l1: Each feature's factor on |w|.
+        l2: Each feature's factor on w²/2.
+        groups: The feature positions of each group.
+
+    Examples:
+        >>> class Heavy(fr.penalties.Penalty):
+        ...     def _parts(self, features):
+        ...         return fr.penalties.Parts(l1=np.full(features, 10.0), l2=np.zeros(features))
+        >>> Heavy()([3, -4])
+        70.0
+    """
 
     l1: Floats
     l2: Floats
@@ -17,13 +34,29 @@ class Parts(NamedTuple):
 
 
 class Penalty(Value):
-    """The base of all penalties."""
+    """The base of all penalties. Calling one on coefficients gives its value.
+
+    Examples:
+        >>> fr.penalties.L1()([3, -4])
+        7.0
+    """
 
     def _parts(self, features: int) -> Parts:
         raise NotImplementedError
 
     def __call__(self, coef: Any) -> float:
-        """J(coef)"""
+        """J(coef)
+
+        Args:
+            coef: One coefficient for each feature, or features × classes.
+
+        Returns:
+            The penalty, before it is multiplied by `lam`.
+
+        Examples:
+            >>> fr.penalties.L2()([3, -4])
+            12.5
+        """
         w = np.asarray(coef, float)
         w = w[:, None] if w.ndim == 1 else w
         l1, l2, groups = self._parts(len(w))
@@ -48,7 +81,15 @@ class _Mixture(Penalty):
 
 @dataclass(frozen=True, repr=False)
 class L1(_Mixture):
-    """Σ factor·|w|. A factor of 0 leaves its feature unpenalised."""
+    """Σ factor·|w|. A factor of 0 leaves its feature unpenalised.
+
+    Attributes:
+        factors: One number, or one for each feature. The default is 1.
+
+    Examples:
+        >>> fr.penalties.L1(factors=[0, 2])([3, -4])
+        8.0
+    """
 
     l1_ratio = 1.0
     factors: Any = None
@@ -56,7 +97,15 @@ class L1(_Mixture):
 
 @dataclass(frozen=True, repr=False)
 class L2(_Mixture):
-    """Σ factor·w²/2"""
+    """Σ factor·w²/2
+
+    Attributes:
+        factors: One number, or one for each feature. The default is 1.
+
+    Examples:
+        >>> fr.penalties.L2()([3, -4])
+        12.5
+    """
 
     l1_ratio = 0.0
     factors: Any = None
@@ -64,7 +113,16 @@ class L2(_Mixture):
 
 @dataclass(frozen=True, repr=False)
 class ElasticNet(_Mixture):
-    """Σ factor·(l1_ratio·|w| + (1 − l1_ratio)·w²/2)"""
+    """Σ factor·(l1_ratio·|w| + (1 − l1_ratio)·w²/2)
+
+    Attributes:
+        l1_ratio: The share of the L1 part, from 0 to 1.
+        factors: One number, or one for each feature. The default is 1.
+
+    Examples:
+        >>> fr.penalties.ElasticNet(l1_ratio=0.5)([3, -4])
+        9.75
+    """
 
     l1_ratio: float
     factors: Any = None
@@ -76,7 +134,15 @@ class ElasticNet(_Mixture):
 
 @dataclass(frozen=True, repr=False)
 class GroupLasso(Penalty):
-    """Σ ‖w[group]‖, over lists of feature positions. A feature in no group is unpenalised."""
+    """Σ ‖w[group]‖, over lists of feature positions. A feature in no group is unpenalised.
+
+    Attributes:
+        groups: Lists of feature positions, which must not overlap.
+
+    Examples:
+        >>> fr.penalties.GroupLasso([[0, 1], [2]])([3, -4, 1])
+        6.0
+    """
 
     groups: Any
 

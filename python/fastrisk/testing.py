@@ -1,5 +1,7 @@
 """Tests for a user's own loss."""
 
+from __future__ import annotations
+
 from itertools import pairwise
 from typing import Any
 
@@ -25,6 +27,17 @@ def check_loss(loss: Loss | str, y: ArrayLike | None = None, z: ArrayLike | None
         loss: A loss with one score a row, or its name.
         y: Targets to try. The default suits the loss's `link`.
         z: Scores to try with each target. The default runs from -30 to 30.
+
+    Examples:
+        >>> class Halved(fr.losses.Loss):
+        ...     def value(self, y, z):
+        ...         return (y - z) ** 2
+        ...
+        ...     def derivative(self, y, z):
+        ...         return z - y
+        >>> fr.testing.check_loss(Halved(), y=[0], z=[1])
+        Traceback (most recent call last):
+        AssertionError: Halved().derivative is wrong at y=0, z=1: it is 1, but the slope of value in z is 2
     """
     loss = as_loss(loss)
     if loss.link == "softmax" or getattr(loss, "name", None) in ("zero_one", "log"):

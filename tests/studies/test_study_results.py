@@ -1,5 +1,7 @@
 """The five studies against exact laws and against single fits. Simulated means get four standard errors."""
 
+from dataclasses import replace
+
 import fastrisk as fr
 import numpy as np
 import pytest
@@ -118,6 +120,8 @@ def test_a_learning_curve_is_its_single_fits(method, P, loss):
     study, loss = studies.learning_curve(method, P, [41, 91], 3, seed=2, loss=loss), loss or method.strategy.loss
     for replicate, column in np.ndindex(3, 2):
         sample = P.sample(study.grid[column], 2, replicate=replicate)
+        if isinstance(method.algorithm, A.SGD):
+            method = fr.Method(method.model, method.strategy, replace(method.algorithm, seed=2 * 2**32 + replicate))
         fit = method.fit(sample)
         assert study["status"][replicate, column] == fit.status
         assert study["empirical_risk"][replicate, column] == approx(fr.empirical_risk(loss, fit, sample).value, 1e-5)

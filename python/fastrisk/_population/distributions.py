@@ -1,5 +1,7 @@
 """Distributions of rows, and their samples."""
 
+from __future__ import annotations
+
 import math
 import os
 from abc import ABC, abstractmethod
@@ -26,8 +28,23 @@ ASIDE = 2**32 - 1
 
 
 class Distribution(ABC):
-    def sample(self, n: float, seed: int = 0, *, replicate: int = 0) -> "Sample":
-        """n lazy rows. Each `replicate` is an independent sample: the one that a study of this seed uses."""
+    def sample(self, n: float, seed: int = 0, *, replicate: int = 0) -> Sample:
+        """Rows that are generated whenever they are read.
+
+        Args:
+            n: The number of rows. Floats such as 1e6 count.
+            seed: The seed of the rows.
+            replicate: Each is an independent sample: the one that a study of this seed uses.
+
+        Returns:
+            A `Sample`, to pass as `X` to any risk call or fit.
+
+        Examples:
+            >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([2.0])
+            >>> P = fr.Joint(fr.designs.Gaussian(1), truth)
+            >>> fr.Method(fr.Linear(), fr.ERM("squared")).fit(P.sample(1e4, seed=1)).coef.round(1)
+            array([2.])
+        """
         if whole("replicate", replicate, 0) >= ASIDE:
             raise ValueError(f"replicate must be below {ASIDE:,}")
         if isinstance(n, float) and math.isfinite(n) and math.isclose(n, round(n), rel_tol=1e-13):
@@ -44,10 +61,10 @@ class Distribution(ABC):
     def _scored_by(self, f: Hypothesis) -> tuple[Sampler, int]: ...
 
     @abstractmethod
-    def _arrays(self, sample: "Sample") -> tuple[Any, NDArray[Any]]: ...
+    def _arrays(self, sample: Sample) -> tuple[Any, NDArray[Any]]: ...
 
 
-def as_distribution(P: Any) -> "Joint | Empirical":
+def as_distribution(P: Any) -> Joint | Empirical:
     if not isinstance(P, Joint | Empirical):
         raise TypeError(f"P must be Joint(design, truth) or Empirical(X, y), not {type(P).__name__}")
     return P
@@ -72,6 +89,12 @@ class Joint(Distribution):
     Attributes:
         design: One of `fastrisk.designs`.
         truth: `Conditional(model, family).at(coef)`, `Conditional(callable, family)`, or a fit of a `Conditional`.
+
+    Examples:
+        >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([2.0])
+        >>> P = fr.Joint(fr.designs.Gaussian(1), truth)
+        >>> fr.expected_risk("squared", truth, P).value
+        1.0
     """
 
     design: Design
@@ -135,7 +158,7 @@ class Joint(Distribution):
         outputs = self._outputs_of(f)
         return with_scores_of(self._sampler(), f, outputs, False), outputs
 
-    def _arrays(self, sample: "Sample") -> tuple[Floats, Floats]:
+    def _arrays(self, sample: Sample) -> tuple[Floats, Floats]:
         require_memory(f"{sample.n:,} rows", sample.n * (self.design.d + 1), _STAY_LAZY)
         return generate(self._sampler(), self.design.d, sample.n, sample.seed, sample.replicate)
 
@@ -145,7 +168,17 @@ _STAY_LAZY = "pass the sample itself as X, which takes none"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Empirical(Distribution):
-    """A data set as the population: a sample draws its rows with replacement. X and y are not copied."""
+    """A data set as the population: a sample draws its rows with replacement. X and y are not copied.
+
+    Attributes:
+        X: An array, a sparse matrix or a data frame.
+        y: The targets or labels.
+
+    Examples:
+        >>> P = fr.Empirical([1.0, 2.0, 3.0], [2.0, 4.0, 7.0])
+        >>> round(fr.expected_risk("absolute", fr.Linear().at([2.0]), P).value, 3)
+        0.333
+    """
 
     X: Any
     y: Any
@@ -173,7 +206,7 @@ class Empirical(Distribution):
         scored = f._score(self.X, self.y, None, None)
         return Sampler.picks(scored.data, True), scored.outputs
 
-    def _arrays(self, sample: "Sample") -> tuple[Any, NDArray[Any]]:
+    def _arrays(self, sample: Sample) -> tuple[Any, NDArray[Any]]:
         rows = self._rows()
         width = self.X.nnz // rows.rows if is_sparse(self.X) else rows.columns
         require_memory(f"{sample.n:,} rows", sample.n * (width + 3), _STAY_LAZY)
@@ -193,6 +226,18 @@ class Sample(Dataset):
     """Rows that are generated whenever they are read, and take no memory. Pass it as `X`, and leave out `y`.
 
     Row i depends only on the seed, the replicate and i, so a shorter sample is a prefix of a longer one.
+
+    Attributes:
+        P: The distribution, whose `sample` method makes a `Sample`.
+        n: The number of rows.
+        seed: The seed of the rows.
+        replicate: Which of that seed's independent samples it is.
+
+    Examples:
+        >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([2.0])
+        >>> P = fr.Joint(fr.designs.Gaussian(1), truth)
+        >>> round(fr.empirical_risk("squared", truth, P.sample(1e5)).value, 1)
+        1.0
     """
 
     P: Distribution
@@ -201,7 +246,17 @@ class Sample(Dataset):
     replicate: int = 0
 
     def arrays(self) -> tuple[Any, NDArray[Any]]:
-        """X and y, in memory."""
+        """The rows, in memory.
+
+        Returns:
+            X and y. A `MemoryError` is raised at once if they would take over half of the memory.
+
+        Examples:
+            >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([2.0])
+            >>> X, y = fr.Joint(fr.designs.Gaussian(1), truth).sample(100).arrays()
+            >>> X.shape, y.shape
+            ((100, 1), (100,))
+        """
         return self.P._arrays(self)
 
     def __len__(self) -> int:
@@ -212,12 +267,12 @@ class Sample(Dataset):
         """The X whose rows it draws, if there is one. A frame's columns are to be matched by name."""
         return self.P.X if isinstance(self.P, Empirical) else None
 
-    def _drawing_from(self, X: Any) -> "Sample":
+    def _drawing_from(self, X: Any) -> Sample:
         """The same draws, from that X with its columns matched."""
         assert isinstance(self.P, Empirical)
         return replace(self, P=replace(self.P, X=X))
 
-    def _encoded(self, classes: NDArray[Any], binary: bool) -> "Sample":
+    def _encoded(self, classes: NDArray[Any], binary: bool) -> Sample:
         if not isinstance(self.P, Empirical) or (codes := encode(self.P.y, classes, binary)) is self.P.y:
             return self
         return replace(self, P=replace(self.P, y=codes))

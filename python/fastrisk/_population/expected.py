@@ -1,5 +1,7 @@
 """Risks under a distribution."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,15 @@ def expected_risk(loss: Loss | str, f: Any, P: Joint | Empirical, *, draws: int 
         P: `Joint(design, truth)` or `Empirical(X, y)`.
         draws: The rows of X, if Monte Carlo is needed. y is always integrated out.
         seed: The seed of those rows.
+
+    Returns:
+        A `Risk`.
+
+    Examples:
+        >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([2.0])
+        >>> P = fr.Joint(fr.designs.Gaussian(1), truth)
+        >>> fr.expected_risk("squared", fr.Linear().at([1.5]), P)
+        1.25 (closed form)
     """
     f, P = as_hypothesis(f), as_distribution(P)
     if isinstance(P, Empirical):
@@ -49,7 +60,21 @@ def expected_risk(loss: Loss | str, f: Any, P: Joint | Empirical, *, draws: int 
 def excess_risk(loss: Loss | str, f: Any, P: Joint, *, draws: int | None = None, seed: int = 0) -> Risk:
     """The risk above the Bayes risk. It is the mean pointwise regret, so a tiny one keeps its digits.
 
-    The arguments are those of `expected_risk`.
+    Args:
+        loss: A loss, or its name.
+        f: `model.at(coef)`, a `Fit`, or a callable from rows to scores.
+        P: `Joint(design, truth)`.
+        draws: The rows of X, if Monte Carlo is needed. y is always integrated out.
+        seed: The seed of those rows.
+
+    Returns:
+        A `Risk`, whose `method` tells how it was found.
+
+    Examples:
+        >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([2.0])
+        >>> P = fr.Joint(fr.designs.Gaussian(1), truth)
+        >>> fr.excess_risk("squared", fr.Linear().at([1.5]), P)
+        0.25 (closed form)
     """
     f, population = as_hypothesis(f), as_distribution(P)
     if isinstance(population, Empirical):

@@ -32,8 +32,10 @@ class Checkpoint:
             _store.expect("arrays", all(map(_store.is_real, arrays.values())))
         refusal = f"the checkpoint {self.path!r} is from other settings, and is left as it is"
         for name, value in self.settings.items():
-            if settings.get(name) != value:
-                raise ValueError(f"{refusal}: its {name} is {settings.get(name)}, not {value}")
+            if name not in settings:
+                raise ValueError(f"{refusal}: it is older than the rule '{name}: {value}', so start a new file")
+            if settings[name] != value:
+                raise ValueError(f"{refusal}: its {name} is {settings[name]}, not {value}")
         if probes.shape != self.probes.shape or not np.allclose(probes, self.probes, 1e-12, 0, equal_nan=True):
             raise ValueError(f"{refusal}: the data, the coefficients or one of the functions differs")
         with _store.blaming(self.path, "checkpoint"):

@@ -1,5 +1,7 @@
 """How the empirical risks of given hypotheses approach their expected risks."""
 
+from __future__ import annotations
+
 import math
 from concurrent.futures import Executor
 from functools import cached_property
@@ -96,10 +98,31 @@ def convergence(
     checkpoint: PathLike | None = None,
     executor: Executor | None = None,
 ) -> Study:
-    """The law of large numbers: one hypothesis's `"empirical_risk"`, and its `"gap"` to the expected risk.
+    """The law of large numbers: how one hypothesis's empirical risk approaches its expected risk.
 
     Memory does not grow with the sizes. For linear hypotheses under a Gaussian design, time does not grow with d.
-    `draws` is as in `expected_risk`.
+
+    Args:
+        loss: A loss, or its name.
+        f: `model.at(coef)`, a `Fit`, or a callable from rows to scores.
+        P: `Joint(design, truth)` or `Empirical(X, y)`.
+        sizes: The sample sizes, which are rounded to whole numbers.
+        repeats: The number of replicates.
+        seed: The seed of their samples.
+        draws: The rows of X behind each expected risk, where Monte Carlo is needed.
+        progress: Whether to show a bar. By default, on long studies in a terminal or a notebook.
+        checkpoint: A file that keeps finished work. The same call resumes from it, and may ask for more repeats.
+        executor: Any `concurrent.futures` executor, to spread the work over.
+
+    Returns:
+        A `Study` of the `"gap"` and the `"empirical_risk"`, each repeats × sizes.
+
+    Examples:
+        >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([2.0])
+        >>> P = fr.Joint(fr.designs.Gaussian(1), truth)
+        >>> study = fr.studies.convergence("squared", truth, P, sizes=[100, 1000, 10_000])
+        >>> round(study.rate().slope, 1)
+        -0.5
     """
     loss, f, P = as_loss(loss), as_hypothesis(f), as_distribution(P)
     grid, seed, repeats = as_sizes(sizes), whole("seed", seed, 0), whole("repeats", repeats, 1)
@@ -126,7 +149,7 @@ def convergence(
     # The rows of a fixed design are not independent draws, so their σ overstates the gap.
     is_random = not isinstance(getattr(P, "design", None), Fixed)
     if is_random and index > 2 and not is_lopsided and sd > 0 and math.isfinite(expected.value + sd):
-        formula = f"0.674·σ/√n, with the losses' σ = {sd:.4g}"
+        formula = f"0.674·sigma/sqrt(n), with the losses' sigma = {sd:.4g}"
         laws["gap"] = Law(formula, "median", NORMAL_QUARTILE * sd / np.sqrt(grid))
     elif 1 < index < 2:
         notes.append(f"Theory gives the gap a slope of {1 / index - 1:.3g} for large n, not -0.5.")
@@ -150,9 +173,31 @@ def uniform_deviation(
     checkpoint: PathLike | None = None,
     executor: Executor | None = None,
 ) -> Study:
-    """The `"deviation"`: the largest expected minus empirical risk over a finite class.
+    """The largest expected minus empirical risk over a finite class.
 
-    Under `"zero_one"`, its law is the finite-class bound that holds with probability 1 − `delta`.
+    Args:
+        loss: A loss, or its name.
+        finite_model: A `Finite` model, or a `Conditional` of one.
+        P: `Joint(design, truth)` or `Empirical(X, y)`.
+        sizes: The sample sizes, which are rounded to whole numbers.
+        repeats: The number of replicates.
+        seed: The seed of their samples.
+        delta: Under `"zero_one"`, the law is the finite-class bound that holds with probability 1 − `delta`.
+        draws: The rows of X behind each expected risk, where Monte Carlo is needed.
+        progress: Whether to show a bar. By default, on long studies in a terminal or a notebook.
+        checkpoint: A file that keeps finished work. The same call resumes from it, and may ask for more repeats.
+        executor: Any `concurrent.futures` executor, to spread the work over.
+
+    Returns:
+        A `Study` of the `"deviation"`, which is repeats × sizes.
+
+    Examples:
+        >>> truth = fr.Conditional(fr.Linear(), fr.families.Bernoulli()).at([2.0])
+        >>> P = fr.Joint(fr.designs.Gaussian(1), truth)
+        >>> cuts = fr.Finite([fr.Linear().at([1.0], cut) for cut in (-1, 0, 1)])
+        >>> study = fr.studies.uniform_deviation("zero_one", cuts, P, sizes=[100])
+        >>> print(np.quantile(study["deviation"], 0.95) < study.laws["deviation"].values)
+        [ True]
     """
     loss, hypotheses, P = as_loss(loss), members(finite_model), as_distribution(P)
     grid, seed, repeats = as_sizes(sizes), whole("seed", seed, 0), whole("repeats", repeats, 1)
@@ -169,7 +214,7 @@ def uniform_deviation(
         if isinstance(design := getattr(P, "design", None), Fixed):
             # Part of a fixed design has another risk than the whole, which the bound does not allow for.
             bound[grid % len(design.X) > 0] = math.nan
-        formula = f"at most √((ln {len(hypotheses):,} + ln {1 / delta:.4g})/(2n))"
+        formula = f"at most sqrt((ln {len(hypotheses):,} + ln {1 / delta:.4g})/(2n))"
         if not np.isnan(bound).all():
             laws["deviation"] = Law(formula, f"{100 - 100 * delta:g}% point", bound)
             share = (deviations > bound).mean(axis=0).max()

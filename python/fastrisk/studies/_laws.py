@@ -69,18 +69,18 @@ def _law(method: Method, n: int, loss: losses.Loss, P: Joint) -> dict[str, tuple
     if least_squares and isinstance(loss, losses.Squared) and truth.link == "identity":
         noise, d = float(noise_of(truth).variance(np.zeros(1))[0]), p - intercept
         if isinstance(P.design, designs.Fixed):
-            excess = "σ²·p/n", p / n if n % len(P.design.X) == 0 else math.nan
+            excess = "sigma²·p/n", p / n if n % len(P.design.X) == 0 else math.nan
         elif not isinstance(P.design, designs.Gaussian) or getattr(method._scores, "degree", 1) > 1:
-            excess = "σ²·p/n as n grows", p / n
+            excess = "sigma²·p/n as n grows", p / n
         elif intercept:
             excess = (
-                "σ²·(1/n + (1 + 1/n)·d/(n − d − 2))",
+                "sigma²·(1/n + (1 + 1/n)·d/(n - d - 2))",
                 1 / n + (1 + 1 / n) * d / (n - d - 2) if n > d + 2 else math.nan,
             )
         else:
-            excess = "σ²·d/(n − d − 1)", d / (n - d - 1) if n > d + 1 else math.nan
+            excess = "sigma²·d/(n - d - 1)", d / (n - d - 1) if n > d + 1 else math.nan
         training = max(1 - p / n, 0) if n >= len(getattr(P.design, "X", ())) else math.nan
-        laws = {"excess_risk": (excess[0], noise * excess[1]), "empirical_risk": ("σ²·(1 − p/n)", noise * training)}
+        laws = {"excess_risk": (excess[0], noise * excess[1]), "empirical_risk": ("sigma²·(1 - p/n)", noise * training)}
         return laws if noise < math.inf else {}
     # These losses are log losses up to terms without the score.
     canonical = truth._base if truth._base in ("logistic", "softmax", "poisson") else None

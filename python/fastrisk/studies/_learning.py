@@ -1,5 +1,7 @@
 """How the risk of a fitted method depends on the sample size, and on the method's complexity."""
 
+from __future__ import annotations
+
 import math
 import uuid
 from collections.abc import Callable, Sequence
@@ -118,6 +120,14 @@ class _Fits(Job):
                     part[i, 5], part[i, self.width :] = (errors**2).sum(), errors
         return rows
 
+    def conventions(self) -> dict[str, str]:
+        """Settings that older checkpoints lack. Their replicates followed other rules, and must not be mixed in."""
+        found = {}
+        for method, _ in self.cells:
+            if method.algorithm._recipe().shuffle_seed is not None:
+                found["shuffles"] = "one for each replicate"
+        return found
+
     def probes(self) -> Any:
         return probes(self.P, self.loss, [], self.cells)
 
@@ -171,15 +181,35 @@ def learning_curve(
     checkpoint: PathLike | None = None,
     executor: Executor | None = None,
 ) -> Study:
-    """A method fitted at each size: `"excess_risk"`, `"expected_risk"`, `"empirical_risk"` and `"status"`.
+    """A method's risks against the sample size. Replicate r fits `P.sample(n, seed, replicate=r)`.
 
-    Replicate r fits `P.sample(n, seed, replicate=r)`. The risks are under `loss`, which is the method's own by
-    default. `draws` is the number of rows that judge each fit where Monte Carlo is needed.
+    Args:
+        method: The `Method` to fit.
+        P: `Joint(design, truth)` or `Empirical(X, y)`.
+        sizes: The sample sizes, which are rounded to whole numbers.
+        repeats: The number of replicates.
+        seed: The seed of their samples.
+        loss: The loss of the risks. The default is the method's own.
+        draws: The rows of X behind each expected risk, where Monte Carlo is needed.
+        progress: Whether to show a bar. By default, on long studies in a terminal or a notebook.
+        checkpoint: A file that keeps finished work. The same call resumes from it, and may ask for more repeats.
+        executor: Any `concurrent.futures` executor, to spread the work over.
+
+    Returns:
+        A `Study` of `"excess_risk"`, `"expected_risk"`, `"empirical_risk"` and `"status"`, each repeats × sizes.
+
+    Examples:
+        >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([2.0])
+        >>> P = fr.Joint(fr.designs.Gaussian(1), truth)
+        >>> method = fr.Method(fr.Linear(), fr.ERM("squared"))
+        >>> study = fr.studies.learning_curve(method, P, sizes=[20, 200], repeats=400)
+        >>> study["excess_risk"].mean(axis=0).round(2)  # about 2/n
+        array([0.1 , 0.01])
     """
     grid, repeats = as_sizes(sizes), whole("repeats", repeats, 1)
     job = _Fits([(method, n) for n in grid.tolist()], P, loss, seed, draws)
     given = {"method": method, "P": P, "sizes": grid.tolist(), "seed": job.seed, "loss": job.loss, "draws": job.draws}
-    job.settings = settings("learning_curve", **given)
+    job.settings = settings("learning_curve", **given) | job.conventions()
     return job.study(run(job, repeats, progress, checkpoint, executor)[0], "n", grid, (), {})
 
 
@@ -220,15 +250,40 @@ def complexity(
     checkpoint: PathLike | None = None,
     executor: Executor | None = None,
 ) -> Study:
-    """Several methods fitted to the same samples, with the quantities of `learning_curve` and `bias_variance()`.
+    """The risks of several methods that are fitted to the same samples.
 
     If the methods differ in one number, such as `degree`, `lam` or `n_features`, that number is the grid.
+
+    Args:
+        methods: A list of `Method`.
+        P: `Joint(design, truth)` or `Empirical(X, y)`.
+        n: The size of each sample.
+        repeats: The number of replicates.
+        seed: The seed of their samples.
+        loss: The loss of the risks. The default is the one that all the methods minimise.
+        draws: The rows of X behind each expected risk, where Monte Carlo is needed.
+        progress: Whether to show a bar. By default, on long studies in a terminal or a notebook.
+        checkpoint: A file that keeps finished work. The same call resumes from it, and may ask for more repeats.
+        executor: Any `concurrent.futures` executor, to spread the work over.
+
+    Returns:
+        A `Study` of `"excess_risk"`, `"expected_risk"`, `"empirical_risk"` and `"status"`, each repeats × methods.
+        It also has `bias_variance()`.
+
+    Examples:
+        >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([2.0])
+        >>> P = fr.Joint(fr.designs.Gaussian(1), truth)
+        >>> methods = [fr.Method(fr.Polynomial(degree), fr.ERM("squared")) for degree in range(4)]
+        >>> study = fr.studies.complexity(methods, P, n=30)
+        >>> print(study.axis, study.grid[study["excess_risk"].mean(axis=0).argmin()])
+        degree 1
     """
     if not np.iterable(methods) or not (methods := list(methods)):
         raise TypeError(f"methods must be a list of at least one Method, not {methods!r}")
     n, repeats = as_size("n", n), whole("repeats", repeats, 1)
     job = _Fits([(method, n) for method in methods], P, loss, seed, draws)
     job.settings = settings("complexity", methods=methods, P=P, n=n, seed=job.seed, loss=job.loss, draws=job.draws)
+    job.settings |= job.conventions()
     links = {_link(method) for method in methods} | {P.truth.link if isinstance(P, Joint) else None}
     if not links & {"margin", "softmax"}:
         job.summed = len(job.errors.roots)

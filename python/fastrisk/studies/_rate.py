@@ -1,5 +1,7 @@
 """The slope of a median on log-log axes, with an interval from resampling whole replicates."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 
@@ -24,6 +26,14 @@ class Rate:
         quantity: What was fitted.
         sizes: The least and greatest n of the fit. The rate says nothing beyond them.
         left_out: The sizes at which the median is not a fair measurement.
+
+    Examples:
+        >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([2.0])
+        >>> P = fr.Joint(fr.designs.Gaussian(1), truth)
+        >>> study = fr.studies.convergence("squared", truth, P, sizes=[100, 1000, 10_000])
+        >>> rate = study.rate()
+        >>> rate.low < -0.5 < rate.high, rate.sizes
+        (True, (100, 10000))
     """
 
     slope: float

@@ -1,5 +1,7 @@
 """What a study returns."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -22,11 +24,24 @@ _QUANTITIES = {
 
 
 class Law(NamedTuple):
-    """What theory says of a quantity at each point of the grid. It is NaN where it does not apply."""
+    """What theory says of a quantity at each point of the grid. It is NaN where it does not apply.
+
+    Attributes:
+        formula: The law, as text.
+        statistic: What it predicts, such as `"mean"` or `"median"`.
+        values: Its value at each point of the grid.
+
+    Examples:
+        >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([2.0])
+        >>> P = fr.Joint(fr.designs.Gaussian(1), truth)
+        >>> method = fr.Method(fr.Linear(), fr.ERM("squared"))
+        >>> law = fr.studies.learning_curve(method, P, sizes=[10, 100], repeats=5).laws["empirical_risk"]
+        >>> law.formula, law.values
+        ('sigma²·(1 - p/n)', array([0.8 , 0.98]))
+    """
 
     formula: str
     statistic: str
-    """What it predicts, such as `"mean"` or `"median"`."""
     values: Floats
 
 
@@ -43,6 +58,13 @@ class Study:
         notes: What a reader must know: fits with no minimiser, heavy tails, Monte Carlo error.
         heavy_tails: Whether means and standard errors are unreliable.
         labels: The names of the methods or algorithms, where the grid holds positions.
+
+    Examples:
+        >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([2.0])
+        >>> P = fr.Joint(fr.designs.Gaussian(1), truth)
+        >>> study = fr.studies.convergence("squared", truth, P, sizes=[100, 1000, 10_000])
+        >>> study.axis, study["gap"].shape
+        ('n', (100, 3))
     """
 
     settings: dict[str, str]
@@ -58,6 +80,7 @@ class Study:
 
     @property
     def repeats(self) -> int:
+        """The number of replicates."""
         return len(next(iter(self.quantities.values())))
 
     def __getitem__(self, name: str) -> NDArray[Any]:
@@ -80,7 +103,21 @@ class Study:
         return {name: count for name, count in counts.items() if count.any()}
 
     def table(self, quantity: str | None = None) -> Table:
-        """One quantity's spread over the replicates beside its law, the others' means, and the failed fits."""
+        """One quantity's spread over the replicates beside its law, the others' means, and the failed fits.
+
+        Args:
+            quantity: The default is the study's first.
+
+        Returns:
+            A `Table` with a row for each point of the grid.
+
+        Examples:
+            >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([2.0])
+            >>> P = fr.Joint(fr.designs.Gaussian(1), truth)
+            >>> study = fr.studies.convergence("squared", truth, P, sizes=[100, 1000, 10_000])
+            >>> list(study.table())
+            ['n', '5%', 'median', '95%', 'mean', 'stderr', 'law', 'mean empirical_risk']
+        """
         name = self._numeric(quantity)
         values, notes = self[name], list(self.notes)
         columns: dict[str, Any] = {self.axis: self.labels or self.grid}
@@ -110,6 +147,16 @@ class Study:
             quantity: The default is the study's first.
             level: The confidence level of the interval.
             sizes: The least and greatest n to use. The default is all.
+
+        Returns:
+            A `Rate`.
+
+        Examples:
+            >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([2.0])
+            >>> P = fr.Joint(fr.designs.Gaussian(1), truth)
+            >>> study = fr.studies.convergence("squared", truth, P, sizes=[100, 1000, 10_000])
+            >>> round(study.rate().slope, 1)
+            -0.5
         """
         name, level = self._numeric(quantity), real("level", level, "strictly between 0 and 1")
         if self.axis != "n":
@@ -136,6 +183,16 @@ class Study:
         """The parts of the mean squared error of the predicted mean of y, for each method of a `complexity` study.
 
         They are `"bias2"`, `"variance"` and `"noise"`. Under `Empirical`, bias and noise come as `"bias2_plus_noise"`.
+
+        Returns:
+            A `Table` with a row for each method.
+
+        Examples:
+            >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([2.0])
+            >>> P = fr.Joint(fr.designs.Gaussian(1), truth)
+            >>> methods = [fr.Method(fr.Polynomial(degree), fr.ERM("squared")) for degree in (0, 1)]
+            >>> fr.studies.complexity(methods, P, n=100).bias_variance()["bias2"].round(1)
+            array([4., 0.])
         """
         if "variance" not in self._parts:
             raise ValueError(
@@ -146,7 +203,21 @@ class Study:
         return Table(columns | self._failures(), "parts of the mean squared error", self.notes)
 
     def trace(self, algorithm: int | str, replicate: int = 0) -> Table:
-        """The `"suboptimality"` of an algorithm, by position or name, against `"passes"` and `"seconds"`."""
+        """One run of an `optimizers` study, iterate by iterate.
+
+        Args:
+            algorithm: Its position or its name.
+            replicate: Which of its runs.
+
+        Returns:
+            A `Table` of the `"suboptimality"`, the `"passes"` and the `"seconds"`.
+
+        Examples:
+            >>> algorithms = {"gd": fr.algorithms.GD(step=0.375, max_iter=3, tol=0)}
+            >>> study = fr.studies.optimizers(fr.Linear(), fr.ERM("squared"), algorithms, [-1, 0, 1], [-2, 0, 2])
+            >>> study.trace("gd")["suboptimality"][-3:].round(3)
+            array([0.667, 0.167, 0.042])
+        """
         if "traces" not in self._parts:
             raise ValueError("only an optimizers study has traces")
         if isinstance(algorithm, str):
@@ -160,17 +231,41 @@ class Study:
         return Table(dict(columns), self.labels[int(algorithm)])
 
     def plot(self, ax: Any = None, quantity: str | None = None, *, label: str | None = None) -> Any:
-        """Draws the study, and returns the matplotlib axes.
+        """Draws the study. It needs the `plot` extra.
 
-        `quantity` may also be `"bias_variance"` in a `complexity` study. In an `optimizers` study it chooses the
-        horizontal axis: `"passes"` or `"seconds"`. `label` names the study in the legend, when several share axes.
+        Args:
+            ax: The matplotlib axes. The default is those of a new figure.
+            quantity: The default is the study's first. A `complexity` study also has `"bias_variance"`. In an
+                `optimizers` study it chooses the horizontal axis: `"passes"` or `"seconds"`.
+            label: The study's name in the legend, when several share axes.
+
+        Returns:
+            The axes.
+
+        Examples:
+            >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([2.0])
+            >>> P = fr.Joint(fr.designs.Gaussian(1), truth)
+            >>> study = fr.studies.convergence("squared", truth, P, sizes=[100, 1000, 10_000])
+            >>> study.plot().figure.savefig("convergence.png")
         """
         if isinstance(ax, str):
             raise TypeError(f"ax must be matplotlib axes: write plot(quantity={ax!r})")
         return _figures.draw(self, ax, quantity, label)
 
     def save(self, path: _store.PathLike) -> None:
-        """Writes the study and its settings to this very path, atomically. `fastrisk.studies.load` reads it."""
+        """Writes the study and its settings, atomically. `fastrisk.studies.load` reads it.
+
+        Args:
+            path: The file. No suffix is added.
+
+        Examples:
+            >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([2.0])
+            >>> P = fr.Joint(fr.designs.Gaussian(1), truth)
+            >>> study = fr.studies.convergence("squared", truth, P, sizes=[100, 1000, 10_000])
+            >>> study.save("study.npz")
+            >>> fr.studies.load("study.npz").repeats
+            100
+        """
         header = {name: getattr(self, name) for name in ("settings", "axis", "notes", "heavy_tails", "labels")}
         header["laws"] = {name: law[:2] for name, law in self.laws.items()}
         groups = {"quantity": self.quantities, "law": {name: law[2] for name, law in self.laws.items()}}
@@ -186,7 +281,22 @@ class Study:
 
 
 def load(path: _store.PathLike) -> Study:
-    """Reads a study that `Study.save` wrote."""
+    """Reads a study that `Study.save` wrote.
+
+    Args:
+        path: The file.
+
+    Returns:
+        The `Study`.
+
+    Examples:
+        >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([2.0])
+        >>> P = fr.Joint(fr.designs.Gaussian(1), truth)
+        >>> study = fr.studies.convergence("squared", truth, P, sizes=[100, 1000, 10_000])
+        >>> study.save("study.npz")
+        >>> fr.studies.load("study.npz").repeats
+        100
+    """
     header, arrays = _store.read(path, "study")
 
     def group(kind: str) -> dict[str, Any]:
@@ -196,13 +306,18 @@ def load(path: _store.PathLike) -> Study:
         for name in ("notes", "labels"):
             _store.expect(name, _store.are_texts(header[name], list))
         _store.expect("laws", all(_store.are_texts(law, list) for law in header["laws"].values()))
-        laws = {name: Law._make([*law, arrays[f"law.{name}"]]) for name, law in header["laws"].items()}
+        laws = {name: Law._make([*map(_spelt_out, law), arrays[f"law.{name}"]]) for name, law in header["laws"].items()}
         texts = tuple(header["notes"]), header["heavy_tails"], tuple(header["labels"])
         study = Study(
             header["settings"], header["axis"], arrays["grid"], group("quantity."), laws, *texts, group("part.")
         )
         _check(study)
     return study
+
+
+def _spelt_out(formula: str) -> str:
+    """Older files have symbols in their laws that a Windows pipe cannot encode."""
+    return formula.replace("σ", "sigma").replace("√n", "sqrt(n)").replace("√", "sqrt").replace("−", "-")
 
 
 def _check(study: Study) -> None:

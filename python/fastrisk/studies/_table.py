@@ -1,5 +1,7 @@
 """A table for a terminal, a notebook or a data frame."""
 
+from __future__ import annotations
+
 import html
 from collections.abc import Mapping, Sequence
 from importlib import import_module
@@ -16,14 +18,36 @@ def _cell(value: Any) -> str:
 
 
 class Table(dict[str, NDArray[Any]]):
-    """Columns by name. `pandas.DataFrame(table)` and `polars.DataFrame(table)` take it as it is."""
+    """Columns by name. `pandas.DataFrame(table)` and `polars.DataFrame(table)` take it as it is.
+
+    Args:
+        columns: Sequences of equal length, by name.
+        title: The line above the table.
+        notes: The lines below it.
+
+    Examples:
+        >>> table = fr.studies.Table({"n": [10, 1000], "gap": [0.5, 0.05]})
+        >>> table
+            n   gap
+           10   0.5
+        1,000  0.05
+    """
 
     def __init__(self, columns: Mapping[str, Any], title: str = "", notes: Sequence[str] = ()) -> None:
         super().__init__({name: np.array(values) for name, values in columns.items()})
         self.title, self.notes = title, tuple(notes)
 
     def to_pandas(self) -> Any:
-        """A pandas data frame. pandas must be installed."""
+        """Converts the table. pandas must be installed.
+
+        Returns:
+            A pandas data frame, without the title and the notes.
+
+        Examples:
+            >>> table = fr.studies.Table({"n": [10, 1000], "gap": [0.5, 0.05]})
+            >>> table.to_pandas().shape
+            (2, 2)
+        """
         return import_module("pandas").DataFrame(dict(self))
 
     def _rows(self) -> list[tuple[str, ...]]:
