@@ -139,3 +139,10 @@ def test_check_loss_catches(loss, message):
 )
 def test_check_loss_passes(loss):
     assert check_loss(loss) is None
+
+
+@pytest.mark.parametrize("link", ["logit", None])
+def test_separation_is_detected(link):
+    with pytest.warns(fr.ConvergenceWarning, match="separation"):
+        found = fr.Method(fr.Linear(), fr.ERM(logistic(link))).fit(X, (scores > 0).astype(float))
+    assert found.status == "no_minimizer"
