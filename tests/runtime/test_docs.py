@@ -25,7 +25,8 @@ def test_python_blocks_run(page, tmp_path, monkeypatch):
 def test_demo_agrees_with_numpy(capsys, tmp_path):
     main(rows=100_000, plot=str(tmp_path / "study.png"))
     assert (tmp_path / "study.png").stat().st_size > 10_000
-    answers = [float(answer) for answer in re.findall(r" s +risk (\d\.\d+)", capsys.readouterr().out)]
+    printed = capsys.readouterr().out.encode("cp1252")  # as a pipe on Windows does
+    answers = [float(answer) for answer in re.findall(rb" s +risk (\d\.\d+)", printed)]
     assert len(answers) == 5
     assert answers[0] == pytest.approx(answers[1], rel=1e-9)
     assert answers[2:] == pytest.approx([answers[0]] * 3, rel=0.01)
