@@ -59,14 +59,14 @@ def test_views_equal_copies(name, store, rng):
     assert (risk.n, len(risk.folds)) == (203, 4)
 
 
-def test_the_error_is_that_of_the_held_out_losses():
-    (X, y), method, losses = problem("squared", 90, 12), srm("squared"), np.empty(90)
+def test_with_few_parameters_the_error_is_that_of_the_held_out_losses():
+    (X, y), method, losses = problem("squared", 6000, 3), srm("squared"), np.empty(6000)
     for train, test in KFold(3).split(X):
         losses[test] = (y[test] - method.fit(X[train], y[train]).predict(X[test])) ** 2
     once = fr.cross_validate(method, X, y, KFold(3))
-    assert once.stderr == approx(losses.std(ddof=1) / np.sqrt(90))
+    assert once.stderr == approx(losses.std(ddof=1) / np.sqrt(6000))
     often = fr.cross_validate(method, X, y, RepeatedKFold(n_splits=3, n_repeats=9, random_state=0))
-    assert often.n == 90 and often.stderr == approx(once.stderr, rel=0.3)
+    assert often.n == 6000 and often.stderr == approx(once.stderr, rel=0.01)
 
 
 def test_counts_are_shuffled_stratified_and_seeded():
@@ -213,4 +213,4 @@ def test_compare_pairs_the_rows(rng):
     assert (plain.value, plain.stderr) == approx((np.mean(first - second), np.std(first - second, ddof=1) / 5000**0.5))
     weighted = fr.compare("logistic", g, f, sparse.csc_array(X).toarray(), y, sample_weight=weights)
     assert weighted.value == approx(np.average(second - first, weights=weights))
-    assert fr.compare("zero_one", f, f, sparse.csc_array(X), y).interval() == (0, 0)
+    assert fr.compare("zero_one", f, f, sparse.csc_array(X), y).value == 0

@@ -1,5 +1,7 @@
 """Chooses lam, or one of several methods, by cross-validation."""
 
+from __future__ import annotations
+
 import numbers
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -10,15 +12,20 @@ from numpy.typing import ArrayLike
 
 from fastrisk._errors import warn
 from fastrisk._fit import Fit
+from fastrisk._hypotheses import Hypothesis
 from fastrisk._method import Method
 from fastrisk._plots import axes, plain
 from fastrisk._progress import steps
 from fastrisk._risk import Weights
+from fastrisk._selection.absent_classes import only_class
 from fastrisk._selection.contests import Grid, Methods
-from fastrisk._selection.folds import Indices, Splits, is_leave_one_out, split
-from fastrisk._selection.learners import Learner, check_method
+from fastrisk._selection.dealing import Splits
+from fastrisk._selection.folds import is_leave_one_out
+from fastrisk._selection.learners import Learner, ViewLearner, check_method
+from fastrisk._selection.leave_one_out import leave_one_out
 from fastrisk._selection.plots import plot_scores
-from fastrisk._selection.validation import CrossValidated, left_out, over_splits
+from fastrisk._selection.rows import Part
+from fastrisk._selection.validation import CrossValidated, over_splits
 from fastrisk._values import Floats
 from fastrisk.losses import Loss
 
@@ -39,6 +46,12 @@ class Selection:
         stderrs: The standard error of each score, from its spread over the folds, or over the rows if there is one.
         at_edge: Whether the winner is the first or the last candidate, so that a better one may lie beyond.
         risk: The risk of the whole selection, by nested cross-validation. None unless `nested` was given.
+
+    Examples:
+        >>> x = np.linspace(-1, 1, 40)
+        >>> chosen = fr.select(fr.Method(fr.Linear(), fr.SRM("squared", "l2")), x, 2 * x, lams=[1, 0.1, 0])
+        >>> chosen.lam, chosen.index, chosen.best.coef.round(3)
+        (0.0, 2, array([2.]))
     """
 
     best: Fit
@@ -55,7 +68,20 @@ class Selection:
     risk: CrossValidated | None = None
 
     def plot(self, ax: Any = None) -> Any:
-        """Draws the scores with their standard errors, and returns the matplotlib axes."""
+        """Draws the scores with their standard errors.
+
+        Args:
+            ax: The matplotlib axes to draw on. By default, those of a new figure.
+
+        Returns:
+            The axes.
+
+        Examples:
+            >>> x = np.linspace(-1, 1, 40)
+            >>> ridge = fr.Method(fr.Linear(), fr.SRM("squared", "l2"))
+            >>> fr.select(ridge, x, 2 * x, lams=[1, 0.1, 0]).plot().get_title()
+            '5-fold'
+        """
         models = [repr(method.model) for method in self.methods]
         names = models if len(set(models)) == len(models) else [repr(method.strategy) for method in self.methods]
         ax = axes(ax)
@@ -72,22 +98,22 @@ class Selection:
 
 
 def _scores(
-    contest: Methods | Grid, within: Indices | None, splits: Splits | None, progress: bool | None
+    contest: Methods | Grid, within: Part | None, splits: Splits | None, progress: bool | None
 ) -> tuple[Floats, Floats, str]:
     """Over the splits, or without any by leave-one-out."""
     if splits:
         return *contest.score(splits, progress), splits.scheme
     fits = steps(contest.whole_fits(within), progress, len(contest.methods))
-    results = [left_out(learner, fit, within, False) for learner, fit in fits]
-    scores, stderrs = np.array([(result.value, result.stderr) for result in results]).T
-    return scores, stderrs, results[int(scores.argmin())].scheme
+    pools, schemes = zip(*(leave_one_out(learner, fit, within, False) for learner, fit in fits), strict=True)
+    scores, stderrs = np.array([pool.result() for pool in pools]).T
+    return scores, stderrs, schemes[int(scores.argmin())]
 
 
 def _choose(
-    contest: Methods | Grid, within: Indices | None, folds: Any, rule: str, seed: int, progress: bool | None
+    contest: Methods | Grid, within: Part | None, folds: Any, rule: str, seed: int, progress: bool | None
 ) -> tuple[Learner, Selection]:
     contest.prepare(within)
-    splits = None if is_leave_one_out(folds) else split(folds, contest.first.population, seed, within)
+    splits = None if is_leave_one_out(folds) else contest.first.split(folds, seed, within)
     while True:
         scores, stderrs, scheme = _scores(contest, within, splits, progress)
         if not contest.extend(scores, stderrs):
@@ -132,6 +158,15 @@ def select(
         sample_weight: Weights, or `Counts`.
         offset: Added to the scores.
         progress: Whether to show a progress bar. By default, on long work in a terminal or a notebook.
+
+    Returns:
+        A `Selection`: the winner as `best`, its `lam`, and every candidate's score.
+
+    Examples:
+        >>> x = np.linspace(-1, 1, 40)
+        >>> degrees = [fr.Method(fr.Polynomial(degree), fr.ERM("squared")) for degree in (1, 2, 3)]
+        >>> fr.select(degrees, x, x**2 + 0.1 * np.cos(50 * x), rule="1se").best.method.model.degree
+        2
     """
     if rule not in ("min", "1se"):
         raise ValueError(f"rule must be 'min' or '1se', not {rule!r}")
@@ -149,12 +184,14 @@ def select(
         selection = _choose(contest, None, folds, rule, seed, progress)[1]
         if nested is not None:
 
-            def train(rows: Indices) -> tuple[Learner, Fit]:
+            def train(rows: Part) -> tuple[Learner, Hypothesis]:
+                if isinstance(contest.first, ViewLearner) and (f := only_class(contest.first.on(rows))):
+                    return contest.first, f
                 learner, inner = _choose(contest, rows, folds, rule, seed, False)
                 return learner, inner.best
 
-            outer = split(5 if nested is True else nested, contest.first.population, seed + 1)
-            selection = replace(selection, risk=over_splits(contest.first, outer, train, progress))
+            outer = contest.first.split(5 if nested is True else nested, seed + 1)
+            selection = replace(selection, risk=over_splits(contest.first.population, outer, train, progress).result())
     if isinstance(contest, Grid) and (side := contest.open_side(selection.best, selection.index, selection.scores)):
         warn(f"the best lam, {selection.lam:.3g}, is at the edge of the grid: a {side} one may be better")
     return selection

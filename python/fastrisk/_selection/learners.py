@@ -1,16 +1,17 @@
 """A method bound to data, which can be fitted and scored on views of its rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrisk import _fastrisk
-from fastrisk._data.arrays import Counts, is_dask, numeric, vector, weights
+from fastrisk._data.arrays import Counts, is_dask, vector, weights
 from fastrisk._data.binding import Dataset, require_targets
 from fastrisk._data.gather import gather
 from fastrisk._data.labels import coded, encode
@@ -19,17 +20,23 @@ from fastrisk._errors import BadValueError, ConvergenceWarning, warn
 from fastrisk._fastrisk import Data, Kernel, Pool
 from fastrisk._fit import Fit
 from fastrisk._fitting.complaints import complaint
+from fastrisk._fitting.features import choose_basis
 from fastrisk._fitting.problem import Problem
+from fastrisk._hypotheses import Hypothesis, Parametric
 from fastrisk._method import Method
 from fastrisk._models import Finite
 from fastrisk._pairing import kernel_for
 from fastrisk._risk import prepare
-from fastrisk._selection.folds import Indices, Population
+from fastrisk._selection.absent_classes import INFINITE_RISK, InfiniteLossError, margin, only_class, widened
+from fastrisk._selection.dealing import Splits
+from fastrisk._selection.folds import split
+from fastrisk._selection.rows import Part, Population
 from fastrisk._solution import Solution
-from fastrisk._strategies import SRM
+from fastrisk._specification import Specification
+from fastrisk._strategies import SRM, Strategy
 from fastrisk._values import Floats
 from fastrisk.algorithms import Auto
-from fastrisk.losses import Log, Loss, Perceptron, ZeroOne, as_loss
+from fastrisk.losses import Link, Log, Loss, Perceptron, ZeroOne, as_loss
 
 
 def check_method(method: Any) -> Method:
@@ -38,7 +45,7 @@ def check_method(method: Any) -> Method:
     return method
 
 
-def with_lam(method: Method, lam: float) -> Method:
+def with_lam(method: Specification, lam: float) -> Method:
     """The method with this strength of its penalty, or of its prior's."""
     srm = method.strategy if isinstance(method.strategy, SRM) else method.strategy.as_srm(1)
     if srm is not method.strategy and srm.lam == 0:
@@ -85,44 +92,70 @@ class Learner:
 
     @cached_property
     def whole(self) -> Fit:
-        return self.fit(None)
+        """The fit to all rows."""
+        X, y, sample_weight, offset = self.arguments
+        return self.method.fit(X, y, sample_weight=sample_weight, offset=offset, progress=False)
 
     @property
     def classes(self) -> Any:
         return self.whole.classes
 
+    @property
+    def link(self) -> Link | None:
+        return self.whole.link
+
+    @property
+    def parameters(self) -> int:
+        """A bound on the degrees of freedom of one score."""
+        model = self.method._scores
+        return len(model) if isinstance(model, Finite) else 1
+
     @cached_property
     def population(self) -> Population:
         X, y, sample_weight, _ = self.arguments
-        classes, weight = self.classes, None if sample_weight is None else weights(sample_weight)
         if isinstance(X, Dataset):
             return Population(X._data().rows)
-        counts = isinstance(sample_weight, Counts)
-        if classes is None or type(self) is Learner:
-            y = vector("y", numeric("y", y)) if classes is None else coded("y", y).numbers
-            return Population(len(y), weight, counts, y=y)
-        codes = vector("y", np.asarray(encode(y, classes, len(classes) == 2, sample_weight)))
-        codes = (codes > 0 if len(classes) == 2 else codes).astype(np.min_scalar_type(len(classes)))
-        return Population(len(codes), weight, counts, classes, codes, codes)
+        classes, counts = self.classes, isinstance(sample_weight, Counts)
+        weight = None if sample_weight is None else weights(sample_weight)
+        if classes is None and self.link != "logit":
+            return Population(len(y), weight, counts)
+        if classes is None:
+            targets = coded("y", y, sample_weight).numbers
+        else:
+            targets = vector("y", np.asarray(encode(y, classes, len(classes) == 2, sample_weight)))
+        if classes is None or (targets.dtype.kind == "f" and ((targets > 0) & (targets < 1)).any()):
+            trials = {"classes": np.array([0, 1]), "proportions": targets} if counts else {}
+            return Population(len(targets), weight, counts, **trials)
+        codes = (targets > 0 if len(classes) == 2 else targets).astype(np.min_scalar_type(len(classes)))
+        return Population(len(codes), weight, counts, classes, codes)
 
-    def _masked(self, rows: Indices | None, less_one: int | None = None) -> Any:
-        if rows is None:
-            return self.arguments[2]
-        mask = np.bincount(rows, minlength=self.population.size)
-        mask = mask if self.population.weights is None else mask * self.population.weights
-        if less_one is not None:
-            mask[less_one] -= 1
-        return Counts(mask) if self.population.counts else mask
+    def split(self, folds: Any, seed: int, within: Part | None = None) -> Splits:
+        return split(folds, self.population, *self.arguments[:2], seed, within)
 
-    def fit(self, rows: Indices | None, start: Fit | None = None, less_one: int | None = None) -> Fit:
-        """Fits these rows, or all. `less_one` is a row whose count is reduced by one."""
-        X, y, _, offset = self.arguments
-        return self.method.fit(X, y, sample_weight=self._masked(rows, less_one), offset=offset, progress=False)
+    def _masked(self, part: Part) -> tuple[Any, Any]:
+        """The targets and the weights that make all the rows stand for this part."""
+        y, population = self.arguments[1], self.population
+        times = np.bincount(part.rows, part.counts, population.size)
+        if part.counts is None:
+            return y, times if population.weights is None else times * population.weights
+        if part.y is not None:
+            y = np.bincount(part.rows, part.counts * part.y, population.size) / np.maximum(times, 1)
+        return y, Counts(times)
 
-    def score(self, pool: Pool, fit: Fit, rows: Indices) -> tuple[float, float]:
+    def fit(self, part: Part) -> Hypothesis:
+        """Fits these rows alone. It is a `Fit`, unless they have one class and so need none."""
+        (X, _, _, offset), (y, sample_weight) = self.arguments, self._masked(part)
+        members = self.method.model.hypotheses if isinstance(self.method.model, Finite) else ()
+        if self.population.codes is None or any(getattr(f, "classes", None) is not None for f in members):
+            return self.method.fit(X, y, sample_weight=sample_weight, offset=offset, progress=False)
+        # The part may lack a class, and its labels would then get other codes than those of all rows.
+        fit = self.method.fit(X, self.population.codes, sample_weight=sample_weight, offset=offset, progress=False)
+        return replace(fit, classes=self.classes)
+
+    def score(self, pool: Pool, f: Hypothesis, part: Part) -> tuple[float, float]:
         """Adds the validation losses of the rows to the pool. Returns their mean and weight."""
-        X, y, _, offset = self.arguments
-        kernel, (data, params, shift, _) = prepare(self.loss, fit, X, y, self._masked(rows), offset)
+        (X, _, _, offset), (y, sample_weight) = self.arguments, self._masked(part)
+        kernel, (data, params, shift, _) = prepare(self.loss, f, X, y, sample_weight, offset)
         return pool.add((kernel, data, params, shift))
 
     @contextmanager
@@ -132,6 +165,8 @@ class Learner:
 
 
 class ViewLearner(Learner):
+    """Fits and scores views of the rows, which copy nothing of X."""
+
     def __init__(self, method: Method, X: Any, y: Any, sample_weight: Any, offset: Any, loss: Loss | str | None):
         super().__init__(method, X, y, sample_weight, offset, loss)
         # Under Auto a sparse X is held by rows, which views need.
@@ -139,47 +174,101 @@ class ViewLearner(Learner):
         self.problem = posed if method.algorithm == Auto() else replace(posed, method=method)
         if getattr(method.algorithm, "step", None):
             self.problem = Problem.pose(method, X.tocsr() if hasattr(X, "tocsr") else X, y, sample_weight, offset)
+        self.strategy, self.strength = method.strategy, 1.0
         self.validation(None)  # refuses a loss that does not suit the model
+
+    @cached_property
+    def whole(self) -> Fit:
+        return self.problem.solve(None, False)
 
     @property
     def classes(self) -> Any:
         return self.problem.classes
 
-    def validation(self, fit: Fit | None) -> Kernel:
-        family = fit.family if fit else self.problem.family
+    @property
+    def link(self) -> Link | None:
+        return self.problem.link
+
+    @cached_property
+    def parameters(self) -> int:
+        return self.problem.data.columns + getattr(self.method._scores, "intercept", True)
+
+    @property
+    def has_fitted_basis(self) -> bool:
+        """Whether the basis follows the range of X. A held-out outlier would then cost a fold's fit its digits."""
+        return self.problem.basis is not None and self.problem.basis.to_user is not None
+
+    def validation(self, f: Hypothesis | None) -> Kernel:
+        family = f.family if f else self.problem.family
         if family and not family._is_complete:
             return kernel_for("squared" if self.loss == Log() else self.loss, self.problem.link, 1)
         return kernel_for(self.loss, self.problem.link, self.problem.outputs, family)
 
-    def under(self, method: Method) -> "ViewLearner":
-        """The same data under a method that differs only in lam."""
+    def under(self, strategy: Strategy, strength: float) -> "ViewLearner":
+        """The same data under a strategy that differs only in lam, with that lam times `strength`."""
         other = copy(self)
-        other.method = method
-        other.problem = replace(self.problem, method=method, srm=method.strategy.as_srm(self.problem.inputs.n))
+        other.strategy, other.strength = strategy, strength
+        srm = other.srm(self.problem.inputs)
+        other.problem = replace(self.problem, method=replace(self.method, strategy=srm), srm=srm)
         return other
 
-    def on(self, rows: Indices | None) -> Problem:
-        """The problem of these rows alone, with lam rescaled to their number."""
-        if rows is None:
+    def srm(self, inputs: Data) -> SRM:
+        """The objective of these rows."""
+        srm = self.strategy.as_srm(inputs.n, inputs.weight)
+        return srm if self.strength == 1 else replace(srm, lam=self.strength * srm.lam)  # type: ignore[operator]
+
+    def view(self, part: Part, present: NDArray[np.bool_] | None = None) -> Data:
+        """The inputs of these rows. Given `present`, softmax targets and offsets are those of these classes alone."""
+        y, outputs = part.y, None
+        if present is not None and self.problem.link == "softmax" and not present.all():
+            y = (np.cumsum(present, dtype=np.float64) - 1)[self.population.strata(part)]
+            outputs = np.flatnonzero(present).tolist()
+        rows, weight = part.rows.view(np.uintp), self.population.weight(part)
+        return _fastrisk.subset(self.problem.inputs, rows, part.n, part.counts, y, outputs, weight)
+
+    def on(self, part: Part | None) -> Problem:
+        """The problem of these rows alone, or of all: with their classes and basis, and with lam rescaled."""
+        if part is None:
             return self.problem
-        n = self.population.n(rows)
-        inputs = _fastrisk.subset(self.problem.inputs, rows.view(np.uintp), n)
-        return replace(self.problem, inputs=inputs, srm=self.method.strategy.as_srm(n))
+        population = self.population
+        present = population.present(part)
+        inputs = self.view(part, present)
+        problem = replace(self.problem, inputs=inputs, srm=self.srm(inputs))
+        if self.has_fitted_basis:
+            problem = replace(problem, basis=choose_basis(problem.method, problem.srm, inputs, problem.schema))
+        if present is None or population.classes is None or present.all():
+            return problem
+        classes = population.classes[present]
+        return replace(problem, classes=classes, outputs=len(classes) if problem.link == "softmax" else 1)
 
-    def fit(self, rows: Indices | None, start: Fit | None = None, less_one: int | None = None) -> Fit:
-        if less_one is not None:
-            return super().fit(rows, start, less_one)
-        return self.on(rows).solve(start, False)
+    def fit(self, part: Part) -> Hypothesis:
+        problem = self.on(part)
+        return only_class(problem) or problem.solve(None, False)
 
-    def score(self, pool: Pool, fit: Fit, rows: Indices) -> tuple[float, float]:
-        return self.score_all([pool], [fit], rows)[0]
+    def score(self, pool: Pool, f: Hypothesis, part: Part) -> tuple[float, float]:
+        return self.score_all([pool], [f], part)[0]
 
-    def score_all(self, pools: list[Pool], fits: list[Fit], rows: Indices) -> list[tuple[float, float]]:
-        """As `score`, for fits that share their features and their family."""
-        f, kernel = fits[0]._parametric(), self.validation(fits[0])
-        view = _fastrisk.subset(self.problem.inputs, rows.view(np.uintp), 0)
-        data = replace(self.problem, inputs=view, basis=f.basis).data
-        return [pool.add((kernel, data, *_parameters(fit, data))) for pool, fit in zip(pools, fits, strict=True)]
+    def score_all(self, pools: list[Pool], fits: Sequence[Hypothesis], part: Part) -> list[tuple[float, float]]:
+        """As `score`, for fits to the same rows that share their features and their family."""
+        scorers = [cast(Parametric, f._scorer) for f in fits]
+        known, classes = scorers[0].classes, self.population.classes
+        if known is None or classes is None or len(known) == len(classes):
+            return self._add_losses(pools, scorers, part)
+        size = margin(self.method.strategy.loss, self.loss)
+        results = self._add_losses(pools, [widened(f, classes, size) for f in scorers], part)
+        unknown = classes[self.population.present(part)]
+        unknown = unknown[~np.isin(unknown, known)]
+        if len(unknown) and not all(risk < INFINITE_RISK for risk, _ in results):
+            raise InfiniteLossError(unknown.tolist(), self.loss)
+        return results
+
+    def _add_losses(self, pools: list[Pool], scorers: list[Parametric], part: Part) -> list[tuple[float, float]]:
+        pairs = zip(pools, scorers, strict=True)
+        if any(f.needs_frame for f in scorers):
+            return [Learner.score(self, pool, f, part) for pool, f in pairs]
+        kernel = self.validation(scorers[0])
+        data = replace(self.problem, inputs=self.view(part), basis=scorers[0].basis).data
+        return [pool.add((kernel, data, *_parameters(f, data))) for pool, f in pairs]
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
@@ -195,8 +284,7 @@ class ViewLearner(Learner):
             raise
 
 
-def _parameters(fit: Fit, data: Data) -> tuple[Floats, Floats | None]:
-    f = fit._parametric()
+def _parameters(f: Parametric, data: Data) -> tuple[Floats, Floats | None]:
     # A sparse column that was full in the training rows need not be full in these.
     if f.shift is not None and f.shift[_fastrisk.dense_columns(data) :].any():
         return f._unshifted(), None

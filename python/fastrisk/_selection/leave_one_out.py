@@ -5,55 +5,72 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastrisk._fastrisk import Pool
+from fastrisk._fastrisk import Kernel, Pool
 from fastrisk._fit import Fit
+from fastrisk._fitting.problem import Problem
+from fastrisk._hypotheses import Hypothesis
 from fastrisk._inference.curvature import MOST_PARAMETERS, Curvature, free_parameters
 from fastrisk._progress import steps
-from fastrisk._selection.folds import Indices
+from fastrisk._selection.absent_classes import naming_fold
 from fastrisk._selection.learners import Learner, ViewLearner
-from fastrisk.algorithms import Auto
+from fastrisk._selection.rows import Indices, Part, Population
+from fastrisk._strategies import MAP
 from fastrisk.families import StudentT
+from fastrisk.losses import Huber, SquaredHinge, _BuiltIn
 
 FEW_ROWS = 500
 """Up to this many rows are all refitted, unless the one step is exact."""
 MOST_REFITS = 20_000
 
 
-def leave_one_out(learner: Learner, fit: Fit, within: Indices | None, progress: bool | None) -> tuple[Pool, str]:
+def leave_one_out(learner: Learner, fit: Hypothesis, within: Part | None, progress: bool | None) -> tuple[Pool, str]:
     """The pooled losses, and how they were found. `fit` is the learner's fit to the rows `within`, or to all."""
-    population, pool = learner.population, Pool()
-    rows = population.used(within)
-    if population.n(rows) < 2:
+    part, pool = within or learner.population.whole, Pool()
+    if part.n < 2:
         raise ValueError("leave-one-out needs at least two rows")
-    if population.codes is not None:
-        sizes = np.bincount(population.codes[rows], population.weights[rows] if population.counts else None)  # type: ignore[index]
-        if sizes.min() < 2:
-            lone = rows[population.codes[rows] == sizes.argmin()]
-            population.require_classes(np.setdiff1d(rows, lone), int(lone[0]))
-    refits, scheme = rows, "leave-one-out by refitting"
-    if isinstance(learner, ViewLearner) and (stepped := _step(learner, fit, within, pool, len(rows))):
-        refits, scheme = stepped
-        scheme += f", {len(refits):,} refitted" if len(refits) else ""
+    lone = _alone_in_their_class(learner.population, part)
+    stepped = None
+    if isinstance(learner, ViewLearner) and isinstance(fit, Fit):
+        stepped = _step(learner, fit, part, lone, pool)
+    if stepped is None:
+        others, scheme = np.delete(np.arange(len(part.rows)), lone), "leave-one-out by refitting"
+    else:
+        others, scheme = stepped
+    refits = np.concatenate([lone, others])
+    if stepped and len(refits):
+        scheme += f", {len(refits):,} refitted"
     if len(refits) > MOST_REFITS:
         raise ValueError(
             f"leave-one-out would need {len(refits):,} refits here, and the limit is {MOST_REFITS:,}: its shortcut "
-            f"needs a smooth convex loss, a converged fit and at most {MOST_PARAMETERS:,} parameters. Use folds=10"
+            f"needs a smooth convex loss, a converged fit with no rival minimiser, and at most {MOST_PARAMETERS:,} "
+            "parameters. Use folds=10"
         )
-    # Given steps and budgets describe a run from zero.
-    start = fit if fit.status == "converged" and learner.method.algorithm == Auto() else None
-    for row in steps(refits.tolist(), progress):
-        shared = population.counts and population.n(np.array([row])) > 1
-        refit = learner.fit(rows, None, row) if shared else learner.fit(rows[rows != row], start)
-        learner.score(pool, refit, np.array([row]))
+    # A refit never starts from `fit`. Where many hypotheses are within the tolerance, it would keep the row's trace.
+    for entry in steps(refits.tolist(), progress):
+        with naming_fold(int(part.rows[entry])):
+            learner.score(pool, learner.fit(part.less_one(entry)), part.take(np.array([entry])))
     return pool, scheme
 
 
-def _step(learner: ViewLearner, fit: Fit, within: Indices | None, pool: Pool, size: int) -> tuple[Indices, str] | None:
-    """Adds the rows that one step serves to the pool. Returns the others and the scheme, or None if it serves none."""
-    f, kind = fit._parametric(), learner.problem.family or learner.method.strategy.loss
+def _alone_in_their_class(population: Population, part: Part) -> Indices:
+    """The entries without which a class is missing. No finite step leads to that fit."""
+    strata = population.strata(part)
+    if strata is None:
+        return np.empty(0, np.intp)
+    return np.flatnonzero((np.bincount(strata, part.counts) == 1)[strata])
+
+
+def _step(learner: ViewLearner, fit: Fit, part: Part, skipped: Indices, pool: Pool) -> tuple[Indices, str] | None:
+    """Adds the entries that one step serves to the pool, but for the `skipped`.
+
+    Returns the others and the scheme, or None if it serves none.
+    """
+    f, kind, size = fit._parametric(), learner.problem.family or learner.method.strategy.loss, len(part.rows)
     if isinstance(kind, StudentT):
         return None
-    problem = replace(learner.on(within), basis=f.basis)
+    population = learner.population
+    is_all = part is population.whole and size == population.size and part.y is None
+    problem = replace(learner.on(None if is_all else part), basis=f.basis)
     data = problem.data
     constraints, shape = problem.constraints(data.columns), problem.kernel.shape
     free = free_parameters(f.params, constraints)
@@ -71,11 +88,44 @@ def _step(learner: ViewLearner, fit: Fit, within: Indices | None, pool: Pool, si
     at = Curvature.at(
         problem.kernel, data, f.params, f.shift, constraints, fit.rank == data.columns or bool(constraints.l2.all())
     )
-    lam, fewer = problem.srm.lam, learner.method.strategy.as_srm(fit.n - 1).lam
-    assert isinstance(lam, float) and isinstance(fewer, float)
+    if not _has_unique_scores(problem, fit, at):
+        return None
+    entries = np.delete(np.arange(size), skipped)
+    if len(skipped):
+        data = replace(problem, inputs=learner.view(part.take(entries), population.present(part))).data
     penalty = [at.penalty_share.tolist(), (at.penalty_gradient @ at.basis).tolist()]
     limits = [1 - 1e-6, math.inf] if exact else [0.3, math.inf if problem.link == "identity" else 2.0]
     scored = problem.kernel, data, f.params, f.shift
-    arguments = at.columns, at.basis, penalty, at.weight, fewer / lam if lam else 1.0, limits
+    arguments = at.columns, at.basis, penalty, at.weight, _lam_ratio(learner, part.n), limits
     left = np.array(pool.add_left_out(scored, learner.validation(fit), *arguments), np.intp)
-    return left if within is None else within[left], "exact leave-one-out" if exact else "approximate leave-one-out"
+    return entries[left], "exact leave-one-out" if exact else "approximate leave-one-out"
+
+
+def _has_unique_scores(problem: Problem, fit: Fit, at: Curvature) -> bool:
+    """Whether all minimisers give the rows the same scores. Otherwise each row had a say in which one `fit` is.
+
+    A strictly convex loss ensures it. One with straight pieces needs curvature along all that the columns span, and
+    a positive minimum: it is flat around a fit of no loss.
+    """
+    loss = problem.srm.loss
+    if isinstance(loss, _BuiltIn) and not isinstance(loss, Huber | SquaredHinge):
+        return True
+    constraints = problem.constraints(problem.data.columns)
+    if constraints.l2.all():
+        return not at.is_singular
+    if 0 <= fit.objective <= 2 * fit.gap:
+        return False
+    if not at.is_singular:
+        return True
+    f = fit._parametric()
+    spanned = Curvature.at(Kernel("squared"), problem.data, f.params, f.shift, constraints, False)
+    return bool(at.basis.shape[1] >= spanned.basis.shape[1])
+
+
+def _lam_ratio(learner: ViewLearner, n: int) -> float:
+    """lam without a row, over lam. Infinity tells the engine of a prior, whose ratio depends on the row's weight."""
+    if isinstance(learner.strategy, MAP):
+        return math.inf
+    lam, fewer = learner.strategy.as_srm(n).lam, learner.strategy.as_srm(n - 1).lam
+    assert isinstance(lam, float) and isinstance(fewer, float)
+    return fewer / lam if lam else 1.0

@@ -1,5 +1,7 @@
 """Regularisation paths."""
 
+from __future__ import annotations
+
 import numbers
 from dataclasses import dataclass
 from typing import Any
@@ -29,6 +31,11 @@ class Path:
     Attributes:
         lams: The grid.
         fits: A `Fit` for each lam, with its own `status` and `gap`.
+
+    Examples:
+        >>> path = fr.path(fr.Method(fr.Linear(), fr.SRM("squared", "l1")), [-1, 1], [-2, 2], lams=[1, 2])
+        >>> path.lams, path.coefs.round(3).ravel()
+        (array([2., 1.]), array([1. , 1.5]))
     """
 
     lams: Floats
@@ -41,10 +48,23 @@ class Path:
 
     @property
     def intercepts(self) -> Floats:
+        """The intercept for each lam."""
         return np.array([fit.intercept for fit in self.fits])
 
     def plot(self, ax: Any = None) -> Any:
-        """Draws each coefficient against lam, and returns the matplotlib axes."""
+        """Draws each coefficient against lam.
+
+        Args:
+            ax: The matplotlib axes to draw on. By default, those of a new figure.
+
+        Returns:
+            The axes.
+
+        Examples:
+            >>> lasso = fr.Method(fr.Linear(), fr.SRM("squared", "l1"))
+            >>> fr.path(lasso, [-1, 1], [-2, 2], lams=5).plot().get_ylabel()
+            'coefficient'
+        """
         coefs, last = self.coefs, self.fits[-1]
         names = last.feature_names or [f"x{j}" for j in range(coefs.shape[1])]
         if coefs.ndim == 3 and last.classes is not None:
@@ -103,6 +123,14 @@ def path(
         sample_weight: Weights, or `Counts`.
         offset: Added to the scores.
         progress: Whether to show a progress bar. By default, on long paths in a terminal or a notebook.
+
+    Returns:
+        A `Path`, with the descending `lams` and a `Fit` for each.
+
+    Examples:
+        >>> lasso = fr.Method(fr.Linear(), fr.SRM("squared", "l1"))
+        >>> fr.path(lasso, [-1, 1], [-2, 2], lams=3).lams.round(3)
+        array([4.  , 0.4 , 0.04])
     """
     require_targets(X, y)
     problem = Problem.pose(with_lam(check_method(method), 1.0), X, y, sample_weight, offset)

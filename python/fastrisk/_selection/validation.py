@@ -1,5 +1,7 @@
 """Cross-validation."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,26 +11,36 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastrisk._fastrisk import Pool
-from fastrisk._fit import Fit
+from fastrisk._hypotheses import Hypothesis
 from fastrisk._method import Method
 from fastrisk._progress import steps
-from fastrisk._results import Risk
+from fastrisk._results import Risk, Shape
 from fastrisk._risk import Weights
-from fastrisk._selection.folds import Indices, Splits, is_leave_one_out, split
+from fastrisk._selection import variance
+from fastrisk._selection.absent_classes import naming_fold
+from fastrisk._selection.dealing import Dealt, Splits
+from fastrisk._selection.folds import is_leave_one_out
 from fastrisk._selection.learners import Learner
 from fastrisk._selection.leave_one_out import leave_one_out
-from fastrisk.losses import Loss, ZeroOne
+from fastrisk._selection.rows import Part, Population
+from fastrisk.losses import Loss
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class CrossValidated(Risk):
     """The mean loss of rows under fits that did not see them.
 
-    The standard error treats those losses as independent, which they are not quite, so it is somewhat too small.
+    `stderr` and `interval()` refer to the method's mean risk over training sets of the folds' size. They allow for
+    the rows that the fits share.
 
     Attributes:
         scheme: How the rows were held out, and for leave-one-out whether it is exact, approximate or refitted.
         folds: The risk of each fold. Empty for leave-one-out.
+
+    Examples:
+        >>> risk = fr.cross_validate(fr.Method(fr.Constant(), fr.ERM("squared")), None, [1, 2, 3, 6], folds=4)
+        >>> risk.scheme, len(risk.folds), round(risk.value, 2)
+        ('4-fold', 4, 6.22)
     """
 
     scheme: str = ""
@@ -38,32 +50,92 @@ class CrossValidated(Risk):
         return f"{Risk.__repr__(self)[:-1]}, {self.scheme})"
 
 
-def _result(learner: Learner, pool: Pool, n: int, repeats: float, scheme: str, folds: list[float]) -> CrossValidated:
-    value, stderr = pool.result()
-    population = learner.population
-    binomial = isinstance(learner.loss, ZeroOne) and repeats == 1 and (population.weights is None or population.counts)
-    # Testing a row again adds no information.
-    return CrossValidated(value, n, stderr * math.sqrt(repeats), "sample", binomial, scheme, tuple(folds))
+@dataclass(frozen=True)
+class HeldOut:
+    """The losses of a cross-validation, and what their standard error needs."""
+
+    losses: Pool
+    training: Pool | None
+    """The losses of the fits on their own rows. None if the parameters are too few to matter."""
+    scheme: str
+    risks: tuple[float, ...]
+    n: int
+    """The distinct rows that were tested."""
+    repeats: float
+    """How often each of them was tested, on average. Testing a row again adds no information."""
+    training_size: float
+    parameters: int
+    efficiency: float
+
+    @property
+    def stderr(self) -> float:
+        """As if the rows' losses were independent."""
+        return self.losses.result()[1] * math.sqrt(self.repeats)
+
+    @property
+    def optimism(self) -> float:
+        return self.losses.result()[0] - self.training.result()[0] if self.training else 0.0
+
+    def variance_factor(self) -> float:
+        if self.training is None:
+            return 1.0
+        held_out, training = self.losses.result()[0], self.training.result()[0]
+        spread, rows = self.stderr * math.sqrt(self.efficiency * self.n), self.efficiency * self.training_size
+        factor = variance.from_optimism(held_out, training, spread, self.parameters, rows)
+        # The excess comes from the training rows, so it does not grow when fewer rows are tested.
+        return 1 + (factor - 1) * min(self.n / self.training_size, 1)
+
+    def result(self, at_least: float = 1.0) -> CrossValidated:
+        """`at_least` is another estimate of the variance factor. The larger is taken."""
+        widening = math.sqrt(max(self.variance_factor(), at_least))
+        value, stderr, fields = self.losses.tally()
+        # A Risk takes inflation to mean fewer rows, and so more skewness. The shared rows add only variance.
+        shape = Shape(*fields)
+        tally = value, stderr, shape._replace(skewness=shape.skewness / widening)
+        inflation = widening * math.sqrt(self.repeats)
+        return CrossValidated._from_tally(tally, self.n, inflation=inflation, scheme=self.scheme, folds=self.risks)
 
 
 def over_splits(
-    learner: Learner, splits: Splits, train: Callable[[Indices], tuple[Learner, Fit]], progress: bool | None
-) -> CrossValidated:
-    """The pooled risk of whatever `train` makes of each fold's training rows."""
-    pool, risks, population = Pool(), [], learner.population
+    population: Population, splits: Splits, train: Callable[[Part], tuple[Learner, Hypothesis]], progress: bool | None
+) -> HeldOut:
+    """The losses of whatever `train` makes of each fold's training rows."""
+    losses, training, is_measured = Pool(), Pool(), False
+    risks, training_sizes, parameters = [], [], 0
     tested, tests = np.zeros(population.size, bool), 0
-    for index in steps(range(splits.count), progress):
-        rows, test = splits.fold(index)
-        scorer, fit = train(rows)
-        risks.append(scorer.score(pool, fit, test)[0])
-        tested[test], tests = True, tests + len(test)
-    distinct = np.flatnonzero(tested)
-    return _result(learner, pool, population.n(distinct), tests / len(distinct), splits.scheme, risks)
+    for fold in steps(range(splits.count), progress):
+        rows, test = splits.train(fold), splits.test(fold)
+        learner, f = train(rows)
+        with naming_fold(fold):
+            risks.append(learner.score(losses, f, test)[0])
+        if variance.needs_training_risk(learner.parameters, rows, population.efficiency):
+            learner.score(training, f, rows)
+            is_measured = True
+        training_sizes.append(rows.n)
+        parameters = max(parameters, learner.parameters)
+        tested[test.rows] = True
+        tests += test.n
+    # Dealing tests no copy of a row twice. Given splits take all the copies of a row, and may.
+    n = tests if isinstance(splits, Dealt) else population.part(np.flatnonzero(tested)).n
+    return HeldOut(
+        losses,
+        training if is_measured else None,
+        splits.scheme,
+        tuple(risks),
+        n,
+        tests / n,
+        float(np.mean(training_sizes)),
+        parameters,
+        population.efficiency,
+    )
 
 
-def left_out(learner: Learner, fit: Fit, within: Indices | None, progress: bool | None) -> CrossValidated:
-    pool, scheme = leave_one_out(learner, fit, within, progress)
-    return _result(learner, pool, fit.n, 1, scheme, [])
+def _over_rows(learner: Learner, progress: bool | None) -> HeldOut:
+    fit, population, training = learner.whole, learner.population, None
+    losses, scheme = leave_one_out(learner, fit, None, progress)
+    if variance.needs_training_risk(learner.parameters, population.whole, population.efficiency):
+        learner.score(training := Pool(), fit, population.whole)
+    return HeldOut(losses, training, scheme, (), fit.n, 1, fit.n - 1, learner.parameters, population.efficiency)
 
 
 def cross_validate(
@@ -84,18 +156,29 @@ def cross_validate(
         method: What to fit in each fold. A prior, or a lam that depends on n, is rescaled to the fold.
         X: The inputs, in memory.
         y: The targets.
-        folds: A count, a fraction to hold out, `"loo"`, a list of (train, test) indices, or a scikit-learn splitter.
-            Counts and fractions shuffle the rows, and are stratified for a classifier.
+        folds: A count, a fraction to hold out, `"loo"`, a list of (train, test) indices, or a splitter, whose
+            `split` gets X, y and `groups=None`. A count or a fraction shuffles the rows, stratified for a classifier.
         loss: The validation loss. The default is the method's own.
         seed: The seed of the shuffle.
-        sample_weight: Weights, or `Counts`.
+        sample_weight: Weights, or `Counts`, whose copies are dealt among the folds as repeated rows would be.
         offset: Added to the scores.
         progress: Whether to show a progress bar. By default, on long work in a terminal or a notebook.
+
+    Returns:
+        A `Risk` over all held-out rows, with `folds` and `scheme`.
+
+    Examples:
+        >>> ols = fr.Method(fr.Linear(), fr.ERM("squared"))
+        >>> risk = fr.cross_validate(ols, [0, 1, 2, 3, 4], [1, 3, 2, 5, 4], folds="loo")
+        >>> round(risk.value, 3), risk.scheme
+        (1.811, 'exact leave-one-out')
     """
     learner = Learner.of(method, X, y, sample_weight, offset, loss)
-    if is_leave_one_out(folds):
-        return left_out(learner, learner.whole, None, progress)
     with learner.locating_errors():
-        return over_splits(
-            learner, split(folds, learner.population, seed), lambda rows: (learner, learner.fit(rows)), progress
-        )
+        if is_leave_one_out(folds):
+            return _over_rows(learner, progress).result()
+        splits = learner.split(folds, seed)
+        held = over_splits(learner.population, splits, lambda rows: (learner, learner.fit(rows)), progress)
+    if isinstance(splits, Dealt) and variance.needs_nesting(learner, held.optimism, held.stderr):
+        return held.result(variance.by_nesting(learner, splits.count, held.stderr, seed, progress))
+    return held.result()

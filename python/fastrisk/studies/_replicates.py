@@ -139,7 +139,7 @@ class _Engine(_OneByOne):
     def alone(self, replicate: int) -> tuple[int, float, Hypothesis | None]:
         inputs = self.inputs.sample(self.n, self.seed, replicate)
         method = replace(self.method, algorithm=reseeded(self.method.algorithm, self.seed, replicate))
-        basis = choose_basis(method, self.problem.srm, inputs)
+        basis = choose_basis(method, self.problem.srm, inputs, self.problem.schema)
         problem = replace(self.problem, method=method, inputs=inputs, basis=basis)
         try:
             fit = problem.solve(None, False)
@@ -151,6 +151,13 @@ class _Engine(_OneByOne):
         data = with_features(self.inputs, f, inputs.columns).sample(self.n, self.seed, replicate)
         risk = _fastrisk.risk(kernel_for(self.loss, f.link, problem.outputs, f.family), data, f.params, f.shift)[0]
         return STATUSES.tolist().index(fit.status), risk, f
+
+    def _lacks_levels(self, replicate: int) -> bool:
+        """Whether its sample misses a level of a frame's column, which only a single fit knows how to score."""
+        schema = self.problem.schema
+        if schema is None or schema.is_numeric:
+            return False
+        return replace(self.problem, inputs=self.inputs.sample(self.n, self.seed, replicate)).lacks_levels()
 
     def __call__(self, replicates: list[int]) -> Fitted:
         problem, family, basis = self.problem, self.problem.family, self.problem.basis
@@ -171,11 +178,14 @@ class _Engine(_OneByOne):
                 data = self.sampler.sample(self.n, self.seed, replicates[i])
                 risks[i] = _fastrisk.risk(kernel, data, params[i], shifts[i])[0]
         redone: dict[int, Hypothesis | None] = dict.fromkeys(np.flatnonzero(status == DIVERGED).tolist())
+        again = np.array([self._lacks_levels(replicate) for replicate in replicates])
         if isinstance(basis, PolynomialBasis) and basis.to_user is not None and basis.mixing is None:
             # Where many polynomials fit equally well, a single fit knows how to choose the least.
-            for i in np.flatnonzero(ranks[:, 0] < shifts.shape[1]).tolist():
-                status[i], risks[i], redone[i] = self.alone(replicates[i])
+            again |= ranks[:, 0] < shifts.shape[1]
+        for i in np.flatnonzero(again).tolist():
+            status[i], risks[i], redone[i] = self.alone(replicates[i])
         linear = None
-        if basis is None and problem.outputs == 1 and not isinstance(self.method._scores, Constant):
+        is_linear = basis is None and problem.outputs == 1 and not isinstance(self.method._scores, Constant)
+        if is_linear and not again.any():
             linear = np.column_stack([params[:, :-1], params[:, -1] - (params[:, :-1] * shifts).sum(axis=1)])
         return Fitted(status, risks, lambda i: redone.get(i, problem.hypothesis(params[i], shifts[i])), linear)
