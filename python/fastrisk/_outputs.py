@@ -1,5 +1,7 @@
 """The risk of any model's outputs."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,21 +11,21 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastrisk import _fastrisk
+from fastrisk._class_columns import ClassColumns, targets
 from fastrisk._data.arrays import (
     Counts,
     check_indexes,
     check_rows,
     is_dask,
     is_plain,
-    numeric,
     refuse_first,
-    vector,
     weights,
 )
 from fastrisk._data.binding import table
 from fastrisk._data.dask import Collections
 from fastrisk._data.gather import computed
 from fastrisk._data.labels import coded
+from fastrisk._data.live_rows import live_numbers
 from fastrisk._data.partitions import Partitioned, Reading
 from fastrisk._data.stores import Part, each
 from fastrisk._errors import BadValueError
@@ -40,6 +42,7 @@ def mean_loss(
     *,
     score: ArrayLike | None = None,
     proba: ArrayLike | None = None,
+    classes: ArrayLike | None = None,
     sample_weight: ArrayLike | Counts | None = None,
 ) -> Risk:
     """The mean loss of a model's outputs, given in exactly one form.
@@ -50,13 +53,26 @@ def mean_loss(
         prediction: Outputs on y's scale: means or labels.
         score: Outputs z = f(x), with one column for each class if there are several.
         proba: The probability of the positive class, or one column for each class.
+        classes: The label of each column of `proba` or `score`, or for a single column the negative and then the
+            positive label. A frame whose columns are named after the classes needs none.
         sample_weight: Weights, or `Counts`.
+
+    Returns:
+        A `Risk`.
+
+    Examples:
+        >>> fr.mean_loss("squared", [1, 2, 3], [1, 2, 6]).value
+        3.0
+        >>> fr.mean_loss("zero_one", ["oak", "ash"], proba=[[0.7, 0.3], [0.6, 0.4]], classes=["oak", "ash"]).value
+        0.5
     """
     if (prediction is None) + (score is None) + (proba is None) != 2:
         raise TypeError("give exactly one of prediction, score and proba")
     form, given = (
         ("score", score) if score is not None else ("proba", proba) if proba is not None else ("prediction", prediction)
     )
+    if classes is not None and form == "prediction":
+        raise TypeError("classes names the columns of proba= or score=, and a prediction has none")
     parts = None
     if type(given) is not np.ndarray and is_dask(given):
         parts = Partitioned.of(Collections(given, y, sample_weight, None, form))
@@ -66,21 +82,27 @@ def mean_loss(
     is_error_rate = loss == "zero_one" or isinstance(loss, ZeroOne)
     if is_error_rate and form == "prediction":
         return _error_rate(y, given, sample_weight, parts)
-    outputs = parts.store.header if parts else numeric(form, given)
-    classes = outputs.shape[1] if outputs.ndim == 2 else 1
-    kernel = (_cached if type(loss) is str else _kernel)(loss, form, classes)
+    outputs = parts.store.header if parts else live_numbers(form, given, sample_weight)
+    width = outputs.shape[1] if outputs.ndim == 2 else 1
+    kernel = (_cached if type(loss) is str else _kernel)(loss, form, width)
+    columns = None
+    if classes is not None or not (is_plain(y, 1) and type(given) is np.ndarray):
+        if form == "proba" or as_loss(loss).link in ("logit", "margin", "softmax"):
+            columns = ClassColumns.of(form, outputs if parts else given, width, classes)
+        elif classes is not None:
+            raise ValueError(f"{as_loss(loss)!r} is no loss for classes: leave out classes=")
     if parts:
-        data = _in_parts(parts, form)
+        data = _in_parts(parts, form, columns)
     else:
-        y = vector("y", numeric("y", y))
+        y = targets(y, columns, sample_weight)
         if not 0 < len(y) == len(outputs):
             check_rows("y", len(y), **{form: outputs})
         data = table(len(y), None, y, outputs, sample_weight)
     try:
-        params = None if classes == 1 else np.zeros(classes)
+        params = None if width == 1 else np.zeros(width)
         if is_error_rate and form == "proba":
-            _fastrisk.risk(_cached("log", form, classes), data, params)  # checks that they are probabilities
-            params = np.array([-0.5]) if classes == 1 else params
+            _fastrisk.risk(_cached("log", form, width), data, params)  # checks that they are probabilities
+            params = np.array([-0.5]) if width == 1 else params
         tally = _fastrisk.risk(kernel, data, params)
     except BadValueError as error:
         raise (error if error.argument == "y" else error.renamed(form)) from None
@@ -121,18 +143,18 @@ def _error_rate(y: Any, prediction: Any, sample_weight: Any, parts: Partitioned 
             return Risk._from_tally(tally, len(y))
     if parts:
         _check_coding(np.any(list(each(parts.store, _coding_of_part, None, True)), axis=0))
-        data = _in_parts(parts, None)
+        data = _in_parts(parts, None, None)
     else:
-        truth, guess = _labels(y, prediction)
+        truth, guess = _labels(y, prediction, sample_weight)
         _check_coding(_coding(truth, guess))
         data = table(len(truth), None, truth != guess, None, sample_weight)
     # The targets now say which rows are wrong, and so differ from a score of zero.
     return Risk._from_tally(_fastrisk.risk(_MISMATCH, data), data.n)
 
 
-def _labels(y: Any, prediction: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+def _labels(y: Any, prediction: Any, sample_weight: Any) -> tuple[NDArray[Any], NDArray[Any]]:
     """Numbers that are equal where the labels are."""
-    (truth, ours), (guess, theirs) = coded("y", y), coded("prediction", prediction)
+    (truth, ours), (guess, theirs) = coded("y", y, sample_weight), coded("prediction", prediction, sample_weight)
     check_rows("y", len(truth), prediction=guess)
     types = (truth if ours is None else ours).dtype, (guess if theirs is None else theirs).dtype
     if (ours is None) != (theirs is None) or {kind.kind for kind in types} == {"U", "S"}:
@@ -152,7 +174,7 @@ def _coding(*sides: NDArray[Any]) -> list[list[bool]]:
 
 
 def _coding_of_part(part: Part) -> list[list[bool]]:
-    return _coding(*_labels(part.y, part.X))
+    return _coding(*_labels(part.y, part.X, part.weight))
 
 
 def _check_coding(coding: Any) -> None:
@@ -166,6 +188,7 @@ class _Outputs(Reading):
 
     form: str | None = None
     """None for labels, whose mismatches become the targets."""
+    class_columns: ClassColumns | None = None
 
     @property
     def has_columns(self) -> bool:
@@ -173,14 +196,14 @@ class _Outputs(Reading):
 
     def data(self, part: Part, outputs: int) -> Data:
         if self.form is None:
-            y, given = np.not_equal(*_labels(part.y, part.X)), None
+            y, given = np.not_equal(*_labels(part.y, part.X, part.weight)), None
         else:
-            y, given = vector("y", numeric("y", part.y)), numeric(self.form, part.X)
+            y, given = targets(part.y, self.class_columns, part.weight), live_numbers(self.form, part.X, part.weight)
         weight = None if part.weight is None else weights(part.weight)
         return Data(len(y), None, y, given, weight, self.counts, self.total_weight)
 
 
-def _in_parts(parts: Partitioned, form: str | None) -> Data:
+def _in_parts(parts: Partitioned, form: str | None, columns: ClassColumns | None) -> Data:
     if not parts.store.has_targets:
         raise TypeError("y is missing")
-    return Partitioned(parts.store, _Outputs(parts.store.counts, form=form))._data()
+    return Partitioned(parts.store, _Outputs(parts.store.counts, form=form, class_columns=columns))._data()

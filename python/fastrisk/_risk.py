@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastrisk import _fastrisk
-from fastrisk._bases import PolynomialBasis
 from fastrisk._data.arrays import Counts, is_plain
 from fastrisk._data.binding import Dataset, bind, moments, require_targets
 from fastrisk._data.gather import gather, matched
@@ -174,11 +173,10 @@ def structural_risk(
     f = _parametric(f, "a penalty")
     coef = f._in_user_units()[:-1]
     if srm.standardize and len(coef):
-        X = matched(replace(X, inputs_only=True) if isinstance(X, Partitioned) else X, f.schema, sample_weight)
+        X = replace(X, inputs_only=True) if isinstance(X, Partitioned) else X
+        X = matched(X, f.schema and f.schema.without_shares, sample_weight)
         data = bind(X, None, sample_weight, None, 1, ("csr", "csc"))
-        basis = f.basis
-        if isinstance(basis, PolynomialBasis) and basis.to_user is not None:
-            basis = f.model.at(f.coef, f.intercept).basis
+        basis = f._user_basis
         mean, variance, *_ = moments(data if basis is None else data.mapped(basis.feature_map(data.columns)))[:, :-1]
         spread = np.sqrt(variance)
         spread = np.where(spread > 2 * np.finfo(float).eps * abs(mean), spread, 1)

@@ -1,5 +1,7 @@
 """Strategies: what "best" means. Each comes down to a structural risk."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -11,25 +13,50 @@ from fastrisk.priors import Prior
 
 
 class Strategy(Value):
-    """The base of all strategies."""
+    """The base of all strategies.
+
+    Examples:
+        >>> fr.Method(fr.Linear(), fr.ERM("squared")).strategy
+        ERM(loss=Squared())
+    """
 
     loss: Any
 
-    def as_srm(self, n: int, weight: float | None = None) -> "SRM":
-        """The equal `SRM` on n rows, with a number as `lam`."""
+    def as_srm(self, n: int, weight: float | None = None) -> SRM:
+        """States the strategy as a structural risk.
+
+        Args:
+            n: The sample size, which a `lam` that is a function gets.
+            weight: The sum of the weights, against which a prior is set. The default is n.
+
+        Returns:
+            The equal `SRM`, with a number as `lam`.
+
+        Examples:
+            >>> fr.MAP(fr.priors.Gaussian(1)).as_srm(100, weight=20).lam
+            0.05
+        """
         raise NotImplementedError
 
 
 @dataclass(frozen=True, repr=False)
 class ERM(Strategy):
-    """Minimise the empirical risk."""
+    """Minimise the empirical risk.
+
+    Attributes:
+        loss: A loss, or its name.
+
+    Examples:
+        >>> round(fr.Method(fr.Constant(), fr.ERM("squared")).fit(None, [1, 2, 6]).intercept, 6)
+        3.0
+    """
 
     loss: Loss | str
 
     def __post_init__(self) -> None:
         self._set(loss=as_loss(self.loss))
 
-    def as_srm(self, n: int, weight: float | None = None) -> "SRM":
+    def as_srm(self, n: int, weight: float | None = None) -> SRM:
         return SRM(self.loss, L2(), 0.0)
 
 
@@ -42,6 +69,10 @@ class SRM(Strategy):
         penalty: A penalty, or its name.
         lam: A number, or a function of the sample size n.
         standardize: Whether the penalty refers to columns of unit weighted variance.
+
+    Examples:
+        >>> fr.Method(fr.Linear(), fr.SRM("squared", "l2", lam=2)).fit([-1, 1], [-1, 1]).coef.round(6)
+        array([0.5])
     """
 
     loss: Loss | str
@@ -56,7 +87,7 @@ class SRM(Strategy):
         if self.lam is not None and not callable(self.lam):
             self._set(lam=real("lam", self.lam, "finite and not negative"))
 
-    def as_srm(self, n: int, weight: float | None = None) -> "SRM":
+    def as_srm(self, n: int, weight: float | None = None) -> SRM:
         if self.lam is None:
             raise ValueError("lam is missing: write SRM(loss, penalty, lam=...)")
         return SRM(self.loss, self.penalty, self.lam(n), self.standardize) if callable(self.lam) else self
@@ -64,7 +95,12 @@ class SRM(Strategy):
 
 @dataclass(frozen=True, repr=False)
 class MLE(Strategy):
-    """Maximum likelihood: ERM under log loss, for a `Conditional` model."""
+    """Maximum likelihood: ERM under log loss, for a `Conditional` model.
+
+    Examples:
+        >>> fr.Method(fr.Conditional(fr.Linear(), "poisson"), fr.MLE()).fit([0, 1], [1, 3]).predict([2]).round(2)
+        array([9.])
+    """
 
     loss: ClassVar[Loss] = Log()  # type: ignore[misc]
 
@@ -74,7 +110,18 @@ class MLE(Strategy):
 
 @dataclass(frozen=True, repr=False)
 class MAP(Strategy):
-    """The posterior mode: SRM under log loss with the prior as the penalty, for a `Conditional` model."""
+    """The posterior mode: SRM under log loss with the prior as the penalty, for a `Conditional` model.
+
+    Weights are taken at face value: the prior is set against their sum.
+
+    Attributes:
+        prior: One of `fr.priors`.
+
+    Examples:
+        >>> model = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1))
+        >>> fr.Method(model, fr.MAP(fr.priors.Gaussian(sd=1))).fit([-1, 1], [-3, 3]).coef.round(6)
+        array([2.])
+    """
 
     loss: ClassVar[Loss] = Log()  # type: ignore[misc]
     prior: Prior

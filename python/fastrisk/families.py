@@ -1,5 +1,7 @@
 """Distributions of y given a score. A parameter left `None` is estimated by the fit."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import astuple, dataclass
 from typing import ClassVar, Self
@@ -12,7 +14,12 @@ from fastrisk.losses import Link
 
 @dataclass(frozen=True, repr=False)
 class Family(Value):
-    """Its log loss is a factor times a base loss, plus terms that do not depend on the score."""
+    """Its log loss is a factor times a base loss, plus terms that do not depend on the score.
+
+    Examples:
+        >>> isinstance(fr.families.Poisson(), fr.families.Family)
+        True
+    """
 
     link: ClassVar[Link] = "identity"
     _base: ClassVar[str]
@@ -57,7 +64,16 @@ class Family(Value):
 
 @dataclass(frozen=True, repr=False)
 class Gaussian(Family):
-    """Normal, with the score as its mean."""
+    """Normal, with the score as its mean.
+
+    Attributes:
+        sd: The standard deviation. With None, a fit estimates it.
+
+    Examples:
+        >>> model = fr.Conditional(fr.Constant(), fr.families.Gaussian())
+        >>> round(fr.Method(model, fr.MLE()).fit(None, [1, 5]).family.sd, 6)
+        2.0
+    """
 
     _base = "squared"
     sd: float | None = None
@@ -72,7 +88,16 @@ class Gaussian(Family):
 
 @dataclass(frozen=True, repr=False)
 class Laplace(Family):
-    """Double exponential, with the score as its median."""
+    """Double exponential, with the score as its median.
+
+    Attributes:
+        scale: The mean absolute deviation. With None, a fit estimates it.
+
+    Examples:
+        >>> model = fr.Conditional(fr.Constant(), fr.families.Laplace())
+        >>> round(fr.Method(model, fr.MLE()).fit(None, [0, 1, 6]).family.scale, 4)
+        2.0
+    """
 
     _base = "absolute"
     scale: float | None = None
@@ -87,11 +112,20 @@ class Laplace(Family):
 
 @dataclass(frozen=True, repr=False)
 class StudentT(Family):
-    """The score plus `scale` times Student's t. Its log loss is not convex."""
+    """The score plus `scale` times Student's t. Its log loss is not convex.
+
+    Attributes:
+        df: The degrees of freedom.
+        scale: With None, a fit estimates it, and a hypothesis that is given, such as a truth, has a scale of 1.
+
+    Examples:
+        >>> fr.Conditional(fr.Linear(), fr.families.StudentT(3)).at([1.0]).family.scale
+        1.0
+    """
 
     _base = "student_t"
     df: float
-    scale: float | None = 1.0
+    scale: float | None = None
 
     def __post_init__(self) -> None:
         real("df", self.df, "finite and positive")
@@ -112,26 +146,50 @@ class StudentT(Family):
 
 
 class Bernoulli(Family):
-    """Two classes, with the score as the log-odds of the second."""
+    """Two classes, with the score as the log-odds of the second.
+
+    Examples:
+        >>> fr.Conditional(fr.Linear(), fr.families.Bernoulli()).at([1.0]).predict_proba([0])
+        array([[0.5, 0.5]])
+    """
 
     _base, link = "logistic", "logit"
 
 
 class Categorical(Family):
-    """K classes, whose probabilities are the softmax of K scores."""
+    """K classes, whose probabilities are the softmax of K scores.
+
+    Examples:
+        >>> fr.Conditional(fr.Linear(), fr.families.Categorical()).at([[-1.0, 0.0, 1.0]]).predict([-2, 2])
+        array([0, 2])
+    """
 
     _base, link = "softmax", "softmax"
 
 
 class Poisson(Family):
-    """Counts, with the score as the log of their mean."""
+    """Counts, with the score as the log of their mean.
+
+    Examples:
+        >>> fr.Conditional(fr.Linear(), fr.families.Poisson()).at([np.log(2)]).predict([3]).round(6)
+        array([8.])
+    """
 
     _base, link = "poisson", "log"
 
 
 @dataclass(frozen=True, repr=False)
 class Gamma(Family):
-    """Positive amounts, with the score as the log of their mean."""
+    """Positive amounts, with the score as the log of their mean.
+
+    Attributes:
+        shape: The squared mean over the variance. With None, a fit estimates it.
+
+    Examples:
+        >>> model = fr.Conditional(fr.Constant(), fr.families.Gamma())
+        >>> round(fr.Method(model, fr.MLE()).fit(None, [1, 2, 6]).family.shape, 1)
+        2.0
+    """
 
     _base, link = "gamma", "log"
     shape: float | None = None
@@ -154,6 +212,17 @@ class Gamma(Family):
 
 
 def as_family(family: Family | str) -> Family:
-    """A family, given as one or by name."""
+    """Finds a family by its name.
+
+    Args:
+        family: A family, or the name of one that needs no argument.
+
+    Returns:
+        The family.
+
+    Examples:
+        >>> fr.families.as_family("poisson")
+        Poisson()
+    """
     names = {cls.__name__.lower(): cls for cls in (Gaussian, Laplace, Bernoulli, Categorical, Poisson, Gamma)}
     return named("family", family, Family, names)

@@ -76,7 +76,8 @@ def test_proportions_with_counts_are_single_trials(loss, rng):
     x, trials = rng.standard_normal(700), rng.integers(0, 9, 700)
     hits = rng.binomial(trials, expit(x))
     single = np.r_[x.repeat(hits), x.repeat(trials - hits)], np.arange(trials.sum()) < hits.sum()
-    grouped = x, hits / trials.clip(1)
+    with np.errstate(invalid="ignore"):
+        grouped = x, hits / trials
     f, g = (fr.Conditional(fr.Linear(), "bernoulli").at([slope], 0.2) for slope in (1.0, 0.3))
     for call, arguments in (fr.empirical_risk, [loss, f]), (fr.compare, [loss, f, g]):
         ours, theirs = call(*arguments, *grouped, sample_weight=fr.Counts(trials)), call(*arguments, *single)

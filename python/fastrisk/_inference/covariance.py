@@ -1,19 +1,21 @@
-"""The covariance and the likelihood of a fit on its training rows."""
+"""The covariance of a fit on its training rows."""
+
+from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrisk import _fastrisk, families, losses
-from fastrisk._data.arrays import weights
 from fastrisk._data.gather import gather
-from fastrisk._data.partitions import Partitioned
-from fastrisk._data.stores import Part, each
 from fastrisk._fastrisk import Data, Kernel
 from fastrisk._hypotheses import Parametric
 from fastrisk._inference.curvature import MOST_PARAMETERS, Curvature, free_parameters
+from fastrisk._inference.dispersion import is_overdispersed
+from fastrisk._inference.likelihood import family_of, has_plain_weights, log_likelihood
 from fastrisk._inference.summary import Summary
 from fastrisk._models import Finite
 from fastrisk._risk import prepare
@@ -24,25 +26,23 @@ from fastrisk._values import Floats
 if TYPE_CHECKING:
     from fastrisk._fit import Fit
 
+LEAST_DF = 1e-6
+"""Fewer residual degrees of freedom are rounding in the effective number of parameters."""
+MOST_STEP = 0.1
+"""A Newton step whose square is above this share of an estimate's variance shows that a fit is not the minimiser."""
+LEAST_RELIANCE = 1e-6
+"""A coefficient rests on some rows if they give more than this share of its variance under the model."""
+
 _DEPENDENT = "the columns are dependent, so the coefficients are not identified"
+_FULL_LEVERAGE = (
+    "Coefficients that rest on a row of leverage 1 have no HC3 error. "
+    "If the weights are counts, exposures or precisions, use cov='model'."
+)
 
 
-def _family_of(loss: losses.Loss) -> families.Family | None:
-    """The family whose likelihood a loss is."""
-    pairs = [
-        (losses.Squared(), families.Gaussian()),
-        (losses.Absolute(), families.Laplace()),
-        (losses.Logistic(), families.Bernoulli()),
-        (losses.Softmax(), families.Categorical()),
-        *((one, families.Poisson()) for one in (losses.Poisson(), losses.Tweedie(1))),
-        *((one, families.Gamma()) for one in (losses.Gamma(), losses.Tweedie(2))),
-    ]
-    return next((family for one, family in pairs if one == loss), None)
-
-
-def summarize(fit: "Fit", X: Any, y: Any, cov: str, sample_weight: Any, offset: Any) -> Summary:
-    if cov not in ("model", "sandwich"):
-        raise ValueError(f"cov must be 'model' or 'sandwich', not {cov!r}")
+def summarize(fit: Fit, X: Any, y: Any, cov: str, sample_weight: Any, offset: Any) -> Summary:
+    if cov not in ("auto", "model", "sandwich", "HC3"):
+        raise ValueError(f"cov must be 'auto', 'model', 'sandwich' or 'HC3', not {cov!r}")
     if isinstance(fit.method._scores, Finite):
         raise ValueError("a Finite model is chosen, not estimated, so it has no standard errors: use fr.compare")
     X, y, sample_weight, offset = gather(X, y, sample_weight, offset)
@@ -52,41 +52,115 @@ def summarize(fit: "Fit", X: Any, y: Any, cov: str, sample_weight: Any, offset: 
     has_intercept = inference.constraints.intercept
     estimate = np.roll(f._in_user_units(), 1, axis=0)[0 if has_intercept else 1 :]
     estimate = estimate if outputs > 1 else estimate[:, 0]
-    covariance, stderr, df, note = None, estimate * np.nan, math.inf, None
+
+    cov = inference.choose(cov, has_plain_weights(X, sample_weight, data))
     try:
-        covariance, cov, df = inference.covariance(cov)
+        covariance, df = inference.covariance(cov)
         stderr = np.sqrt(np.diag(covariance)).reshape(estimate.shape)
+        note = _FULL_LEVERAGE if np.isnan(stderr).any() else None
     except _NoErrors as reason:
+        covariance, df, stderr = None, math.inf, estimate * np.nan
         note = f"No standard errors: {reason}."
-    names = ("intercept",) * has_intercept + (fit.feature_names or tuple(f"x{j}" for j in range(data.columns)))
-    classes = tuple(fit.classes.tolist()) if outputs > 1 and fit.classes is not None else None
-    parameters = inference.parameters + (inference.family is not None and not inference.family._is_complete)
-    likelihood = inference.log_likelihood(X, sample_weight)
-    return Summary(names, classes, estimate, stderr, covariance, cov, df, data.n, likelihood, parameters, note)
+
+    family = inference.family
+    labels = None if fit.classes is None else tuple(fit.classes.tolist())
+    return Summary(
+        names=("intercept",) * has_intercept + (fit.feature_names or tuple(f"x{j}" for j in range(data.columns))),
+        classes=labels if outputs > 1 else None,
+        estimate=estimate,
+        stderr=stderr,
+        covariance=covariance,
+        cov=cov,
+        df=df,
+        n=data.n,
+        log_likelihood=log_likelihood(family, f, data, inference.risk(), X, sample_weight) if family else math.nan,
+        parameters=inference.parameters + (family is not None and not family._is_complete),
+        note=note,
+        positive_class=labels[1] if labels and outputs == 1 else None,
+        penalised=inference.is_penalised,
+    )
 
 
 class _NoErrors(Exception):
     """Says why classical standard errors would mislead."""
 
 
+class _Spread(NamedTuple):
+    """The covariance of the estimates in the basis of a `Curvature`."""
+
+    matrix: Floats
+    df: float
+    full_leverage: Floats | None = None
+    """Σ x·xᵀ over the rows of leverage 1."""
+
+
 class _Inference:
     """A fit on its training rows."""
 
-    def __init__(self, fit: "Fit", f: Parametric, data: Data) -> None:
+    def __init__(self, fit: Fit, f: Parametric, data: Data) -> None:
         self.fit, self.f, self.data = fit, f, data
         method, loss, outputs = fit.method, fit.method.strategy.loss, f.params.shape[1]
-        srm = (ERM(loss) if method._beta else method.strategy).as_srm(fit.n)
+        srm = (ERM(loss) if method._beta else method.strategy).as_srm(fit.n, data.weight)
+        self.is_penalised = bool(srm.lam or method._beta)
         self.kernel = f.family._base_kernel() if f.family else loss._kernel()
         self.constraints = Constraints.of(method._scores, srm, f.family, f.schema, data.columns)
-        self.family: families.Family | None = getattr(method.model, "family", None) or _family_of(loss)
+        self.family: families.Family | None = getattr(method.model, "family", None) or family_of(loss)
         """The family whose likelihood the loss is, with its estimated parameters left out."""
+        self.has_model = self.family is not None or isinstance(loss, losses.Tweedie)
+        """Whether the loss implies a variance of y."""
+        self.has_free_scale = self.has_model and not (self.family and self.family._is_complete)
         self.free = free_parameters(f.params, self.constraints)
         self.parameters = float(self.free.sum() - (self.free.all(axis=1).sum() if outputs > 1 else 0))
         if fit.rank is not None and self.free[:-1].all():
             self.parameters = min(self.parameters, (fit.rank + self.constraints.intercept) * max(outputs - 1, 1))
-        self.risk: float | None = None
+        self._risk: float | None = None
 
-    def _check(self, cov: str) -> None:
+    def risk(self) -> float:
+        """The mean of the base loss, which the pass for the curvature may have found already."""
+        if self._risk is None:
+            self._risk = _fastrisk.risk(self.kernel, self.data, self.f.params, self.f.shift)[0]
+        return self._risk
+
+    def choose(self, cov: str, plain_weights: bool) -> str:
+        """The kind of covariance that a request gives."""
+        if cov in ("sandwich", "HC3"):
+            return cov
+        if not self.has_model:
+            return "HC3" if cov == "auto" and plain_weights else "sandwich"
+        if self.is_penalised:
+            return "posterior"
+        if cov == "model":
+            return cov
+        if plain_weights or (self.family and is_overdispersed(self.family, self.f, self.data, self.parameters)):
+            return "HC3"
+        return "model"
+
+    def covariance(self, cov: str) -> tuple[Floats, float]:
+        """The covariance of the flattened estimates, and its degrees of freedom."""
+        self._check()
+        f, data, constraints = self.f, self.data, self.constraints
+        is_sandwich = cov in ("sandwich", "HC3")
+        kernel = self._sandwich_kernel() if is_sandwich else self._fisher_kernel()
+        independent = self.fit.rank == data.columns or bool(constraints.l2.all())
+        at = Curvature.at(kernel, data, f.params, f.shift, constraints, independent)
+        if at.is_singular:
+            raise _NoErrors(_DEPENDENT)
+        if kernel is self.kernel:
+            self._risk = at.risk
+        self.parameters = float(at.basis.shape[1] - at.penalty_share.sum())
+        spread = self._sandwich(kernel, at, cov == "HC3") if is_sandwich else self._model(kernel, at)
+        # The unit of the weights has no bearing on how precise the fit is.
+        unit = 1.0 if is_sandwich or self.has_free_scale else data.weight / data.n
+        self._require_minimiser(at, unit * spread.matrix, spread.full_leverage is not None)
+
+        jacobian = _to_user(f, at)[0 if constraints.intercept else f.params.shape[1] :]
+        covariance = jacobian @ spread.matrix @ jacobian.T
+        if spread.full_leverage is not None:
+            unknown = _resting_on(spread.full_leverage, jacobian)
+            covariance[unknown] = covariance[:, unknown] = np.nan
+        return covariance, spread.df
+
+    def _check(self) -> None:
         fit, constraints = self.fit, self.constraints
         most = min(MOST_PARAMETERS, max(fit.n, 512))
         reasons = {
@@ -97,74 +171,79 @@ class _Inference:
             ),
             "some coefficients lie on their bounds": not self.free[:-1].all(),
             "this loss has a kink, and no curvature to invert": self.kernel.shape == "kinked",
-            "the sandwich needs a convex loss": self.kernel.shape == "other" and cov == "sandwich",
             _DEPENDENT: fit.rank is not None and fit.rank < self.data.columns and not constraints.l2.any(),
             f"there are more than {most:,} parameters": self.free.sum() > most,
         }
         if reason := next((reason for reason, holds in reasons.items() if holds), None):
             raise _NoErrors(reason)
 
-    def _expected_kernel(self) -> Kernel | None:
-        """The loss with Fisher's curvature in place of its own, where the two differ."""
+    def _require_minimiser(self, at: Curvature, spread: Floats, has_exact_rows: bool) -> None:
+        step = (at.gradient + at.penalty_gradient) @ at.basis
+        rounding = 1e-12 * abs(at.risk) + 1e-28 * (self.f.params**2).sum()
+        # Rows that are fitted exactly show no variance, so the solver's own tolerance is all that there is to go by.
+        tolerance = 4 * self.fit.gap if has_exact_rows else 0
+        if step @ step > MOST_STEP * np.trace(spread) / max(len(spread), 1) + rounding + tolerance:
+            raise _NoErrors("the fit is not the minimiser on these rows. Pass the training data, weights and offset")
+
+    def _fisher_kernel(self) -> Kernel:
+        """The loss with its expected curvature. For gamma and Tweedie, its value is the squared Pearson residual."""
         loss, family = self.fit.method.strategy.loss, self.f.family
         if isinstance(family, families.StudentT) and family.scale is not None:
             return Kernel("student_t_fisher", family.df, family.scale)
-        if isinstance(self.family, families.Gamma) or (self.family is None and isinstance(loss, losses.Tweedie)):
+        if isinstance(self.family, families.Gamma) or isinstance(loss, losses.Tweedie):
             return Kernel("pearson", getattr(loss, "power", 2.0))
-        return None
+        return self.kernel
 
-    def covariance(self, cov: str) -> tuple[Floats, str, float]:
-        """The covariance of the flattened estimates, its kind, and its degrees of freedom."""
-        self._check(cov)
-        f, data, constraints, n, df = self.f, self.data, self.constraints, self.data.n, math.inf
-        expected = self._expected_kernel() if cov == "model" else None
-        independent = self.fit.rank == data.columns or bool(constraints.l2.all())
-        at = Curvature.at(expected or self.kernel, data, f.params, f.shift, constraints, independent)
-        if at.is_singular:
-            raise _NoErrors(_DEPENDENT)
-        size, self.risk = at.basis.shape[1], None if expected else at.risk
-        self.parameters = float(size - at.penalty_share.sum())
-        if cov == "sandwich" or (self.family is None and expected is None):
-            meat = _fastrisk.scatter((self.kernel, data, f.params, f.shift), at.columns, at.basis, None)[0]
-            middle, cov = meat.reshape(size, size) / at.weight**2, "sandwich"
-        elif (self.family is None or not self.family._is_complete) and not isinstance(self.family, families.StudentT):
-            if (df := n - self.parameters) < 1e-6:
-                raise _NoErrors("there are no more rows than parameters")
-            # The squared loss is twice the half deviance that the others are.
-            middle = np.eye(size) * at.risk * (1 if expected else 2) / df
-        else:
-            middle = np.eye(size) / (n * (f.family._terms()[0] if f.family else 1))
-        step = (at.gradient + at.penalty_gradient) @ at.basis
-        rounding = 1e-12 * abs(at.risk) + 1e-28 * (f.params**2).sum()
-        if step @ step > 0.1 * np.trace(middle) / max(size, 1) + rounding:
-            raise _NoErrors("the fit is not the minimiser on these rows. Pass the training data, weights and offset")
-        jacobian = _to_user(f, at)[0 if constraints.intercept else f.params.shape[1] :]
-        return jacobian @ middle @ jacobian.T, "posterior" if cov == "model" and constraints.l2.any() else cov, df
+    def _sandwich_kernel(self) -> Kernel:
+        """A Tweedie loss that is not convex takes its expected curvature, which is right whatever the variance is."""
+        is_tweedie = isinstance(self.fit.method.strategy.loss, losses.Tweedie)
+        return self._fisher_kernel() if is_tweedie and self.kernel.shape == "other" else self.kernel
 
-    def log_likelihood(self, X: Any, sample_weight: Any) -> float:
-        f, data, family = self.f, self.data, self.family
-        if family is None:
-            return math.nan
-        risk = _fastrisk.risk(self.kernel, data, f.params, f.shift)[0] if self.risk is None else self.risk
-        if not family._is_complete:
-            if risk <= 0:
-                return math.inf
-            family = f.family if isinstance(family, families.StudentT) and f.family else family._estimated(risk)
-        mean = family._log_loss(risk, data, f.params, f.shift)
-        weighted = X.store.weighted if isinstance(X, Partitioned) else sample_weight is not None
-        if isinstance(family, families.Gaussian) and weighted and not data.counts:
-            # Weights are precisions, relative to their mean.
-            whole = Part(X, weight=sample_weight)
-            sums = each(X.store, _precisions, [], False) if isinstance(X, Partitioned) else [_precisions(whole)]
-            total, logs = np.sum(list(sums), axis=0) / data.n
-            mean -= 0.5 * (logs - math.log(total))
-        return float(-data.n * mean)
+    def _model(self, kernel: Kernel, at: Curvature) -> _Spread:
+        """The inverse information, times the estimate of a free dispersion."""
+        f, data, identity = self.f, self.data, np.eye(at.basis.shape[1])
+        if not self.has_free_scale:
+            return _Spread(identity / (data.weight * (f.family._terms()[0] if f.family else 1)), math.inf)
+        if isinstance(self.family, families.StudentT):
+            return _Spread(identity / data.n, math.inf)
+        # The squared loss is twice the half deviance that the others are.
+        dispersion = 2 * at.risk if kernel is self.kernel else at.risk
+        df = self._residual_df()
+        return _Spread(identity * dispersion / df, df)
+
+    def _residual_df(self) -> float:
+        """Rows of no exposure do not count. Of the losses with a free scale, only Tweedie's allows them."""
+        n = float(self.data.n)
+        if isinstance(self.fit.method.strategy.loss, losses.Tweedie):
+            n = _fastrisk.pearson(self.kernel, self.data, self.f.params, self.f.shift)[1]
+        if n - self.parameters < LEAST_DF:
+            raise _NoErrors("there are no more rows than parameters")
+        return n - self.parameters
+
+    def _sandwich(self, kernel: Kernel, at: Curvature, is_hc3: bool) -> _Spread:
+        """HC0, or HC3, which divides each row's gradient by 1 − its leverage (MacKinnon and White 1985)."""
+        f, data, size = self.f, self.data, at.basis.shape[1]
+        scored = kernel, data, f.params, f.shift
+        products, full = _fastrisk.scatter(scored, at.columns, at.basis, at.weight if is_hc3 else None)
+        matrix = products.reshape(size, size) / at.weight**2
+        if isinstance(f.family, families.StudentT) and f.family.scale is not None:
+            # The basis is that of a curvature which was kept positive, and the sandwich needs the true one.
+            scored = Kernel("student_t_surplus", f.family.df, f.family.scale), data, f.params, f.shift
+            surplus = _fastrisk.hessian(scored, at.columns, at.basis)[3].reshape(size, size)
+            hessian = np.eye(size) - surplus / at.weight
+            if np.linalg.eigvalsh(hessian).min(initial=1) <= 0:
+                raise _NoErrors("the fit is not at a local minimum on these rows")
+            matrix = np.linalg.solve(hessian, np.linalg.solve(hessian, matrix).T)
+        df = self._residual_df() if is_hc3 and self.has_free_scale else math.inf
+        return _Spread(matrix, df, None if full is None else full.reshape(size, size))
 
 
-def _precisions(part: Part) -> tuple[float, float]:
-    """The sum of the positive weights, and of their logs."""
-    positive = (given := weights(part.weight))[given > 0].astype(float)
-    return positive.sum(), np.log(positive).sum()
+def _resting_on(rows: Floats, jacobian: Floats) -> NDArray[np.bool_]:
+    """Which estimates depend on the y of some rows, given their Σ x·xᵀ in the basis of the Jacobian."""
+    from scipy.linalg import orth
+
+    theirs = ((jacobian @ orth(rows)) ** 2).sum(axis=1)
+    return np.asarray(theirs > LEAST_RELIANCE * (jacobian**2).sum(axis=1))
 
 
 def _to_user(f: Parametric, at: Curvature) -> Floats:

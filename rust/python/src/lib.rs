@@ -20,6 +20,8 @@ mod _fastrisk {
     use pyo3::prelude::*;
 
     #[pymodule_export]
+    use crate::attend::afford;
+    #[pymodule_export]
     use crate::data::{Data, Design, FeatureMap};
     #[pymodule_export]
     use crate::fit::fit;

@@ -28,6 +28,7 @@ pub fn by_name(name: &str, parameters: &[f64]) -> Result<Arc<dyn Loss>> {
         ("epsilon_insensitive", &[epsilon]) => Arc::new(regression::EpsilonInsensitive { epsilon }),
         ("student_t", &[df, scale]) => Arc::new(regression::StudentT { df, scale, expected: 0.0 }),
         ("student_t_fisher", &[df, scale]) => Arc::new(regression::StudentT { df, scale, expected: 1.0 }),
+        ("student_t_surplus", &[df, scale]) => Arc::new(regression::StudentTSurplus { df, scale }),
         ("zero_one", []) => Arc::new(classification::ZeroOne),
         ("mismatch", []) => Arc::new(classification::Mismatch),
         ("logistic", []) => Arc::new(classification::Logistic),

@@ -4,6 +4,9 @@ use super::formula::formula;
 use super::{Domain, Kind, Link, Smoothing, Traits};
 use crate::simd::{Simd, V};
 
+/// The least share of its reweighted least squares curvature that Student's t keeps, so that Newton's steps descend.
+const LEAST_CURVATURE: f64 = 0.25;
+
 const fn regression(kind: Kind) -> Traits {
     Traits::new(Domain::Real, kind, Link::Identity)
 }
@@ -50,7 +53,19 @@ formula! {
         // Beyond 1e9, 1 + t² is t², which may overflow.
         let far = t.abs().gt(1e9);
         let log = far.select(t.abs(), t * t).ln_1p() * far.select(2.0, 1.0) - far.select(2.0 / t.abs(), 0.0);
-        let curvature = if expected > 0.0 { t.constant(df / (df + 3.0)) } else { shrink * shrink.mul_add(2.0, -1.0).at_least(0.25) };
+        let curvature = if expected > 0.0 { t.constant(df / (df + 3.0)) } else { shrink * shrink.mul_add(2.0, -1.0).at_least(LEAST_CURVATURE) };
         [0.5 * (df + 1.0) * log, (df + 1.0) / unit * t * shrink, (df + 1.0) / (unit * unit) * curvature]
+    }
+}
+
+formula! {
+    /// For sandwiches. `StudentT` keeps its curvature positive, and this one's curvature is what that adds to the true one.
+    StudentTSurplus { df, scale }: regression(Kind::Flat),
+    |y, z| {
+        let unit = scale * df.sqrt();
+        let t = (z - y) / unit;
+        let shrink = 1.0 / t.mul_add(t, 1.0);
+        let surplus = shrink * (LEAST_CURVATURE - shrink.mul_add(2.0, -1.0)).at_least(0.0);
+        [z.constant(0.0), z.constant(0.0), (df + 1.0) / (unit * unit) * surplus]
     }
 }
