@@ -97,7 +97,7 @@ class Fit(Hypothesis):
         return float(self.history["passes"][-1])
 
     def summary(
-        self, X: Any, y: Any = None, cov: str = "model", *, sample_weight: Any = None, offset: Any = None
+        self, X: Any, y: Any = None, cov: str = "auto", *, sample_weight: Any = None, offset: Any = None
     ) -> Summary:
         """Gives standard errors, tests and information criteria.
 
@@ -105,7 +105,7 @@ class Fit(Hypothesis):
             X: The training inputs.
             y: The training targets.
             cov: `"auto"`, `"model"`, `"HC3"` or `"sandwich"` (HC0). `"auto"` gives the model's errors, but HC3 under
-                plain weights, on overdispersed data and for a loss with no likelihood.
+                plain weights and on overdispersed data. A loss with no likelihood gets a sandwich.
             sample_weight: The training weights.
             offset: The training offset.
 

@@ -241,7 +241,7 @@ class Finite(Model):
         return len(self.hypotheses)
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, init=False)
 class Conditional(Model, Hypothesis):
     """P(Y given X): a family whose score comes from a model. With a callable as the model, it is a hypothesis.
 
@@ -258,8 +258,8 @@ class Conditional(Model, Hypothesis):
     model: Any
     family: Family
 
-    def __post_init__(self) -> None:
-        self._set(family=as_family(self.family), model=self.model if callable(self.model) else as_model(self.model))
+    def __init__(self, model: Any, family: Family | str) -> None:
+        self._set(family=as_family(family), model=model if callable(model) else as_model(model))
         if isinstance(self.model, Conditional):
             raise TypeError("the model of a Conditional must give scores, not be a Conditional itself")
         if not isinstance(self.model, Model):
@@ -267,10 +267,12 @@ class Conditional(Model, Hypothesis):
 
     @property
     def link(self) -> Link:  # type: ignore[override]
+        """What its scores are, as the family has it."""
         return self.family.link
 
     @property
     def classes(self) -> NDArray[Any] | None:  # type: ignore[override]
+        """0 and 1 under a Bernoulli family, and otherwise None."""
         return np.array([0, 1]) if self.link == "logit" else None
 
     def at(self, coef: ArrayLike = (), intercept: ArrayLike = 0.0) -> Parametric:

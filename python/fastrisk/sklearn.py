@@ -217,6 +217,14 @@ class RiskRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 class RiskClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """As `RiskRegressor`, for labels. With more than two classes, `"logistic"` becomes `"softmax"`.
 
+    Args:
+        loss: A loss for classes, or its name.
+        penalty: A penalty, its name, or None.
+        lam: The penalty's weight: a number, or a function of n.
+        algorithm: An algorithm, or its name.
+        model: The hypothesis space. The default is `Linear()`.
+        standardize: Whether the penalty refers to columns of unit variance.
+
     Attributes:
         fit_: The `Fit`, with its status, gap and feature names.
         classes_: The sorted labels.
