@@ -74,3 +74,21 @@ def test_a_memory_cap_gives_an_error(call):
             print("refused")
     """)
     assert output == "refused"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS and /proc")
+def test_python_refuses_by_the_engines_limit():
+    """The engine's own tests cover cgroups, on mock files. A cap on the address space takes the same path here."""
+    output = python("""
+        import resource
+        P = fr.Joint(fr.designs.Gaussian(1), fr.Conditional(fr.Linear(), fr.families.Gaussian(1)).at([1.0]))
+        P.sample(10**5).arrays()
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + 2**29, used + 2**29))
+        print(len(P.sample(2 * 10**6).arrays()[1]))
+        try:
+            P.sample(25 * 10**6).arrays()
+        except MemoryError as error:
+            print(error)
+    """)
+    assert output.startswith("2000000\n25,000,000 rows would take 0.4 GB, too large for memory")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import astuple, dataclass, replace
@@ -15,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from fastrisk._data.arrays import is_sparse
 from fastrisk._data.binding import Dataset, bind
 from fastrisk._data.labels import as_labels, discover, encode, is_numeric
-from fastrisk._fastrisk import Data, Sampler, moments
+from fastrisk._fastrisk import Data, Sampler, afford, moments
 from fastrisk._hypotheses import Function, Hypothesis
 from fastrisk._models import Conditional, Model
 from fastrisk._population.scoring import generate, parametric, with_features, with_scores_of
@@ -71,15 +70,15 @@ def as_distribution(P: Any) -> Joint | Empirical:
 
 
 def require_memory(what: str, values: int, remedy: str) -> None:
-    """Refuses at once what the system might grant, and then end the process for using."""
-    pages = ("SC_PAGE_SIZE", "SC_PHYS_PAGES")
-    installed = os.sysconf(pages[0]) * os.sysconf(pages[1]) if hasattr(os, "sysconf") else 2**63
-    if 8 * values > installed / 2:
-        raise TooLargeError(f"{what} would take {8 * values / 1e9:,.1f} GB, too large for memory: {remedy}")
+    """Refuses at once a result of so many floats if it would leave less than its own size to work in."""
+    try:
+        afford(2 * values)
+    except MemoryError:
+        raise TooLargeError(f"{what} would take {8 * values / 1e9:,.1f} GB, too large for memory: {remedy}") from None
 
 
 class TooLargeError(MemoryError, ValueError):
-    """The result would take over half of the machine's memory."""
+    """The result would take over half of the memory that the process can use."""
 
 
 @dataclass(frozen=True)
