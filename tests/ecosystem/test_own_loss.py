@@ -79,7 +79,7 @@ def test_a_kink_is_never_passed_off_as_converged():
 
 def test_a_loss_that_is_concave_at_the_start():
     cauchy = own(lambda y, z: np.log1p((y - z) ** 2), lambda y, z: 2 * (z - y) / (1 + (y - z) ** 2))
-    want = fr.Method(fr.Conditional("linear", fr.families.StudentT(1)), fr.MLE()).fit(X, real + 50)
+    want = fr.Method(fr.Conditional("linear", fr.families.StudentT(1, scale=1)), fr.MLE()).fit(X, real + 50)
     assert params(fit(cauchy, X, real + 50)) == approx(params(want), abs=1e-4)
 
 

@@ -180,3 +180,10 @@ def test_a_checkpoint_whose_replicates_shared_a_shuffle_is_not_extended(tmp_path
     studies._store.write(path, "checkpoint", {"settings": header["settings"]}, arrays)
     with pytest.raises(ValueError, match="older than the rule 'shuffles: one for each replicate'"):
         studies.learning_curve(method, P, [20], 4, checkpoint=path)
+
+
+def test_a_checkpoint_with_a_student_truth_of_the_default_scale_resumes(tmp_path):
+    P = fr.Joint(fr.designs.Gaussian(1), fr.Conditional(fr.Linear(), fr.families.StudentT(4)).at([1.0]))
+    path = shutil.copy(HERE / "checkpoint_student_version_1.npz", tmp_path)
+    resumed, fresh = (studies.convergence("log", P.truth, P, [10], 3, checkpoint=file) for file in (path, None))
+    assert resumed["gap"] == pytest.approx(fresh["gap"], rel=1e-9)

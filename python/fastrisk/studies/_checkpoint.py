@@ -8,6 +8,7 @@ import numpy as np
 
 from fastrisk._values import Floats
 from fastrisk.studies import _store
+from fastrisk.studies._settings import checkpoint_spelling
 
 PAUSE_SECONDS = 0.5
 
@@ -19,7 +20,8 @@ class Progress(NamedTuple):
 
 class Checkpoint:
     def __init__(self, path: _store.PathLike, settings: dict[str, str], probes: list[float], rows: Floats) -> None:
-        self.path, self.settings, self.rows = os.fspath(path), settings, rows
+        self.path, self.rows = os.fspath(path), rows
+        self.settings = {name: checkpoint_spelling(text) for name, text in settings.items()}
         self.probes, self.saved, self.due = np.array(probes), 0, 0.0
 
     def resume(self, empty: Progress) -> Progress:
