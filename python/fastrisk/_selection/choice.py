@@ -44,6 +44,9 @@ class Selection:
         methods: The candidates.
         scores: The mean validation risk of each candidate.
         stderrs: The standard error of each score, from its spread over the folds, or over the rows if there is one.
+        rule: The rule that chose the winner.
+        scheme: How the rows were held out.
+        loss: The validation loss.
         at_edge: Whether the winner is the first or the last candidate, so that a better one may lie beyond.
         risk: The risk of the whole selection, by nested cross-validation. None unless `nested` was given.
 

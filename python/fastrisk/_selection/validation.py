@@ -34,6 +34,7 @@ class CrossValidated(Risk):
     the rows that the fits share.
 
     Attributes:
+        value, n, stderr, method: As in `Risk`. `n` counts the distinct rows that were tested.
         scheme: How the rows were held out, and for leave-one-out whether it is exact, approximate or refitted.
         folds: The risk of each fold. Empty for leave-one-out.
 
