@@ -66,13 +66,18 @@ class _DealtRows(Dealt):
             turns = (~held).astype(np.uint8)
         self.labels = np.empty_like(turns)
         self.labels[order] = turns
+        self.is_in_order = np.array_equal(part.rows, np.arange(part.n))
+
+    def _where(self, kept: NDArray[np.bool_]) -> Part:
+        # If the entries are the rows themselves, looking them up would only cost a second copy.
+        entries = np.flatnonzero(kept)
+        return Part(entries) if self.is_in_order else self.part.take(entries)
 
     def train(self, *folds: int) -> Part:
-        kept = np.logical_and.reduce([self.labels != fold for fold in folds])
-        return self.part.take(np.flatnonzero(kept))
+        return self._where(np.logical_and.reduce([self.labels != fold for fold in folds]))
 
     def test(self, fold: int) -> Part:
-        return self.part.take(np.flatnonzero(self.labels == fold))
+        return self._where(self.labels == fold)
 
 
 class _DealtCopies(Dealt):
