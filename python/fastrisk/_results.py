@@ -112,6 +112,11 @@ class Risk:
 class Gradient(NamedTuple):
     """A risk, and its gradient in the coefficients and in the intercept.
 
+    Attributes:
+        value: The empirical risk.
+        coef: Its gradient in the coefficients, shaped like them.
+        intercept: Its derivative in the intercept, or in that of each class.
+
     Examples:
         >>> fr.risk_gradient("squared", fr.Linear().at([1.0]), [1, 2], [0, 0])
         Gradient(value=2.5, coef=array([5.]), intercept=3.0)

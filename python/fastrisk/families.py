@@ -11,6 +11,8 @@ from fastrisk._fastrisk import Data, Kernel
 from fastrisk._values import Floats, Value, named, real
 from fastrisk.losses import Link
 
+__all__ = ["Bernoulli", "Categorical", "Family", "Gamma", "Gaussian", "Laplace", "Poisson", "StudentT"]
+
 
 @dataclass(frozen=True, repr=False)
 class Family(Value):
@@ -212,17 +214,6 @@ class Gamma(Family):
 
 
 def as_family(family: Family | str) -> Family:
-    """Finds a family by its name.
-
-    Args:
-        family: A family, or the name of one that needs no argument.
-
-    Returns:
-        The family.
-
-    Examples:
-        >>> fr.families.as_family("poisson")
-        Poisson()
-    """
+    """A family, given as one or by name."""
     names = {cls.__name__.lower(): cls for cls in (Gaussian, Laplace, Bernoulli, Categorical, Poisson, Gamma)}
     return named("family", family, Family, names)

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from fastrisk._values import Value, real
 from fastrisk.penalties import L1, L2, Penalty
 
+__all__ = ["Beta", "Gaussian", "Laplace", "Prior"]
+
 
 class Prior(Value):
     """The base of all priors.

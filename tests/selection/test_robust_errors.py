@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from pytest import approx
-from scipy import stats
+from scipy import sparse, stats
 from scipy.special import expit
 from statsmodels.tools.numdiff import approx_fprime, approx_hess3
 from support import fit, params, problem, with_ones
@@ -51,6 +51,21 @@ def test_proportions_with_counts_are_single_trials(cov, rng):
     single = np.r_[x.repeat(hits), x.repeat(trials - hits)], np.arange(trials.sum()) < hits.sum()
     f = fit("logistic", *single)
     assert f.summary(x, hits / trials, cov, **counts).covariance == approx(f.summary(*single, cov).covariance)
+
+
+@pytest.mark.parametrize("cov", ["model", "sandwich", "HC3"])
+@pytest.mark.parametrize("counted", [False, True])
+def test_sparse_rows_in_any_order_give_the_errors_of_dense_ones(counted, cov, rng):
+    places = rng.integers(0, 59, (900, 3))  # unsorted, and some are repeated
+    places[0, 0] = 59
+    X = sparse.csr_array((rng.random(2700), places.ravel(), np.arange(0, 2701, 3)))
+    y, w = rng.standard_normal(900), np.r_[1, rng.integers(0, 4, 899)]
+    data = {"y": y, "sample_weight": fr.Counts(w) if counted else w}
+    f = fit("squared", X.toarray(), **data)
+    want = f.summary(X.toarray(), cov=cov, **data).stderr
+    assert np.isnan(want).sum() == (cov == "HC3")
+    for rows in X, X.tocsc(), da.from_array(X.toarray(), (300, -1)).map_blocks(sparse.csr_array):
+        assert f.summary(rows, cov=cov, **data).stderr == approx(want, nan_ok=True)
 
 
 @pytest.mark.parametrize("log_mean", [-3, 2])

@@ -224,7 +224,8 @@ class _Inference:
         """HC0, or HC3, which divides each row's gradient by 1 − its leverage (MacKinnon and White 1985)."""
         f, data, size = self.f, self.data, at.basis.shape[1]
         scored = kernel, data, f.params, f.shift
-        products, full = _fastrisk.scatter(scored, at.columns, at.basis, at.weight if is_hc3 else None)
+        total_weight = at.weight if is_hc3 else None
+        products, full = _fastrisk.scatter(scored, at.columns, at.basis, total_weight, at.is_well_conditioned)
         matrix = products.reshape(size, size) / at.weight**2
         if isinstance(f.family, families.StudentT) and f.family.scale is not None:
             # The basis is that of a curvature which was kept positive, and the sandwich needs the true one.

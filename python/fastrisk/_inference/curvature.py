@@ -14,6 +14,8 @@ from fastrisk._values import Floats
 
 MOST_PARAMETERS = 4096
 """The most free parameters, as the work takes a square matrix of them."""
+LEAST_EIGENVALUE = 1e-5
+"""Of the Hessian with a unit diagonal. Below it, the inverse has fewer than eleven digits."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Curvature:
     risk: float
     weight: float
     is_singular: bool
+    is_well_conditioned: bool
+    """Whether products of the columns as they are kept enough digits."""
 
     @classmethod
     def at(
@@ -53,7 +57,8 @@ class Curvature:
         for refinements in range(3):
             spread = np.sqrt(np.where(np.diag(matrix) > 0, np.diag(matrix), 1))
             values, vectors = np.linalg.eigh(matrix / np.outer(spread, spread))
-            last = values.min(initial=1) > 1e-5 or not independent or outputs > 1 or refinements == 2
+            is_well_conditioned = refinements == 0 and bool(values.min(initial=1) > LEAST_EIGENVALUE)
+            last = values.min(initial=1) > LEAST_EIGENVALUE or not independent or outputs > 1 or refinements == 2
             chosen = values > 1e-12 if last else slice(None)
             basis = basis @ (vectors / spread[:, None])[:, chosen] / np.sqrt(values[chosen].clip(1e-15))
             if last:
@@ -66,9 +71,8 @@ class Curvature:
         redundant = np.count_nonzero(free[columns].all(axis=1) & (np.diag(ridge)[::outputs] == 0)) if outputs > 1 else 0
         gradient = gradient.reshape(-1, outputs)[columns].ravel() / weight
         basis = basis if turn is None else basis @ turn
-        return cls(
-            columns, basis, shares, gradient, slope, total / weight, weight, basis.shape[1] < kept.sum() - redundant
-        )
+        is_singular = basis.shape[1] < kept.sum() - redundant
+        return cls(columns, basis, shares, gradient, slope, total / weight, weight, is_singular, is_well_conditioned)
 
 
 def free_parameters(params: Floats, constraints: Constraints) -> NDArray[np.bool_]:

@@ -132,11 +132,14 @@ pub fn scatter<'py>(
     columns: Vec<usize>,
     basis: Array,
     total_weight: Option<f64>,
+    is_well_conditioned: bool,
 ) -> PyResult<(Floats<'py>, Option<Floats<'py>>)> {
     let (py, kernel, data) = (scored.0.py(), scored.0.get(), scored.1.get());
     let (params, shift, basis) = (values(Some(&scored.2))?, values(scored.3.as_ref())?, matrix(&basis)?);
-    let products = OuterProducts { columns: &columns, basis: basis.as_ref(), counts: data.counts, total_weight };
-    let sums = run(py, &*kernel.0, data, Want::OuterProducts(products), &params, &shift)?;
+    let (counts, is_sparse) = (data.counts, is_well_conditioned);
+    let products = OuterProducts { columns: &columns, basis: basis.as_ref(), counts, total_weight, is_sparse };
+    let sums =
+        attend(py, None, |watch| data.with_oracle(|oracle| products.ask(oracle, &*kernel.0, &params, &shift, watch)))?;
     Ok((mirrored(py, &sums.matrix.unwrap_or_else(Mat::new)), sums.full_leverage.map(|sum| mirrored(py, &sum))))
 }
 

@@ -2,6 +2,7 @@
 
 use faer::{Mat, MatMut, MatRef};
 
+use super::sparse_row::SparseRow;
 use crate::data::room;
 use crate::kernel::{Block, SparseScratch, Tile, add_gram, add_to_triangle};
 use crate::simd::{dispatch, inlined, map};
@@ -22,8 +23,7 @@ pub struct Accumulator<'a> {
     /// Those rows times each probability.
     spread: Vec<f64>,
     roots: Vec<f64>,
-    /// For sparse rows, each column's place in `columns`.
-    places: Vec<Option<u32>>,
+    row: SparseRow,
     sparse: SparseScratch,
 }
 
@@ -36,7 +36,7 @@ impl<'a> Accumulator<'a> {
         tile: &'a mut Tile,
     ) -> Self {
         let size = basis.map_or(columns.len(), |basis| basis.ncols()) * outputs;
-        let (matrix, (probabilities, spread, roots, places, sparse)) = (Mat::zeros(size, size), Default::default());
+        let (matrix, (probabilities, spread, roots, row, sparse)) = (Mat::zeros(size, size), Default::default());
         Self {
             columns,
             basis,
@@ -48,7 +48,7 @@ impl<'a> Accumulator<'a> {
             probabilities,
             spread,
             roots,
-            places,
+            row,
             sparse,
         }
     }
@@ -57,9 +57,8 @@ impl<'a> Accumulator<'a> {
     pub fn add(&mut self, block: &Block, shift: &[f64], weights: &[f64], p: &[f64]) {
         let rows = block.rows();
         if let Some(sparse) = block.sparse.filter(|_| self.basis.is_none() && self.outputs == 1 && !self.is_triangle) {
-            // A scattered product costs as much as some thirty dense ones.
             let entries = block.dense.columns + sparse.lines.iter().map(|line| line.len()).sum::<usize>() / rows;
-            if 5 * entries < block.columns() {
+            if SparseRow::pays(entries, block.columns()) {
                 return self.add_sparse(block, shift, weights);
             }
         }
@@ -87,21 +86,10 @@ impl<'a> Accumulator<'a> {
     }
 
     fn add_sparse(&mut self, block: &Block, shift: &[f64], weights: &[f64]) {
-        if self.places.is_empty() {
-            self.places.resize(block.columns() + 1, None);
-            (0..).zip(self.columns).for_each(|(place, j)| self.places[*j] = Some(place));
-        }
-        let (block, mut entries) = (block.row_wise(&mut self.sparse), Vec::new());
+        let block = block.row_wise(&mut self.sparse);
         for (row, weight) in weights.iter().enumerate().filter(|(_, weight)| **weight != 0.0) {
-            entries.clear();
-            let mut keep = |j: usize, x| entries.extend(self.places[j].map(|place| (place as usize, x)));
-            block.each_in_row(row, shift, &mut keep);
-            keep(block.columns(), 1.0);
-            // Fits hold sparse rows in canonical form, so the places ascend.
-            for (at, (place, x)) in entries.iter().enumerate() {
-                let (column, scaled) = (self.matrix.col_as_slice_mut(*place), weight * x);
-                entries[at..].iter().for_each(|(other, x)| column[*other] += scaled * x);
-            }
+            self.row.read(&block, row, shift, self.columns);
+            self.row.add_square(*weight, &mut self.matrix);
         }
     }
 

@@ -8,6 +8,7 @@ mod pass;
 mod plan;
 mod sandwich;
 mod scores;
+mod sparse_row;
 mod sums;
 mod tally;
 mod trials;

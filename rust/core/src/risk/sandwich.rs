@@ -3,11 +3,14 @@
 use faer::linalg::solvers::Solve;
 use faer::{Col, Mat, MatRef};
 
-use super::Sums;
 use super::influence::{Block, Scorer, whiten};
+use super::plan::Plan;
+use super::sparse_row::SparseRow;
+use super::{Oracle, Request, Sums, Want};
 use crate::data::{Batch, Rows};
-use crate::kernel::add_gram;
-use crate::{Result, Watch};
+use crate::kernel::{SparseScratch, add_gram};
+use crate::loss::Loss;
+use crate::{Error, Result, Watch};
 
 /// A row whose leverage is this close to 1 is fitted exactly: its residual is rounding, and says nothing of its variance.
 const FULL_LEVERAGE: f64 = 1e-8;
@@ -21,10 +24,79 @@ pub struct OuterProducts<'a> {
     /// For HC3 (MacKinnon and White 1985), the total weight. Each gradient is then divided by 1 − its row's leverage,
     /// and `basis` must make the Hessian of the mean objective the identity.
     pub total_weight: Option<f64>,
+    /// Whether to sum the gradients in `columns` as they are, which keeps them sparse. `basis` is then the inverse Hessian.
+    pub is_sparse: bool,
 }
 
 impl OuterProducts<'_> {
+    /// The sums in `basis`. Here `is_sparse` only allows the sparse route, which loses digits to ill conditioning.
+    pub fn ask(
+        self,
+        oracle: &dyn Oracle,
+        loss: &dyn Loss,
+        params: &[f64],
+        shift: &[f64],
+        watch: &Watch,
+    ) -> Result<Sums> {
+        let shape = oracle.shape();
+        let outputs = params.len() / (shape.columns + 1);
+        let run = |products: OuterProducts| {
+            let request = Request { shift, ..Request::new(Want::OuterProducts(products), params, outputs) };
+            let sums = oracle.run(loss, &request, watch)?;
+            sums.overflow.map_or(Ok(sums), |row| Err(Error::overflow(row)))
+        };
+        if !(self.is_sparse && outputs == 1 && SparseRow::pays(shape.entries, shape.columns)) {
+            return run(OuterProducts { is_sparse: false, ..self });
+        }
+        let inverse = self.basis * self.basis.transpose();
+        let sums = run(OuterProducts { basis: inverse.as_ref(), ..self })?;
+        let in_basis = |lower: Mat<f64>| {
+            let whole = Mat::from_fn(lower.nrows(), lower.ncols(), |i, j| lower[(i.max(j), i.min(j))]);
+            self.basis.transpose() * whole * self.basis
+        };
+        Ok(Sums { matrix: sums.matrix.map(in_basis), full_leverage: sums.full_leverage.map(in_basis), ..sums })
+    }
+
+    /// The share of the total weight that leaving out a row removes. Of a counted row, one copy is left out.
+    fn share(&self, weight: f64, total: f64) -> f64 {
+        (if self.counts { weight.min(1.0) } else { weight }) / total
+    }
+
+    fn run_sparse(&self, scorer: &Scorer, watch: &Watch) -> Result<Sums> {
+        let (shape, size) = (scorer.source.shape(), self.columns.len());
+        let mut plan = Plan::new(&shape, 1, shape.block_rows.max(4096), (shape.entries + 4).pow(2), size * size);
+        if scorer.loss.is_foreign() {
+            plan.pieces = 1;
+        }
+        let visit = |state: &mut (Sums, SparseRow, SparseScratch), rows: &Rows, batch: &Batch, block: &mut Block| {
+            let (sums, row, scratch) = state;
+            let (x, matrix) = (batch.x.row_wise(scratch), sums.matrix.get_or_insert_with(|| Mat::zeros(size, size)));
+            scorer.each_trial(rows, batch, self.counts, block, |batch, block| {
+                let weights = (0..rows.count()).map(|i| (i, batch.weight.get(i).copied().unwrap_or(1.0)));
+                for (i, weight) in weights.filter(|(_, weight)| *weight > 0.0) {
+                    row.read(&x, i, scorer.shift, self.columns);
+                    let leverage =
+                        |total| self.share(weight, total) * block.curvature[i] * row.quadratic_form(self.basis);
+                    let rest = 1.0 - self.total_weight.map_or(0.0, leverage);
+                    if rest > FULL_LEVERAGE {
+                        let mass = if self.counts { weight } else { weight * weight };
+                        row.add_square(mass * (block.slope[i] / rest).powi(2), matrix);
+                    } else {
+                        row.add_square(1.0, sums.full_leverage.get_or_insert_with(|| Mat::zeros(size, size)));
+                    }
+                }
+                Ok(())
+            })
+        };
+        let mut total = Sums::default();
+        total.signs = scorer.each_block(&plan, watch, Default::default, visit, |(sums, ..)| total.merge(sums))?;
+        Ok(total)
+    }
+
     pub(super) fn run(&self, scorer: &Scorer, watch: &Watch) -> Result<Sums> {
+        if self.is_sparse {
+            return self.run_sparse(scorer, watch);
+        }
         let (bases, size) = (scorer.split_by_output(self.basis), self.basis.ncols());
         let visit = |sums: &mut Sums, rows: &Rows, batch: &Batch, block: &mut Block| {
             let whitened = whiten(&mut block.tile, batch, scorer.shift, self.columns, &bases);
@@ -43,9 +115,7 @@ impl OuterProducts<'_> {
         let (count, size) = (batch.y.len(), self.basis.ncols());
         let weight = |i: usize| batch.weight.get(i).copied().unwrap_or(1.0);
         if let Some(total) = self.total_weight {
-            // Of a counted row, one copy is left out.
-            let shares: Vec<f64> =
-                (0..count).map(|i| if self.counts { weight(i).min(1.0) } else { weight(i) } / total).collect();
+            let shares: Vec<f64> = (0..count).map(|i| self.share(weight(i), total)).collect();
             if let [x] = whitened {
                 for i in divide_by_leverage(x, &shares, block) {
                     add_gram(sums.full_leverage.get_or_insert_with(|| Mat::zeros(size, size)), x.subrows(i, 1));

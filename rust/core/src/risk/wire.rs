@@ -23,6 +23,7 @@ enum OwnedWant {
         basis: Option<Mat<f64>>,
         counts: bool,
         total_weight: Option<f64>,
+        is_sparse: bool,
     },
 }
 
@@ -48,12 +49,15 @@ impl OwnedRequest {
             Want::Survey => OwnedWant::Survey,
             Want::Gram(columns) => OwnedWant::Gram(columns.into()),
             Want::Triangle(columns) => OwnedWant::Triangle(columns.into()),
-            Want::OuterProducts(OuterProducts { columns, basis, counts, total_weight }) => OwnedWant::OuterProducts {
-                columns: columns.into(),
-                basis: Some(basis.to_owned()),
-                counts,
-                total_weight,
-            },
+            Want::OuterProducts(OuterProducts { columns, basis, counts, total_weight, is_sparse }) => {
+                OwnedWant::OuterProducts {
+                    columns: columns.into(),
+                    basis: Some(basis.to_owned()),
+                    counts,
+                    total_weight,
+                    is_sparse,
+                }
+            }
         };
         let Request { params, outputs, shift, smoothing, .. } = *request;
         Self { want, params: params.into(), outputs, shift: shift.into(), smoothing }
@@ -70,9 +74,15 @@ impl OwnedRequest {
             OwnedWant::Survey => Want::Survey,
             OwnedWant::Gram(columns) => Want::Gram(columns),
             OwnedWant::Triangle(columns) => Want::Triangle(columns),
-            OwnedWant::OuterProducts { columns, basis, counts, total_weight } => {
+            OwnedWant::OuterProducts { columns, basis, counts, total_weight, is_sparse } => {
                 let basis = basis.as_ref().map_or(MatRef::from_row_major_slice(&[], 0, 0), Mat::as_ref);
-                Want::OuterProducts(OuterProducts { columns, basis, counts: *counts, total_weight: *total_weight })
+                Want::OuterProducts(OuterProducts {
+                    columns,
+                    basis,
+                    counts: *counts,
+                    total_weight: *total_weight,
+                    is_sparse: *is_sparse,
+                })
             }
         };
         Request { shift: &self.shift, smoothing: self.smoothing, ..Request::new(want, &self.params, self.outputs) }
