@@ -11,6 +11,7 @@ from formulas import SCALAR_LOSSES, risk_and_gradient, values
 from pytest import approx
 from scipy import stats
 from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
 from support import close, fit, problem
 
 
@@ -150,3 +151,14 @@ def test_parts_are_frozen_comparable_picklable_values(make):
     assert repr(value).startswith(f"{type(value).__name__}(") and "0x" not in repr(value)
     with pytest.raises(dataclasses.FrozenInstanceError):
         setattr(value, dataclasses.fields(value)[0].name, None)
+
+
+@pytest.mark.parametrize("penalty, l1_ratio, factor", [("l2", 0, 2), ("l1", 1, 1)])
+def test_the_documented_strength_of_softmax_on_two_classes(penalty, l1_ratio, factor):
+    X, y = problem("logistic", 100, 3)
+    peer = LogisticRegression(C=0.2, l1_ratio=l1_ratio, solver="saga", tol=1e-10, max_iter=9999, random_state=0).fit(
+        X, y
+    )
+    assert fit("softmax", X, y, penalty, factor / (100 * 0.2)).predict_proba(X) == approx(
+        peer.predict_proba(X), abs=1e-4
+    )
