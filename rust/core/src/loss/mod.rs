@@ -22,6 +22,7 @@ use crate::{Error, Result};
 pub fn by_name(name: &str, parameters: &[f64]) -> Result<Arc<dyn Loss>> {
     let loss: Arc<dyn Loss> = match (name, parameters) {
         ("squared", []) => Arc::new(regression::Squared),
+        ("gram", []) => Arc::new(regression::Gram),
         ("absolute", []) => Arc::new(regression::Absolute),
         ("huber", &[delta]) => Arc::new(regression::Huber { delta }),
         ("quantile", &[q]) => Arc::new(regression::Quantile { q }),

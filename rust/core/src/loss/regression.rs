@@ -69,3 +69,9 @@ formula! {
         [z.constant(0.0), z.constant(0.0), (df + 1.0) / (unit * unit) * surplus]
     }
 }
+
+formula! {
+    /// For products with XᵀX: the curvature of `Squared` alone. It takes any score, even one of −∞.
+    Gram: regression(Kind::Quadratic),
+    |y, z| [z.constant(0.0), z.constant(0.0), z.constant(2.0)]
+}
