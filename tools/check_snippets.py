@@ -6,12 +6,12 @@ The settings are mypy's defaults, and not the strict ones of the package's own s
 import re
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-OPTIONS = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent", "--cache-dir=.mypy_cache/snippets"]
+CACHE = Path(".mypy_cache", "snippets")
+OPTIONS = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent", f"--cache-dir={CACHE}"]
 
 
 def code_of(page: str) -> str:
@@ -23,14 +23,13 @@ def code_of(page: str) -> str:
 
 
 def main() -> int:
-    with tempfile.TemporaryDirectory() as folder:
-        pages = {}
-        for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
-            script = Path(folder, f"page_{page.stem.replace('-', '_')}.py")
-            script.write_text(code_of(page.read_text("utf-8")), "utf-8")
-            pages[str(script)] = str(page.relative_to(ROOT))
-        command = [sys.executable, "-m", "mypy", *OPTIONS, *pages]
-        done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
+    (ROOT / CACHE).mkdir(parents=True, exist_ok=True)
+    pages = {}
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+        script = CACHE / f"page_{page.stem.replace('-', '_')}.py"
+        (ROOT / script).write_text(code_of(page.read_text("utf-8")), "utf-8")
+        pages[str(script)] = str(page.relative_to(ROOT))
+    done = subprocess.run([sys.executable, "-m", "mypy", *OPTIONS, *pages], cwd=ROOT, stdout=subprocess.PIPE, text=True)
     report = done.stdout
     for script_name, page_name in pages.items():
         report = report.replace(script_name, page_name)
