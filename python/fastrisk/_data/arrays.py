@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastrisk._data import arrow
+from fastrisk._data.shuffles import in_memory
 from fastrisk._errors import BadValueError
 
 _READABLE = frozenset("?bBhHiIlLqQfd")
@@ -78,7 +79,7 @@ def as_array(name: str, values: Any) -> NDArray[Any]:
     """A plain array of one or two dimensions, of any type."""
     if is_sparse(values):
         raise TypeError(f"{name} must be dense, not a sparse matrix")
-    values = _convertible(name, unwrapped(values))
+    values = in_memory(values) if is_dask(values) else _convertible(name, unwrapped(values))
     try:
         array = np.asarray(values)
     except ValueError as error:

@@ -11,13 +11,14 @@ from fastrisk._data.binding import Dataset
 from fastrisk._data.dask import Collections
 from fastrisk._data.partitions import Partitioned
 from fastrisk._data.schema import Schema, listed
+from fastrisk._data.shuffles import in_memory
 
 
 def computed(values: Any) -> Any:
     """A Dask collection in memory, with its index and its mask, which NumPy would drop."""
     if isinstance(values, Counts):
         return replace(values, counts=computed(values.counts))
-    return values.compute() if is_dask(values) else values
+    return in_memory(values) if is_dask(values) else values
 
 
 def gather(X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Any, Any, Any, Any]:
@@ -29,6 +30,8 @@ def gather(X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Any, Any, A
         return X.read_as(offset=float(offset)), y, sample_weight, None
     if is_dask(X):
         return Partitioned.of(Collections(X, y, sample_weight, offset)), None, None, None
+    if X is None and is_dask(y) and sample_weight is None and offset is None:
+        return None, y.compute(), None, None  # alone, its rows may come in any order
     if not isinstance(X, Dataset):
         y, sample_weight, offset = map(computed, (y, sample_weight, offset))
     check_indexes(X=X, y=y, sample_weight=getattr(sample_weight, "counts", sample_weight), offset=offset)

@@ -1,8 +1,10 @@
 """Parquet files, read a batch at a time."""
 
-import io
+from __future__ import annotations
+
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,7 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrisk._data import arrow
 from fastrisk._data.arrays import Counts
+from fastrisk._data.columns import describe
+from fastrisk._data.folders import Found, Key, Paths, discover
 from fastrisk._data.partitions import Partitioned
 from fastrisk._data.schema import listed
 from fastrisk._data.stores import SAMPLE_VALUES, Part, Store, each
@@ -18,8 +23,6 @@ from fastrisk._extras import require
 
 BATCH_VALUES = 1 << 22
 """The values held at a time. A row group may be of any size, since it is read in such batches."""
-
-Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 def scan_parquet(
@@ -29,17 +32,45 @@ def scan_parquet(
     columns: Sequence[str] | None = None,
     sample_weight: str | Counts | None = None,
     offset: str | Sequence[str] | None = None,
+    categorical: Sequence[str] | None = None,
 ) -> Partitioned:
     """Rows in Parquet files, to pass as `X` to fits, risks and predictions. Each pass streams them from disk.
 
     Args:
-        path: A file, a folder, or a list of files. Folders named `key=value` give a column.
+        path: A file, a folder, or a list of them. Folders named `key=value` give a column.
         target: The column of y. Predictions need none.
         columns: The columns of X. The default is all that have no other role.
         sample_weight: The column of weights, or `Counts("column")`.
         offset: The column of offsets, or one for each class.
+        categorical: Columns of X to take as categories, whatever their type.
+
+    Returns:
+        The rows with their targets, weights and offsets. So far only the files' metadata has been read.
+
+    Examples:
+        >>> import os, tempfile
+        >>> import pandas as pd
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     table = pd.DataFrame({"zone": [1, 1, 2, 2], "cost": [1.0, 3.0, 6.0, 8.0]})
+        ...     table.to_parquet(os.path.join(folder, "costs.parquet"))
+        ...     scan = fr.scan_parquet(folder, "cost", categorical=["zone"])
+        ...     fit = fr.Method(fr.Linear(), fr.ERM("squared")).fit(scan)
+        >>> fit.feature_names, fit.coef.round(6).tolist()
+        (('zone[2]',), [5.0])
     """
-    return Partitioned.of(Files(path, target, columns, sample_weight, offset))
+    return Partitioned.of(Files(path, target, columns, sample_weight, offset, categorical))
+
+
+class Footer(NamedTuple):
+    """What a file's metadata says."""
+
+    schema: Any
+    groups: list[int]
+    """The rows of each row group."""
+    values: dict[str, float]
+    """How many values an average row has, for each column of lists."""
+    index: set[str]
+    categoricals: set[str]
 
 
 class File(NamedTuple):
@@ -48,7 +79,12 @@ class File(NamedTuple):
     """The columns that its folders' names give."""
     groups: list[int]
     """The rows of each row group."""
+    values: dict[str, float]
+    """How many values an average row has, for each column of lists."""
     stamp: tuple[int, int]
+
+    def row_values(self, names: Sequence[str]) -> int:
+        return round(sum(max(self.values.get(name, 1), 1) for name in names))
 
 
 def _stamp(path: str) -> tuple[int, int]:
@@ -67,66 +103,109 @@ def _opened(path: str) -> Iterator[Any]:
             yield file
     except (FileNotFoundError, PermissionError, MemoryError):
         raise
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, ValueError) as error:
         raise ValueError(f"{path} is damaged, or is not a Parquet file: {error}") from error
 
 
-def _discover(path: Paths) -> list[tuple[str, dict[str, Any]]]:
-    """The files in order of name. Names that begin with "." or "_" are left out, as by Spark and Arrow."""
-    pa, dataset = require("pyarrow", "parquet"), require("pyarrow.dataset", "parquet")
-    if not isinstance(path, str | os.PathLike):
-        if isinstance(path, bytes | io.IOBase) or not isinstance(path, Iterable):
-            raise TypeError(f"path must be a file, a folder or a list of them, not a {type(path).__name__}")
-        return [found for one in path for found in _discover(one)]
-    root = os.path.abspath(os.path.expanduser(path))
-    if not os.path.exists(root):
-        raise FileNotFoundError(f"{path} does not exist: give a local file, a folder or a list, not a pattern or a URL")
-    if not os.path.isdir(root):
-        return [(root, {})]
-    if any(os.path.isdir(os.path.join(root, log)) for log in ("_delta_log", ".hoodie")):
-        raise ValueError(f"{path} is a Delta or Hudi table, whose folder keeps deleted rows: list its current files")
-    # With a schema, Arrow lists the files without opening any.
-    found = dataset.dataset(root, pa.schema([]), "parquet").files
-    options = dataset.FileSystemFactoryOptions(root, dataset.HivePartitioning.discover())
-    factory = dataset.FileSystemDatasetFactory(pa.fs.LocalFileSystem(), found, dataset.ParquetFileFormat(), options)
-    keys = dataset.HivePartitioning(factory.inspect(fragments=0))
-    folders = {file: os.path.relpath(os.path.dirname(file), root).replace(os.sep, "/") + "/" for file in found}
-    return [(file, dataset.get_partition_keys(keys.parse(folders[file]))) for file in sorted(found)]
+def _list_values(file: Any, schema: Any) -> dict[str, float]:
+    import pyarrow as pa
+
+    metadata = file.metadata
+    nested = [field.name for field in schema if pa.types.is_nested(getattr(field.type, "storage_type", field.type))]
+    if not nested or not metadata.num_rows:
+        return {}
+    values = dict.fromkeys(nested, 0.0)
+    for leaf in range(metadata.num_columns):
+        for name in nested:
+            if file.schema.column(leaf).path.startswith(f"{name}."):
+                chunks = (metadata.row_group(group).column(leaf) for group in range(metadata.num_row_groups))
+                values[name] += sum(chunk.num_values for chunk in chunks) / metadata.num_rows
+    return values
+
+
+def _footer(path: str) -> Footer:
+    with _opened(path) as file:
+        groups = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+        if min(groups, default=0) < 0 or sum(groups) != file.metadata.num_rows:
+            raise ValueError("its counts of rows disagree")
+        schema = file.schema_arrow
+        index, categoricals = arrow.stored_index(schema), arrow.stored_categoricals(schema)
+        return Footer(schema.remove_metadata(), groups, _list_values(file, schema), index, categoricals)
+
+
+def _folder_keys(files: list[tuple[Found, Footer]]) -> dict[str, Key]:
+    """The columns that only folders give. Each has one type in all files."""
+    texts: dict[str, set[str | None]] = defaultdict(set)
+    for found, footer in files:
+        for name, text in found.keys.items():
+            if not footer.schema.get_all_field_indices(name):
+                texts[name].add(text)
+    categoricals = set().union(*(footer.categoricals for _, footer in files))
+    return {name: Key.of(values, name in categoricals) for name, values in texts.items()}
+
+
+def _names(argument: str, given: Any) -> list[str]:
+    """An argument that names no column, one or several."""
+    if given is None:
+        return []
+    names = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"{argument} must be given as names of columns")
+    return names
 
 
 class Files(Store):
-    def __init__(self, path: Paths, target: Any, columns: Any, sample_weight: Any, offset: Any) -> None:
+    def __init__(
+        self, path: Paths, target: Any, columns: Any, sample_weight: Any, offset: Any, categorical: Any
+    ) -> None:
+        require("pyarrow", "parquet")
         self.path, self.counts = path, isinstance(sample_weight, Counts)
         self.target, self.weight = target, sample_weight.counts if self.counts else sample_weight
+        if not all(name is None or isinstance(name, str) for name in (target, self.weight)):
+            raise TypeError("target and sample_weight must be names of columns")
+        self.offsets = _names("offset", offset)
         self.has_targets, self.weighted = target is not None, self.weight is not None
-        self.offsets = [] if offset is None else list(offset) if isinstance(offset, list | tuple) else [offset]
         self.has_offset = bool(self.offsets)
-        roles = [name for name in (target, self.weight, *self.offsets) if name is not None]
-        chosen = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
-        if not all(isinstance(name, str) for name in roles + (chosen or [])):
-            raise TypeError("target, columns, sample_weight and offset must be names of columns")
+        chosen = None if columns is None else _names("columns", columns)
         if chosen and target in chosen:
             raise ValueError(f"columns includes the target, {target!r}: leave it out")
-        self.files: list[File] = []
-        first: list[str] = []
-        for name, constants in _discover(path):
-            with _opened(name) as file:
-                groups = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
-                empty = _with_constants(file.schema_arrow.empty_table(), constants)
-            if not sum(groups):
-                continue
-            index = (empty.schema.pandas_metadata or {}).get("index_columns", [])
-            names = [column for column in empty.column_names if column not in index and column not in roles]
-            first = first if self.files else names
-            needed = roles + (first if chosen is None else chosen)
-            _check_columns(name, empty.column_names, needed)
-            if chosen is None and (extra := set(names).difference(first)):
-                raise ValueError(f"{self.files[0].path} lacks {listed(sorted(extra))}, which {name} has: give columns=")
-            if not self.files:
-                self.header = empty.select(needed[len(roles) :])
-            self.files.append(File(name, constants, groups, _stamp(name)))
-        if not self.files:
+        categorical = _names("categorical", categorical)
+
+        listing = discover(path)
+        footers = [(found, footer) for found in listing.files if sum((footer := _footer(found.path)).groups)]
+        if not footers:
             raise ValueError(f"X is empty: there are no Parquet rows in {path}")
+        keys = _folder_keys(footers)
+        self.files: list[File] = []
+        for found, footer in footers:
+            constants = {
+                name: keys[name].values[text]
+                for name, text in found.keys.items()
+                if not footer.schema.get_all_field_indices(name)
+            }
+            self.files.append(File(found.path, constants, footer.groups, footer.values, _stamp(found.path)))
+
+        inputs = self._choose_inputs([footer for _, footer in footers], chosen, listing.outer.intersection(keys))
+        if others := [name for name in categorical if name not in inputs]:
+            raise ValueError(f"categorical names {listed(others)}, but the columns of X are {listed(inputs)}")
+        self.categorical = {*categorical, *(name for name, key in keys.items() if key.categorical)}
+        self.header = self._inputs(_no_rows([footer.schema for _, footer in footers], self.files[0].constants), inputs)
+
+    def _choose_inputs(self, footers: list[Footer], chosen: list[str] | None, outer: set[str]) -> list[str]:
+        """The columns of X, once every file is known to have them and those of the other roles."""
+        roles = [name for name in (self.target, self.weight, *self.offsets) if name is not None]
+        inputs = chosen
+        for file, footer in zip(self.files, footers, strict=True):
+            present = [*footer.schema.names, *file.constants]
+            left_out = {*roles, *footer.index, *outer}
+            default = [name for name in present if name not in left_out]
+            inputs = default if inputs is None else inputs
+            _check_columns(file.path, present, roles + inputs)
+            if chosen is None and (extra := set(default).difference(inputs)):
+                raise ValueError(
+                    f"{self.files[0].path} lacks {listed(sorted(extra))}, which {file.path} has: give columns="
+                )
+        return inputs or []
 
     def __repr__(self) -> str:
         rows = sum(sum(file.groups) for file in self.files)
@@ -147,18 +226,31 @@ class Files(Store):
         with _opened(file.path) as opened:
             present = set(opened.schema_arrow.names)
             stored = [name for name in names if name in present]
+            unread = sum(file.groups if groups is None else (file.groups[group] for group in groups))
             for batch in opened.iter_batches(rows, groups, stored):
-                yield _with_constants(pa.Table.from_batches([batch]), file.constants)
+                unread -= batch.num_rows
+                if unread < 0:
+                    break
+                yield _with_constants(pa.Table.from_batches([batch.replace_schema_metadata()]), file.constants)
+            if unread:
+                raise ValueError("its pages do not hold the rows that its metadata counts")
+
+    def _inputs(self, table: Any, inputs: list[str]) -> Any:
+        X = table.select(inputs)
+        for place, name in enumerate(inputs):
+            if name in self.categorical:
+                X = X.set_column(place, name, arrow.as_categories(describe(name), X.column(place)))
+        return X
 
     def _part(self, table: Any, inputs: list[str], targets: bool) -> Part:
         y, weight = (None if name is None else table[name] for name in (self.target if targets else None, self.weight))
         offset = np.column_stack([table[name] for name in self.offsets]) if self.offsets else None
-        return Part(table.select(inputs), y, weight, offset)
+        return Part(self._inputs(table, inputs), y, weight, offset)
 
     def map(self, job: Callable[[Part], Any], columns: Sequence[str] | None, targets: bool) -> Iterator[Any]:
         inputs, names = self._wanted(columns, targets)
         for file in self.files:
-            for table in self._tables(file, names, max(BATCH_VALUES // (len(names) + 4), 256)):
+            for table in self._tables(file, names, max(BATCH_VALUES // (file.row_values(names) + 4), 256)):
                 yield job(self._part(table, inputs, targets))
 
     def rowwise(self, function: Callable[..., NDArray[Any]], columns: Sequence[str] | None) -> NDArray[Any]:
@@ -175,7 +267,7 @@ class Files(Store):
 
         inputs, names = self._wanted(columns, True)
         groups = [(file, group) for file in self.files for group, rows in enumerate(file.groups) if rows]
-        rows, total = SAMPLE_VALUES // len(names), sum(sum(file.groups) for file in self.files)
+        rows, total = SAMPLE_VALUES // self.files[0].row_values(names), sum(sum(file.groups) for file in self.files)
         if not least_rows <= rows <= total / 4:
             return []
         count = min(len(groups), max(16, rows * len(groups) // total))
@@ -197,10 +289,21 @@ def _check_columns(path: str, present: list[str], needed: list[str]) -> None:
         raise ValueError(f"{path} has several columns named {twice[0]!r}: rename or drop the duplicates")
 
 
+def _no_rows(schemas: list[Any], constants: dict[str, Any]) -> Any:
+    """A table like the first file. A float column is as coarse as in any file, since that sets its rounding."""
+    import pyarrow as pa
+
+    single, double = pa.float32(), pa.float64()
+    coarse = {field.name for schema in schemas for field in schema if field.type == single}
+    fields = [
+        field.with_type(single) if field.name in coarse and field.type == double else field for field in schemas[0]
+    ]
+    return _with_constants(pa.Table.from_batches([], pa.schema(fields)), constants)
+
+
 def _with_constants(table: Any, constants: dict[str, Any]) -> Any:
     import pyarrow as pa
 
     for name, value in constants.items():
-        if name not in table.column_names:
-            table = table.append_column(name, pa.repeat(value, table.num_rows))
+        table = table.append_column(name, pa.repeat(value, table.num_rows))
     return table
