@@ -46,6 +46,16 @@ def test_frames_on_workers_agree_with_memory(name, client):
     assert client.compute(got.predict(parts)).result() == approx(got.predict(local))
 
 
+def test_shuffles_on_workers_are_matched_or_refused(client):
+    parts, want = dd.from_pandas(rows, 3), fit("squared", X, rows.real)
+    frame = parts.merge(parts[["age"]], on="age", broadcast=False)
+    held = frame.persist()
+    for inputs, y in [(frame, frame.real), (held, held.real.compute())]:
+        assert fr.empirical_risk("squared", want, inputs, y).value == approx(want.objective)
+    with pytest.raises(ValueError, match="shuffles X and y separately"):
+        fr.empirical_risk("squared", want, frame, held.real)
+
+
 def test_own_losses_and_their_exceptions_travel(client):
     class Failing(Quartic):
         def derivative(self, y, z):

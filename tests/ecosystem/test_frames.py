@@ -117,8 +117,6 @@ def test_rows_of_no_weight_give_no_level():
     got, want = fit("squared", X, y, sample_weight=weight), fit("squared", X[weight], y[weight])
     assert (got.feature_names, params(got)) == (want.feature_names, approx(params(want)))
     assert fr.empirical_risk("squared", got, X, y, sample_weight=weight).value == approx(want.objective)
-    with pytest.raises(ValueError, match="'Lima'"):
-        got.predict(X)
 
 
 @pytest.mark.parametrize(

@@ -110,6 +110,15 @@ def test_bad_values_are_placed_among_all_rows(name, value, message, tmp_path):
         fit("logistic", fr.scan_parquet(write(tmp_path, spoilt), "label", columns=INPUTS, sample_weight="weight"))
 
 
+@pytest.mark.parametrize(("loss", "target"), [("squared", "real"), ("logistic", "label")])
+def test_rows_of_zero_weight_may_lack_targets_and_offsets(loss, target, tmp_path):
+    whole = rows.assign(weight=rows.weight.where(rows.index >= 50, 0))  # the first file has no weight at all
+    holed = whole.assign(**{name: whole[name].where(whole.weight > 0) for name in (target, "shift")})
+    scan = fr.scan_parquet(write(tmp_path, holed), target, columns=["age"], sample_weight="weight", offset="shift")
+    want = fit(loss, X[["age"]], rows[target], sample_weight=whole.weight, offset=rows["shift"])
+    assert params(fit(loss, scan)) == approx(params(want), abs=1e-5)
+
+
 def test_conventions_for_two_classes_cannot_mix_between_files(tmp_path):
     write(tmp_path, pd.DataFrame({"x": 1.0, "y": np.where(np.arange(600) < 400, 0, -1)}))
     with pytest.raises(ValueError, match=r"row 400.*not a mix"):

@@ -1,5 +1,7 @@
 """Checks the shapes and types of users' arrays. The pass checks their values."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Sized
 from dataclasses import dataclass
@@ -17,7 +19,16 @@ _READABLE = frozenset("?bBhHiIlLqQfd")
 
 @dataclass(frozen=True, eq=False)
 class Counts:
-    """As `sample_weight`, says that row i stands for `counts[i]` equal rows."""
+    """As `sample_weight`, says that row i stands for `counts[i]` equal rows.
+
+    Attributes:
+        counts: A whole number for each row. In `scan_parquet`, the name of their column.
+
+    Examples:
+        >>> risk = fr.mean_loss("squared", [0.0, 2.0], [0.0, 0.0], sample_weight=fr.Counts([3, 1]))
+        >>> risk.value, risk.n
+        (1.0, 4)
+    """
 
     counts: ArrayLike
 

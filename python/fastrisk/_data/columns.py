@@ -136,6 +136,8 @@ def _from_arrow(name: str, column: Any) -> Values:
 def _arrow_codes(name: str, column: Any) -> Values:
     import pyarrow as pa
 
+    if not len(column):
+        return Values(np.empty(0, np.int32), [])
     categorical = pa.types.is_dictionary(column.type)
     coded = (column if categorical else column.dictionary_encode()).combine_chunks()
     codes, labels = coded.indices.to_numpy(), coded.dictionary.to_pylist()

@@ -13,7 +13,6 @@ from fastrisk import _fastrisk
 from fastrisk._data.arrays import (
     is_frame,
     is_sparse,
-    numeric,
     offsets,
     refuse_first,
     vector,
@@ -24,6 +23,7 @@ from fastrisk._data.callables import scores_of
 from fastrisk._data.frames import Frame
 from fastrisk._data.labels import as_labels, coded, distinct, encode, is_numeric
 from fastrisk._data.levels import Levels, found_in, merged
+from fastrisk._data.live_rows import live_numbers
 from fastrisk._data.refusals import each_column
 from fastrisk._data.schema import Schema
 from fastrisk._data.stores import Part, Store, each
@@ -63,7 +63,7 @@ def _count(counts: bool, columns: list[str] | None, part: Part) -> Census:
         levels = frame.each(columns, partial(found_in, frame))
     if part.y is None:
         return Census(*totals, levels)
-    labels = coded("y", part.y)
+    labels = coded("y", part.y, weight)
     found = labels.named(distinct(labels.numbers if weight is None else labels.numbers[weight > 0]))
     if found.dtype.kind == "f" and len(found) > 3 and (fractions := found != found.round()).any():
         # These show whether they are proportions or measurements, and all of them would be as many as the rows.
@@ -72,12 +72,13 @@ def _count(counts: bool, columns: list[str] | None, part: Part) -> Census:
 
 
 def _find_label(error: BadValueError, part: Part) -> None:
-    labels = as_labels("y", part.y)
-    refuse_first("y", labels == error.value, labels, error.rule)
+    labels = as_labels("y", part.y, part.weight)
+    live = True if part.weight is None else weights(part.weight) != 0
+    refuse_first("y", (labels == error.value) & live, labels, error.rule)
 
 
 def _score_count(function: Callable[[Any], ArrayLike], part: Part) -> int:
-    return math.prod(scores_of(function, part.X, None).shape[1:])
+    return math.prod(scores_of(function, part.X, None, part.weight).shape[1:])
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,13 +104,16 @@ class Reading:
         if self.offset is not None:
             offset = np.broadcast_to(self.offset, (rows, outputs) if outputs > 1 else rows)
         if self.function is not None:
-            x, offset = None, scores_of(self.function, X, offset)
+            x, offset = None, scores_of(self.function, X, offset, weight)
         else:
             x = design(X, ("csr",)) if self.schema is None else self.schema.design(X, weight)
         if y is not None and self.classes is not None:
             y = encode(y, self.classes, self.binary, weight)
-        y = None if y is None else vector("y", numeric("y", y))
-        offset = None if offset is None or outputs == 0 else offsets("offset", offset, outputs)
+        y = None if y is None else vector("y", live_numbers("y", y, weight))
+        if offset is None or outputs == 0:
+            offset = None
+        else:
+            offset = offsets("offset", live_numbers("offset", offset, weight), outputs)
         return Data(rows, x, y, offset, weight, self.counts, self.total_weight)
 
     def answer(self, steps: list[tuple[Any, ...]], message: bytes, outputs: int, part: Part) -> bytes:

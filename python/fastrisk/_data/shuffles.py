@@ -12,13 +12,22 @@ def is_array(collection: Any) -> bool:
     return hasattr(type(collection), "chunks")
 
 
-def shuffles(collection: Any) -> frozenset[str]:
-    """The names of the shuffles that computing it would run. A persisted result is data, and runs none."""
+def _is_work(graph: Any, key: Any) -> bool:
+    """Whether a key stands for a task, as opposed to data that is held already."""
+    from dask._task_spec import Alias
     from dask.core import istask
 
+    node = graph[key]
+    if isinstance(node, Alias):
+        return node.target != key and node.target in graph and _is_work(graph, node.target)
+    return bool(istask(node))
+
+
+def shuffles(collection: Any) -> frozenset[str]:
+    """The names of the shuffles that computing it would run. A persisted result is data, and runs none."""
     graph = collection.__dask_graph__()
     names = {key: str(key[0] if isinstance(key, tuple) else key) for key in graph}
-    return frozenset(name for key, name in names.items() if _UNORDERED.match(name) and istask(graph[key]))
+    return frozenset(name for key, name in names.items() if _UNORDERED.match(name) and _is_work(graph, key))
 
 
 def separate_runs(subject: str) -> ValueError:
