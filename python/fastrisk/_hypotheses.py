@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from fastrisk import _fastrisk
 from fastrisk._bases import Basis, PolynomialBasis, term_names
 from fastrisk._data.arrays import check_rows, is_dask
-from fastrisk._data.binding import Dataset, bind, is_zero, refuse_beside
+from fastrisk._data.binding import Dataset, bind, held_for_offset, is_zero, refuse_beside
 from fastrisk._data.callables import scores_of
 from fastrisk._data.gather import gather, has_names, matched
 from fastrisk._data.labels import is_standard
@@ -249,6 +249,7 @@ class Parametric(Hypothesis):
 
     def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
         self._require_offset(X, offset)
+        X, y = held_for_offset(X, y, offset)
         outputs = self.params.shape[1]
         # Features are computed for a few rows at a time, which a sparse matrix can give only if it is stored by rows.
         layouts = None if self.basis is None else ("csr",)
@@ -330,6 +331,7 @@ class Function(Hypothesis):
     classes: NDArray[Any] | None = None
 
     def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
+        X, y = held_for_offset(X, y, offset)
         if isinstance(X, Dataset):
             refuse_beside(X, y, sample_weight, offset)
             data, outputs = X._scored_by(self.function)

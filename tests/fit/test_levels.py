@@ -132,7 +132,7 @@ def test_a_sample_that_lacks_a_level_scores_it_as_the_mean(method, target, rare,
     assert fit.empirical_risk == approx(fr.empirical_risk(method.strategy.loss, fit, sample).value)
 
 
-@pytest.mark.parametrize("name", ["linear", "no intercept", "softmax", "free columns"])
+@pytest.mark.parametrize("name", ["linear", "no intercept", "softmax", "free columns", "polynomial", "legendre"])
 @pytest.mark.parametrize("lacking", ["b", "c"], ids=["baseline", "other"])
 def test_a_fold_that_lacks_a_level_equals_a_fit_to_its_rows(name, lacking):
     method, target = UNPENALISED[name]

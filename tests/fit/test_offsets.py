@@ -86,6 +86,15 @@ def test_zero_is_no_offset():
     assert fr.empirical_risk("poisson", fit, sample, offset=0).value == approx(want)
 
 
+def test_a_sample_takes_a_number():
+    sample = fr.Joint(fr.designs.Gaussian(2), fr.Conditional(fr.Linear(), "poisson").at([0.5, 0])).sample(80)
+    rows, counts = sample.arrays()
+    assert POISSON.fit(sample, offset=2).intercept == approx(POISSON.fit(sample).intercept - 2)
+    want = fr.mean_loss("poisson", counts, score=0.5 * rows[:, 0] + 2).value
+    for f in (SLOPE, SLOPE.decision):
+        assert fr.empirical_risk("poisson", f, sample, offset=2).value == approx(want)
+
+
 def test_a_number_is_added_to_every_class():
     fit = fr.Method(fr.Linear(), fr.ERM("softmax")).fit(X, y.clip(0, 2))
     assert fit.decision(X, offset=2) == approx(fit.decision(X) + 2)
@@ -116,3 +125,14 @@ def test_a_bad_target_of_positive_weight_keeps_its_row(method):
     targets = [None, 1, 0, None, None, 1]
     with pytest.raises(ValueError, match="y has None at row 4"):
         method.fit(X[:6], targets, sample_weight=WEIGHT[:6])
+
+
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("loss", ["poisson", "logistic"])
+def test_every_source_may_leave_rows_of_zero_weight_empty(source, loss, tmp_path):
+    method, live = fr.Method(fr.Linear(), fr.ERM(loss)), WEIGHT > 0
+    targets = pd.Series(y if loss == "poisson" else np.where(y > 1, "many", "few"))
+    table = X.assign(y=targets.where(live), o=np.where(live, OFFSET, np.nan), w=WEIGHT)
+    fit = method.fit(**arguments(source, table, tmp_path, "y", offset="o", sample_weight="w"))
+    want = method.fit(X[live], targets[live], offset=OFFSET[live], sample_weight=WEIGHT[live])
+    assert fit.coef == approx(want.coef, abs=1e-5)

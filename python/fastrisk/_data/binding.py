@@ -32,6 +32,10 @@ class Dataset(ABC):
         """The same rows, with labels as their positions in `classes`."""
         return self
 
+    def arrays(self) -> tuple[Any, NDArray[Any]]:
+        """X and y, in memory."""
+        raise TypeError(f"{self!r} is read in parts, and is not held in memory")
+
     def _require_targets(self) -> None:  # noqa: B027 (most have them)
         """Raises if it has none."""
 
@@ -113,6 +117,13 @@ def row_offsets(offset: Any, rows: int, outputs: int, sample_weight: Any) -> NDA
     found = offsets("offset", live_numbers("offset", offset, sample_weight), outputs)
     check_rows("X", rows, offset=found)
     return found
+
+
+def held_for_offset(X: Any, y: Any, offset: Any) -> tuple[Any, Any]:
+    """X and y, with a lazy sample in memory if a number is to be added to its scores. The engine's have no offsets."""
+    if isinstance(X, Dataset) and y is None and isinstance(offset, numbers.Real) and offset != 0:
+        return X.arrays()
+    return X, y
 
 
 def refuse_beside(X: Dataset, y: Any, sample_weight: Any, offset: Any) -> None:

@@ -63,7 +63,7 @@ def _without_constant(schema: Schema, X: Frame | Partitioned, sample_weight: Any
     return Schema(tuple(column for column in schema.columns if column != constant)) if low == high == 1 else schema
 
 
-def choose_basis(method: Specification, srm: SRM, inputs: Data, schema: Schema | None = None) -> Basis | None:
+def choose_basis(method: Specification, srm: SRM, inputs: Data, schema: Schema | None) -> Basis | None:
     model = method._scores
     if isinstance(model, RandomFeatures):
         if model.n_features > MOST_TERMS or model.n_features * inputs.columns > 2**28:

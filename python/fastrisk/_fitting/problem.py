@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fastrisk import _fastrisk
 from fastrisk._bases import Basis, FourierBasis, PolynomialBasis
-from fastrisk._data.binding import Dataset, bind, moments
+from fastrisk._data.binding import Dataset, bind, held_for_offset, moments
 from fastrisk._data.gather import gather
 from fastrisk._data.labels import discover
 from fastrisk._data.partitions import Partitioned
@@ -60,6 +60,7 @@ class Problem:
         if X is None and not isinstance(model, Constant):
             raise TypeError("X is None, which only a Constant model allows")
         X, y, sample_weight, offset = gather(X, y, sample_weight, offset)
+        X, y = held_for_offset(X, y, offset)
         classes, had_offset = None, has_offset(X, offset)
         if link in ("logit", "margin", "softmax") and isinstance(X, Partitioned):
             find = partial(discover, sample_weight=None, binary=link != "softmax", proportions=link == "logit")
