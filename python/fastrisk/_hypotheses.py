@@ -262,7 +262,8 @@ class Parametric(Hypothesis):
         if self.inputs == 0:
             return Scored(without_columns(data), self.params, None, outputs)
         data = self._features(data)
-        if self.shift is not None and data.is_sparse and not (self.schema and self.schema.numbers_first):
+        # A shift reaches only the entries that a sparse column stores.
+        if self.shift is not None and data.is_sparse and self.shift[_fastrisk.dense_columns(data) :].any():
             return Scored(data, self._unshifted(), None, outputs)
         return Scored(data, self.params, self.shift, outputs)
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrisk._data.arrays import as_array, check_indexes, is_frame, unwrapped, weights
+from fastrisk._data.arrays import as_array, check_indexes, is_dask, is_frame, unwrapped, weights
 from fastrisk._data.columns import DATE_REMEDY
 from fastrisk._data.labels import as_labels, coded, distinct
 from fastrisk._data.live_rows import live_numbers
@@ -38,7 +38,9 @@ def _checked(name: str, values: Any) -> Any:
     values = unwrapped(values)
     if name == "X" and isinstance(values, np.ndarray) and values.dtype.kind in "mM":
         raise TypeError(f"X holds dates or times: {DATE_REMEDY}")
-    return as_array(name, values) if isinstance(values, np.ma.MaskedArray) else values
+    if isinstance(values, np.ma.MaskedArray) or (is_dask(values) and not is_frame(values)):
+        return as_array(name, values)
+    return values
 
 
 def _live(y: Any, sample_weight: Any) -> NDArray[np.bool_] | None:

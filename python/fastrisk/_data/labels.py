@@ -42,7 +42,7 @@ def _is_missing(label: Any) -> bool:
 def _own_codes(values: Any) -> tuple[NDArray[Any], list[Any]] | None:
     """Of a frame's column of text, with none missing. They spare making an object of every row."""
     kind = str(getattr(values, "dtype", None))
-    if hasattr(type(values), "factorize") and values.dtype.kind in "OU" and kind != "object":
+    if hasattr(type(values), "factorize") and values.dtype.kind in "OU" and not kind.startswith(("object", "decimal")):
         codes, found = values.factorize()
         return (codes, found.tolist()) if codes.min(initial=0) == 0 and set(map(type, found)) == {str} else None
     if hasattr(type(values), "dictionary_encode") and "string" in str(values.type) and not values.null_count:
