@@ -69,6 +69,7 @@ def test_sparse_columns_in_folds_summaries_and_partitions():
     got, want = method.fit(sparse, y), method.fit(dense, y)
     assert params(got) == approx(least_squares(one_hot(dense), y))
     assert got.summary(sparse, y).stderr == approx(want.summary(dense, y).stderr)
+    assert want.summary(sparse, y).stderr == approx(want.summary(dense, y).stderr)
     assert fr.cross_validate(method, sparse, y).value == approx(fr.cross_validate(method, dense, y).value)
     assert params(method.fit(dd.from_pandas(sparse, 3), y)) == approx(params(want))
 
@@ -133,6 +134,14 @@ def test_a_bad_vector_is_placed(convert, bad):
     lists[17] = bad
     with pytest.raises(ValueError, match="row 17, column 'v'"):
         fit("squared", convert(beside, lists), y)
+
+
+def test_a_bare_column_of_vectors_is_a_matrix():
+    lists = vectors.tolist()
+    for column in (pa.array(lists), pa.array(lists, pa.list_(pa.float64(), 3)), pl.Series(lists), pd.Series(lists)):
+        assert params(fit("squared", column, y)) == approx(least_squares(vectors, y))
+    with pytest.raises(ValueError, match="row 1 differs in length"):
+        fit("squared", pa.array([[1, 2], [3], [4, 5, 6]]), y[:3])
 
 
 def test_a_fit_remembers_the_length_of_its_vectors(tmp_path):

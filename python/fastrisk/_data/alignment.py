@@ -4,6 +4,7 @@ import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from functools import cached_property
+from importlib import import_module
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -59,17 +60,14 @@ class _Lazy:
 
     @cached_property
     def lengths(self) -> tuple[int, ...]:
-        import dask
-
-        delayed: Any = dask.delayed
-        return known_lengths(self.collection) or dask.compute(*map(delayed(_length), self.blocks))
+        dask = import_module("dask")
+        return known_lengths(self.collection) or dask.compute(*map(dask.delayed(_length), self.blocks))
 
     def has_source_of(self, other: "_Lazy") -> bool:
         """Whether both are frames that derive from one frame, partition by partition."""
         if is_array(self.collection) or is_array(other.collection):
             return False
-        from dask.dataframe.dask_expr._expr import are_co_aligned
-
+        are_co_aligned = import_module("dask.dataframe.dask_expr._expr").are_co_aligned
         return bool(are_co_aligned(self.collection.expr, other.collection.expr))
 
     def has_order_of(self, other: "_Lazy") -> bool:
@@ -77,8 +75,7 @@ class _Lazy:
 
     def require_own_order(self, subject: str) -> None:
         """Makes sure that every run gives its rows in one order."""
-        import dask
-
+        dask = import_module("dask")
         if self.shuffles:
             if not may_be_sorted(self.collection):
                 raise separate_runs(subject)
@@ -95,9 +92,8 @@ def _projected(lazy: dict[str, _Lazy], is_whole: bool) -> dict[str, _Lazy]:
     is_shuffled = any(one.shuffles for one in lazy.values())
     if not frames or (is_shuffled and not (is_whole and len(frames) == len(lazy))):
         return lazy
-    from dask.base import collections_to_expr
-    from dask.dataframe.dask_expr import new_collection
-
+    collections_to_expr = import_module("dask.base").collections_to_expr
+    new_collection = import_module("dask.dataframe.dask_expr").new_collection
     # Simplified together, the frames share one read of all their columns. Unlike optimising, it fuses no partitions.
     together = collections_to_expr(list(frames.values())).simplify()
     expressions = together.operands
@@ -130,16 +126,14 @@ def aligned(arguments: dict[str, Any], has_targets: bool) -> dict[str, list[Any]
 
 
 def _sliced(leader: str, lengths: Sequence[int], name: str, values: Any) -> list[Any]:
-    import dask
-
+    dask = import_module("dask")
     values = unwrapped(values) if hasattr(values, "iloc") else as_array(name, values)
     check_rows(leader, sum(lengths), **{name: values})
     return [dask.delayed(cut(values, *span), traverse=False) for span in pairwise(accumulate(lengths, initial=0))]
 
 
 def _cut_like(leader: str, X: _Lazy, name: str, other: _Lazy) -> list[Any]:
-    import dask
-
+    dask = import_module("dask")
     if len(other.blocks) == len(X.blocks) and (other.has_source_of(X) or other.lengths == X.lengths):
         return other.blocks
     starts = list(accumulate(other.lengths, initial=0))

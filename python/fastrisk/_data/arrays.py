@@ -67,7 +67,18 @@ def _plain_arrow(name: str, column: Any) -> Any:
     # NumPy would turn the nulls of a dictionary into one of its values.
     if column.null_count:
         raise BadValueError(name, int(np.argmax(column.is_null())), None, None, "values must not be missing")
-    return column
+    return _as_matrix(name, column) if arrow.holds_lists(column) else column
+
+
+def _as_matrix(name: str, lists: Any) -> NDArray[Any]:
+    """An Arrow column of equally long vectors. A null among its numbers becomes NaN."""
+    import pyarrow.compute as pc
+
+    lengths = pc.list_value_length(lists).to_numpy()
+    size = lengths[0] if len(lengths) else 0
+    if (differs := lengths != size).any():
+        raise ValueError(f"{name} is not rectangular: row {differs.argmax()} differs in length from the first")
+    return np.asarray(pc.list_flatten(lists)).reshape(len(lengths), size)
 
 
 def _convertible(name: str, values: Any) -> Any:

@@ -19,6 +19,13 @@ def is_arrow_table(values: Any) -> bool:
     return hasattr(values.__class__, "column_names") and hasattr(values.__class__, "schema")
 
 
+def holds_lists(column: Any) -> bool:
+    import pyarrow as pa
+
+    kinds = pa.FixedSizeListType, pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType
+    return type(column.type) in kinds  # not isinstance, since a map is a kind of list
+
+
 def is_unnamed_index(name: str) -> bool:
     return _UNNAMED_INDEX.fullmatch(name) is not None
 

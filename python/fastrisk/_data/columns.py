@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -125,7 +126,7 @@ def _from_arrow(name: str, column: Any) -> Values:
         return Values(numeric("X", column.to_numpy()))
     if types.is_fixed_size_list(kind) and kind.list_size:
         size = kind.list_size
-    elif isinstance(kind, pa.ListType | pa.LargeListType | pa.ListViewType | pa.LargeListViewType):
+    elif arrow.holds_lists(column):
         size = _common_length(name, pc.list_value_length(column).to_numpy())
     else:
         return _unusable(name, kind, len(column))
@@ -173,8 +174,7 @@ def _from_polars(name: str, series: Any) -> Values:
 
 
 def _from_pandas(name: str, series: Any) -> Values:
-    import pandas as pd
-
+    pd = import_module("pandas")
     kind = series.dtype
     if isinstance(kind, pd.SparseDtype):
         sparse = series.array
@@ -186,7 +186,7 @@ def _from_pandas(name: str, series: Any) -> Values:
     if isinstance(kind, pd.CategoricalDtype | pd.StringDtype):
         return _pandas_codes(name, series)
     if isinstance(kind, np.dtype) and kind.kind in "OS":
-        has_vectors = len(series) and isinstance(series.iloc[0], _VECTORS)
+        has_vectors = len(series) and isinstance(series.iloc[0], _VECTORS) and getattr(series.iloc[0], "ndim", 1)
         return _pandas_vectors(name, series) if has_vectors else _pandas_codes(name, series)
     if kind.kind not in "biuf":
         return _unusable(name, kind, len(series))
@@ -196,8 +196,7 @@ def _from_pandas(name: str, series: Any) -> Values:
 
 
 def _pandas_vectors(name: str, series: Any) -> Values:
-    import pandas as pd
-
+    pd = import_module("pandas")
     if series.hasnans:
         raise _missing(name, series.isna())
     vectors = series.tolist()

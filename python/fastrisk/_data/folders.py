@@ -4,6 +4,7 @@ import io
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -88,7 +89,8 @@ def discover(path: Paths) -> Listing:
         files += sorted(_walk(entry, entry), key=Path.as_posix) if is_folder else [entry]
         folders.append(entry.parts if is_folder else entry.parent.parts)
     # The data set's root is the deepest folder that holds all entries and is no `key=value` itself.
-    shared = list(os.path.commonprefix(folders))
+    levels = zip(*folders, strict=False)
+    shared = [names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)]
     root = len(shared)
     while root and _is_key(shared[root - 1]):
         root -= 1

@@ -69,7 +69,7 @@ class Footer(NamedTuple):
     """The rows of each row group."""
     values: dict[str, float]
     """How many values an average row has, for each column of lists."""
-    index: set[str]
+    stored_index: set[str]
     categoricals: set[str]
 
 
@@ -197,7 +197,7 @@ class Files(Store):
         inputs = chosen
         for file, footer in zip(self.files, footers, strict=True):
             present = [*footer.schema.names, *file.constants]
-            left_out = {*roles, *footer.index, *outer}
+            left_out = {*roles, *footer.stored_index, *outer}
             default = [name for name in present if name not in left_out]
             inputs = default if inputs is None else inputs
             _check_columns(file.path, present, roles + inputs)

@@ -1,6 +1,7 @@
 """Keeps the rows of Dask collections together, although each run of a shuffle may put them in another order."""
 
 import re
+from importlib import import_module
 from typing import Any
 
 _UNORDERED = re.compile("diskshuffle|p2pshuffle|hashjoinp2p")
@@ -14,13 +15,10 @@ def is_array(collection: Any) -> bool:
 
 def _is_work(graph: Any, key: Any) -> bool:
     """Whether a key stands for a task, as opposed to data that is held already."""
-    from dask._task_spec import Alias
-    from dask.core import istask
-
     node = graph[key]
-    if isinstance(node, Alias):
+    if isinstance(node, import_module("dask.task_spec").Alias):
         return node.target != key and node.target in graph and _is_work(graph, node.target)
-    return bool(istask(node))
+    return bool(import_module("dask.core").istask(node))
 
 
 def shuffles(collection: Any) -> frozenset[str]:
