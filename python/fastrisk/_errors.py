@@ -5,10 +5,14 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 
 class DivergenceError(ArithmeticError):
     """The given step made the objective grow without bound.
+
+    Attributes:
+        history: As `Fit.history`, up to the iterate that diverged. Under a family it holds the base loss.
 
     Examples:
         >>> method = fr.Method(fr.Linear(), fr.ERM("squared"), fr.algorithms.GD(step=100))
@@ -18,6 +22,10 @@ class DivergenceError(ArithmeticError):
         ...     print("take a shorter step")
         take a shorter step
     """
+
+    def __init__(self, message: str, history: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.history = history or {}
 
 
 class ConvergenceWarning(UserWarning):
@@ -75,3 +83,14 @@ class BadValueError(ValueError):
     def renamed(self, argument: str) -> "BadValueError":
         """The same error, blaming another argument."""
         return BadValueError(argument, self.row, self.column, self.value, self.rule)
+
+
+class BadColumnError(ValueError):
+    """A column of X that cannot be used."""
+
+    def __init__(self, column: int | str, rule: str) -> None:
+        super().__init__(column, rule)
+        self.column, self.rule = column, rule
+
+    def __str__(self) -> str:
+        return f"column {self.column!r} of X {self.rule}"

@@ -62,8 +62,8 @@ def _refuse_nan(loss: Any, name: str, bad: Any, y: Floats, z: Floats) -> None:
         raise ValueError(f"{loss!r}.{name} returned NaN at y={float(y[at])!r}, z={float(z[at])!r}: {remedy}")
 
 
-def _terms(loss: Any, y: Floats, z: Floats, wanted: list[bool]) -> list[Floats]:
-    """Those wanted of the value, the slope and the curvature."""
+def _terms(loss: Any, y: Floats, z: Floats, wanted: list[bool], clips: bool) -> list[Floats]:
+    """Those wanted of the value, the slope and the curvature. `clips` asks for that of a convex model."""
     if loss.link in ("logit", "margin"):
         y = np.maximum(y, 0) if loss.link == "logit" else np.where(y > 0, 1.0, -1.0)
     y.flags.writeable = z.flags.writeable = False
@@ -79,5 +79,6 @@ def _terms(loss: Any, y: Floats, z: Floats, wanted: list[bool]) -> list[Floats]:
             _refuse_nan(loss, "derivative", bad & (np.isfinite(terms[0]) if wanted[0] else np.abs(z) < FAR), y, z)
         if wanted[2]:
             with np.errstate(over="ignore", invalid="ignore"):
-                terms.append(_convex(_curvature(loss, y, z, slope), slope, terms[0]))
+                curvature = _curvature(loss, y, z, slope)
+                terms.append(_convex(curvature, slope, terms[0]) if clips else np.nan_to_num(curvature))
     return terms

@@ -1,8 +1,18 @@
 """What the user must be told about a fit that fell short."""
 
+import math
+
+from fastrisk._errors import DivergenceError
 from fastrisk._fit import Fit
 from fastrisk._solution import Solution
 from fastrisk.losses import Perceptron
+
+
+def divergence(solution: Solution) -> DivergenceError:
+    objectives, passes, seconds = solution.history.reshape(-1, 3).T
+    growth = f"the objective grew from {objectives[0]:.3e} to {objectives[-1]:.3e} in {len(objectives) - 1} iterations"
+    history = {"objective": objectives, "passes": passes, "seconds": seconds}
+    return DivergenceError(f"{growth}: use a smaller step, or step=None", history)
 
 
 def complaint(fit: Fit, solution: Solution, halted: bool) -> str | None:
@@ -25,8 +35,16 @@ def complaint(fit: Fit, solution: Solution, halted: bool) -> str | None:
             f"there is no minimiser: the fit is exact, so the estimated scale of {fit.method.model!r} collapses. "
             "Give it a value"
         )
+    first, is_perceptron = fit.history["objective"][0], isinstance(fit.method.strategy.loss, Perceptron)
+    # A run that starts at the minimum may end a rounding error above it.
+    has_risen = fit.status == "stopped" and fit.objective > first and not math.isclose(fit.objective, first)
+    if has_risen and getattr(fit.method.algorithm, "step", None) is not None and not is_perceptron:
+        return (
+            f"{fit.method.algorithm!r} ended above its start, at an objective of {fit.objective:.3e} "
+            f"from {first:.3e}: use a smaller step, or step=None"
+        )
     if fit.status == "stopped" and not halted and (fit.method.algorithm._recipe().budget is None):
-        if isinstance(fit.method.strategy.loss, Perceptron):
+        if is_perceptron:
             return (
                 "the perceptron still makes mistakes, so the classes may not be separable: use 'hinge', or set epochs"
             )

@@ -1,7 +1,8 @@
 """Poses a method and its data to the engine, and reads the answer."""
 
 import math
-import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
@@ -16,10 +17,10 @@ from fastrisk._data.gather import gather
 from fastrisk._data.labels import discover
 from fastrisk._data.partitions import Partitioned
 from fastrisk._data.schema import Schema
-from fastrisk._errors import ConvergenceWarning, warn
+from fastrisk._errors import BadColumnError, ConvergenceWarning, warn
 from fastrisk._fastrisk import Data, Kernel
 from fastrisk._fit import Fit
-from fastrisk._fitting.complaints import complaint
+from fastrisk._fitting.complaints import complaint, divergence
 from fastrisk._fitting.features import choose_basis, choose_schema
 from fastrisk._fitting.levels import LevelShares, with_averages
 from fastrisk._fitting.start import given_start, pilot, with_weak_prior
@@ -190,14 +191,18 @@ class Problem:
         self, data: Data, constraints: Constraints, first: Floats | None, observe: Any, progress: bool | None
     ) -> Solution:
         arguments = constraints, self.method.algorithm._recipe(), first, observe, progress
-        try:
+        with self.naming_columns():
             return Solution(**_fastrisk.fit(self.kernel, data, self.outputs, *arguments))
-        except ValueError as error:
-            numbered = re.match(r"column (\d+)( of X is too .*)", str(error))
-            if not (numbered and self.schema and self.basis is None):
+
+    @contextmanager
+    def naming_columns(self) -> Iterator[None]:
+        """Gives the engine's complaint about a column that column's name."""
+        try:
+            yield
+        except BadColumnError as error:
+            if not (self.schema and self.basis is None and isinstance(error.column, int)):
                 raise
-            name = self.schema.feature_names[self.schema.order[int(numbered[1])]]
-            raise ValueError(f"column {name!r}{numbered[2]}") from None
+            raise BadColumnError(self.schema.feature_names[self.schema.order[error.column]], error.rule) from None
 
     def solve(self, start: Any, progress: bool | None) -> Fit:
         if isinstance(self.family, StudentT) and self.family.scale is None:
@@ -205,9 +210,7 @@ class Problem:
         solution, halted = self.run(start, progress)
         basis = self.basis
         deficient = solution.rank is not None and solution.rank < len(solution.params) // self.outputs - 1
-        if isinstance(basis, PolynomialBasis) and deficient and self._has_lost_rank(solution):
-            solution = solution._replace(status="stalled", gap=solution.objective, certified=True)
-        elif isinstance(basis, PolynomialBasis) and basis.to_user is not None and basis.mixing is None and deficient:
+        if isinstance(basis, PolynomialBasis) and basis.to_user is not None and basis.mixing is None and deficient:
             # Many polynomials fit equally well, and the least of them is least in the user's coefficients.
             return replace(self, basis=basis.isometric()).solve(start, progress)
         return self._reported(solution, halted)
@@ -217,14 +220,6 @@ class Problem:
         if message := complaint(fit, solution, halted):
             warn(message, ConvergenceWarning)
         return fit
-
-    def _has_lost_rank(self, solution: Solution) -> bool:
-        """Whether powers of one column are dependent only by rounding, as when a far value crowds the rest together."""
-        if self.inputs.columns != 1 or self.srm.lam or self.partitions or self.inputs.n != self.inputs.rows:
-            return False
-        x = np.empty(self.inputs.rows)
-        _fastrisk.scores(self.inputs, np.array([1.0, 0.0]), None, x)
-        return len(np.unique(x)) > (solution.rank or 0) + 1 and solution.objective > solution.rounding
 
     def _solve_with_scale(self, family: StudentT, start: Any, progress: bool | None) -> Fit:
         """Alternates between the coefficients and the scale, which has no closed form."""
@@ -252,6 +247,8 @@ class Problem:
 
     def read(self, solution: Solution) -> Fit:
         """The `Fit`, with the objective as a log loss if there is a family."""
+        if solution.status == "diverged":
+            raise divergence(solution)
         problem, factor, risk = self, 1.0, solution.risk
         status: Any = {"stalled": "stopped", "collapsed": "no_minimizer"}.get(solution.status, solution.status)
         if self.family and not self.family._is_complete:

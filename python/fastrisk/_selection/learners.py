@@ -69,7 +69,10 @@ def read_path(problem: Problem, lams: Floats, solutions: list[Solution]) -> list
 def solve_path(problem: Problem, data: Data, lams: Floats, progress: bool | None = False) -> list[Solution]:
     """The engine's answers at these multiples of the problem's lam."""
     arguments = problem.outputs, problem.constraints(data.columns), problem.method.algorithm._recipe()
-    return [Solution(**fields) for fields in _fastrisk.path(problem.kernel, data, *arguments, lams.tolist(), progress)]
+    with problem.naming_columns():
+        return [
+            Solution(**fields) for fields in _fastrisk.path(problem.kernel, data, *arguments, lams.tolist(), progress)
+        ]
 
 
 class Learner:

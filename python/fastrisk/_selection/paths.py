@@ -85,9 +85,9 @@ def grid(lams: Any, problem: Problem) -> Floats:
         if (count := whole("lams", lams, 1)) > MOST_LAMS:
             raise ValueError(f"lams asks for {count:,} values, and the limit is {MOST_LAMS:,}")
         data = problem.data
-        return np.geomspace(
-            *_fastrisk.lam_range(problem.kernel, data, problem.outputs, problem.constraints(data.columns)), count
-        )
+        with problem.naming_columns():
+            top, bottom = _fastrisk.lam_range(problem.kernel, data, problem.outputs, problem.constraints(data.columns))
+        return np.geomspace(top, bottom, count)
     values = np.asarray(lams)
     if values.ndim != 1 or values.dtype.kind not in "iuf" or not values.size:
         raise ValueError(f"lams must be a count or a non-empty list of numbers, not {lams!r}")

@@ -1,20 +1,40 @@
 //! Risk and its minimisation over blocks of rows.
 //!
-//! Imports run one way: `study` → `random`, `algorithm` → `risk` → `loss`, `data` → `kernel` → `simd`.
+//! Each group of modules below imports only from the groups after it, which a test enforces.
 
-pub mod algorithm;
-pub mod data;
-mod error;
-pub mod kernel;
-pub mod loss;
-pub mod parallel;
-pub mod penalty;
-pub mod random;
-pub mod risk;
-pub mod simd;
 pub mod study;
+
+pub mod select;
+
+pub mod fit;
+
+mod solver;
+
+mod certify;
+
+mod objective;
+
+pub mod random;
+
+pub mod query;
+
+pub mod loss;
+pub mod model;
+pub mod penalty;
+
+pub mod data;
+
+pub mod kernel;
+
+pub mod parallel;
+pub mod simd;
+
+mod memory;
 mod watch;
 
-pub use error::{BadValue, Error, Result, afford, zeros};
+mod error;
+
+pub use error::{BadValue, Error, Result};
 pub use faer::{Mat, Side};
+pub use memory::{afford, zeros};
 pub use watch::Watch;

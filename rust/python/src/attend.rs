@@ -8,7 +8,7 @@ use fastrisk_core::{Error, Result, Watch};
 use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
-pyo3::import_exception!(fastrisk._errors, DivergenceError);
+pyo3::import_exception!(fastrisk._errors, BadColumnError);
 pyo3::import_exception!(fastrisk._errors, BadValueError);
 
 /// Shorter jobs show no progress bar unless asked.
@@ -29,7 +29,7 @@ pub fn to_python(error: Error) -> PyErr {
         Error::Input(_) => PyValueError::new_err(error.to_string()),
         Error::Value(bad) => BadValueError::new_err((bad.argument, bad.row, bad.column, bad.value, bad.rule)),
         Error::Named(bad, name) => BadValueError::new_err((bad.argument, bad.row, name, bad.value, bad.rule)),
-        Error::Diverged(message) => DivergenceError::new_err(message),
+        Error::Column(column, rule) => BadColumnError::new_err((column, rule)),
         Error::Memory(_) => PyMemoryError::new_err(error.to_string()),
         Error::Interrupted => PyRuntimeError::new_err(error.to_string()),
     }

@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use fastrisk_core::data::{
-    self, Batch, Column, Compressed, Encoding, Frame, Framed, Mapped, Rows, Scratch, Shape, Source, Table,
-};
-use fastrisk_core::risk::{Local, Oracle};
+use fastrisk_core::data::{self, Column, Compressed, Encoding, Frame, Framed, Mapped, Source, Table};
+use fastrisk_core::query::{Dataset, Local};
 use fastrisk_core::{Mat, Result};
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
@@ -30,26 +28,6 @@ fn column((name, given, places, width): GivenColumn) -> PyResult<Column> {
     let (stored, numbers): (Array, Array) = given.extract()?;
     let stored = values(Some(&stored))?.into_iter().map(|row| row as usize).collect();
     Ok(Column { name, values: view(&numbers)?, encoding: Encoding::Sparse(stored), width })
-}
-
-/// Rows that lie in partitions, with a local source whose columns have the same types.
-struct Partitions {
-    rows: Absent,
-    like: Arc<dyn Source>,
-}
-
-impl Source for Partitions {
-    fn shape(&self) -> Shape {
-        self.rows.shape()
-    }
-
-    fn batch<'s>(&'s self, rows: &Rows, scratch: &'s mut Scratch) -> Result<Batch<'s>> {
-        self.rows.batch(rows, scratch)
-    }
-
-    fn epsilon(&self, column: usize) -> f64 {
-        self.like.epsilon(column)
-    }
 }
 
 /// A matrix of inputs that is not one dense array.
@@ -152,8 +130,8 @@ impl Data {
         if self.remote.is_some() { Err(PyTypeError::new_err(NOT_LOCAL)) } else { Ok(self.source.clone()) }
     }
 
-    /// Lends the oracle that answers passes over these rows.
-    pub fn with_oracle<T>(&self, job: impl FnOnce(&dyn Oracle) -> Result<T>) -> Result<T> {
+    /// Lends the dataset that answers passes over these rows.
+    pub fn with_dataset<T>(&self, job: impl FnOnce(&dyn Dataset) -> Result<T>) -> Result<T> {
         match &self.remote {
             Some(remote) => job(remote),
             None => job(&Local(&*self.source)),
@@ -202,9 +180,8 @@ impl Data {
     /// `rows` rows that are shaped like those of `like`, and that `ask` can reach.
     #[staticmethod]
     fn partitioned(ask: Py<PyAny>, like: &Self, rows: usize, n: u64, weight: f64, counts: bool) -> Self {
-        let shape = Shape { rows, picks: false, foreign: true, ..like.source.shape() };
-        let remote = Some(Remote { ask: Arc::new(ask), maps: Vec::new(), shape });
-        let source = Arc::new(Partitions { rows: Absent(shape), like: like.source.clone() });
+        let source = Arc::new(Absent { rows, like: like.source.clone() });
+        let remote = Some(Remote { ask: Arc::new(ask), maps: Vec::new(), source: source.clone() });
         Self { source, counts, n, weight, remote }
     }
 
@@ -214,7 +191,7 @@ impl Data {
         let mut remote = self.remote.clone();
         if let Some(remote) = &mut remote {
             remote.maps.push(map.0.clone());
-            remote.shape = source.shape();
+            remote.source = source.clone();
         }
         Self { source, remote, ..*self }
     }

@@ -1,13 +1,11 @@
 //! Fits. The arguments are the named tuples of `fastrisk._solution` and `fastrisk.algorithms`.
 
-use fastrisk_core::algorithm::{
-    self, Algorithm, Batches, Problem, Record, Rule, Schedule, Settings, Solution, Status, Step,
-};
+use fastrisk_core::fit::{Algorithm, Batches, Problem, Record, Rule, Schedule, Settings, Solution, Status, Step};
 use fastrisk_core::penalty::{Group, Penalty};
 use numpy::{IntoPyArray, PyArray1, PyUntypedArray};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PyTuple};
 
 use crate::arrays::values;
 use crate::attend::{attend, call_back, to_python};
@@ -29,24 +27,19 @@ pub struct Constraints<'py> {
 
 impl Constraints<'_> {
     pub fn penalty(&self, outputs: usize) -> PyResult<Penalty> {
-        // An algorithm holds some tens of vectors of the parameters, and some matrices of up to 2,048 of them.
-        let size = (self.l1.len()? + 1).saturating_mul(outputs);
-        fastrisk_core::afford(size.saturating_mul(48).saturating_add(10 * size.min(2048).pow(2))).map_err(to_python)?;
+        // An algorithm holds some tens of vectors of the parameters.
+        fastrisk_core::afford((self.l1.len()? + 1).saturating_mul(outputs).saturating_mul(48)).map_err(to_python)?;
         let spread = |array, intercept: f64| -> PyResult<Vec<f64>> {
             let columns = values(Some(array))?.into_iter().chain([intercept]);
             Ok(columns.flat_map(|value| std::iter::repeat_n(value, outputs)).collect())
         };
         let group = |columns: &Vec<usize>| {
             let members: Vec<usize> = columns.iter().flat_map(|j| j * outputs..(j + 1) * outputs).collect();
-            Group { weights: vec![self.group_weight; members.len()], members }
+            Group::new(members, self.group_weight)
         };
-        Ok(Penalty {
-            l1: spread(&self.l1, 0.0)?,
-            l2: spread(&self.l2, 0.0)?,
-            lower: spread(&self.lower, f64::NEG_INFINITY)?,
-            upper: spread(&self.upper, f64::INFINITY)?,
-            groups: self.groups.iter().filter(|_| self.group_weight > 0.0).map(group).collect(),
-        })
+        let bounds = [spread(&self.lower, f64::NEG_INFINITY)?, spread(&self.upper, f64::INFINITY)?];
+        let groups = self.groups.iter().filter(|_| self.group_weight > 0.0).map(group).collect();
+        Ok(Penalty::new(spread(&self.l1, 0.0)?, spread(&self.l2, 0.0)?, bounds, groups))
     }
 }
 
@@ -101,12 +94,14 @@ impl Recipe {
 
 /// The fields of `fastrisk._solution.Solution`.
 pub fn describe(py: Python<'_>, solution: Solution) -> PyResult<Bound<'_, PyDict>> {
-    let Solution { params, shift, objective, risk, status, gap, certified, rounding, rank, history } = solution;
+    let Solution { params, shift, objective, risk, status, gap, certified, rounding, rank, history, stages } = solution;
     let (status, columns) = match status {
         Status::Converged => ("converged", vec![]),
         Status::Stationary => ("stationary", vec![]),
         Status::Stopped => ("stopped", vec![]),
         Status::Stalled => ("stalled", vec![]),
+        Status::Collapsed => ("collapsed", vec![]),
+        Status::Diverged => ("diverged", vec![]),
         Status::NoMinimizer(columns) => ("no_minimizer", columns),
     };
     let history: Vec<f64> =
@@ -122,6 +117,7 @@ pub fn describe(py: Python<'_>, solution: Solution) -> PyResult<Bound<'_, PyDict
     fields.set_item("columns", columns)?;
     fields.set_item("certified", certified)?;
     fields.set_item("rank", rank)?;
+    fields.set_item("solver", PyTuple::new(py, stages)?)?;
     Ok(fields)
 }
 
@@ -151,9 +147,9 @@ pub fn fit<'py>(
     settings.start = Some(&start[..]).filter(|start| !start.is_empty());
     settings.callback = if callback.is_some() { Some(&observe) } else { None };
     let solution = attend(py, progress, |watch| {
-        data.with_oracle(|oracle| {
-            algorithm::fit(
-                Problem { oracle, loss: &*kernel.0, outputs, intercept, penalty, standardize },
+        data.with_dataset(|dataset| {
+            fastrisk_core::fit::fit(
+                Problem { dataset, loss: &*kernel.0, outputs, intercept, penalty, standardize },
                 &settings,
                 watch,
             )

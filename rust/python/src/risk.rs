@@ -2,7 +2,7 @@
 
 use fastrisk_core::kernel::Moments;
 use fastrisk_core::loss::{Loss, Range, by_name};
-use fastrisk_core::risk::{self as passes, Request, Sums, Tally, Want};
+use fastrisk_core::query::{self as passes, Partial, Query, Tally, Want};
 use fastrisk_core::simd::divide;
 use fastrisk_core::{Error, zeros};
 use numpy::{IntoPyArray, PyArray1, PyArrayMethods, PyUntypedArray};
@@ -15,11 +15,11 @@ use crate::loss::Kernel;
 
 type Array<'a, 'py> = Option<&'a Bound<'py, PyUntypedArray>>;
 
-pub fn run(py: Python, loss: &dyn Loss, data: &Data, want: Want, params: &[f64], shift: &[f64]) -> PyResult<Sums> {
+pub fn run(py: Python, loss: &dyn Loss, data: &Data, want: Want, params: &[f64], shift: &[f64]) -> PyResult<Partial> {
     attend(py, None, |watch| {
-        data.with_oracle(|oracle| {
-            let outputs = params.len() / (oracle.shape().columns + 1);
-            let sums = oracle.run(loss, &Request { shift, ..Request::new(want, params, outputs) }, watch)?;
+        data.with_dataset(|dataset| {
+            let outputs = params.len() / (dataset.shape().columns + 1);
+            let sums = dataset.answer(loss, &Query { shift, ..Query::new(want, params, outputs) }, watch)?;
             sums.overflow.map_or(Ok(sums), |row| Err(Error::overflow(row)))
         })
     })
@@ -59,7 +59,8 @@ pub fn gradient<'py>(
     params: Array,
     shift: Array,
 ) -> PyResult<(f64, Bound<'py, PyArray1<f64>>)> {
-    let Sums { loss, mut vector, .. } = run(py, &*kernel.0, data, Want::Gradient, &values(params)?, &values(shift)?)?;
+    let Partial { loss, mut vector, .. } =
+        run(py, &*kernel.0, data, Want::Gradient, &values(params)?, &values(shift)?)?;
     divide(&mut vector, loss.weight());
     Ok((loss.mean(), vector.into_pyarray(py)))
 }
@@ -77,7 +78,7 @@ pub fn scores(py: Python, data: &Data, params: Array, shift: Array, out: &Bound<
 pub fn moments<'py>(py: Python<'py>, data: &Data) -> PyResult<Bound<'py, PyArray1<f64>>> {
     let (loss, columns) = (by_name("squared", &[]).map_err(to_python)?, data.source.shape().columns);
     let params = zeros(columns + 1).map_err(to_python)?;
-    let found = run(py, &*loss, data, Want::Survey, &params, &[])?.moments;
+    let found = run(py, &*loss, data, Want::Moments, &params, &[])?.moments;
     let whole: Vec<Moments> = found[..=columns].iter().map(|column| column.with_zeros(&found[columns])).collect();
     if whole.iter().any(|column| !column.mean().is_finite()) {
         run(py, &*loss, data, Want::Value, &params, &[])?;

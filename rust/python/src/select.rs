@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use fastrisk_core::algorithm::{self, Problem};
 use fastrisk_core::data::Source;
+use fastrisk_core::fit::Problem;
 use fastrisk_core::loss::Range;
-use fastrisk_core::risk::influence::{self, Curvature, Scorer};
-use fastrisk_core::risk::{OuterProducts, Request, Tally, Want};
+use fastrisk_core::query::influence::{self, Curvature, Scorer};
+use fastrisk_core::query::{OuterProducts, Query, Tally, Want};
+use fastrisk_core::select;
 use fastrisk_core::{Error, Mat, Side};
 use numpy::{IntoPyArray, PyArray1, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
@@ -70,8 +71,8 @@ pub fn lam_range(
 ) -> PyResult<[f64; 2]> {
     let (penalty, Constraints { intercept, standardize, .. }) = (constraints.penalty(outputs)?, constraints);
     attend(py, Some(false), |watch| {
-        data.with_oracle(|oracle| {
-            algorithm::lam_range(Problem { oracle, loss: &*kernel.0, outputs, intercept, penalty, standardize }, watch)
+        data.with_dataset(|dataset| {
+            select::lam_range(Problem { dataset, loss: &*kernel.0, outputs, intercept, penalty, standardize }, watch)
         })
     })
 }
@@ -93,9 +94,9 @@ pub fn path<'py>(
     let schedule = |first: usize, out: &mut [f64]| recipe.fill_steps(first, out);
     let settings = recipe.settings(&schedule)?;
     let solutions = attend(py, progress, |watch| {
-        data.with_oracle(|oracle| {
-            let problem = Problem { oracle, loss: &*kernel.0, outputs, intercept, penalty, standardize };
-            algorithm::path(problem, &lams, &settings, watch)
+        data.with_dataset(|dataset| {
+            let problem = Problem { dataset, loss: &*kernel.0, outputs, intercept, penalty, standardize };
+            select::path(problem, &lams, &settings, watch)
         })
     })?;
     solutions.into_iter().map(|solution| describe(py, solution)).collect()
@@ -112,10 +113,10 @@ pub fn hessian<'py>(
     let (params, shift, basis) =
         (values(Some(&scored.2))?, values(scored.3.as_ref())?, basis.as_ref().map(matrix).transpose()?);
     let sums = attend(py, None, |watch| {
-        data.with_oracle(|oracle| {
+        data.with_dataset(|dataset| {
             let want = Want::Hessian { columns: &columns, basis: basis.as_ref().map(Mat::as_ref) };
-            let request = Request::new(want, &params, params.len() / (oracle.shape().columns + 1));
-            let sums = oracle.run(&*kernel.0, &Request { shift: &shift, ..request }, watch)?;
+            let query = Query::new(want, &params, params.len() / (dataset.shape().columns + 1));
+            let sums = dataset.answer(&*kernel.0, &Query { shift: &shift, ..query }, watch)?;
             sums.overflow.map_or(Ok(sums), |row| Err(Error::overflow(row)))
         })
     })?;
@@ -138,8 +139,9 @@ pub fn scatter<'py>(
     let (params, shift, basis) = (values(Some(&scored.2))?, values(scored.3.as_ref())?, matrix(&basis)?);
     let (counts, is_sparse) = (data.counts, is_well_conditioned);
     let products = OuterProducts { columns: &columns, basis: basis.as_ref(), counts, total_weight, is_sparse };
-    let sums =
-        attend(py, None, |watch| data.with_oracle(|oracle| products.ask(oracle, &*kernel.0, &params, &shift, watch)))?;
+    let sums = attend(py, None, |watch| {
+        data.with_dataset(|dataset| products.ask(dataset, &*kernel.0, &params, &shift, watch))
+    })?;
     Ok((mirrored(py, &sums.matrix.unwrap_or_else(Mat::new)), sums.full_leverage.map(|sum| mirrored(py, &sum))))
 }
 

@@ -148,7 +148,8 @@ impl Source for Mapped {
             (_, true) => inner.block_rows.min(((1 << 22) / features.max(1)).max(8)),
             (false, false) => inner.block_rows,
         };
-        Shape { picks: inner.picks, foreign: inner.foreign, block_rows, ..shape }
+        let are_powers = matches!(*self.map, FeatureMap::Polynomial { .. });
+        Shape { picks: inner.picks, foreign: inner.foreign, block_rows, are_powers, ..shape }
     }
 
     fn batch<'s>(&'s self, rows: &Rows, scratch: &'s mut Scratch) -> Result<Batch<'s>> {

@@ -62,6 +62,8 @@ pub struct Shape {
     pub foreign: bool,
     /// The relative rounding of the stored values.
     pub epsilon: f64,
+    /// Whether the columns are a polynomial's terms.
+    pub are_powers: bool,
 }
 
 impl Shape {
@@ -90,6 +92,7 @@ impl Shape {
             picks: true,
             foreign: false,
             epsilon: f64::EPSILON,
+            are_powers: false,
         }
     }
 }

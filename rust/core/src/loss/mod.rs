@@ -5,6 +5,7 @@ mod deviance;
 mod domain;
 mod formula;
 mod likelihood;
+mod recession;
 mod regression;
 mod softmax;
 mod tagged;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 pub use domain::{Domain, Signs};
 pub use formula::{Formula, Smoothing};
 pub use likelihood::{Constant, Likelihood, Linked, Transform};
+pub use recession::{Recession, flat_sides};
 pub use tagged::Tagged;
 
 use crate::{Error, Result};
@@ -73,6 +75,33 @@ pub enum Kind {
     Flat,
 }
 
+impl Kind {
+    /// Whether the curvature jumps, and is zero over whole regions.
+    pub fn is_piecewise(self) -> bool {
+        matches!(self, Self::PiecewiseQuadratic | Self::Kinked)
+    }
+}
+
+/// The form in which a pass takes a loss.
+#[derive(Clone, Copy, PartialEq, Debug, serde::Serialize, serde::Deserialize)]
+pub enum Form {
+    /// The default is the loss itself.
+    Smoothed(Smoothing),
+    /// With its true curvature, where that is otherwise clipped at zero.
+    Unclipped,
+    /// Its `Recession`. The parameters are then a direction, and offsets count for nothing.
+    Recession,
+}
+
+impl Default for Form {
+    fn default() -> Self {
+        Self::Smoothed(Smoothing::default())
+    }
+}
+
+/// A score at which every built-in loss has its limiting slope, and whose square is finite.
+pub const FAR: f64 = 1e100;
+
 /// The scale of a score, in terms of the mean of y.
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Link {
@@ -90,13 +119,15 @@ pub struct Traits {
     pub kind: Kind,
     pub link: Link,
     pub range: Range,
+    /// Of a loss with two kinks, the distance between them, over which it is zero.
+    pub dead_zone: f64,
 }
 
 impl Traits {
     pub const fn new(targets: Domain, kind: Kind, link: Link) -> Self {
         // Built-in losses are never negative. Nothing is known of a user's.
         let range = if matches!(kind, Kind::Opaque) { Range::REAL } else { Range::NON_NEGATIVE };
-        Self { targets, scores: Domain::Real, kind, link, range }
+        Self { targets, scores: Domain::Real, kind, link, range, dead_zone: 0.0 }
     }
 }
 
@@ -144,6 +175,16 @@ pub trait Loss: Send + Sync {
     /// `z` holds one run of rows for each output. Values outside the domains may give anything but a panic.
     fn evaluate(&self, y: &[f64], z: &[f64], smoothing: Smoothing, out: Terms) -> Result<()>;
 
+    /// As `evaluate`, for a loss that clips its curvature at zero: without that.
+    fn evaluate_unclipped(&self, y: &[f64], z: &[f64], out: Terms) -> Result<()> {
+        self.evaluate(y, z, Smoothing::default(), out)
+    }
+
+    /// With one score a row: a size of score beyond which the slope keeps its sign, and has its limit if it has one.
+    fn far_score(&self, _y: f64) -> f64 {
+        FAR
+    }
+
     /// Whether it must be called from the thread that began the pass, and on large batches.
     fn is_foreign(&self) -> bool {
         false
@@ -153,4 +194,14 @@ pub trait Loss: Send + Sync {
     fn origin(&self) -> Option<&dyn std::any::Any> {
         None
     }
+}
+
+/// The slopes of a loss with one score a row at −∞ and at +∞.
+pub fn limiting_slopes(loss: &dyn Loss, y: &[f64]) -> Result<[Vec<f64>; 2]> {
+    let at = |sign: f64| {
+        let (z, mut slope): (Vec<f64>, _) = (y.iter().map(|y| sign * loss.far_score(*y)).collect(), vec![0.0; y.len()]);
+        loss.evaluate(y, &z, Smoothing::default(), Terms { value: &mut [], slope: &mut slope, curvature: &mut [] })?;
+        Ok::<_, Error>(slope)
+    };
+    Ok([at(-1.0)?, at(1.0)?])
 }

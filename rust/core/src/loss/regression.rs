@@ -27,7 +27,7 @@ formula! {
 }
 
 formula! {
-    EpsilonInsensitive { epsilon }: regression(Kind::Kinked),
+    EpsilonInsensitive { epsilon }: Traits { dead_zone: 2.0 * epsilon, ..regression(Kind::Kinked) },
     |y, z, smoothing| {
         let above = z.gt(y);
         smoothing.kink(z - y - above.select(epsilon, -epsilon), above.select(0.0, -1.0), above.select(1.0, 0.0))

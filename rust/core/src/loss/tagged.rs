@@ -16,6 +16,14 @@ impl<T: Any + Send + Sync> Loss for Tagged<T> {
         self.0.evaluate(y, z, smoothing, out)
     }
 
+    fn evaluate_unclipped(&self, y: &[f64], z: &[f64], out: Terms) -> Result<()> {
+        self.0.evaluate_unclipped(y, z, out)
+    }
+
+    fn far_score(&self, y: f64) -> f64 {
+        self.0.far_score(y)
+    }
+
     fn is_foreign(&self) -> bool {
         self.0.is_foreign()
     }

@@ -102,7 +102,7 @@ type Function = dyn Fn(&Dense, &mut [f64]) -> Result<()> + Send + Sync;
 
 #[derive(Clone)]
 pub enum Scorer {
-    /// Of the inputs, or of the same rows of `features`. `params` and `shift` are as in a `Request`.
+    /// Of the inputs, or of the same rows of `features`. `params` and `shift` are as in a `Query`.
     Linear { features: Option<Arc<dyn Source>>, params: Arc<[f64]>, shift: Arc<[f64]> },
     /// The user's code. It writes one run of rows for each output.
     Foreign(Arc<Function>),

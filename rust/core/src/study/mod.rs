@@ -5,12 +5,12 @@ pub mod normal;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::algorithm::{self, Algorithm, Problem, Settings, Solution, Status};
 use crate::data::{Rows, Source, Subset};
+use crate::fit::{self, Algorithm, Problem, Settings, Solution, Status};
 use crate::loss::Loss;
 use crate::penalty::Penalty;
+use crate::query::{Dataset, Local, Query, Tally, Want};
 use crate::random::{Population, Stream, hold};
-use crate::risk::{Local, Oracle, Request, Tally, Want};
 use crate::{Error, Result, Watch, parallel};
 
 /// The most values that a thread keeps in memory to spare generating them again.
@@ -31,7 +31,7 @@ fn each<T: Send>(
     Ok(results)
 }
 
-/// A hypothesis under a loss. `params` and `shift` are as in a `Request`.
+/// A hypothesis under a loss. `params` and `shift` are as in a `Query`.
 pub struct Candidate {
     pub loss: Arc<dyn Loss>,
     pub params: Vec<f64>,
@@ -50,8 +50,8 @@ pub fn tallies(
     let add = |source: &dyn Source, totals: &mut [Tally]| {
         candidates.iter().zip(totals).try_for_each(|(Candidate { loss, params, shift }, total)| {
             let outputs = params.len() / (shape.columns + 1);
-            let request = Request { shift, ..Request::new(Want::Risk { counts: false }, params, outputs) };
-            let sums = Local(source).run(&**loss, &request, watch)?;
+            let query = Query { shift, ..Query::new(Want::Risk { counts: false }, params, outputs) };
+            let sums = Local(source).answer(&**loss, &query, watch)?;
             total.merge(&sums.loss);
             sums.overflow.map_or(Ok(()), |row| Err(Error::overflow(row)))
         })
@@ -119,16 +119,14 @@ impl Fits<'_> {
                 batches.shuffle = replicate.shuffle;
             }
             let from = |start| {
-                let (oracle, penalty) = (&Local(source), self.penalty.clone());
-                let problem = Problem { oracle, loss, outputs, intercept, penalty, standardize };
-                algorithm::fit(problem, &Settings { start, ..settings }, watch)
+                let (dataset, penalty) = (&Local(source), self.penalty.clone());
+                let problem = Problem { dataset, loss, outputs, intercept, penalty, standardize };
+                fit::fit(problem, &Settings { start, ..settings }, watch)
             };
             let is_unique = |found: &Solution| found.status == Status::Converged && found.rank == Some(shape.columns);
             let warm = self.pilot.and_then(|pilot| from(Some(pilot)).ok()).filter(is_unique);
-            match warm.map_or_else(|| from(None), Ok) {
-                Err(Error::Diverged(_)) => Ok(None),
-                result => result.map(|solution| Some(Solution { history: Vec::new(), ..solution })),
-            }
+            let solution = warm.map_or_else(|| from(None), Ok)?;
+            Ok((solution.status != Status::Diverged).then(|| Solution { history: Vec::new(), ..solution }))
         };
         if !(shape.foreign && held) {
             let draw_and_fit = |index: usize| fit(&*sample(replicates[index].stream)?, replicates[index]);

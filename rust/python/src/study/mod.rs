@@ -2,7 +2,7 @@
 
 mod population;
 
-use fastrisk_core::algorithm::Status;
+use fastrisk_core::fit::Status;
 use fastrisk_core::loss::{Smoothing, Terms};
 use fastrisk_core::parallel;
 use fastrisk_core::random::Stream;
@@ -122,7 +122,7 @@ fn replicate_fits<'py>(
     let schedule = |first: usize, out: &mut [f64]| recipe.fill_steps(first, out);
     let Constraints { intercept, standardize, .. } = constraints;
     let (penalty, settings) = (constraints.penalty(outputs)?, recipe.settings(&schedule)?);
-    let size = penalty.l1.len();
+    let size = penalty.size();
     let width = 3 + size + (size / outputs - 1);
     let pilot = pilot.map(|pilot| values(Some(&pilot))).transpose()?;
     let pilot = pilot.as_deref();
@@ -140,7 +140,8 @@ fn replicate_fits<'py>(
             Status::Converged => 0.0,
             Status::Stationary => 1.0,
             Status::Stopped | Status::Stalled => 2.0,
-            Status::NoMinimizer(_) => 3.0,
+            Status::NoMinimizer(_) | Status::Collapsed => 3.0,
+            Status::Diverged => 4.0,
         };
         out[..3].copy_from_slice(&[status, solution.risk, solution.rank.unwrap_or(0) as f64]);
         out[3..].iter_mut().zip(solution.params.iter().chain(&solution.shift)).for_each(|(out, value)| *out = *value);

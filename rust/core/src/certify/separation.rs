@@ -1,0 +1,131 @@
+//! Separation: a direction that raises no row's loss and lowers some for ever (Albert and Anderson 1984).
+//!
+//! A candidate is rectified as by Correia, Guimarães and Zylkin (2021): the rows that it does not move towards a flat
+//! tail of their loss are *held*, and it is projected onto the directions that leave them in place. The result is
+//! judged row by row, each against the rounding of its own products, so a far row cannot outvote the others.
+
+use faer::{Col, Mat};
+
+use crate::Result;
+use crate::kernel::add_to_triangle;
+use crate::loss::{Domain, Form, Kind};
+use crate::objective::{Objective, Point, cg};
+use crate::penalty::Penalty;
+use crate::query::{Want, Weighting};
+
+/// Candidates are in units of the scores, where Newton's step along a flat tail is 1. One that moves no row by this
+/// much has collapsed.
+const LEAST_REACH: f64 = 0.1;
+/// Each round holds more rows, or refines the projection of the last.
+const MOST_ROUNDS: usize = 12;
+/// An entry that moves the held rows by less is what rounding has left of a zero.
+const RESIDUE: f64 = 1e-10;
+/// The damping of a projection by QR. Its root lies between the rounding of the factor and any true singular value.
+const DAMPING: f64 = 1e-24;
+const PROJECTION: cg::Effort = cg::Effort { reduction: 1e-7, iterations: 1000 };
+/// A column is named if it can move a score by this share of the largest move.
+const NAMED_SHARE: f64 = 1e-4;
+
+/// For each parameter, whether neither a penalty nor two bounds keep it finite.
+fn unbounded_parameters(objective: &Objective) -> Vec<bool> {
+    let (penalty, penalised) = (objective.penalty, objective.penalty.penalised());
+    let is_boxed = |i: usize| [1.0, -1.0].into_iter().all(|side| penalty.bound_towards(i, side).is_finite());
+    let mut unbounded = vec![false; penalised.len()];
+    objective.movable_parameters().into_iter().for_each(|i| unbounded[i] = !penalised[i] && !is_boxed(i));
+    unbounded
+}
+
+/// Whether the loss can have a flat tail, and the parameters could follow it.
+pub fn may_separate(objective: &Objective) -> bool {
+    let (traits, y) = (objective.loss.traits(), &objective.statistics.y);
+    let unbounded = unbounded_parameters(objective);
+    let has_tails = match traits.kind {
+        Kind::Smooth { .. } => traits.targets != Domain::Positive,
+        kind => kind == Kind::Opaque,
+    };
+    // The intercept alone can separate only if all targets are alike.
+    let candidates = if y.low < y.high { objective.layout.coefficients() } else { 0..unbounded.len() };
+    has_tails && unbounded[candidates].contains(&true)
+}
+
+/// The separating columns, if Newton's `step` or the parameters themselves lead to a separating direction.
+pub(super) fn find(objective: &Objective, point: &Point, step: &[f64]) -> Result<Option<Vec<usize>>> {
+    // A user's loss may reach its floor at a finite score, so only a step that still goes on counts.
+    let candidates = if objective.kind() == Kind::Opaque { vec![step] } else { vec![step, &point.params] };
+    let none = Penalty::none(step.len());
+    let held_rows = Objective { penalty: &none, ..objective.in_form(Form::Recession) };
+    let largest_move = |direction: &[f64]| {
+        let extent = |i: usize| objective.statistics.extent[objective.layout.column_of(i)];
+        direction.iter().enumerate().map(|(i, step)| step.abs() * extent(i)).sum::<f64>()
+    };
+    for candidate in candidates {
+        let (mut direction, mut moving) = (candidate.to_vec(), unbounded_parameters(objective));
+        for _ in 0..MOST_ROUNDS {
+            for (i, step) in direction.iter_mut().enumerate() {
+                moving[i] &= objective.penalty.bound_towards(i, *step).is_infinite();
+                *step = if moving[i] { *step } else { 0.0 };
+            }
+            if largest_move(&direction) < LEAST_REACH && objective.statistics.is_exact {
+                break;
+            }
+            let ray = objective.query(Want::Ray, &direction)?.ray;
+            if ray.reach < LEAST_REACH {
+                break;
+            }
+            if !ray.raises_a_loss {
+                return Ok(Some(columns_of(objective, direction, ray.reach)));
+            }
+            project(&held_rows, &mut direction, &moving)?;
+        }
+    }
+    Ok(None)
+}
+
+/// Replaces `direction` by the nearest one, in the `moving` parameters, that leaves its held rows in place.
+fn project(held_rows: &Objective, direction: &mut [f64], moving: &[bool]) -> Result<()> {
+    let layout = held_rows.layout;
+    let squares = if held_rows.is_small() {
+        let columns: Vec<usize> =
+            (0..=layout.columns).filter(|j| layout.parameters_of(*j).any(|i| moving[i])).collect();
+        let root = held_rows.root(Want::HessianRoot(&columns), direction)?;
+        let mut squares = vec![0.0; direction.len()];
+        let (mut places, parameters) = (Vec::new(), layout.parameters_of_all(&columns));
+        for (place, i) in parameters.iter().enumerate() {
+            squares[*i] = root.col(place).squared_norm_l2();
+            places.extend((moving[*i] && squares[*i] > 0.0).then_some(place));
+        }
+        let size = |a: usize| squares[parameters[places[a]]].sqrt();
+        let mut factor = Mat::<f64>::identity(places.len(), places.len()) * DAMPING.sqrt();
+        add_to_triangle(&mut factor, Mat::from_fn(root.nrows(), places.len(), |r, a| root[(r, places[a])] / size(a)));
+        // Inverse iteration: each round scales a direction of singular value s by DAMPING/(s² + DAMPING).
+        let mut scaled = Col::from_fn(places.len(), |a| direction[parameters[places[a]]] * size(a));
+        for _ in 0..2 {
+            factor.transpose().solve_lower_triangular_in_place(scaled.as_mat_mut());
+            factor.solve_upper_triangular_in_place(scaled.as_mat_mut());
+            scaled *= DAMPING;
+        }
+        (0..places.len()).for_each(|a| direction[parameters[places[a]]] = scaled[a] / size(a));
+        squares
+    } else {
+        let squares = held_rows.weighted_squares(direction, Weighting::Curvature)?;
+        let inverse = |(square, moving): (&f64, &bool)| if *moving && *square > 0.0 { 1.0 / square } else { 0.0 };
+        let inverses: Vec<f64> = squares.iter().zip(moving).map(inverse).collect();
+        let gradient = held_rows.hessian_product(direction, direction)?;
+        let solved = cg::solve(&gradient, &inverses, PROJECTION, |v| held_rows.hessian_product(direction, v))?;
+        direction.iter_mut().zip(solved.step).for_each(|(entry, step)| *entry += step);
+        squares
+    };
+    for (entry, square) in direction.iter_mut().zip(squares) {
+        if square > 0.0 && entry.abs() * square.sqrt() < RESIDUE {
+            *entry = 0.0;
+        }
+    }
+    Ok(())
+}
+
+fn columns_of(objective: &Objective, mut direction: Vec<f64>, reach: f64) -> Vec<usize> {
+    let layout = objective.layout;
+    (0..layout.columns).for_each(|j| layout.centre_classes(&mut direction, j));
+    let size = |j: usize| direction[layout.parameters_of(j)].iter().fold(0.0, |most: f64, step| most.max(step.abs()));
+    (0..layout.columns).filter(|j| size(*j) * objective.statistics.extent[*j] > NAMED_SHARE * reach).collect()
+}

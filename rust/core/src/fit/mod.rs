@@ -1,0 +1,129 @@
+//! From a problem to its solution.
+
+mod least_norm;
+mod plan;
+mod session;
+mod stages;
+
+pub use self::session::Session;
+pub use crate::certify::Status;
+use crate::loss::{Kind, Loss};
+use crate::objective::Origin;
+use crate::penalty::Penalty;
+use crate::query::Dataset;
+pub use crate::solver::stochastic::{Batches, Rule};
+pub use crate::solver::{Callback, Record, Schedule, Step};
+use crate::{Error, Result, Watch};
+
+/// What to minimise. Parameters are K coefficients for each column, then K intercepts.
+#[derive(Clone)]
+pub struct Problem<'a> {
+    pub dataset: &'a dyn Dataset,
+    pub loss: &'a dyn Loss,
+    pub outputs: usize,
+    pub intercept: bool,
+    pub penalty: Penalty,
+    /// Whether the penalty refers to columns of unit variance.
+    pub standardize: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Algorithm<'a> {
+    Auto,
+    Newton,
+    CoordinateDescent,
+    Lbfgs,
+    Gradient { step: Step<'a>, momentum: f64 },
+    Stochastic(Batches<'a>),
+}
+
+impl Algorithm<'_> {
+    /// Whether it follows given steps, in the user's coordinates.
+    fn is_textbook(self) -> bool {
+        match self {
+            Self::Gradient { step, .. } | Self::Stochastic(Batches { step, .. }) => step.is_given(),
+            _ => false,
+        }
+    }
+
+    /// Whether it can find the exact zeros of a penalty.
+    pub fn is_exact(self) -> bool {
+        matches!(self, Self::Auto | Self::Newton | Self::CoordinateDescent)
+    }
+
+    fn default_budget(self, kind: Kind, rows: usize) -> usize {
+        match self {
+            Self::Auto | Self::Newton | Self::CoordinateDescent => 2000,
+            Self::Lbfgs | Self::Gradient { .. } => 10_000,
+            Self::Stochastic(batches) => batches.default_epochs(kind, rows),
+        }
+    }
+
+    /// The algorithm as it runs under this kind of loss.
+    fn under(self, kind: Kind) -> Result<Self> {
+        // Zero minimises the perceptron loss, so only a recursion with given steps has a use for it.
+        let given = |step: Step<'_>| if step.is_given() { None } else { Some(Step::Fixed(1.0)) };
+        let rule = Rule::Sgd { momentum: 0.0, average: false };
+        match (kind, self) {
+            (Kind::Flat, _) => Err(Error::Input("this loss has no slope to descend".into())),
+            (Kind::Perceptron, Self::Auto) => {
+                Ok(Self::Stochastic(Batches { rule, step: Step::Fixed(1.0), size: 1, shuffle: None }))
+            }
+            (Kind::Perceptron, Self::Gradient { step, momentum }) => {
+                Ok(Self::Gradient { step: given(step).unwrap_or(step), momentum })
+            }
+            (Kind::Perceptron, Self::Stochastic(batches)) => {
+                Ok(Self::Stochastic(Batches { step: given(batches.step).unwrap_or(batches.step), ..batches }))
+            }
+            (Kind::Perceptron, _) => {
+                Err(Error::Input("the perceptron loss is fitted by its recursion: use Auto, SGD or GD".into()))
+            }
+            _ => Ok(self),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Settings<'a> {
+    pub algorithm: Algorithm<'a>,
+    /// `None` is the default for the loss.
+    pub tol: Option<f64>,
+    /// Iterations, or epochs. `None` is the algorithm's own.
+    pub budget: Option<usize>,
+    /// In the user's coordinates.
+    pub start: Option<&'a [f64]>,
+    pub callback: Option<Callback<'a>>,
+}
+
+impl Settings<'_> {
+    pub const AUTO: Self = Self { algorithm: Algorithm::Auto, tol: None, budget: None, start: None, callback: None };
+}
+
+#[derive(Clone)]
+pub struct Solution {
+    /// The intercepts are the scores at `shift`, which keeps predictions exact on columns with large offsets.
+    pub params: Vec<f64>,
+    /// Empty for zero.
+    pub shift: Vec<f64>,
+    pub objective: f64,
+    pub risk: f64,
+    pub status: Status,
+    pub gap: f64,
+    pub certified: bool,
+    /// A risk this small cannot be told from zero.
+    pub rounding: f64,
+    /// Known when a solver has formed a matrix of all columns.
+    pub rank: Option<usize>,
+    pub history: Vec<Record>,
+    /// The stages that ran, in order.
+    pub stages: Vec<&'static str>,
+}
+
+pub fn fit(problem: Problem, settings: &Settings, watch: &Watch) -> Result<Solution> {
+    let report = watch.reporter();
+    let (session, penalty) = Session::open(problem, settings, watch)?;
+    let start = settings
+        .start
+        .map(|start| session.lend(&penalty, |objective| objective.translate(start.to_vec(), Origin::Zero)));
+    Ok(session.solve(&penalty, start, &mut session.newton(), Some(&report))?.0)
+}

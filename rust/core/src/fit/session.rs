@@ -1,0 +1,254 @@
+//! A data set with its column statistics and an algorithm, ready to fit under any number of penalties.
+
+use std::cell::{Cell, RefCell};
+
+use super::plan::CAPACITY;
+use super::stages::{self, Solved, run_about};
+use super::{Algorithm, Problem, Rule, Settings, Solution, Step};
+use crate::certify::{Ending, Tolerance, Verdict, default_tol, verdict};
+use crate::loss::{Form, Loss};
+use crate::model::Layout;
+use crate::objective::{ColumnStatistics, Meter, Needs, Objective, Origin, Point};
+use crate::penalty::Penalty;
+use crate::query::Dataset;
+use crate::solver::stochastic::MiniBatches;
+use crate::solver::{
+    CoordinateDescent, Fista, Goal, GradientDescent, Hessians, Lbfgs, Monitor, Newton, Observer, Solver,
+};
+use crate::{Result, Watch};
+
+/// The null model only sets the scale of the tolerance, so it is fitted to this accuracy within this many iterations.
+const NULL_TOL: f64 = 1e-3;
+const NULL_ITERATIONS: usize = 100;
+/// The bound that judges a named algorithm is this much finer than its tolerance, but at most the second share of the
+/// default, which is as far as rounding reliably allows.
+const REFERENCE_TOL: (f64, f64) = (0.1, 1e-4);
+
+pub struct Session<'a> {
+    dataset: &'a dyn Dataset,
+    loss: &'a dyn Loss,
+    layout: Layout,
+    statistics: ColumnStatistics,
+    watch: &'a Watch<'a>,
+    settings: Settings<'a>,
+    /// The passes that the statistics took, until a fit has counted them.
+    uncounted_passes: Cell<f64>,
+    null_objective: Cell<Option<f64>>,
+}
+
+impl<'a> Session<'a> {
+    /// Also returns the problem's penalty, in the user's units.
+    pub fn open(problem: Problem<'a>, settings: &Settings<'a>, watch: &'a Watch<'a>) -> Result<(Self, Penalty)> {
+        let Problem { dataset, loss, outputs, intercept, mut penalty, standardize } = problem;
+        let algorithm = settings.algorithm.under(loss.traits().kind)?;
+        let layout = Layout { columns: penalty.size() / outputs - 1, outputs };
+        // A Hessian corrects for rough statistics and for correlation with the intercept. Own first-order steps cannot.
+        let scales_itself = !algorithm.is_textbook() && !matches!(algorithm, Algorithm::Auto | Algorithm::Newton);
+        let (needs, meter) = (Needs { exact: standardize || scales_itself, centred: scales_itself }, Meter::default());
+        let statistics = ColumnStatistics::measure((dataset, loss, layout), intercept, needs, &meter, watch)?;
+        if standardize {
+            penalty = penalty.standardized(|i| statistics.deviation(layout.column_of(i)));
+        }
+        let settings = Settings { algorithm, ..*settings };
+        let uncounted_passes = Cell::new(if algorithm.is_textbook() { 0.0 } else { meter.passes() });
+        Ok((
+            Self {
+                dataset,
+                loss,
+                layout,
+                statistics,
+                watch,
+                settings,
+                uncounted_passes,
+                null_objective: Cell::new(None),
+            },
+            penalty,
+        ))
+    }
+
+    fn objective<'s>(&'s self, penalty: &'s Penalty, meter: &'s Meter) -> Objective<'s> {
+        let Self { dataset, loss, layout, watch, .. } = *self;
+        let origin = if self.settings.algorithm.is_textbook() { Origin::Zero } else { Origin::Shift };
+        Objective {
+            dataset,
+            loss,
+            layout,
+            statistics: &self.statistics,
+            penalty,
+            meter,
+            watch,
+            origin,
+            stride: 1,
+            form: Form::default(),
+        }
+    }
+
+    /// Lends the objective under a penalty, about the origin of this session's starts and solutions.
+    pub fn lend<T>(&self, penalty: &Penalty, job: impl FnOnce(&Objective) -> T) -> T {
+        job(&self.objective(penalty, &Meter::default()))
+    }
+
+    /// A solver to pass to `solve`. It carries what one fit has measured on to the next.
+    pub fn newton(&self) -> Newton {
+        let is_named = matches!(self.settings.algorithm, Algorithm::Newton);
+        Newton::new(if is_named { Hessians::Exact } else { Hessians::Subsampled }, CAPACITY)
+    }
+
+    /// The least objective of the intercept alone.
+    fn null_objective(&self, objective: &Objective) -> Result<f64> {
+        if let Some(known) = self.null_objective.get() {
+            return Ok(known);
+        }
+        let found = Objective { meter: &Meter::default(), ..*objective }.without_columns(|null| -> Result<f64> {
+            let guess = null.value(&null.first_guess())?;
+            let (goal, monitor) = (Goal::Rough(NULL_TOL * guess.abs()), &mut Monitor::silent(NULL_ITERATIONS));
+            if !guess.is_finite() || !null.statistics.intercept {
+                return Ok(guess);
+            }
+            let newton = &mut Newton::new(Hessians::Subsampled, CAPACITY);
+            let mut point = stages::solve(null, None, newton, goal, monitor)?.outcome.point;
+            if point.value < 0.5 * guess {
+                let goal = Goal::Rough(NULL_TOL * point.value.abs());
+                point = stages::solve(null, Some(point.params), newton, goal, monitor)?.outcome.point;
+            }
+            Ok(point.value)
+        })?;
+        self.null_objective.set(Some(found));
+        Ok(found)
+    }
+
+    /// `start` is about the origin of `lend`. Also returns the solution as a point, with its gradient.
+    pub fn solve(
+        &self,
+        penalty: &Penalty,
+        start: Option<Vec<f64>>,
+        newton: &mut Newton,
+        progress: Option<&dyn Fn(f64)>,
+    ) -> Result<(Solution, Point)> {
+        let meter = Meter::default();
+        meter.charge(self.uncounted_passes.take(), 0.0)?;
+        let (objective, Settings { algorithm, tol, budget, callback, .. }) =
+            (self.objective(penalty, &meter), self.settings);
+        let (fit_null, start_value) = (|| self.null_objective(&objective.about(Origin::Shift)), Cell::new(0.0));
+        let tolerance = Tolerance::new(tol.unwrap_or(default_tol(objective.kind())), &fit_null, &start_value);
+        let budget = budget.unwrap_or(algorithm.default_budget(objective.kind(), objective.shape().rows));
+        let start = start.map(|start| self.feasible(&objective, start));
+
+        let reference = RefCell::new(None);
+        let consult = |start: Option<Vec<f64>>, meter: &Meter| {
+            let share = REFERENCE_TOL.0 * (default_tol(objective.kind()) / tolerance.tol).clamp(0.0, 1.0);
+            let finer = tolerance.scaled(share.max(REFERENCE_TOL.1 * default_tol(objective.kind()) / tolerance.tol));
+            let aside = Objective { meter, ..objective.about(Origin::Shift) };
+            let mut monitor = Monitor::silent(Algorithm::Auto.default_budget(objective.kind(), 0));
+            let newton = &mut Newton::new(Hessians::Subsampled, CAPACITY);
+            match stages::solve(&aside, start, newton, Goal::Certified(&finer), &mut monitor) {
+                Ok(solved) => {
+                    Ok((reference.borrow_mut().insert(solved).outcome.bound.clone(), monitor.expected_minimum()))
+                }
+                Err(_) if meter.has_refused() => Ok((Default::default(), monitor.expected_minimum())),
+                Err(error) => Err(error),
+            }
+        };
+        let mut monitor = Monitor::new(budget, callback, progress);
+        let solved = match algorithm {
+            Algorithm::Auto | Algorithm::Newton => {
+                stages::solve(&objective, start, newton, Goal::Certified(&tolerance), &mut monitor)?
+            }
+            _ => {
+                monitor.observer = Some(Observer::new(&tolerance, &consult));
+                let solved = self.run_named(&objective, start, budget, &mut monitor)?;
+                self.with_reference(&objective, solved, reference.take(), &tolerance)?
+            }
+        };
+        let Solved { outcome, rank, stages, .. } = solved;
+        let (point, uncounted) = (outcome.point, Objective { meter: &Meter::default(), ..objective });
+        let history = monitor.finish(&objective, &point);
+        let Verdict { status, gap, certified } =
+            verdict(&uncounted, &point, (&outcome.bound, outcome.estimate), outcome.ending, &tolerance)?;
+        let (params, shift, rounding) =
+            (point.params.clone(), objective.shift().to_vec(), objective.value_noise(&point));
+        let solution = Solution {
+            params,
+            shift,
+            objective: point.value,
+            risk: point.risk,
+            status,
+            gap,
+            certified,
+            rounding,
+            rank,
+            history,
+            stages,
+        };
+        Ok((solution, point))
+    }
+
+    /// A start within the bounds. A column that cannot change the scores would keep its start for ever, and gets zero.
+    fn feasible(&self, objective: &Objective, mut start: Vec<f64>) -> Vec<f64> {
+        for (i, w) in start.iter_mut().enumerate() {
+            let is_void = self.statistics.is_void[self.layout.column_of(i)] && !self.settings.algorithm.is_textbook();
+            *w = objective.penalty.clamp(i, if is_void { 0.0 } else { *w });
+        }
+        start
+    }
+
+    /// Runs an algorithm that the monitor's observer judges.
+    fn run_named(
+        &self,
+        objective: &Objective,
+        start: Option<Vec<f64>>,
+        budget: usize,
+        monitor: &mut Monitor,
+    ) -> Result<Solved> {
+        let start = start.unwrap_or_else(|| match self.settings.algorithm.is_textbook() {
+            true => self.feasible(objective, vec![0.0; self.layout.size()]),
+            false => objective.first_guess(),
+        });
+        let (name, origin, solver): (_, _, &mut dyn Solver) = match self.settings.algorithm {
+            Algorithm::Gradient { step: Step::Own, .. } => ("fista", Origin::Mean, &mut Fista::default()),
+            Algorithm::Gradient { step, momentum } => ("gd", Origin::Zero, &mut GradientDescent::new(step, momentum)),
+            Algorithm::Stochastic(batches) => {
+                let name = match batches.rule {
+                    Rule::Sgd { .. } => "sgd",
+                    Rule::Adam { .. } => "adam",
+                    Rule::Svrg => "svrg",
+                };
+                (name, objective.origin, &mut MiniBatches::new(objective, batches, budget)?)
+            }
+            Algorithm::CoordinateDescent => ("coordinate_descent", Origin::Shift, &mut CoordinateDescent::default()),
+            _ => ("lbfgs", Origin::Mean, &mut Lbfgs::default()),
+        };
+        let mut outcome = run_about(origin, solver, objective, start, Goal::Monitored, monitor)?;
+        if let Some(observer) = monitor.observer.take().filter(|_| outcome.ending != Ending::Diverged) {
+            (outcome.bound, outcome.estimate) =
+                objective.meter.off_the_clock(|| observer.conclude(objective, &outcome.point))?;
+        }
+        Ok(Solved { outcome, rank: None, projector: None, stages: vec![name] })
+    }
+
+    /// Takes the rank from the solver that gave the bound. Where columns are dependent and the steps were the
+    /// algorithm's own, its answer is written with the least norm, which changes no score.
+    fn with_reference(
+        &self,
+        objective: &Objective,
+        mut solved: Solved,
+        reference: Option<Solved>,
+        tolerance: &Tolerance,
+    ) -> Result<Solved> {
+        let Some(reference) = reference else { return Ok(solved) };
+        solved.rank = reference.rank;
+        if let Some(project) = reference.projector.filter(|_| !self.settings.algorithm.is_textbook()) {
+            let (uncounted, outcome) = (Objective { meter: &Meter::default(), ..*objective }, &mut solved.outcome);
+            let mut params = outcome.point.params.clone();
+            project(&mut params);
+            if params != outcome.point.params {
+                let least = uncounted.evaluate(params)?;
+                // The iterates may have fitted the rounding errors between the columns, which the projection undoes.
+                if outcome.ending != Ending::Reached || tolerance.accepts(&uncounted, &least, &outcome.bound)? {
+                    outcome.point = least;
+                }
+            }
+        }
+        Ok(solved)
+    }
+}

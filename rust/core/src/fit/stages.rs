@@ -1,0 +1,218 @@
+//! Carries out a plan.
+
+use std::rc::Rc;
+
+use super::least_norm;
+use super::plan::{CAPACITY, SAMPLE_GROWTH, Stage, Summary, plan};
+use crate::Result;
+use crate::certify::{Bound, Ending, Rank};
+use crate::loss::{Kind, by_name};
+use crate::objective::{Objective, Origin, RowSpace};
+use crate::solver::{
+    DualCoordinateAscent, Goal, Hessians, Lbfgs, Monitor, Newton, NewtonCg, Outcome, Relaxation, Solver, first_width,
+    follow, minimise,
+};
+
+/// One row in this many is enough to tell a start that has gone wrong from the first guess.
+const GUESS_STRIDE: usize = 64;
+/// A path of penalties begins at this share of the least that zeroes the coefficients, weakens tenfold at each
+/// stage, and ends above the second factor.
+const FIRST_STRENGTH: f64 = 0.01;
+const LAST_STRENGTH: f64 = 3.0;
+/// A first guess that moves no score by more than this cannot overflow an exponential.
+const SAFE_SCORE: f64 = 30.0;
+/// A robust start is fitted to this relative accuracy, within this many iterations.
+const ROBUST_ACCURACY: f64 = 1e-4;
+const ROBUST_ITERATIONS: usize = 200;
+
+/// Moves parameters to those of least norm that have the same scores.
+pub type Projector = Rc<dyn Fn(&mut Vec<f64>)>;
+
+pub struct Solved {
+    pub outcome: Outcome,
+    pub rank: Option<usize>,
+    pub projector: Option<Projector>,
+    /// The stages that ran.
+    pub stages: Vec<&'static str>,
+}
+
+/// Minimises by the plan for this problem. Without a `start` it begins from the first guess.
+pub fn solve(
+    objective: &Objective,
+    start: Option<Vec<f64>>,
+    newton: &mut Newton,
+    goal: Goal,
+    monitor: &mut Monitor,
+) -> Result<Solved> {
+    let summary = Summary::of(objective, start.is_none(), newton.policy());
+    let (mut params, mut width) = (start.unwrap_or_else(|| objective.first_guess()), 0.0);
+    let (mut names, mut bound, stages) = (Vec::new(), Bound::default(), plan(&summary));
+    for (index, stage) in stages.iter().copied().enumerate() {
+        if let Some(better) = improve_start(stage, objective, &summary, (&params, &mut width), newton)? {
+            names.extend((better != params).then_some(stage.name()));
+            if stage == Stage::Subsample {
+                let guess = objective.sampled(GUESS_STRIDE).value(&params)?;
+                if let Goal::Certified(tolerance) = goal {
+                    tolerance.note_start(guess);
+                }
+                newton.fallback = Some((params, guess));
+            }
+            params = better;
+            continue;
+        }
+        let mut solved = run_solver(stage, objective, (params, &mut width), newton, goal, monitor)?;
+        names.push(stage.name());
+        names.append(&mut solved.stages);
+        bound.absorb(solved.outcome.bound);
+        let has_hessian = matches!(stage, Stage::Newton { .. } | Stage::RowSpace);
+        let is_final = match solved.outcome.ending {
+            Ending::Reached | Ending::Diverged => true,
+            Ending::Stuck => has_hessian,
+            Ending::Spent | Ending::Outgrown => false,
+        };
+        if is_final || monitor.ending().is_some() || index + 1 == stages.len() {
+            return Ok(Solved { outcome: Outcome { bound, ..solved.outcome }, stages: names, ..solved });
+        }
+        (params, width) = (solved.outcome.point.params, 0.0);
+    }
+    unreachable!("every plan ends with a solver")
+}
+
+/// A better start, or `None` if the stage is a solver.
+fn improve_start(
+    stage: Stage,
+    objective: &Objective,
+    summary: &Summary,
+    (guess, width): (&[f64], &mut f64),
+    newton: &mut Newton,
+) -> Result<Option<Vec<f64>>> {
+    let (mut guess, mut relaxations) = (guess.to_vec(), Vec::new());
+    match stage {
+        Stage::Subsample => {
+            let strides = std::iter::successors(Some(SAMPLE_GROWTH), |stride| Some(SAMPLE_GROWTH * stride));
+            relaxations.extend(
+                strides.take_while(|stride| summary.rows / stride >= summary.least_sample()).map(Relaxation::Sample),
+            );
+            relaxations.reverse();
+        }
+        Stage::PenaltyPath => {
+            let first = objective.evaluate(guess.clone())?;
+            if objective.kind() == Kind::Kinked {
+                *width = first_width(&first);
+            }
+            let weights = objective.penalty.kink_weights();
+            let ratios = first
+                .gradient
+                .iter()
+                .zip(weights)
+                .filter(|(_, weight)| *weight > 0.0)
+                .map(|(g, weight)| g.abs() / weight);
+            let strongest = FIRST_STRENGTH * ratios.fold(0.0, f64::max).min(1.0 / f64::EPSILON);
+            let strengths = std::iter::successors(Some(strongest), |strength| Some(0.1 * strength));
+            relaxations.extend(strengths.take_while(|strength| *strength > LAST_STRENGTH).map(Relaxation::Strength));
+        }
+        Stage::BoundsPath => {
+            let extent = |i: usize| objective.statistics.extent[objective.layout.column_of(i)];
+            let reach: f64 = objective.layout.coefficients().map(|i| guess[i].abs() * extent(i)).sum();
+            let halvings = (reach / SAFE_SCORE).log2().ceil().clamp(0.0, f64::MANTISSA_DIGITS.into()) as i32;
+            relaxations.extend((1..=halvings).rev().map(|halving| Relaxation::Bounds(0.5f64.powi(halving))));
+            if halvings > 0 {
+                let intercepts = objective.without_columns(|null| null.first_guess());
+                guess = [vec![0.0; objective.layout.coefficients().len()], intercepts].concat();
+            }
+        }
+        Stage::RobustStart => {
+            let absolute = by_name("absolute", &[])?;
+            let robust = Objective { loss: &*absolute, ..*objective };
+            let goal = Goal::Rough(ROBUST_ACCURACY * robust.value(&guess)?);
+            let (newton, monitor) =
+                (&mut Newton::new(Hessians::Subsampled, CAPACITY), &mut Monitor::silent(ROBUST_ITERATIONS));
+            return Ok(Some(solve(&robust, None, newton, goal, monitor)?.outcome.point.params));
+        }
+        _ => return Ok(None),
+    }
+    // What is measured on a sample, or under other bounds, is of no use on the real problem.
+    let mut own = Newton::new(Hessians::Subsampled, CAPACITY);
+    let mut params =
+        follow(if stage == Stage::PenaltyPath { newton } else { &mut own }, objective, &relaxations, (&guess, width))?;
+    params.iter_mut().enumerate().for_each(|(i, w)| *w = objective.penalty.clamp(i, *w));
+    Ok(Some(params))
+}
+
+fn run_solver(
+    stage: Stage,
+    objective: &Objective,
+    (params, width): (Vec<f64>, &mut f64),
+    newton: &mut Newton,
+    goal: Goal,
+    monitor: &mut Monitor,
+) -> Result<Solved> {
+    let (solver, origin, iterations): (&mut dyn Solver, _, _) = match stage {
+        Stage::RowSpace => return in_row_space(objective, &params, newton.policy(), goal, monitor),
+        Stage::Newton { capacity } => {
+            newton.capacity = capacity;
+            let outcome = minimise(newton, objective, (params, width), goal, monitor)?;
+            let is_certified = outcome.ending != Ending::Outgrown && matches!(goal, Goal::Certified(_));
+            let rank = if is_certified { newton.rank(objective, &outcome.point)? } else { None };
+            let outputs = objective.layout.outputs;
+            let project = |rank: Rank| Rc::new(move |params: &mut Vec<f64>| rank.project(params, outputs)) as Projector;
+            return Ok(Solved { outcome, rank, projector: newton.take_dependences().map(project), stages: Vec::new() });
+        }
+        Stage::Lbfgs { iterations } => (&mut Lbfgs::default(), Origin::Mean, iterations),
+        Stage::NewtonCg { iterations } => (&mut NewtonCg::default(), Origin::Mean, iterations),
+        _ => (&mut DualCoordinateAscent::default(), Origin::Shift, usize::MAX),
+    };
+    let mut outcome =
+        monitor.within(iterations, |monitor| run_about(origin, solver, objective, params, goal, monitor))?;
+    let is_unique = objective.penalty.unconstrained().contains(&false) || outcome.bound.has_no_minimiser();
+    if outcome.ending == Ending::Reached && !is_unique {
+        outcome.point = least_norm::by_conjugate_gradients(objective, outcome.point)?;
+    }
+    Ok(Solved { outcome, rank: None, projector: None, stages: Vec::new() })
+}
+
+/// Runs a solver about the origin that suits it, and returns its outcome about the objective's.
+pub fn run_about(
+    origin: Origin,
+    solver: &mut dyn Solver,
+    objective: &Objective,
+    params: Vec<f64>,
+    goal: Goal,
+    monitor: &mut Monitor,
+) -> Result<Outcome> {
+    let own = objective.about(origin);
+    let mut outcome = minimise(solver, &own, (own.translate(params, objective.origin), &mut 0.0), goal, monitor)?;
+    outcome.point = objective.translate_point(&outcome.point, origin);
+    if origin != Origin::Zero {
+        let unconstrained = objective.penalty.unconstrained();
+        let columns =
+            (0..=objective.layout.columns).filter(|j| unconstrained[objective.layout.parameters_of(*j).start]);
+        columns.for_each(|j| objective.layout.centre_classes(&mut outcome.point.params, j));
+    }
+    Ok(outcome)
+}
+
+fn in_row_space(
+    objective: &Objective,
+    params: &[f64],
+    hessians: Hessians,
+    goal: Goal,
+    monitor: &mut Monitor,
+) -> Result<Solved> {
+    let space = RowSpace::new(objective)?;
+    let reduced = space.with_objective(objective, |reduced| {
+        let (start, newton) = (space.rotation.reduce(params), &mut Newton::new(hessians, CAPACITY));
+        monitor.hidden(|monitor| solve(reduced, Some(start), newton, goal, monitor))
+    })?;
+    let Solved { outcome, projector, .. } = reduced;
+    let rotation = space.rotation;
+    let point = objective.evaluate(rotation.expand(&outcome.point.params))?;
+    monitor.record(objective, &point)?;
+    let outcome = Outcome { point, bound: outcome.bound.with_columns(rotation.columns()), ..outcome };
+    let project = move |params: &mut Vec<f64>| {
+        let mut reduced = rotation.reduce(params);
+        projector.iter().for_each(|project| project(&mut reduced));
+        *params = rotation.expand(&reduced);
+    };
+    Ok(Solved { outcome, projector: Some(Rc::new(project)), ..reduced })
+}

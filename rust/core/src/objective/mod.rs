@@ -1,0 +1,406 @@
+//! The objective as solvers see it: means in place of sums, with the penalty, about a chosen origin.
+
+pub mod cg;
+mod columns;
+mod descent;
+mod meter;
+mod rounding;
+mod row_space;
+
+use faer::Mat;
+
+pub use self::columns::{ColumnStatistics, Needs};
+pub use self::descent::Descent;
+pub use self::meter::Meter;
+pub use self::rounding::VALUE_ROUNDING;
+pub use self::row_space::RowSpace;
+use crate::data::Shape;
+use crate::loss::{Form, Kind, Link, Loss, Smoothing, by_name};
+use crate::model::Layout;
+use crate::penalty::Penalty;
+use crate::query::{Dataset, Partial, Query, Want, Weighting};
+use crate::simd::axpy;
+use crate::{Result, Watch};
+
+/// A matrix product does about this many multiplications while a gradient reads one entry of X.
+pub const MATRIX_SPEED: f64 = 24.0;
+/// The loss of a row costs about as much as this many entries.
+pub const LOSS_COST: usize = 8;
+/// A triangular factor of the rows costs about this many Gram matrices.
+const QR_COST: f64 = 4.0;
+/// Below this many multiplications, a Hessian and its factorisation take a few milliseconds.
+const SMALL_WORK: f64 = 1e9;
+/// Curvatures below this are too near underflow to divide by.
+const LEAST_CURVATURE: f64 = 1e-200;
+
+/// The point of input space whose score the intercept is. Coefficients are in the user's units about every origin.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    Zero,
+    /// The shift that the kernels subtract. Matrices need this origin.
+    Shift,
+    /// The mean. What the kernels do not subtract is corrected afterwards, so sparse data stays sparse.
+    Mean,
+}
+
+/// Parameters, with what a pass has found there.
+#[derive(Clone, Default)]
+pub struct Point {
+    pub params: Vec<f64>,
+    /// Risk plus penalty. Infinite where anything overflowed.
+    pub value: f64,
+    pub risk: f64,
+    /// Of the risk and the ridge.
+    pub gradient: Vec<f64>,
+    /// The mean square of the loss's slope.
+    pub slope_squares: f64,
+    /// The mean of the loss's curvature.
+    pub curvature: f64,
+    /// The total weight of the rows.
+    pub weight: f64,
+    /// The Hessian of the risk, if it was asked for.
+    pub hessian: Option<Mat<f64>>,
+}
+
+impl Point {
+    /// The mean curvature of the loss or, where it is mostly flat, that of a parabola with the same slope and value.
+    pub fn typical_curvature(&self) -> f64 {
+        let of_parabola = if self.risk > 0.0 { 0.5 * self.slope_squares / self.risk } else { 0.0 };
+        let curvature = self.curvature.max(of_parabola);
+        if curvature > LEAST_CURVATURE && curvature.is_finite() { curvature } else { 1.0 }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Objective<'a> {
+    pub dataset: &'a dyn Dataset,
+    pub loss: &'a dyn Loss,
+    pub layout: Layout,
+    pub statistics: &'a ColumnStatistics,
+    pub penalty: &'a Penalty,
+    pub meter: &'a Meter,
+    pub watch: &'a Watch<'a>,
+    pub origin: Origin,
+    /// The risk is that of one row in this many.
+    pub stride: usize,
+    pub form: Form,
+}
+
+impl<'a> Objective<'a> {
+    pub fn about(&self, origin: Origin) -> Self {
+        Self { origin, ..*self }
+    }
+
+    /// On one in `stride` of its rows.
+    pub fn sampled(&self, stride: usize) -> Self {
+        Self { stride: self.stride * stride, ..*self }
+    }
+
+    pub fn in_form(&self, form: Form) -> Self {
+        Self { form, ..*self }
+    }
+
+    /// With the loss's kinks rounded off to this width.
+    pub fn smoothed(&self, width: f64) -> Self {
+        self.in_form(Form::Smoothed(Smoothing::new(width)))
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.loss.traits().kind
+    }
+
+    pub fn shape(&self) -> Shape {
+        let shape = self.dataset.shape();
+        Shape { rows: shape.rows / self.stride, entries: shape.entries.min(self.layout.columns), ..shape }
+    }
+
+    /// The work of a gradient.
+    pub fn pass_work(&self) -> f64 {
+        let shape = self.shape();
+        shape.rows as f64 * ((shape.entries + LOSS_COST) * self.layout.outputs) as f64
+    }
+
+    /// The work of summing the outer products of the rows over this many parameters.
+    pub fn hessian_work(&self, size: usize) -> f64 {
+        // A scattered product of sparse entries costs as much as some sixteen dense ones.
+        let width = if self.layout.outputs > 1 { size } else { size.min(4 * (self.shape().entries + 1)) };
+        self.shape().rows as f64 * (width as f64).powi(2) / MATRIX_SPEED
+    }
+
+    /// Whether a few more passes, even with Hessians, would go unnoticed.
+    pub fn is_small(&self) -> bool {
+        let (rows, size) = (self.shape().rows, self.layout.size());
+        let padded = size as f64 + 20.0;
+        self.dataset.source().is_some() && rows.max(size) as f64 * padded * padded < SMALL_WORK
+    }
+
+    /// The columns whose coefficients can matter, ending with the intercept's.
+    pub fn movable_columns(&self) -> Vec<usize> {
+        let penalised = self.penalty.penalised();
+        let can_move = |j: &usize| {
+            let first = self.layout.parameters_of(*j).start;
+            penalised[first] || !self.statistics.is_void[*j] && !self.penalty.is_fixed(first)
+        };
+        (0..=self.layout.columns).filter(can_move).collect()
+    }
+
+    /// How many leading parameters the model has: all, or all but the intercepts.
+    pub fn fitted_parameters(&self) -> usize {
+        if self.statistics.intercept { self.layout.size() } else { self.layout.coefficients().end }
+    }
+
+    pub fn movable_parameters(&self) -> Vec<usize> {
+        self.layout.parameters_of_all(&self.movable_columns())
+    }
+
+    /// What the kernels subtract from each column.
+    pub fn shift(&self) -> &'a [f64] {
+        if self.origin == Origin::Zero { &[] } else { &self.statistics.shift }
+    }
+
+    /// The origin less the shift.
+    fn correction(&self) -> &'a [f64] {
+        if self.origin == Origin::Mean { &self.statistics.shifted_mean } else { &[] }
+    }
+
+    /// The mean square of a parameter's column about this origin.
+    #[inline]
+    pub fn mean_square(&self, parameter: usize) -> f64 {
+        let squares = if self.correction().is_empty() { &self.statistics.square } else { &self.statistics.variance };
+        squares[self.layout.column_of(parameter)]
+    }
+
+    /// Rewrites parameters about another origin as parameters about this one.
+    pub fn translate(&self, mut params: Vec<f64>, from: Origin) -> Vec<f64> {
+        let from = self.about(from);
+        for (theirs, ours) in [(from.correction(), self.correction()), (from.shift(), self.shift())] {
+            if theirs.len() != ours.len() {
+                self.layout.move_intercepts(&mut params, theirs, -1.0);
+                self.layout.move_intercepts(&mut params, ours, 1.0);
+            }
+        }
+        params
+    }
+
+    /// As `translate`, with the gradient.
+    pub fn translate_point(&self, point: &Point, from: Origin) -> Point {
+        let mut moved = Point { params: self.translate(point.params.clone(), from), ..point.clone() };
+        let from = self.about(from);
+        for (theirs, ours) in [(from.correction(), self.correction()), (from.shift(), self.shift())] {
+            if theirs.len() != ours.len() {
+                self.layout.move_gradient(&mut moved.gradient, theirs, 1.0);
+                self.layout.move_gradient(&mut moved.gradient, ours, -1.0);
+            }
+        }
+        moved
+    }
+
+    /// The coefficients nearest zero that the bounds allow, and an intercept near the best for them.
+    pub fn first_guess(&self) -> Vec<f64> {
+        let ColumnStatistics { y, offset, intercept, .. } = self.statistics;
+        let mut params: Vec<f64> = (0..self.layout.size()).map(|i| self.penalty.clamp(i, 0.0)).collect();
+        let positives = if y.low < 0.0 { 0.5 * (y.mean() + 1.0) } else { y.mean() };
+        let score = match self.loss.traits().link {
+            Link::Identity => y.mean(),
+            Link::Log => y.mean().ln(),
+            Link::Logit => (positives / (1.0 - positives)).ln(),
+            Link::Margin => f64::NAN,
+        };
+        if *intercept && score.is_finite() {
+            params[self.layout.intercepts()].fill(score - offset.mean());
+        }
+        self.translate(params, Origin::Mean)
+    }
+
+    /// One pass. Its vector is a mean, about this origin. Its other sums are left as sums.
+    pub fn query(&self, want: Want, params: &[f64]) -> Result<Partial> {
+        let matrix_work = match want {
+            Want::Hessian { columns, .. } => self.hessian_work(columns.len() * self.layout.outputs),
+            Want::HessianRoot(columns) => QR_COST * self.hessian_work(columns.len() * self.layout.outputs),
+            Want::Gram(columns) => self.hessian_work(columns.len()),
+            Want::GramRoot(columns) => QR_COST * self.hessian_work(columns.len()),
+            _ => 0.0,
+        };
+        self.meter.charge(1.0 / self.stride as f64, self.pass_work() + matrix_work)?;
+
+        let for_kernels = |params: &[f64]| self.about(Origin::Shift).translate(params.to_vec(), Origin::Mean);
+        let (shifted_params, shifted_direction);
+        let (mut want, mut params) = (want, params);
+        if !self.correction().is_empty() {
+            shifted_params = for_kernels(params);
+            params = &shifted_params;
+            if let Want::Product(direction) = want {
+                shifted_direction = for_kernels(direction);
+                want = Want::Product(&shifted_direction);
+            }
+        }
+        let Self { layout: Layout { outputs, .. }, form, stride, .. } = *self;
+        let query = Query { want, params, outputs, shift: self.shift(), form, stride };
+        let mut sums = self.dataset.answer(self.loss, &query, self.watch)?;
+        let scale = 1.0 / sums.loss.weight();
+        sums.vector.iter_mut().for_each(|sum| *sum *= scale);
+        self.layout.move_gradient(&mut sums.vector, self.correction(), -1.0);
+        Ok(sums)
+    }
+
+    /// The objective and its gradient.
+    pub fn evaluate(&self, params: Vec<f64>) -> Result<Point> {
+        self.evaluate_with(Want::Gradient, params)
+    }
+
+    /// The objective, with what else `want` asks for.
+    pub fn evaluate_with(&self, want: Want, params: Vec<f64>) -> Result<Point> {
+        let sums = self.query(want, &params)?;
+        let (risk, weight) = (sums.loss.mean(), sums.loss.weight());
+        let point = self.with_penalty(Point {
+            params,
+            value: risk,
+            risk,
+            gradient: sums.vector,
+            slope_squares: sums.slope_squares / weight,
+            curvature: sums.curvature / weight,
+            weight,
+            hessian: sums.matrix.map(|sum| symmetric(sum, 1.0 / weight)),
+        });
+        let is_finite =
+            sums.overflow.is_none() && point.value.is_finite() && point.gradient.iter().all(|g| g.is_finite());
+        Ok(Point { value: if is_finite { point.value } else { f64::INFINITY }, ..point })
+    }
+
+    /// The objective alone.
+    pub fn value(&self, params: &[f64]) -> Result<f64> {
+        Ok(self.evaluate_with(Want::Value, params.to_vec())?.value)
+    }
+
+    /// As `evaluate`, but if the coefficients are all zero it does not read X, and the gradient is left empty.
+    pub fn evaluate_lightly(&self, params: Vec<f64>) -> Result<Point> {
+        if params[self.layout.coefficients()].iter().any(|w| *w != 0.0) {
+            return self.evaluate(params);
+        }
+        let intercepts = params[self.layout.intercepts()].to_vec();
+        let point = self.without_columns(|null| null.evaluate(intercepts))?;
+        Ok(Point { params, gradient: Vec::new(), ..point })
+    }
+
+    /// Lends the objective of the null model: the intercept alone.
+    pub fn without_columns<T>(&self, job: impl FnOnce(&Objective) -> T) -> T {
+        let (layout, statistics) = (self.layout.without_columns(), self.statistics.with_columns(Default::default()));
+        job(&Objective { layout, statistics: &statistics, penalty: &Penalty::none(layout.size()), ..*self })
+    }
+
+    /// Adds the penalty to a point of the risk alone.
+    pub fn with_penalty(&self, mut point: Point) -> Point {
+        self.add_ridge_gradient(&mut point, 1.0);
+        Point { value: point.risk + self.penalty.value(&point.params), ..point }
+    }
+
+    /// Undoes `with_penalty`.
+    pub fn without_penalty(&self, mut point: Point) -> Point {
+        self.add_ridge_gradient(&mut point, -1.0);
+        Point { value: point.risk, ..point }
+    }
+
+    fn add_ridge_gradient(&self, point: &mut Point, sign: f64) {
+        let terms = point.gradient.iter_mut().zip(&point.params).zip(self.penalty.ridge());
+        terms.for_each(|((slope, w), ridge)| *slope += sign * ridge * w);
+    }
+
+    /// The mean of x·xᵀ over these columns, and the total weight.
+    pub fn gram(&self, columns: &[usize]) -> Result<(Mat<f64>, f64)> {
+        let sums = self.query(Want::Gram(columns), &vec![0.0; self.layout.size()])?;
+        let weight = sums.loss.weight();
+        Ok((symmetric(sums.matrix.expect("asked for"), 1.0 / weight), weight))
+    }
+
+    /// The Hessian of the risk over these columns, and the total weight.
+    pub fn hessian(&self, params: &[f64], columns: &[usize]) -> Result<(Mat<f64>, f64)> {
+        if self.kind() == Kind::Quadratic {
+            return self.gram(columns).map(|(gram, weight)| (gram * 2.0, weight));
+        }
+        let point = self.evaluate_with(Want::Hessian { columns, basis: None }, params.to_vec())?;
+        Ok((point.hessian.expect("asked for"), point.weight))
+    }
+
+    /// The triangular factor that `want` asks for, scaled so that its square is a mean.
+    pub fn root(&self, want: Want, params: &[f64]) -> Result<Mat<f64>> {
+        let sums = self.query(want, params)?;
+        Ok(sums.matrix.expect("asked for") * (1.0 / sums.loss.weight().sqrt()))
+    }
+
+    /// The Hessian of the risk times `direction`.
+    pub fn hessian_product(&self, params: &[f64], direction: &[f64]) -> Result<Vec<f64>> {
+        Ok(self.query(Want::Product(direction), params)?.vector)
+    }
+
+    /// The mean of x·xᵀ times `direction`, which has one entry for each column and one for the intercept.
+    pub fn gram_product(&self, direction: &[f64]) -> Result<Vec<f64>> {
+        let (squared, layout) = (by_name("gram", &[])?, Layout { outputs: 1, ..self.layout });
+        let least_squares = Objective { loss: &*squared, layout, form: Form::default(), ..*self };
+        let product = least_squares.hessian_product(&vec![0.0; direction.len()], direction)?;
+        Ok(product.into_iter().map(|value| 0.5 * value).collect())
+    }
+
+    /// For each parameter, the mean over the rows of its column's square times the `weighting`.
+    /// Weighted by curvature, that is the diagonal of the Hessian, averaged over the outputs.
+    pub fn weighted_squares(&self, params: &[f64], weighting: Weighting) -> Result<Vec<f64>> {
+        let sums = self.query(Want::WeightedMoments(weighting), params)?;
+        let (all, total_weight) = (sums.moments[self.layout.columns], sums.loss.weight());
+        let of_column = |j: usize| {
+            if all.count == 0 || j == self.layout.columns {
+                return all.weight / total_weight;
+            }
+            let column = sums.moments[j].with_zeros(&all);
+            let origin = self.shift().get(j).unwrap_or(&0.0) + self.correction().get(j).unwrap_or(&0.0);
+            (column.variance() + (column.mean() - origin).powi(2)) * all.weight / total_weight
+        };
+        Ok((0..self.layout.size()).map(|i| of_column(self.layout.column_of(i))).collect())
+    }
+
+    /// For each parameter the inverse of its curvature, given that of the loss. Zero for those that cannot move.
+    pub fn inverse_curvatures(&self, loss_curvature: f64) -> Vec<f64> {
+        let mut inverses = vec![0.0; self.layout.size()];
+        for i in self.movable_parameters() {
+            let curvature = loss_curvature * self.mean_square(i) + self.penalty.ridge()[i];
+            inverses[i] = 1.0 / if curvature > 0.0 { curvature } else { loss_curvature };
+        }
+        inverses
+    }
+
+    /// The columns whose class coefficients can be made to sum to zero without raising the objective.
+    pub fn centred_columns(&self) -> Vec<usize> {
+        if !self.layout.has_class_shift() {
+            return Vec::new();
+        }
+        let unconstrained = self.penalty.unconstrained();
+        let is_centred = |j: &usize| self.penalty.is_smooth() || unconstrained[self.layout.parameters_of(*j).start];
+        (0..=self.layout.columns).filter(is_centred).collect()
+    }
+
+    /// Makes the class coefficients of those columns sum to zero.
+    pub fn centre_classes(&self, params: &mut [f64]) {
+        self.centred_columns().into_iter().for_each(|j| self.layout.centre_classes(params, j));
+    }
+}
+
+/// `from` + `length` × `direction`
+pub fn moved(from: &[f64], length: f64, direction: &[f64]) -> Vec<f64> {
+    let mut to = from.to_vec();
+    axpy(length, direction, &mut to);
+    to
+}
+
+/// `to` − `from`
+pub fn difference(to: &[f64], from: &[f64]) -> Vec<f64> {
+    moved(to, -1.0, from)
+}
+
+/// Scales a lower triangle and mirrors it.
+fn symmetric(mut matrix: Mat<f64>, scale: f64) -> Mat<f64> {
+    for j in 0..matrix.ncols() {
+        for i in j..matrix.nrows() {
+            matrix[(i, j)] *= scale;
+            matrix[(j, i)] = matrix[(i, j)];
+        }
+    }
+    matrix
+}

@@ -1,0 +1,135 @@
+//! Every question to the data is a `Query`, which any `Dataset` answers with mergeable sums.
+
+mod check;
+mod dual;
+mod gradient;
+pub mod influence;
+mod masked;
+mod matrices;
+mod moments;
+mod partial;
+mod pass;
+mod plan;
+mod ray;
+mod sandwich;
+mod scores;
+mod sparse_row;
+mod tally;
+mod trials;
+mod wire;
+
+use faer::MatRef;
+
+pub use dual::{DualCheck, DualSums};
+pub use masked::{FAR_BELOW, Masked};
+pub use moments::Weighting;
+pub use partial::Partial;
+pub use ray::RaySums;
+pub use sandwich::OuterProducts;
+pub use scores::{scores, transposed_matrix};
+pub use tally::Tally;
+pub use wire::OwnedQuery;
+
+use crate::data::{Shape, Source};
+use crate::loss::{Form, Loss};
+use crate::{Error, Result, Watch};
+
+/// What a pass computes. Sums are weighted, and not divided by the total weight.
+/// Lists of columns ascend, and the one past the last stands for the intercept.
+#[derive(Clone, Copy)]
+pub enum Want<'a> {
+    /// The loss alone.
+    Value,
+    /// The loss and its spread. `counts` says that a weight stands for repeated rows.
+    Risk { counts: bool },
+    /// The loss, and its gradient in `vector`.
+    Gradient,
+    /// As `Gradient`, and in `matrix` the lower triangle of the Hessian over `columns`, times `basis` if given.
+    Hessian { columns: &'a [usize], basis: Option<MatRef<'a, f64>> },
+    /// As `Hessian`, with an upper triangular R whose RᵀR is the Hessian.
+    /// It costs several Hessians, and squares no condition number.
+    HessianRoot(&'a [usize]),
+    /// The Hessian times this direction, in `vector`.
+    Product(&'a [f64]),
+    /// In `matrix`, the lower triangle of XᵀX over these columns.
+    Gram(&'a [usize]),
+    /// In `matrix`, the R of X = QR over these columns.
+    GramRoot(&'a [usize]),
+    /// In `moments`, those of each column, then of y and of the offset.
+    Moments,
+    /// In `moments`, those of each column and then of a column of ones, with each row weighted by a term of its loss.
+    WeightedMoments(Weighting),
+    /// In `dual`, the gaps of the rows at the dual point of a Newton step. In `vector`, its change of gradient.
+    Dual(DualCheck<'a>),
+    /// In `ray`, what the losses do along the direction `params`.
+    Ray,
+    /// In `matrix`, the lower triangle of the middle of a sandwich covariance.
+    OuterProducts(OuterProducts<'a>),
+}
+
+#[derive(Clone, Copy)]
+pub struct Query<'a> {
+    pub want: Want<'a>,
+    /// K coefficients for each column, then K intercepts. With the intercepts alone, X is not read.
+    pub params: &'a [f64],
+    /// K, the number of scores a row.
+    pub outputs: usize,
+    /// Subtracted from the stored entries of each column. Empty for none.
+    pub shift: &'a [f64],
+    pub form: Form,
+    /// Reads about one row in this many, spread over the data. The same stride gives the same rows.
+    pub stride: usize,
+}
+
+impl<'a> Query<'a> {
+    pub fn new(want: Want<'a>, params: &'a [f64], outputs: usize) -> Self {
+        Self { want, params, outputs, shift: &[], form: Form::default(), stride: 1 }
+    }
+}
+
+/// Rows with their targets, weights and offsets, wherever they are.
+pub trait Dataset: Sync {
+    fn shape(&self) -> Shape;
+
+    /// The relative rounding of a column's stored values.
+    fn epsilon(&self, column: usize) -> f64;
+
+    fn answer(&self, loss: &dyn Loss, query: &Query, watch: &Watch) -> Result<Partial>;
+
+    /// The rows, if they can be read in this process. Without them each pass is a costly round, and none is sampled.
+    fn source(&self) -> Option<&dyn Source>;
+
+    /// Whether a query with a stride reads only its sample.
+    fn can_sample(&self) -> bool {
+        self.shape().picks && self.source().is_some()
+    }
+}
+
+/// The data set of a source in this process.
+#[derive(Clone, Copy)]
+pub struct Local<'a>(pub &'a dyn Source);
+
+impl Dataset for Local<'_> {
+    fn shape(&self) -> Shape {
+        self.0.shape()
+    }
+
+    fn epsilon(&self, column: usize) -> f64 {
+        self.0.epsilon(column)
+    }
+
+    fn answer(&self, loss: &dyn Loss, query: &Query, watch: &Watch) -> Result<Partial> {
+        match pass::run(self.0, loss, query, watch) {
+            // The first bad value of a sample need not be the first of the data.
+            Err(Error::Value(bad)) if query.stride > 1 => {
+                pass::run(self.0, loss, &Query { want: Want::Value, stride: 1, ..*query }, watch)?;
+                Err(Error::Value(bad))
+            }
+            result => result,
+        }
+    }
+
+    fn source(&self) -> Option<&dyn Source> {
+        Some(self.0)
+    }
+}

@@ -1,0 +1,71 @@
+//! Partial sums: all that crosses a thread or a machine.
+
+use faer::Mat;
+
+use super::{DualSums, RaySums, Tally};
+use crate::kernel::{Moments, add_to_triangle};
+use crate::loss::Signs;
+use crate::simd::axpy;
+
+/// The answer to a query. What it did not ask for is zero or empty.
+#[derive(Clone, Default, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Partial {
+    pub loss: Tally,
+    /// Σ w·L′², over all outputs.
+    pub slope_squares: f64,
+    /// Σ w·L″, averaged over the outputs.
+    pub curvature: f64,
+    pub vector: Vec<f64>,
+    #[serde(with = "crate::data::portable")]
+    pub matrix: Option<Mat<f64>>,
+    /// Whether `matrix` is a triangular factor, and not a sum.
+    pub is_triangle: bool,
+    /// Of `OuterProducts`: Σ x·xᵀ over the rows of leverage 1, if there are any.
+    #[serde(with = "crate::data::portable")]
+    pub full_leverage: Option<Mat<f64>>,
+    /// How many rows of positive weight have an offset of −∞, and their total weight.
+    pub saturated: (usize, f64),
+    pub moments: Vec<Moments>,
+    /// Σ w·(the least loss that any score could have in the row). It comes with the moments.
+    pub least_loss: f64,
+    pub dual: DualSums,
+    pub ray: RaySums,
+    /// The first row whose inputs are finite but whose score is not. The other sums then mean nothing.
+    pub overflow: Option<usize>,
+    pub signs: Signs,
+}
+
+impl Partial {
+    /// Adds the sums of later rows.
+    pub fn merge(&mut self, later: Self) {
+        self.loss.merge(&later.loss);
+        self.slope_squares += later.slope_squares;
+        self.curvature += later.curvature;
+        self.least_loss += later.least_loss;
+        self.dual.merge(later.dual);
+        self.ray.merge(later.ray);
+        self.overflow = self.overflow.or(later.overflow);
+        self.signs.merge(later.signs);
+        if self.vector.is_empty() {
+            self.vector = later.vector;
+        } else {
+            axpy(1.0, &later.vector, &mut self.vector);
+        }
+        if self.moments.is_empty() {
+            self.moments = later.moments;
+        } else {
+            self.moments.iter_mut().zip(&later.moments).for_each(|(own, later)| own.merge(later));
+        }
+        self.saturated = (self.saturated.0 + later.saturated.0, self.saturated.1 + later.saturated.1);
+        match (&mut self.full_leverage, later.full_leverage) {
+            (Some(own), Some(later)) => *own += later,
+            (own, later) => *own = own.take().or(later),
+        }
+        self.is_triangle |= later.is_triangle;
+        match (&mut self.matrix, later.matrix) {
+            (Some(own), Some(later)) if self.is_triangle => add_to_triangle(own, later),
+            (Some(own), Some(later)) => *own += later,
+            (own, later) => *own = own.take().or(later),
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! The gradient of one mini-batch.
+
+use crate::Result;
+use crate::data::{Batch, Rows, Source, Subset, room};
+use crate::kernel::{Stream, Tile};
+use crate::loss::{Smoothing, Terms};
+use crate::model::fill_scores;
+use crate::objective::Objective;
+use crate::query::{Dataset, Local, Masked, Query, Want};
+use crate::simd::{axpy, sum};
+
+/// Batches with more products than this are worth a pass of their own, on all threads.
+pub const LARGE: usize = 1 << 18;
+
+#[derive(Default)]
+pub struct Workspace {
+    z: Vec<f64>,
+    slope: Vec<f64>,
+    tile: Tile,
+}
+
+impl Workspace {
+    /// Adds `scale` × the batch's summed gradient. The passes of the history check the values.
+    pub fn add(
+        &mut self,
+        objective: &Objective,
+        (batch, stream): (&Batch, Stream),
+        params: &[f64],
+        scale: f64,
+        out: &mut [f64],
+    ) -> Result<()> {
+        let (rows, outputs) = (batch.y.len(), objective.layout.outputs);
+        // A user's loss must not see the values that cannot matter.
+        let masked = objective.loss.is_foreign().then(|| Masked::of(objective.loss, batch, outputs)).transpose()?;
+        let batch = &masked.as_ref().map_or(*batch, |masked| masked.batch(batch));
+        let (z, slope) = (room(&mut self.z, rows * outputs), room(&mut self.slope, rows * outputs));
+        fill_scores(batch, params, objective.shift(), stream, &mut self.tile, z);
+        objective.loss.evaluate(
+            batch.y,
+            z,
+            Smoothing::default(),
+            Terms { value: &mut [], slope, curvature: &mut [] },
+        )?;
+        let (coef, intercepts) = out.split_at_mut(params.len() - outputs);
+        for (slope, intercept) in slope.chunks_exact_mut(rows).zip(intercepts) {
+            if batch.weight.is_empty() {
+                slope.iter_mut().for_each(|slope| *slope *= scale);
+            }
+            for (slope, weight) in slope.iter_mut().zip(batch.weight) {
+                *slope = if *weight > 0.0 { *slope * weight * scale } else { 0.0 };
+            }
+            if objective.statistics.intercept {
+                *intercept += sum(slope);
+            }
+        }
+        batch.x.add_transposed(objective.shift(), slope, coef, stream, &self.tile);
+        Ok(())
+    }
+}
+
+/// As `Workspace::add`, through a full pass over the rows.
+pub fn add_large(
+    objective: &Objective,
+    source: &dyn Source,
+    rows: &Rows,
+    params: &[f64],
+    scale: f64,
+    out: &mut [f64],
+) -> Result<()> {
+    let query = Query { shift: objective.shift(), ..Query::new(Want::Gradient, params, objective.layout.outputs) };
+    let gradient =
+        Local(&Subset { source, rows: rows.clone() }).answer(objective.loss, &query, objective.watch)?.vector;
+    axpy(scale, &gradient[..objective.fitted_parameters()], out);
+    Ok(())
+}
