@@ -13,6 +13,7 @@ from fastrisk._data.gather import gather
 from fastrisk._fit import Fit
 from fastrisk._fitting.exact import fit_coin, fit_finite
 from fastrisk._fitting.problem import Problem
+from fastrisk._fitting.solving import solve
 from fastrisk._models import Finite
 from fastrisk._saved_format import saved_as
 from fastrisk._specification import Specification
@@ -68,4 +69,4 @@ class Method(Specification):
             return fit_finite(self, X, y, sample_weight, offset)
         if self._beta:
             return fit_coin(self, self._beta, X, y, sample_weight, offset)
-        return Problem.pose(self, X, y, sample_weight, offset).solve(start, progress)
+        return solve(Problem.pose(self, X, y, sample_weight, offset), start, progress)

@@ -1,38 +1,32 @@
-"""Poses a method and its data to the engine, and reads the answer."""
+"""Poses a method and its data as a problem for the engine."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import NDArray
 
-from fastrisk import _fastrisk
-from fastrisk._bases import Basis, FourierBasis, PolynomialBasis
-from fastrisk._data.binding import Dataset, bind, held_for_offset, moments
+from fastrisk._bases import Basis, FourierBasis
+from fastrisk._data.binding import Dataset, bind, held_for_offset
 from fastrisk._data.gather import gather
 from fastrisk._data.labels import discover
 from fastrisk._data.partitions import Partitioned
 from fastrisk._data.schema import Schema
-from fastrisk._errors import BadColumnError, ConvergenceWarning, warn
+from fastrisk._errors import BadColumnError
 from fastrisk._fastrisk import Data, Kernel
-from fastrisk._fit import Fit
-from fastrisk._fitting.complaints import complaint, divergence
 from fastrisk._fitting.features import choose_basis, choose_schema
 from fastrisk._fitting.levels import LevelShares, with_averages
-from fastrisk._fitting.start import given_start, pilot, with_weak_prior
 from fastrisk._hypotheses import Parametric, has_offset, without_columns
 from fastrisk._models import Conditional, Constant, Linear
-from fastrisk._solution import Constraints, Solution
+from fastrisk._solution import Constraints
 from fastrisk._specification import Specification
 from fastrisk._strategies import SRM
 from fastrisk._values import Floats
-from fastrisk.algorithms import GD, LBFGS, Auto, State
-from fastrisk.families import Family, Gaussian, StudentT
-from fastrisk.losses import Link, Perceptron, Squared, _BuiltIn
+from fastrisk.algorithms import GD, LBFGS
+from fastrisk.families import Family, Gaussian
+from fastrisk.losses import Link, Squared
 
 
 @dataclass(frozen=True)
@@ -134,7 +128,7 @@ class Problem:
             return False
         return not all(shares.all() for shares in self._shares().values())
 
-    def _with_averages(self, f: Parametric) -> Parametric:
+    def with_averages(self, f: Parametric) -> Parametric:
         """The hypothesis with the rule for levels that have no training rows. It reads the rows only if it must."""
         if self.schema is None or self.schema.is_numeric:
             return f
@@ -150,50 +144,6 @@ class Problem:
         shares = self._shares()
         return with_averages(f, {index: shares[index] for index in free}, free)
 
-    def _pilot(self) -> Floats | None:
-        loss, algorithm = self.srm.loss, self.method.algorithm
-        if self.partitions is None or algorithm != Auto(tol=algorithm.tol, callback=algorithm.callback):
-            return None
-        # Least squares ends in one step from anywhere. A user's loss may have several minima, so its start must stay.
-        if self.is_least_squares or isinstance(loss, Perceptron) or not isinstance(loss, _BuiltIn):
-            return None
-        method = replace(self.method, strategy=self.srm, algorithm=Auto())
-        portable = replace(self, method=method, inputs=None, partitions=None, described=None)  # type: ignore[arg-type]
-        return pilot(portable._on_sample, self.partitions, self.data, self.outputs, self.link)
-
-    def _on_sample(self, inputs: Data) -> Solution:
-        data = replace(self, inputs=inputs).data
-        return self._minimise(data, with_weak_prior(self.constraints(data.columns), data), None, None, False)
-
-    def run(self, start: Any, progress: bool | None) -> tuple[Solution, bool]:
-        """The engine's answer, and whether the callback ended it."""
-        callback, data, halted = self.method.algorithm.callback, self.data, False
-        factor, constant = 1.0, 0.0
-
-        def observe(iteration: int, objective: float, passes: float, seconds: float, params: Floats) -> bool:
-            nonlocal halted, factor, constant
-            assert callback is not None
-            if iteration == 1 and self.family and self.family._is_complete:
-                factor, base = self.family._terms()[0], _fastrisk.risk(self.kernel, data, params)[0]
-                constant = self.family._log_loss(base, data, params, None) - factor * base
-            f = self.hypothesis(params)
-            answer = callback(State(iteration, factor * objective + constant, passes, seconds, f.coef, f.intercept))
-            halted = isinstance(answer, bool | np.bool_) and bool(answer)
-            return halted
-
-        if start is None:
-            first = self._pilot()
-        else:
-            first = given_start(start, self.hypothesis(np.zeros((data.columns + 1, self.outputs))))
-        return self._minimise(data, self.constraints(data.columns), first, callback and observe, progress), halted
-
-    def _minimise(
-        self, data: Data, constraints: Constraints, first: Floats | None, observe: Any, progress: bool | None
-    ) -> Solution:
-        arguments = constraints, self.method.algorithm._recipe(), first, observe, progress
-        with self.naming_columns():
-            return Solution(**_fastrisk.fit(self.kernel, data, self.outputs, *arguments))
-
     @contextmanager
     def naming_columns(self) -> Iterator[None]:
         """Gives the engine's complaint about a column that column's name."""
@@ -203,82 +153,6 @@ class Problem:
             if not (self.schema and self.basis is None and isinstance(error.column, int)):
                 raise
             raise BadColumnError(self.schema.feature_names[self.schema.order[error.column]], error.rule) from None
-
-    def solve(self, start: Any, progress: bool | None) -> Fit:
-        if isinstance(self.family, StudentT) and self.family.scale is None:
-            return self._solve_with_scale(self.family, start, progress)
-        solution, halted = self.run(start, progress)
-        basis = self.basis
-        deficient = solution.rank is not None and solution.rank < len(solution.params) // self.outputs - 1
-        if isinstance(basis, PolynomialBasis) and basis.to_user is not None and basis.mixing is None and deficient:
-            # Many polynomials fit equally well, and the least of them is least in the user's coefficients.
-            return replace(self, basis=basis.isometric()).solve(start, progress)
-        return self._reported(solution, halted)
-
-    def _reported(self, solution: Solution, halted: bool) -> Fit:
-        fit = self.read(solution)
-        if message := complaint(fit, solution, halted):
-            warn(message, ConvergenceWarning)
-        return fit
-
-    def _solve_with_scale(self, family: StudentT, start: Any, progress: bool | None) -> Fit:
-        """Alternates between the coefficients and the scale, which has no closed form."""
-        from scipy.optimize import minimize_scalar
-
-        data, spread_of_y = self.data, math.sqrt(moments(self.inputs)[1, -1]) or 1.0
-        log_scale = math.log(spread_of_y)
-        for _ in range(200):
-            problem = replace(self, family=replace(family, scale=math.exp(log_scale)))
-            solution, halted = problem.run(start, progress)
-            start = problem.hypothesis(solution.params, solution.shift)
-
-            def risk(log_scale: float, f: Parametric = start) -> float:
-                return _fastrisk.risk(replace(family, scale=math.exp(log_scale))._kernel(), data, f.params, f.shift)[0]
-
-            previous = log_scale
-            log_scale = minimize_scalar(risk, bounds=(previous - 8, previous + 8), options={"xatol": 1e-8}).x
-            if math.exp(log_scale) < 1e-13 * spread_of_y:
-                solution = solution._replace(status="collapsed")
-            if halted or solution.status != "stationary" or risk(previous) - risk(log_scale) < 1e-13:
-                break
-        else:
-            solution = solution._replace(status="stalled")
-        return problem._reported(solution, halted)
-
-    def read(self, solution: Solution) -> Fit:
-        """The `Fit`, with the objective as a log loss if there is a family."""
-        if solution.status == "diverged":
-            raise divergence(solution)
-        problem, factor, risk = self, 1.0, solution.risk
-        status: Any = {"stalled": "stopped", "collapsed": "no_minimizer"}.get(solution.status, solution.status)
-        if self.family and not self.family._is_complete:
-            if solution.risk <= 100 * solution.rounding:
-                status, risk = "no_minimizer", -math.inf
-            else:
-                problem = replace(self, family=self.family._estimated(solution.risk))
-        f = problem._with_averages(problem.hypothesis(solution.params, solution.shift))
-        if problem.family and problem.family._is_complete:
-            factor, risk = problem.family._terms()[0], problem.family._log_loss(risk, self.data, f.params, f.shift)
-        objectives, passes, seconds = solution.history.reshape(-1, 3).T
-        objectives = factor * objectives + (risk - factor * solution.risk)
-        return Fit(
-            self.method,
-            f,
-            f.link,
-            f.family,
-            f.classes,
-            self.inputs.n,
-            float(objectives[-1]),
-            risk,
-            status,
-            factor * solution.gap,
-            solution.certified and status != "no_minimizer",
-            {"objective": objectives, "passes": passes, "seconds": seconds},
-            solution.rank,
-            feature_names=f._feature_names,
-            solver=tuple(solution.solver),
-            had_offset=self.had_offset,
-        )
 
 
 def _inputs_alone(inputs: Data, partitions: Partitioned | None) -> Data:

@@ -22,6 +22,7 @@ from fastrisk._fit import Fit
 from fastrisk._fitting.complaints import complaint
 from fastrisk._fitting.features import choose_basis
 from fastrisk._fitting.problem import Problem
+from fastrisk._fitting.solving import read, solve
 from fastrisk._hypotheses import Hypothesis, Parametric
 from fastrisk._method import Method
 from fastrisk._models import Finite
@@ -57,7 +58,7 @@ def read_path(problem: Problem, lams: Floats, solutions: list[Solution]) -> list
     """The fits of a problem whose lam is 1, with one warning for all that fell short."""
     fits, messages = [], []
     for lam, solution in zip(lams.tolist(), solutions, strict=True):
-        fits.append(replace(problem, method=with_lam(problem.method, lam)).read(solution))
+        fits.append(read(replace(problem, method=with_lam(problem.method, lam)), solution))
         if message := complaint(fits[-1], solution, False):
             messages.append(f"at lam={lam:.3g}, {message}")
     if messages:
@@ -182,7 +183,7 @@ class ViewLearner(Learner):
 
     @cached_property
     def whole(self) -> Fit:
-        return self.problem.solve(None, False)
+        return solve(self.problem, None, False)
 
     @property
     def classes(self) -> Any:
@@ -246,7 +247,7 @@ class ViewLearner(Learner):
 
     def fit(self, part: Part) -> Hypothesis:
         problem = self.on(part)
-        return only_class(problem) or problem.solve(None, False)
+        return only_class(problem) or solve(problem, None, False)
 
     def score(self, pool: Pool, f: Hypothesis, part: Part) -> tuple[float, float]:
         return self.score_all([pool], [f], part)[0]
@@ -283,7 +284,7 @@ class ViewLearner(Learner):
                 _fastrisk.risk(self.validation(None), data, np.zeros((data.columns + 1, self.problem.outputs)))
             except BadValueError as located:
                 raise located from None
-            self.problem.solve(None, False)
+            solve(self.problem, None, False)
             raise
 
 

@@ -13,6 +13,7 @@ from fastrisk._errors import DivergenceError
 from fastrisk._fastrisk import Sampler
 from fastrisk._fitting.features import choose_basis
 from fastrisk._fitting.problem import Problem
+from fastrisk._fitting.solving import run, solve
 from fastrisk._hypotheses import Hypothesis
 from fastrisk._method import Method
 from fastrisk._models import Constant, Finite
@@ -129,7 +130,7 @@ class _Engine(_OneByOne):
         name = self.problem.family._base if self.problem.family else getattr(self.method.strategy.loss, "name", "")
         if self.method.algorithm != Auto() or name not in _PILOTED or not 10 * features <= self.n <= 2000:
             return None
-        solution, _ = replace(self.problem, inputs=self.inputs.sample(10 * self.n, 0, ASIDE)).run(None, False)
+        solution, _ = run(replace(self.problem, inputs=self.inputs.sample(10 * self.n, 0, ASIDE)), None, False)
         return (
             self.problem.hypothesis(solution.params, solution.shift)._unshifted()
             if solution.status == "converged"
@@ -142,7 +143,7 @@ class _Engine(_OneByOne):
         basis = choose_basis(method, self.problem.srm, inputs, self.problem.schema)
         problem = replace(self.problem, method=method, inputs=inputs, basis=basis)
         try:
-            fit = problem.solve(None, False)
+            fit = solve(problem, None, False)
         except DivergenceError:
             return DIVERGED, np.inf, None
         f = fit._parametric()
