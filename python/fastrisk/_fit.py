@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrisk._data.partitions import Partitioned
+from fastrisk._data.dataset import Dataset
 from fastrisk._data.schema import Schema
 from fastrisk._hypotheses import Hypothesis, Parametric, Scored
 from fastrisk._inference.covariance import summarize
@@ -148,12 +148,12 @@ class Fit(Hypothesis):
         ax.grid(alpha=0.3)
         return ax
 
-    def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
-        self._require_offset(X, offset)
-        return self.hypothesis._score(X, y, sample_weight, offset)
+    def _score(self, rows: Dataset) -> Scored:
+        self._require_offset(rows)
+        return self.hypothesis._score(rows)
 
-    def _knowing(self, X: Partitioned) -> tuple[Hypothesis, Schema | None]:
-        hypothesis, schema = self.hypothesis._knowing(X)
+    def _knowing(self, data: Dataset) -> tuple[Hypothesis, Schema | None]:
+        hypothesis, schema = self.hypothesis._knowing(data)
         # The method may hold a callback, which workers have no use for.
         return replace(self, hypothesis=hypothesis, method=None), schema
 

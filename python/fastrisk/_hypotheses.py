@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,12 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastrisk import _fastrisk
 from fastrisk._bases import Basis, PolynomialBasis, term_names
-from fastrisk._data.arrays import check_rows, is_dask
-from fastrisk._data.binding import Dataset, bind, held_for_offset, is_zero, refuse_beside
-from fastrisk._data.callables import scores_of
-from fastrisk._data.gather import gather, has_names, matched
-from fastrisk._data.labels import is_standard
-from fastrisk._data.live_rows import live_numbers
+from fastrisk._data.adapters import as_inputs
+from fastrisk._data.dataset import Dataset
 from fastrisk._data.partitions import Partitioned
 from fastrisk._data.schema import Schema
 from fastrisk._errors import warn
@@ -59,13 +55,11 @@ class Hypothesis(ABC):
     had_offset: bool = False
 
     @abstractmethod
-    def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
+    def _score(self, rows: Dataset) -> Scored:
         """Binds it to data. y is encoded by now."""
 
-    def _require_offset(self, X: Any, offset: Any) -> None:
-        if not self.had_offset or offset is not None:
-            return
-        if not isinstance(X, Partitioned) or (X.reading.offset is None and not X.store.has_offset):
+    def _require_offset(self, data: Dataset) -> None:
+        if self.had_offset and not data.states_offset:
             raise ValueError(
                 "this fit had an offset, so its scores need one: pass offset= for these rows, "
                 "or offset=0 for the scores without it"
@@ -76,20 +70,17 @@ class Hypothesis(ABC):
         """What computes the scores, inside any `Fit` or `Conditional`."""
         return self
 
-    def _knowing(self, X: Partitioned) -> tuple[Hypothesis, Schema | None]:
-        """Itself in a form that reads every partition of X alike, and the columns that it needs, if it knows."""
+    def _knowing(self, data: Dataset) -> tuple[Hypothesis, Schema | None]:
+        """Itself in a form that reads every partition alike, and the columns that it needs, if it knows."""
         return self, None
 
-    def _by_partition(self, method: str, X: Any, offset: Any) -> Any:
-        X, _, _, offset = gather(X, None, None, offset)
-        if offset is not None:
-            raise TypeError("a scan carries all its own data: name the offset's column in scan_parquet")
-        self._require_offset(X, None)
-        f, schema = self._knowing(X)
-        function = getattr(f, method)
-        if X.reading.offset is not None:
-            function = partial(_with_one_offset, function, X.reading.offset)
-        return X.store.rowwise(function, X.read_as(schema=schema).columns)
+    def _for_each_row(self, output: Callable[[Hypothesis, Dataset], NDArray[Any]], data: Dataset) -> Any:
+        """The output on rows in memory, or joined over partitions."""
+        if not isinstance(data, Partitioned):
+            return output(self, data)
+        self._require_offset(data)
+        f, schema = self._knowing(data)
+        return data.rowwise(partial(output, f), schema)
 
     def decision(self, X: Any, *, offset: ArrayLike | None = None) -> Floats:
         """Computes the scores.
@@ -105,13 +96,7 @@ class Hypothesis(ABC):
             >>> fr.Linear().at([2.0], 1.0).decision([0, 1], offset=10)
             array([11., 13.])
         """
-        if _in_partitions(X):
-            return self._by_partition("decision", X, offset)  # type: ignore[no-any-return]
-        X, _, _, offset = gather(X, None, None, offset)
-        data, params, shift, outputs = self._score(X, None, None, offset)
-        scores = np.empty(data.rows * outputs)
-        _fastrisk.scores(data, params, shift, scores)
-        return scores if outputs == 1 else scores.reshape(-1, outputs)
+        return self._for_each_row(_scores, as_inputs(X, offset))  # type: ignore[no-any-return]
 
     def __call__(self, X: Any) -> Floats:
         """The scores."""
@@ -131,15 +116,7 @@ class Hypothesis(ABC):
             >>> fr.Conditional(fr.Linear(), "poisson").at([np.log(2)]).predict([0, 3]).round(6)
             array([1., 8.])
         """
-        if _in_partitions(X):
-            return self._by_partition("predict", X, offset)  # type: ignore[no-any-return]
-        if self.link == "logit" and self.classes is None:
-            return self.predict_proba(X, offset=offset)[:, 1]
-        scores = self.decision(X, offset=offset)
-        if self.link in ("logit", "margin", "softmax"):
-            codes = scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(np.intp)
-            return codes if self.classes is None else self.classes[codes]
-        return np.exp(scores, out=scores) if self.link == "log" else scores
+        return self._for_each_row(_predictions, as_inputs(X, offset))  # type: ignore[no-any-return]
 
     def predict_proba(self, X: Any, *, offset: ArrayLike | None = None) -> Floats:
         """Gives the probability of each class.
@@ -155,30 +132,33 @@ class Hypothesis(ABC):
             >>> fr.Conditional(fr.Linear(), "bernoulli").at([np.log(3)]).predict_proba([1]).round(6)
             array([[0.25, 0.75]])
         """
-        from scipy.special import expit, softmax
-
         if self.link not in ("logit", "softmax"):
             raise ValueError("this hypothesis has no class probabilities: fit under 'logistic' or 'softmax' loss")
-        if _in_partitions(X):
-            return self._by_partition("predict_proba", X, offset)  # type: ignore[no-any-return]
-        scores = self.decision(X, offset=offset)
-        return np.asarray(softmax(scores, axis=1) if scores.ndim == 2 else expit(np.multiply.outer(scores, [-1, 1])))
+        return self._for_each_row(_probabilities, as_inputs(X, offset))  # type: ignore[no-any-return]
 
 
-def _with_one_offset(function: Callable[..., Any], number: float, X: Any, offset: Any) -> Any:
-    """The number takes the place of a partition's own offsets."""
-    return function(X, offset=number)
+def _scores(f: Hypothesis, rows: Dataset) -> Floats:
+    data, params, shift, outputs = f._score(rows)
+    scores = np.empty(data.rows * outputs)
+    _fastrisk.scores(data, params, shift, scores)
+    return scores if outputs == 1 else scores.reshape(-1, outputs)
 
 
-def has_offset(X: Any, offset: Any) -> bool:
-    """Whether gathered data adds anything to the scores."""
-    if isinstance(X, Partitioned):
-        return X.store.has_offset if X.reading.offset is None else X.reading.offset != 0
-    return not is_zero(offset)
+def _predictions(f: Hypothesis, rows: Dataset) -> NDArray[Any]:
+    if f.link == "logit" and f.classes is None:
+        return _probabilities(f, rows)[:, 1]
+    scores = _scores(f, rows)
+    if f.link in ("logit", "margin", "softmax"):
+        codes = scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(np.intp)
+        return codes if f.classes is None else f.classes[codes]
+    return np.exp(scores, out=scores) if f.link == "log" else scores
 
 
-def _in_partitions(X: Any) -> bool:
-    return type(X) is not np.ndarray and (isinstance(X, Partitioned) or is_dask(X))
+def _probabilities(f: Hypothesis, rows: Dataset) -> Floats:
+    from scipy.special import expit, softmax
+
+    scores = _scores(f, rows)
+    return np.asarray(softmax(scores, axis=1) if scores.ndim == 2 else expit(np.multiply.outer(scores, [-1, 1])))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -206,12 +186,12 @@ class Parametric(Hypothesis):
         columns = self.schema.columns if self.schema else ()
         return any(column.unused and not column._unused.isdisjoint(column.levels or ()) for column in columns)
 
-    def _knowing(self, X: Partitioned) -> tuple[Self, Schema | None]:
-        schema = self._reads(X) or X.described()[1]
+    def _knowing(self, data: Dataset) -> tuple[Self, Schema | None]:
+        schema = self._reads(data) or data.described()[1]
         return replace(self, schema=schema), schema
 
-    def _reads(self, X: Any) -> Schema | None:
-        return Schema(()) if self.inputs == 0 and has_names(X) else self.schema
+    def _reads(self, data: Dataset) -> Schema | None:
+        return Schema(()) if self.inputs == 0 and data.has_names else self.schema
 
     @property
     def _feature_names(self) -> tuple[str, ...] | None:
@@ -232,33 +212,22 @@ class Parametric(Hypothesis):
             return basis
         return PolynomialBasis.plain(len(basis.centre), basis.degree, self._in_legendre, basis.blocks)
 
-    def _plain_shape(self, rows: int) -> tuple[int, int] | None:
-        """The shape of an array that is scored as it is, beside numeric targets that need no encoding."""
-        plain = self.basis is None and self.schema is None and (self.classes is None or self._has_standard_classes)
-        return (rows, self.inputs) if plain and self.inputs and not self.had_offset else None
-
-    @cached_property
-    def _has_standard_classes(self) -> bool:
-        return self.classes is not None and is_standard(self.classes, self.link != "softmax")
-
     def _features(self, data: Data) -> Data:
         if self.inputs is not None and data.columns != self.inputs:
             hint = ". A 1-D X is one column" if data.columns == 1 else ""
             raise ValueError(f"X has {data.columns} columns, but the hypothesis takes {self.inputs}{hint}")
         return data if self.basis is None else data.mapped(self.basis.feature_map(data.columns))
 
-    def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
-        self._require_offset(X, offset)
-        X, y = held_for_offset(X, y, offset)
+    def _score(self, rows: Dataset) -> Scored:
+        self._require_offset(rows)
         outputs = self.params.shape[1]
         # Features are computed for a few rows at a time, which a sparse matrix can give only if it is stored by rows.
         layouts = None if self.basis is None else ("csr",)
         if self.schema is not None and self.schema.has_shares:
-            averages = LevelAverages(self.schema, self.basis, self._unshifted())
-            X, y, offset = averages.applied(X, y, sample_weight, offset)
+            rows = LevelAverages(self.schema, self.basis, self._unshifted()).applied(rows)
         else:
-            X = matched(X, self._reads(X), sample_weight)
-        data = bind(X, y, sample_weight, offset, outputs, layouts)
+            rows = rows.matched(self._reads(rows))
+        data = rows.bind(outputs, layouts)
         if self.inputs == 0:
             return Scored(without_columns(data), self.params, None, outputs)
         data = self._features(data)
@@ -331,17 +300,9 @@ class Function(Hypothesis):
     family: Family | None = None
     classes: NDArray[Any] | None = None
 
-    def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
-        X, y = held_for_offset(X, y, offset)
-        if isinstance(X, Dataset):
-            refuse_beside(X, y, sample_weight, offset)
-            data, outputs = X._scored_by(self.function)
-            return Scored(data, np.zeros(outputs), None, outputs)
-        scores = scores_of(self.function, X, offset, sample_weight)
-        outputs = scores.shape[1] if scores.ndim == 2 else 1
-        if y is not None:
-            check_rows("X", len(scores), y=live_numbers("y", y, sample_weight))
-        return Scored(bind(None, y, sample_weight, scores, outputs), np.zeros(outputs), None, outputs)
+    def _score(self, rows: Dataset) -> Scored:
+        data, outputs = rows.scored_by(self.function)
+        return Scored(data, np.zeros(outputs), None, outputs)
 
 
 def as_hypothesis(f: Any) -> Hypothesis:

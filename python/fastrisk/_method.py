@@ -7,9 +7,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from fastrisk._data.adapters import as_dataset
 from fastrisk._data.arrays import Counts
-from fastrisk._data.binding import require_targets
-from fastrisk._data.gather import gather
 from fastrisk._fit import Fit
 from fastrisk._fitting.exact import fit_coin, fit_finite
 from fastrisk._fitting.problem import Problem
@@ -63,10 +62,9 @@ class Method(Specification):
             >>> fr.Method(fr.Linear(), fr.ERM("squared")).fit([0, 1, 2], [1, 3, 5]).predict([10]).round(6)
             array([21.])
         """
-        require_targets(X, y)
-        X, y, sample_weight, offset = gather(X, y, sample_weight, offset)
+        rows = as_dataset(X, y, sample_weight, offset)
         if isinstance(self._scores, Finite):
-            return fit_finite(self, X, y, sample_weight, offset)
+            return fit_finite(self, rows)
         if self._beta:
-            return fit_coin(self, self._beta, X, y, sample_weight, offset)
-        return solve(Problem.pose(self, X, y, sample_weight, offset), start, progress)
+            return fit_coin(self, self._beta, rows)
+        return solve(Problem.pose(self, rows), start, progress)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastrisk._bases import FourierBasis, PolynomialBasis, count_terms
 from fastrisk._data.arrays import numeric, refuse_first
-from fastrisk._data.partitions import Partitioned
+from fastrisk._data.dataset import Dataset
 from fastrisk._data.schema import Column, Schema
 from fastrisk._hypotheses import Hypothesis, Parametric, Scored, as_hypothesis
 from fastrisk._values import Floats, Value, flag, labels_of, named, per_feature, real, whole
@@ -299,8 +299,8 @@ class Conditional(Model, Hypothesis):
         given = replace(self, family=self.family._given())
         return replace(scores, model=given, link=self.link, family=given.family, classes=self.classes)
 
-    def _score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
-        return self._scores._score(X, y, sample_weight, offset)
+    def _score(self, rows: Dataset) -> Scored:
+        return self._scores._score(rows)
 
     @property
     def _scorer(self) -> Hypothesis:
@@ -312,10 +312,10 @@ class Conditional(Model, Hypothesis):
             raise TypeError(f"{self!r} is a model, not a hypothesis: use .at(coef), or fit it")
         return as_hypothesis(self.model)
 
-    def _knowing(self, X: Partitioned) -> tuple[Hypothesis, Schema | None]:
+    def _knowing(self, data: Dataset) -> tuple[Hypothesis, Schema | None]:
         if not isinstance(self.model, Hypothesis):
             return self, None
-        scores, schema = self.model._knowing(X)
+        scores, schema = self.model._knowing(data)
         return replace(self, model=scores), schema
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastrisk import _fastrisk
 from fastrisk._class_columns import ClassColumns, targets
+from fastrisk._data.adapters import computed
 from fastrisk._data.arrays import (
     Counts,
     check_indexes,
@@ -19,15 +20,12 @@ from fastrisk._data.arrays import (
     is_dask,
     is_plain,
     refuse_first,
-    weights,
 )
-from fastrisk._data.binding import table
 from fastrisk._data.dask import Collections
-from fastrisk._data.gather import computed
 from fastrisk._data.labels import coded
 from fastrisk._data.live_rows import live_numbers
-from fastrisk._data.partitions import Partitioned, Reading
-from fastrisk._data.stores import Part, each
+from fastrisk._data.memory import ArrayData
+from fastrisk._data.partitions import Partitioned
 from fastrisk._errors import BadValueError
 from fastrisk._fastrisk import Data, Kernel
 from fastrisk._pairing import kernel_for
@@ -73,6 +71,8 @@ def mean_loss(
     )
     if classes is not None and form == "prediction":
         raise TypeError("classes names the columns of proba= or score=, and a prediction has none")
+    if y is None:
+        raise TypeError("y is missing")
     parts = None
     if type(given) is not np.ndarray and is_dask(given):
         parts = Partitioned.of(Collections(given, y, sample_weight, None, form))
@@ -92,12 +92,12 @@ def mean_loss(
         elif classes is not None:
             raise ValueError(f"{as_loss(loss)!r} is no loss for classes: leave out classes=")
     if parts:
-        data = _in_parts(parts, form, columns)
+        data = _in_parts(parts, partial(_outputs_as_offsets, form, columns))
     else:
         y = targets(y, columns, sample_weight)
         if not 0 < len(y) == len(outputs):
             check_rows("y", len(y), **{form: outputs})
-        data = table(len(y), None, y, outputs, sample_weight)
+        data = ArrayData(None, y, sample_weight).weighted(len(y), None, y, outputs)
     try:
         params = None if width == 1 else np.zeros(width)
         if is_error_rate and form == "proba":
@@ -142,12 +142,13 @@ def _error_rate(y: Any, prediction: Any, sample_weight: Any, parts: Partitioned 
         if tally and not math.isnan(tally[0]):
             return Risk._from_tally(tally, len(y))
     if parts:
-        _check_coding(np.any(list(each(parts.store, _coding_of_part, None, True)), axis=0))
-        data = _in_parts(parts, None, None)
+        parts = parts.counted()
+        _check_coding(np.any(list(parts.map(_coding_of_part)), axis=0))
+        data = _in_parts(parts, _mismatches)
     else:
         truth, guess = _labels(y, prediction, sample_weight)
         _check_coding(_coding(truth, guess))
-        data = table(len(truth), None, truth != guess, None, sample_weight)
+        data = ArrayData(None, truth != guess, sample_weight).bind()
     # The targets now say which rows are wrong, and so differ from a score of zero.
     return Risk._from_tally(_fastrisk.risk(_MISMATCH, data), data.n)
 
@@ -173,8 +174,8 @@ def _coding(*sides: NDArray[Any]) -> list[list[bool]]:
     return [[(low := side.min()) == -1, not side.all(), low < -1 or side.max() > 1] for side in sides]
 
 
-def _coding_of_part(part: Part) -> list[list[bool]]:
-    return _coding(*_labels(part.y, part.X, part.weight))
+def _coding_of_part(rows: ArrayData) -> list[list[bool]]:
+    return _coding(*_labels(rows.y, rows.X, rows.sample_weight))
 
 
 def _check_coding(coding: Any) -> None:
@@ -182,28 +183,16 @@ def _check_coding(coding: Any) -> None:
         raise ValueError("one of y and prediction uses the labels 0 and 1, and the other -1 and 1")
 
 
-@dataclass(frozen=True, eq=False)
-class _Outputs(Reading):
-    """Reads partitions that hold a model's outputs in place of X."""
-
-    form: str | None = None
-    """None for labels, whose mismatches become the targets."""
-    class_columns: ClassColumns | None = None
-
-    @property
-    def has_columns(self) -> bool:
-        return False
-
-    def data(self, part: Part, outputs: int) -> Data:
-        if self.form is None:
-            y, given = np.not_equal(*_labels(part.y, part.X, part.weight)), None
-        else:
-            y, given = targets(part.y, self.class_columns, part.weight), live_numbers(self.form, part.X, part.weight)
-        weight = None if part.weight is None else weights(part.weight)
-        return Data(len(y), None, y, given, weight, self.counts, self.total_weight)
+def _outputs_as_offsets(form: str, columns: ClassColumns | None, rows: ArrayData) -> ArrayData:
+    y, outputs = targets(rows.y, columns, rows.sample_weight), live_numbers(form, rows.X, rows.sample_weight)
+    return ArrayData(None, y, rows.sample_weight, outputs, rows.total_weight)
 
 
-def _in_parts(parts: Partitioned, form: str | None, columns: ClassColumns | None) -> Data:
-    if not parts.store.has_targets:
-        raise TypeError("y is missing")
-    return Partitioned(parts.store, _Outputs(parts.store.counts, form=form, class_columns=columns))._data()
+def _mismatches(rows: ArrayData) -> ArrayData:
+    wrong = np.not_equal(*_labels(rows.y, rows.X, rows.sample_weight))
+    return ArrayData(None, wrong, rows.sample_weight, None, rows.total_weight)
+
+
+def _in_parts(parts: Partitioned, step: Callable[[ArrayData], ArrayData]) -> Data:
+    """The partitions hold a model's outputs in place of X, and the step leaves no X."""
+    return parts.transformed(step).read_as(has_columns=False).bind()

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastrisk import _fastrisk
-from fastrisk._data.arrays import Counts, is_plain
-from fastrisk._data.binding import Dataset, bind, moments, require_targets
-from fastrisk._data.gather import gather, matched
-from fastrisk._data.labels import encode
-from fastrisk._data.partitions import Partitioned
-from fastrisk._fastrisk import Data, Kernel
+from fastrisk._data.adapters import as_dataset
+from fastrisk._data.arrays import Counts
+from fastrisk._data.binding import moments
+from fastrisk._data.dataset import Dataset
+from fastrisk._fastrisk import Kernel
 from fastrisk._hypotheses import Hypothesis, Parametric, Scored, as_hypothesis
 from fastrisk._pairing import kernel_for
 from fastrisk._results import Gradient, Risk
@@ -27,23 +25,11 @@ from fastrisk.priors import Beta
 Weights = ArrayLike | Counts | None
 
 
-def prepare(loss: Loss | str, f: Hypothesis, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Kernel, Scored]:
-    inner = getattr(f, "hypothesis", f)
-    # On a thousand rows the general route below would take longer than the pass.
-    if type(inner) is Parametric and sample_weight is offset is None and is_plain(X, 2) and is_plain(y, 1):
-        rows, outputs = len(y), inner.params.shape[1]
-        if rows and X.shape == inner._plain_shape(rows):
-            scored = Scored(Data(rows, X, y), inner.params, inner.shift, outputs)
-            return kernel_for(loss, inner.link, outputs, inner.family), scored
-    require_targets(X, y)
-    X, y, sample_weight, offset = gather(X, y, sample_weight, offset)
-    if type(X) is Partitioned and f.classes is not None and X.reading.classes is None:
-        X = X.read_as(classes=f.classes, binary=f.link != "softmax")
-    if f.classes is not None and isinstance(X, Dataset):
-        X = X._encoded(f.classes, f.link != "softmax")
-    if f.classes is not None and y is not None:
-        y = encode(y, f.classes, f.link != "softmax", sample_weight)
-    scored = f._score(X, y, sample_weight, offset)
+def prepare(loss: Loss | str, f: Hypothesis, rows: Dataset) -> tuple[Kernel, Scored]:
+    """The compiled loss for the scores of f, and the rows bound to f."""
+    if f.classes is not None:
+        rows = rows.encoded(f.classes, f.link != "softmax")
+    scored = f._score(rows)
     return kernel_for(loss, f.link, scored.outputs, f.family), scored
 
 
@@ -73,7 +59,7 @@ def empirical_risk(
         >>> fr.empirical_risk("squared", fr.Linear().at([2.0]), [1, 2, 3], [2, 5, 4])
         1.7 ± 1.2 (n=3)
     """
-    kernel, (data, params, shift, _) = prepare(loss, as_hypothesis(f), X, y, sample_weight, offset)
+    kernel, (data, params, shift, _) = prepare(loss, as_hypothesis(f), as_dataset(X, y, sample_weight, offset))
     return Risk._from_tally(_fastrisk.risk(kernel, data, params, shift), data.n)
 
 
@@ -113,7 +99,7 @@ def risk_gradient(
     if loss == "zero_one" or isinstance(loss, ZeroOne):
         raise ValueError("'zero_one' has no useful gradient: use 'logistic' or 'hinge'")
     whole, f = f, _parametric(f, "a gradient")
-    kernel, (data, params, shift, outputs) = prepare(loss, whole, X, y, sample_weight, offset)
+    kernel, (data, params, shift, outputs) = prepare(loss, whole, as_dataset(X, y, sample_weight, offset))
     value, flat = _fastrisk.gradient(kernel, data, params, shift)
     if not math.isfinite(value):
         raise ValueError("the risk overflows, so it has no gradient: the scores are too far from y")
@@ -161,9 +147,8 @@ def structural_risk(
         3.0
     """
     strategy = as_strategy(strategy)
-    require_targets(X, y)
-    X, y, sample_weight, offset = gather(X, y, sample_weight, offset)
-    kernel, (data, params, shift, _) = prepare(strategy.loss, as_hypothesis(f), X, y, sample_weight, offset)
+    rows = as_dataset(X, y, sample_weight, offset)
+    kernel, (data, params, shift, _) = prepare(strategy.loss, as_hypothesis(f), rows)
     risk = _fastrisk.risk(kernel, data, params, shift)[0]
     if isinstance(strategy, MAP) and isinstance(strategy.prior, Beta) and _parametric(f, "a prior").params.size == 1:
         return risk + beta_penalty(strategy.prior, _parametric(f, "a prior").params.item(), data.weight)
@@ -173,9 +158,7 @@ def structural_risk(
     f = _parametric(f, "a penalty")
     coef = f._in_user_units()[:-1]
     if srm.standardize and len(coef):
-        X = replace(X, inputs_only=True) if isinstance(X, Partitioned) else X
-        X = matched(X, f.schema and f.schema.without_shares, sample_weight)
-        data = bind(X, None, sample_weight, None, 1, ("csr", "csc"))
+        data = rows.inputs_only().matched(f.schema and f.schema.without_shares).bind(1, ("csr", "csc"))
         basis = f._user_basis
         mean, variance, *_ = moments(data if basis is None else data.mapped(basis.feature_map(data.columns)))[:, :-1]
         spread = np.sqrt(variance)

@@ -12,14 +12,12 @@ from numpy.typing import NDArray
 
 from fastrisk import _fastrisk
 from fastrisk._bases import Basis
-from fastrisk._data.arrays import is_frame
 from fastrisk._data.binding import row_offsets
+from fastrisk._data.dataset import Dataset
 from fastrisk._data.frames import Frame
-from fastrisk._data.gather import drawn_from, has_names, matched
 from fastrisk._data.live_rows import take
-from fastrisk._data.partitions import Partitioned, Reading
+from fastrisk._data.memory import FrameData
 from fastrisk._data.schema import Schema
-from fastrisk._data.stores import Part
 from fastrisk._fastrisk import Data, Design
 from fastrisk._values import Floats
 
@@ -33,29 +31,20 @@ class LevelAverages:
     params: Floats
     """With the intercept as the score at zero."""
 
-    def applied(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Any, Any, Any]:
-        """X matched to the schema, y, and the offsets with what the averages add to them."""
-        plain = self.schema.without_shares
-        if is_frame(population := drawn_from(X)):
-            if not self._averaged_rows(Frame(population)):
-                return matched(X, plain), y, offset
-            X, y = X.arrays()
-        if not has_names(X):
-            return matched(X, plain), y, offset
-        if isinstance(X, Partitioned):
-            fields: dict[str, Any] = vars(X.reading) | {"schema": plain, "averages": self}
-            return replace(X, reading=_AveragedReading(**fields)), y, offset
-        frame = self.schema.frame(X, sample_weight)
-        return plain.design(frame), y, self.offsets(X, frame, sample_weight, offset)
+    def applied(self, data: Dataset) -> Dataset:
+        """The rows matched to the schema, with the averages added to their offsets."""
+        if data.has_names:
+            data = data.transformed(self._with_offsets)
+        return data.matched(self.schema.without_shares)
 
-    def offsets(self, X: Any, frame: Frame, sample_weight: Any, offset: Any) -> Any:
-        """The offsets of a frame's rows, with what the averages add."""
+    def _with_offsets(self, rows: FrameData) -> FrameData:
+        frame = self.schema.frame(rows.X, rows.sample_weight)
         averaged = self._averaged_rows(frame)
         if not averaged:
-            return offset
-        added = self._linear(averaged, frame.rows) if self.basis is None else self._nonlinear(averaged, X, frame)
-        given = row_offsets(offset, frame.rows, added.shape[1], sample_weight)
-        return added if given is None else added + given.reshape(added.shape)
+            return replace(rows, frame=frame)
+        added = self._linear(averaged, frame.rows) if self.basis is None else self._nonlinear(averaged, rows.X, frame)
+        given = row_offsets(rows.offset, frame.rows, added.shape[1], rows.sample_weight)
+        return replace(rows, frame=frame, offset=added if given is None else added + given.reshape(added.shape))
 
     def _averaged_rows(self, frame: Frame) -> dict[int, NDArray[np.bool_]]:
         """By the position of each column that has any, the rows that take its average."""
@@ -103,16 +92,3 @@ class LevelAverages:
         scores = np.empty(rows * params.shape[1])
         _fastrisk.scores(Data(rows, design, None).mapped(features), params, None, scores)
         return scores.reshape(rows, -1)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _AveragedReading(Reading):
-    """Adds the averages to the offsets of each partition."""
-
-    averages: LevelAverages
-
-    def data(self, part: Part, outputs: int) -> Data:
-        frame = self.averages.schema.frame(part.X, part.weight)
-        offset = self.averages.offsets(part.X, frame, part.weight, part.offset if self.offset is None else self.offset)
-        offset = row_offsets(offset, frame.rows, self.averages.params.shape[1], part.weight)
-        return Reading.data(replace(self, offset=None), part._replace(offset=offset), outputs)

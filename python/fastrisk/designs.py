@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastrisk._data.arrays import numeric, refuse_first
-from fastrisk._data.binding import bind
+from fastrisk._data.memory import ArrayData
 from fastrisk._fastrisk import Sampler
 from fastrisk._values import Floats, Value, per_feature, spread, whole
 
@@ -181,7 +181,7 @@ class Fixed(Design):
 
     def _sampler(self, scores: Floats | None = None) -> Sampler:
         outputs = 1 if scores is None else scores.size // len(scores)
-        return Sampler.picks(bind(self.X, None, None, scores, outputs), False)
+        return Sampler.picks(ArrayData(self.X, offset=scores).bind(outputs), False)
 
     def __repr__(self) -> str:
         return f"Fixed(<{len(self.X):,} × {self.d}>)"

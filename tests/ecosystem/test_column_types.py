@@ -18,8 +18,7 @@ import pytest
 import scipy.sparse
 from ecosystem_cases import INPUTS, METHODS, fit, one_hot, params, table
 from fastrisk._data import parquet
-from fastrisk._data.binding import bind
-from fastrisk._data.gather import gather
+from fastrisk._data.adapters import as_inputs
 from pytest import approx
 
 rows = table()
@@ -275,7 +274,7 @@ def test_rounding_travels_with_each_column(tmp_path):
     frame.astype({"age": float}).to_parquet(tmp_path / "a.parquet")
     frame.to_parquet(tmp_path / "b.parquet")
     for source in (frame, dd.from_pandas(frame, 2), fr.scan_parquet(tmp_path)):
-        data = bind(*gather(source, None, None, None), 1)
+        data = as_inputs(source).bind()
         assert data.epsilons == [double, double, single, double]
         terms = [[(2, 1)], [(2, 2)], [(2, 1), (3, 1)], [(3, 2)]]
         powers = fr._fastrisk.FeatureMap.polynomial(np.zeros(4), np.ones(4), False, terms, None)

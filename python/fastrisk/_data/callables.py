@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastrisk import _fastrisk
 from fastrisk._data.arrays import check_indexes, check_rows, is_sparse, numeric, offsets, refuse_first
-from fastrisk._data.binding import bind, row_offsets
+from fastrisk._data.binding import design, row_offsets
 from fastrisk._errors import BadValueError
+from fastrisk._fastrisk import Data
 
 
 def scores_of(function: Callable[[Any], ArrayLike], X: Any, offset: Any, sample_weight: Any = None) -> NDArray[Any]:
@@ -40,6 +41,8 @@ def _checked_rows(X: Any) -> tuple[Any, int]:
         X = X.astype(float) if X.dtype.kind in "iu" and X.dtype.itemsize < 8 else X
         X = X[:, None] if X.ndim == 1 else X
     if not hasattr(X, "columns"):
-        data = bind(X, None, None, None, 1)
+        x = design(X)
+        check_rows("X", x.shape[0])
+        data = Data(x.shape[0], x, None)
         _fastrisk.scores(data, np.zeros(data.columns + 1), None, np.empty(data.rows))
     return X, X.shape[0]

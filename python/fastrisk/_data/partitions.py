@@ -1,34 +1,31 @@
 """Data sets that come in partitions. Work goes to each partition, and only counts and sums come back."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Self
+from operator import methodcaller
+from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from fastrisk import _fastrisk
-from fastrisk._data.arrays import (
-    is_frame,
-    is_sparse,
-    offsets,
-    refuse_first,
-    vector,
-    weights,
-)
-from fastrisk._data.binding import Dataset, design
+from fastrisk._data.arrays import Counts, is_frame, is_sparse, refuse_first, weights
+from fastrisk._data.binding import design
 from fastrisk._data.callables import scores_of
+from fastrisk._data.dataset import Classes, ClassFinder, Dataset, Layouts, ScoreFunction
 from fastrisk._data.frames import Frame
-from fastrisk._data.labels import as_labels, coded, distinct, encode, is_numeric
+from fastrisk._data.labels import as_labels, coded, distinct, is_numeric
 from fastrisk._data.levels import Levels, found_in, merged
-from fastrisk._data.live_rows import live_numbers
+from fastrisk._data.memory import ArrayData, memory_data
 from fastrisk._data.refusals import each_column
 from fastrisk._data.schema import Schema
 from fastrisk._data.stores import Part, Store, each
 from fastrisk._errors import BadValueError
 from fastrisk._fastrisk import Data, Kernel
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -77,44 +74,49 @@ def _find_label(error: BadValueError, part: Part) -> None:
     refuse_first("y", (labels == error.value) & live, labels, error.rule)
 
 
-def _score_count(function: Callable[[Any], ArrayLike], part: Part) -> int:
-    return math.prod(scores_of(function, part.X, None, part.weight).shape[1:])
+def _score_count(function: ScoreFunction, rows: ArrayData) -> int:
+    return math.prod(scores_of(function, rows.X, None, rows.sample_weight).shape[1:])
 
 
 @dataclass(frozen=True, eq=False)
 class Reading:
-    """How a partition becomes a data set of the engine. This is what travels to the workers."""
+    """How a partition becomes a data set in memory, and then one of the engine. This is what travels to the workers."""
 
     counts: bool
-    schema: Schema | None = None
-    classes: NDArray[Any] | None = None
-    binary: bool = True
-    function: Callable[[Any], ArrayLike] | None = None
     total_weight: float | None = None
     offset: float | None = None
     """One offset for all rows, in place of the store's."""
+    steps: tuple[Callable[[ArrayData], ArrayData], ...] = ()
+    """Applied to each partition, in order."""
+    schema: Schema | None = None
+    """Matched after the steps."""
+    has_columns: bool = True
+    """Whether the steps leave an X."""
 
-    @property
-    def has_columns(self) -> bool:
-        return self.function is None
+    def rows(self, part: Part) -> ArrayData:
+        weight = Counts(part.weight) if self.counts else part.weight
+        rows = memory_data(part.X, part.y, weight, part.offset if self.offset is None else self.offset)
+        rows.total_weight = self.total_weight
+        for step in self.steps:
+            rows = step(rows)
+        return rows
 
     def data(self, part: Part, outputs: int) -> Data:
-        X, y, weight, offset = part
-        rows, weight = X.shape[0], None if weight is None else weights(weight)
-        if self.offset is not None:
-            offset = np.broadcast_to(self.offset, (rows, outputs) if outputs > 1 else rows)
-        if self.function is not None:
-            x, offset = None, scores_of(self.function, X, offset, weight)
-        else:
-            x = design(X, ("csr",)) if self.schema is None else self.schema.design(X, weight)
-        if y is not None and self.classes is not None:
-            y = encode(y, self.classes, self.binary, weight)
-        y = None if y is None else vector("y", live_numbers("y", y, weight))
-        if offset is None or outputs == 0:
-            offset = None
-        else:
-            offset = offsets("offset", live_numbers("offset", offset, weight), outputs)
-        return Data(rows, x, y, offset, weight, self.counts, self.total_weight)
+        return self.rows(part).matched(self.schema).bind(outputs, ("csr",))
+
+    def run(self, job: Callable[[ArrayData], T], part: Part) -> T:
+        return job(self.rows(part))
+
+    def predict(self, job: Callable[[ArrayData], T], X: Any, offset: Any) -> T:
+        return job(memory_data(X, offset=offset if self.offset is None else self.offset))
+
+    def attempt(self, job: Callable[[Data], T], outputs: int, part: Part) -> T | None:
+        """None if the rows are empty or bad. A full pass meets the same fault, and knows its row."""
+        try:
+            data = self.data(part, outputs)
+            return job(data) if data.n else None
+        except (TypeError, ValueError):
+            return None
 
     def answer(self, steps: list[tuple[Any, ...]], message: bytes, outputs: int, part: Part) -> bytes:
         kernel: Any = Kernel
@@ -130,7 +132,9 @@ class Partitioned(Dataset):
     store: Store
     reading: Reading
     census: Census | None = None
-    inputs_only: bool = False
+    reads_targets: bool = True
+
+    is_partitioned = True
 
     @classmethod
     def of(cls, store: Store) -> Self:
@@ -138,6 +142,22 @@ class Partitioned(Dataset):
 
     def __repr__(self) -> str:
         return repr(self.store)
+
+    @property
+    def has_names(self) -> bool:
+        return is_frame(self.store.header)
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.store.weighted
+
+    @property
+    def has_offset(self) -> bool:
+        return self.store.has_offset if self.reading.offset is None else self.reading.offset != 0
+
+    @property
+    def states_offset(self) -> bool:
+        return self.store.has_offset or self.reading.offset is not None
 
     def read_as(self, **changes: Any) -> Self:
         return replace(self, reading=replace(self.reading, **changes))
@@ -153,7 +173,7 @@ class Partitioned(Dataset):
 
     def counted(self, levels: bool = False, labels: bool = False) -> Self:
         """With a census, which takes a round. It reads no numeric column of X from a file."""
-        levels = levels and is_frame(self.store.header)
+        levels = levels and self.has_names
         if self.census and (self.census.levels is not None or not levels) and (self.census.labels or not labels):
             return self
         columns = None
@@ -169,7 +189,7 @@ class Partitioned(Dataset):
             raise ValueError("sample_weight is all zero: at least one weight must be positive")
         return replace(self.read_as(total_weight=census.weight), census=census)
 
-    def classified(self, find: Callable[[Any], Any], binary: bool, levels: bool) -> tuple[Self, NDArray[Any] | None]:
+    def classified(self, find: ClassFinder, binary: bool, levels: bool = False) -> tuple[Self, Classes]:
         """The classes that `find` makes of the labels of all partitions, and the rows encoded by them."""
         counted = self.counted(levels, labels=True)
         assert counted.census is not None
@@ -177,15 +197,35 @@ class Partitioned(Dataset):
         if len(set(map(is_numeric, found))) > 1:
             raise TypeError("y holds numbers in some partitions and text in others: convert it")
         try:
-            classes = find(np.concatenate(found))[1]
+            classes = find(np.concatenate(found), None)[1]
         except BadValueError as error:
             list(each(self._in_use, partial(_find_label, error), [], True))
             raise
-        return counted.read_as(classes=classes, binary=binary), classes
+        return (counted if classes is None else counted.encoded(classes, binary)), classes
+
+    def encoded(self, classes: NDArray[Any], binary: bool) -> Self:
+        return self.transformed(methodcaller("encoded", classes, binary))
+
+    def transformed(self, step: Callable[[ArrayData], ArrayData]) -> Self:
+        return self.read_as(steps=(*self.reading.steps, step))
+
+    def inputs_only(self) -> Self:
+        return replace(self.read_as(offset=0.0), reads_targets=False)
+
+    def inputs_of(self, bound: Data) -> Data:
+        return self.inputs_only().bind()
+
+    def in_memory(self) -> NoReturn:
+        raise TypeError(f"{self!r} is read in parts, and is not held in memory")
+
+    def matched(self, schema: Schema | None) -> Dataset:
+        if schema is not None and self.has_names:
+            return self.read_as(schema=schema)
+        return super().matched(schema)
 
     def described(self) -> tuple[Self, Schema | None]:
         """With the schema of all levels, if X is a frame."""
-        if not is_frame(self.store.header):
+        if not self.has_names:
             return self, None
         counted = self.counted(levels=True)
         assert counted.census is not None and counted.census.levels is not None
@@ -194,15 +234,23 @@ class Partitioned(Dataset):
         schema = Schema.settle(columns, counted.census.live)
         return counted.read_as(schema=schema), schema
 
-    def _require_targets(self) -> None:
-        if not self.store.has_targets:
-            raise TypeError("y is missing: name its column as scan_parquet(path, target=...)")
+    def map(self, job: Callable[[ArrayData], T], columns: Sequence[str] | None = None) -> Iterator[T]:
+        # A partition scales its weights by their total.
+        reading = (self.counted() if self.is_weighted else self).reading
+        return each(self.store, partial(reading.run, job), columns, self.reads_targets)
+
+    def rowwise(self, job: Callable[[ArrayData], NDArray[Any]], schema: Schema | None) -> Any:
+        """Joins the job's results, which have an entry for each row. It reads only the columns of the schema."""
+        return self.store.rowwise(partial(self.reading.predict, job), self.read_as(schema=schema).columns)
+
+    def on_subsamples(self, job: Callable[[Data], T], outputs: int, least_rows: int) -> list[T | None]:
+        return self.store.samples(partial(self.reading.attempt, job, outputs), self.columns, least_rows)
 
     def _ask(self, steps: list[tuple[Any, ...]], message: bytes, outputs: int) -> Iterator[bytes]:
-        job = partial(self.reading.answer, steps, message, 0 if self.inputs_only else outputs)
-        return each(self._in_use, job, self.columns, not self.inputs_only)
+        job = partial(self.reading.answer, steps, message, outputs)
+        return each(self._in_use, job, self.columns, self.reads_targets)
 
-    def _data(self) -> Data:
+    def bind(self, outputs: int = 1, layouts: Layouts = None) -> Data:
         header, settled = self.store.header, self.reading.schema is not None or not self.reading.has_columns
         whole = (self if settled else self.described()[0]).counted()
         if not whole.reading.has_columns:
@@ -216,6 +264,8 @@ class Partitioned(Dataset):
         rows, n, weight = whole.census.rows, whole.census.n, whole.census.weight
         return Data.partitioned(whole._ask, like, rows, n, weight, self.store.counts)
 
-    def _scored_by(self, function: Callable[[Any], ArrayLike]) -> tuple[Data, int]:
-        outputs = next(each(self.store, partial(_score_count, function), None, False))
-        return self.read_as(function=function, schema=None)._data(), outputs
+    def scored_by(self, function: ScoreFunction) -> tuple[Data, int]:
+        counted = self.counted()
+        outputs = next(counted.inputs_only().map(partial(_score_count, function)))
+        scored = counted.transformed(methodcaller("with_scores", function))
+        return scored.read_as(schema=None, has_columns=False).bind(), outputs

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrisk._data.arrays import check_rows, weights
+from fastrisk._data.dataset import Dataset
 from fastrisk._data.labels import coded, discover, encode
-from fastrisk._data.partitions import Partitioned
 from fastrisk._fit import Fit
-from fastrisk._hypotheses import Hypothesis, Parametric, as_hypothesis, has_offset
+from fastrisk._hypotheses import Hypothesis, Parametric, as_hypothesis
 from fastrisk._models import Conditional
 from fastrisk._risk import beta_penalty, empirical_risk, prepare
 from fastrisk._specification import Specification
@@ -32,8 +32,6 @@ def _exact(method: Specification, n: int, risk: float, objectives: Any, began: f
 
 def _binary(y: Any, sample_weight: Any, proportions: bool) -> tuple[Any, NDArray[Any] | None]:
     """As `discover`, but a single class will do if it is a standard binary label."""
-    if y is None:
-        return None, np.array([0, 1])
     numbers, names = labels = coded("y", y, sample_weight)
     weight = None if sample_weight is None else weights(sample_weight)
     check_rows("y", len(numbers), sample_weight=weight)
@@ -44,7 +42,7 @@ def _binary(y: Any, sample_weight: Any, proportions: bool) -> tuple[Any, NDArray
     return discover(labels, sample_weight, True, proportions)
 
 
-def _several(outputs: int, y: Any, sample_weight: Any = None) -> tuple[Any, NDArray[Any] | None]:
+def _several(outputs: int, y: Any, sample_weight: Any) -> tuple[Any, NDArray[Any] | None]:
     """As `discover`, but numbers are the positions of the scores."""
     if (y := coded("y", y, sample_weight)).names is None:
         return y.numbers, None
@@ -54,36 +52,28 @@ def _several(outputs: int, y: Any, sample_weight: Any = None) -> tuple[Any, NDAr
     return y, classes
 
 
-def fit_finite(method: Specification, X: Any, y: Any, sample_weight: Any, offset: Any) -> Fit:
+def fit_finite(method: Specification, rows: Dataset) -> Fit:
     began, loss, model = time.perf_counter(), method.strategy.loss, method.model
     candidates: list[Hypothesis] = [as_hypothesis(f) for f in method._scores.hypotheses]
     if isinstance(model, Conditional):
         candidates = [Conditional(f, model.family) for f in candidates]
-    first, classes, codes = candidates[0], None, y
+    first, classes = candidates[0], None
     link = first.link if isinstance(loss, Log) else loss.link
     # Hypotheses that were fitted to labels encode y themselves.
     encodes = [f.classes is not None and not isinstance(model, Conditional) for f in candidates]
-    X = X.counted() if isinstance(X, Partitioned) else X
+    coded_rows = rows = rows.counted()
     if link in ("logit", "margin", "softmax") and not all(encodes):
-        outputs = first._score(X, None, sample_weight, offset).outputs if X is not None else 1
-        if isinstance(X, Partitioned):
-            find = partial(_binary, sample_weight=None, proportions=link == "logit")
-            X, classes = X.classified(find if outputs == 1 else partial(_several, outputs), outputs == 1, False)
-        elif outputs == 1:
-            codes, classes = _binary(y, sample_weight, link == "logit")
-        elif y is not None:
-            codes, classes = _several(outputs, y, sample_weight)
+        outputs = first._score(rows.inputs_only()).outputs if rows.has_inputs else 1
+        find = partial(_binary, proportions=link == "logit") if outputs == 1 else partial(_several, outputs)
+        coded_rows, classes = rows.classified(find, outputs == 1)
         link = "softmax" if outputs > 1 else link
-    risks = [
-        empirical_risk(loss, f, X, y if own else codes, sample_weight=sample_weight, offset=offset)
-        for f, own in zip(candidates, encodes, strict=True)
-    ]
+    risks = [empirical_risk(loss, f, rows if own else coded_rows) for f, own in zip(candidates, encodes, strict=True)]
     values = np.array([risk.value for risk in risks])
     index = int(values.argmin())
     best, value = candidates[index], float(values[index])
     inner = best.model if isinstance(best, Conditional) and isinstance(model, Conditional) else best
     link, classes = best.link or link, best.classes if classes is None or encodes[index] else classes
-    had_offset = has_offset(X, offset) or inner.had_offset
+    had_offset = rows.has_offset or inner.had_offset
     if isinstance(inner, Parametric):
         inner = replace(inner, link=link, family=best.family, classes=classes, had_offset=had_offset)
     names = scorer._feature_names if isinstance(scorer := inner._scorer, Parametric) else None
@@ -92,25 +82,22 @@ def fit_finite(method: Specification, X: Any, y: Any, sample_weight: Any, offset
     return _exact(method, risks[0].n, value, objectives, began, index=index, had_offset=had_offset, **fields)
 
 
-def fit_coin(method: Specification, prior: Beta, X: Any, y: Any, sample_weight: Any, offset: Any) -> Fit:
+def fit_coin(method: Specification, prior: Beta, rows: Dataset) -> Fit:
     """The posterior mode of a constant probability under a Beta prior."""
     began = time.perf_counter()
-    if has_offset(X, offset):
+    if rows.has_offset:
         raise ValueError("a Beta prior is for one constant probability, so it takes no offset")
-    if isinstance(X, Partitioned):
-        X, classes = X.classified(partial(_binary, sample_weight=None, proportions=True), True, False)
-    else:
-        y, classes = _binary(y, sample_weight, True)
+    rows, classes = rows.classified(partial(_binary, proportions=True), True)
     # The absolute risk of never, or always, predicting a success is the share of successes, or of failures.
     never, always = (method.model.at((), log_odds) for log_odds in (-1000.0, 1000.0))
-    ones, zeros = (empirical_risk("absolute", f, X, y, sample_weight=sample_weight) for f in (never, always))
-    total = prepare("absolute", never, X, y, sample_weight, None)[1].data.weight
+    ones, zeros = (empirical_risk("absolute", f, rows) for f in (never, always))
+    total = prepare("absolute", never, rows)[1].data.weight
     successes, failures = total * ones.value + prior.a - 1, total * zeros.value + prior.b - 1
     if min(successes, failures) <= 0:
         raise ValueError(f"y has too few of one class for {prior!r}: the posterior has no mode between 0 and 1")
     log_odds = math.log(successes / failures)
     best = method.model.at((), log_odds)
-    risk = empirical_risk("log", best, X, y, sample_weight=sample_weight).value
+    risk = empirical_risk("log", best, rows).value
     objective, best = risk + beta_penalty(prior, log_odds, total), replace(best, classes=classes)
     fields = {"hypothesis": best, "link": "logit", "family": best.family, "classes": classes}
     return _exact(method, ones.n, risk, [objective], began, rank=0, **fields)

@@ -1,16 +1,12 @@
 """Chooses the features that a fit works on: the indicators of a frame, and the basis of a model."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from fastrisk._bases import MOST_CONVERTED, MOST_TERMS, Basis, FourierBasis, PolynomialBasis, count_terms
-from fastrisk._data.arrays import is_frame
-from fastrisk._data.binding import bind, moments
-from fastrisk._data.frames import Frame
-from fastrisk._data.gather import drawn_from, has_names, matched
-from fastrisk._data.partitions import Partitioned
+from fastrisk._data.binding import moments
+from fastrisk._data.dataset import Dataset
 from fastrisk._data.schema import Column, Schema
 from fastrisk._fastrisk import Data
 from fastrisk._models import Constant, Linear, Polynomial, RandomFeatures
@@ -23,21 +19,18 @@ CONSTANT_COLUMN = "Intercept"
 """What formulaic and patsy call the column of ones in a model matrix."""
 
 
-def choose_schema(X: Any, sample_weight: Any, method: Specification) -> tuple[Any, Schema | None]:
-    """X as a fit reads it, and its schema if it is a frame."""
+def choose_schema(rows: Dataset, method: Specification) -> tuple[Dataset, Schema | None]:
+    """The rows as a fit reads them, and their schema if they have names."""
     model, strategy = method._scores, method.strategy
-    if is_frame(population := drawn_from(X)):
-        population, found = choose_schema(population, None, method)
-        return X._drawing_from(population), found
-    if not has_names(X):
-        return X, None
+    if not rows.has_names:
+        return rows, None
     if isinstance(model, Constant):
-        return matched(X, Schema(())), None
-    X, schema = X.described() if isinstance(X, Partitioned) else (frame := Frame(X, sample_weight), Schema.of(frame))
+        return rows.matched(Schema(())), None
+    rows, schema = rows.described()
     assert schema is not None
     linear, spanned = isinstance(model, Linear), getattr(model, "intercept", True)
     if spanned:
-        schema = _without_constant(schema, X, sample_weight)
+        schema = _without_constant(schema, rows)
     if not isinstance(strategy, SRM | MAP) or getattr(strategy, "lam", None) == 0:
         # Dropping a level would move it nearer to the others, which changes a kernel.
         schema = schema.with_baselines(spanned, lambda *_: isinstance(model, Linear | Polynomial))
@@ -46,19 +39,15 @@ def choose_schema(X: Any, sample_weight: Any, method: Specification) -> tuple[An
     if linear and model.unseen == "average":
         schema = schema.opened()
     schema = replace(schema, numbers_first=linear and not schema.is_numeric)
-    return X.read_as(schema=schema) if isinstance(X, Partitioned) else schema.design(X), schema
+    return rows.matched(schema), schema
 
 
-def _without_constant(schema: Schema, X: Frame | Partitioned, sample_weight: Any) -> Schema:
+def _without_constant(schema: Schema, rows: Dataset) -> Schema:
     """Leaves out a model matrix's column of ones, for which the model's own intercept stands."""
     constant = Column(CONSTANT_COLUMN)
     if constant not in schema.columns:
         return schema
-    alone = Schema((constant,))
-    if isinstance(X, Partitioned):
-        data = replace(X.read_as(schema=alone), inputs_only=True)._data()
-    else:
-        data = bind(alone.design(X), None, sample_weight, None, 1)
+    data = rows.inputs_only().matched(Schema((constant,))).bind()
     _, _, low, high = moments(data)[:, 0]
     return Schema(tuple(column for column in schema.columns if column != constant)) if low == high == 1 else schema
 

@@ -2,23 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
 from numpy.typing import NDArray
 
 from fastrisk._bases import Basis, FourierBasis
-from fastrisk._data.binding import Dataset, bind, held_for_offset
-from fastrisk._data.gather import gather
+from fastrisk._data.dataset import Dataset
 from fastrisk._data.labels import discover
-from fastrisk._data.partitions import Partitioned
 from fastrisk._data.schema import Schema
 from fastrisk._errors import BadColumnError
 from fastrisk._fastrisk import Data, Kernel
 from fastrisk._fitting.features import choose_basis, choose_schema
 from fastrisk._fitting.levels import LevelShares, with_averages
-from fastrisk._hypotheses import Parametric, has_offset, without_columns
+from fastrisk._hypotheses import Parametric, without_columns
 from fastrisk._models import Conditional, Constant, Linear
 from fastrisk._solution import Constraints
 from fastrisk._specification import Specification
@@ -33,6 +31,8 @@ from fastrisk.losses import Link, Squared
 class Problem:
     method: Specification
     srm: SRM
+    dataset: Dataset
+    """All the rows of the call, encoded and matched to the schema."""
     inputs: Data
     basis: Basis | None
     link: Link
@@ -41,43 +41,31 @@ class Problem:
     outputs: int
     schema: Schema | None = None
     """Of a frame. The engine's columns, and so `constraints` and a `Solution`, are in its `order`."""
-    partitions: Partitioned | None = None
     had_offset: bool = False
     described: Data | None = None
     """The rows in which the schema's levels were found. Any other `inputs`, such as a fold, may lack some."""
     level_shares: LevelShares = field(default_factory=LevelShares)
 
     @classmethod
-    def pose(cls, method: Specification, X: Any, y: Any, sample_weight: Any, offset: Any) -> Self:
+    def pose(cls, method: Specification, rows: Dataset) -> Self:
         model = method._scores
         family = method.model.family if isinstance(method.model, Conditional) else None
         link: Link = (family or method.strategy.loss).link
-        if X is None and not isinstance(model, Constant):
+        if not rows.has_inputs and not isinstance(model, Constant):
             raise TypeError("X is None, which only a Constant model allows")
-        X, y, sample_weight, offset = gather(X, y, sample_weight, offset)
-        X, y = held_for_offset(X, y, offset)
-        classes, had_offset = None, has_offset(X, offset)
-        if link in ("logit", "margin", "softmax") and isinstance(X, Partitioned):
-            find = partial(discover, sample_weight=None, binary=link != "softmax", proportions=link == "logit")
-            X, classes = X.classified(find, link != "softmax", not isinstance(model, Constant))
-        elif link in ("logit", "margin", "softmax") and isinstance(X, Dataset):
-            classes = X._classes(link != "softmax")
-            X = X._encoded(classes, link != "softmax")
-        elif link in ("logit", "margin", "softmax"):
-            y, classes = discover(y, sample_weight, link != "softmax", link == "logit")
+        classes = None
+        if link in ("logit", "margin", "softmax"):
+            find = partial(discover, binary=link != "softmax", proportions=link == "logit")
+            rows, classes = rows.classified(find, link != "softmax", levels=not isinstance(model, Constant))
         outputs = len(classes) if link == "softmax" and classes is not None else 1
         layouts = ("csr", "csc") if isinstance(method.algorithm, GD | LBFGS) and isinstance(model, Linear) else ("csr",)
-        X, schema = choose_schema(X, sample_weight, method)
-        X = X.counted() if isinstance(X, Partitioned) else X
-        inputs = bind(X, y, sample_weight, offset, outputs, layouts)
+        rows, schema = choose_schema(rows, method)
+        rows = rows.counted()
+        inputs = rows.bind(outputs, layouts)
         srm = method.strategy.as_srm(inputs.n, inputs.weight)
-        partitions = X if isinstance(X, Partitioned) else None
-        basis = choose_basis(method, srm, _inputs_alone(inputs, partitions), schema)
-        # A sample takes its levels from the rows that it is drawn from.
-        described = None if isinstance(X, Dataset) and partitions is None else inputs
-        return cls(
-            method, srm, inputs, basis, link, family, classes, outputs, schema, partitions, had_offset, described
-        )
+        basis = choose_basis(method, srm, rows.inputs_of(inputs), schema)
+        described = inputs if rows.has_all_levels else None
+        return cls(method, srm, rows, inputs, basis, link, family, classes, outputs, schema, rows.has_offset, described)
 
     @property
     def data(self) -> Data:
@@ -120,7 +108,10 @@ class Problem:
 
     def _shares(self) -> dict[int, Floats]:
         assert self.schema is not None
-        return self.level_shares.of(self.schema, self.inputs, lambda: _inputs_alone(self.inputs, self.partitions))
+        inputs = self.inputs
+        return self.level_shares.of(
+            self.schema, inputs, lambda: self.dataset.inputs_of(inputs) if inputs is self.described else inputs
+        )
 
     def lacks_levels(self) -> bool:
         """Whether some level of the schema has no weight in these rows, as may happen in a fold."""
@@ -153,8 +144,3 @@ class Problem:
             if not (self.schema and self.basis is None and isinstance(error.column, int)):
                 raise
             raise BadColumnError(self.schema.feature_names[self.schema.order[error.column]], error.rule) from None
-
-
-def _inputs_alone(inputs: Data, partitions: Partitioned | None) -> Data:
-    """The rows for a pass that needs only X and the weights, so that partitions do not read y or the offsets."""
-    return inputs if partitions is None else replace(partitions, inputs_only=True)._data()

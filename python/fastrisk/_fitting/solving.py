@@ -26,14 +26,14 @@ from fastrisk.losses import Perceptron, _BuiltIn
 
 def _pilot(problem: Problem) -> Floats | None:
     loss, algorithm = problem.srm.loss, problem.method.algorithm
-    if problem.partitions is None or algorithm != Auto(tol=algorithm.tol, callback=algorithm.callback):
+    if not problem.dataset.is_partitioned or algorithm != Auto(tol=algorithm.tol, callback=algorithm.callback):
         return None
     # Least squares ends in one step from anywhere. A user's loss may have several minima, so its start must stay.
     if problem.is_least_squares or isinstance(loss, Perceptron) or not isinstance(loss, _BuiltIn):
         return None
     method = replace(problem.method, strategy=problem.srm, algorithm=Auto())
-    portable = replace(problem, method=method, inputs=None, partitions=None, described=None)  # type: ignore[arg-type]
-    return pilot(partial(_on_sample, portable), problem.partitions, problem.data, problem.outputs, problem.link)
+    portable = replace(problem, method=method, inputs=None, dataset=None, described=None)  # type: ignore[arg-type]
+    return pilot(partial(_on_sample, portable), problem.dataset, problem.data, problem.outputs, problem.link)
 
 
 def _on_sample(problem: Problem, inputs: Data) -> Solution:

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastrisk._data.binding import moments
-from fastrisk._data.partitions import Partitioned, Reading
-from fastrisk._data.stores import Part
+from fastrisk._data.dataset import Dataset
 from fastrisk._fastrisk import Data
 from fastrisk._hypotheses import Hypothesis, Parametric
 from fastrisk._solution import Constraints, Solution
@@ -49,27 +48,23 @@ def with_weak_prior(given: Constraints, data: Data) -> Constraints:
     return given._replace(l2=given.l2 + prior / np.where(two_valued & given.standardize, variance, 1))
 
 
-def _fit(solve: Callable[[Data], Solution], reading: Reading, outputs: int, part: Part) -> tuple[Floats, Floats] | None:
+def _fit(solve: Callable[[Data], Solution], outputs: int, inputs: Data) -> tuple[Floats, Floats] | None:
     """The parameters in the engine's order, and a point among the rows."""
-    try:
-        if not part.X.shape[0] or not (inputs := reading.data(part, outputs)).n:
-            return None
-        solution = solve(inputs)
-    except (TypeError, ValueError):
-        return None  # the first pass meets the same cause, and knows its row
+    solution = solve(inputs)
     params = solution.params.reshape(-1, outputs)
     centre = solution.shift if solution.shift.size else np.zeros(len(params) - 1)
     params[-1] -= centre @ params[:-1]
     return (params, np.append(centre, 1)) if solution.status == "converged" else None
 
 
-def pilot(solve: Callable[[Data], Solution], rows: Partitioned, data: Data, outputs: int, link: Link) -> Floats | None:
+def pilot(solve: Callable[[Data], Solution], rows: Dataset, data: Data, outputs: int, link: Link) -> Floats | None:
     """The mean of the solutions on some samples, if they agree. It saves rounds, and changes no answer."""
     least_rows = 30 * (data.columns + 1) * outputs
     if data.rows < 2 * least_rows:
         return None
-    found = rows.store.samples(partial(_fit, solve, rows.reading, outputs), rows.columns, least_rows)
-    if not found or any(fit is None for fit in found):
+    fits = rows.on_subsamples(partial(_fit, solve, outputs), outputs, least_rows)
+    found = [fit for fit in fits if fit is not None]
+    if not found or len(found) < len(fits):
         return None
     mean: Floats = np.mean([params for params, _ in found], axis=0)
     # Partitions that cover different ranges of a column can give a mean that is far off on all of them.

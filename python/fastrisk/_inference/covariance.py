@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrisk import _fastrisk, families, losses
-from fastrisk._data.gather import gather
+from fastrisk._data.adapters import as_dataset
 from fastrisk._fastrisk import Data, Kernel
 from fastrisk._hypotheses import Parametric
 from fastrisk._inference.curvature import MOST_PARAMETERS, Curvature, free_parameters
@@ -45,15 +45,15 @@ def summarize(fit: Fit, X: Any, y: Any, cov: str, sample_weight: Any, offset: An
         raise ValueError(f"cov must be 'auto', 'model', 'sandwich' or 'HC3', not {cov!r}")
     if isinstance(fit.method._scores, Finite):
         raise ValueError("a Finite model is chosen, not estimated, so it has no standard errors: use fr.compare")
-    X, y, sample_weight, offset = gather(X, y, sample_weight, offset)
-    _, (data, params, shift, outputs) = prepare(fit.method.strategy.loss, fit, X, y, sample_weight, offset)
+    rows = as_dataset(X, y, sample_weight, offset)
+    _, (data, params, shift, outputs) = prepare(fit.method.strategy.loss, fit, rows)
     f = replace(fit._parametric(), params=params.reshape(-1, outputs), shift=shift)
     inference = _Inference(fit, f, data)
     has_intercept = inference.constraints.intercept
     estimate = np.roll(f._in_user_units(), 1, axis=0)[0 if has_intercept else 1 :]
     estimate = estimate if outputs > 1 else estimate[:, 0]
 
-    cov = inference.choose(cov, has_plain_weights(X, sample_weight, data))
+    cov = inference.choose(cov, has_plain_weights(rows, data))
     try:
         covariance, df = inference.covariance(cov)
         stderr = np.sqrt(np.diag(covariance)).reshape(estimate.shape)
@@ -73,7 +73,7 @@ def summarize(fit: Fit, X: Any, y: Any, cov: str, sample_weight: Any, offset: An
         cov=cov,
         df=df,
         n=data.n,
-        log_likelihood=log_likelihood(family, f, data, inference.risk(), X, sample_weight) if family else math.nan,
+        log_likelihood=log_likelihood(family, f, data, inference.risk(), rows) if family else math.nan,
         parameters=inference.parameters + (family is not None and not family._is_complete),
         note=note,
         positive_class=labels[1] if labels and outputs == 1 else None,

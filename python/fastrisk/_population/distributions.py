@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from fastrisk._data.arrays import is_sparse
-from fastrisk._data.binding import Dataset, bind
-from fastrisk._data.labels import as_labels, discover, encode, is_numeric
+from fastrisk._data.dataset import ScoreFunction
+from fastrisk._data.labels import as_labels, is_numeric
+from fastrisk._data.memory import ArrayData, memory_data
+from fastrisk._data.samples import GeneratedData, LazySample, ResampledData, SampleData
 from fastrisk._fastrisk import Data, Sampler, afford, moments
 from fastrisk._hypotheses import Function, Hypothesis
 from fastrisk._models import Conditional, Model
@@ -51,13 +52,7 @@ class Distribution(ABC):
         return Sample(self, whole("n", n, 1), whole("seed", seed, 0), int(replicate))
 
     @abstractmethod
-    def _sampler(self) -> Sampler: ...
-
-    @abstractmethod
-    def _classes(self, binary: bool) -> NDArray[Any]: ...
-
-    @abstractmethod
-    def _scored_by(self, f: Hypothesis) -> tuple[Sampler, int]: ...
+    def _dataset(self, sample: Sample) -> SampleData: ...
 
     @abstractmethod
     def _arrays(self, sample: Sample) -> tuple[Any, NDArray[Any]]: ...
@@ -153,7 +148,11 @@ class Joint(Distribution):
             raise ValueError(f"y has {count} classes, and this loss takes two: use 'softmax'")
         return np.arange(count)
 
-    def _scored_by(self, f: Hypothesis) -> tuple[Sampler, int]:
+    def _dataset(self, sample: Sample) -> SampleData:
+        return GeneratedData(sample, False, self)
+
+    def _scored_by(self, function: ScoreFunction) -> tuple[Sampler, int]:
+        f = Function(function)
         outputs = self._outputs_of(f)
         return with_scores_of(self._sampler(), f, outputs, False), outputs
 
@@ -192,24 +191,16 @@ class Empirical(Distribution):
         return labels if is_numeric(labels) else np.unique(labels, return_inverse=True)[1]
 
     def _rows(self) -> Data:
-        return bind(self.X, self._targets(), None, None, 1, ("csr",))
+        return ArrayData(self.X, self._targets()).bind(1, ("csr",))
 
-    def _sampler(self) -> Sampler:
-        return Sampler.picks(bind(self.X, self.y, None, None, 1, ("csr",)), True)
-
-    def _classes(self, binary: bool) -> NDArray[Any]:
-        classes = discover(self.y, None, binary, binary)[1]
-        return np.arange(2) if classes is None else classes
-
-    def _scored_by(self, f: Hypothesis) -> tuple[Sampler, int]:
-        scored = f._score(self.X, self.y, None, None)
-        return Sampler.picks(scored.data, True), scored.outputs
+    def _dataset(self, sample: Sample) -> SampleData:
+        return ResampledData(sample, False, memory_data(self.X, self.y))
 
     def _arrays(self, sample: Sample) -> tuple[Any, NDArray[Any]]:
         rows = self._rows()
         width = self.X.nnz // rows.rows if is_sparse(self.X) else rows.columns
         require_memory(f"{sample.n:,} rows", sample.n * (width + 3), _STAY_LAZY)
-        positions = Sampler.picks(bind(None, np.arange(rows.rows), None, None, 1), True)
+        positions = Sampler.picks(ArrayData(None, np.arange(rows.rows)).bind(), True)
         picked = generate(positions, 0, sample.n, sample.seed, sample.replicate)[1].astype(np.intp)
         y = as_labels("y", self.y)[picked]
         if hasattr(self.X, "columns"):
@@ -221,7 +212,7 @@ class Empirical(Distribution):
 
 
 @dataclass(frozen=True)
-class Sample(Dataset):
+class Sample(LazySample):
     """Rows that are generated whenever they are read, and take no memory. Pass it as `X`, and leave out `y`.
 
     Row i depends only on the seed, the replicate and i, so a shorter sample is a prefix of a longer one.
@@ -261,27 +252,5 @@ class Sample(Dataset):
     def __len__(self) -> int:
         return self.n
 
-    @property
-    def _drawn_from(self) -> Any:
-        """The X whose rows it draws, if there is one. A frame's columns are to be matched by name."""
-        return self.P.X if isinstance(self.P, Empirical) else None
-
-    def _drawing_from(self, X: Any) -> Sample:
-        """The same draws, from that X with its columns matched."""
-        assert isinstance(self.P, Empirical)
-        return replace(self, P=replace(self.P, X=X))
-
-    def _encoded(self, classes: NDArray[Any], binary: bool) -> Sample:
-        if not isinstance(self.P, Empirical) or (codes := encode(self.P.y, classes, binary)) is self.P.y:
-            return self
-        return replace(self, P=replace(self.P, y=codes))
-
-    def _data(self) -> Data:
-        return self.P._sampler().sample(self.n, self.seed, self.replicate)
-
-    def _classes(self, binary: bool) -> NDArray[Any]:
-        return self.P._classes(binary)
-
-    def _scored_by(self, function: Callable[[Any], ArrayLike]) -> tuple[Data, int]:
-        sampler, outputs = self.P._scored_by(Function(function))
-        return sampler.sample(self.n, self.seed, self.replicate), outputs
+    def _dataset(self) -> SampleData:
+        return self.P._dataset(self)

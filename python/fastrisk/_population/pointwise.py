@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastrisk import _fastrisk, families
-from fastrisk._data.binding import bind
+from fastrisk._data.memory import ArrayData
 from fastrisk._fastrisk import Kernel
 from fastrisk._pairing import _TRANSFORMS, kernel_for
 from fastrisk._population.noise import Amounts, Location, Noise, evaluate, exp_excess, noise_of, sigmoid
@@ -33,7 +33,7 @@ _MAPS: dict[str | None, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
 def _accepts_zero(loss: _BuiltIn) -> bool:
     """The engine knows each loss's targets."""
     try:
-        _fastrisk.risk(loss._kernel(), bind(None, np.zeros(1), None, None, 1), np.zeros(1))
+        _fastrisk.risk(loss._kernel(), ArrayData(None, np.zeros(1)).bind(), np.zeros(1))
     except ValueError:
         return False
     return True

@@ -37,7 +37,7 @@ class Moments:
         if not problem.constraints(data.columns).intercept:
             return np.zeros(data.columns + 1)
         sample = data
-        if problem.partitions is None and data.rows > 4096 and not data.is_sparse:
+        if not problem.dataset.is_partitioned and data.rows > 4096 and not data.is_sparse:
             sample = _fastrisk.subset(data, np.linspace(0, data.rows - 1, 1024).astype(np.uintp), 1024)
         try:
             origin = moments(sample)[0].copy()

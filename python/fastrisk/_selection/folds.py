@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrisk._data.arrays import is_sparse
-from fastrisk._data.binding import Dataset
+from fastrisk._data.samples import LazySample
 from fastrisk._selection.dealing import Splits, deal
 from fastrisk._selection.rows import Indices, Part, Population
 from fastrisk._values import real, whole
@@ -43,8 +43,8 @@ def _listed(within: Part) -> Indices:
 def _ask(splitter: Any, X: Any, y: Any, size: int, within: Part | None) -> Any:
     if type(splitter).__module__.startswith("sklearn.") and "Group" in type(splitter).__name__:
         raise ValueError(f"{type(splitter).__name__} needs groups: pass folds=splitter.split(X, y, groups)")
-    if isinstance(X, Dataset):
-        X, y = X.arrays()  # type: ignore[attr-defined]  # a sample: other data sets are not in memory
+    if isinstance(X, LazySample):
+        X, y = X.arrays()
     if X is None:
         X = np.empty((size, 0))
     if within is not None:

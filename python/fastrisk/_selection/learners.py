@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrisk import _fastrisk
-from fastrisk._data.arrays import Counts, is_dask, vector, weights
-from fastrisk._data.binding import Dataset, require_targets
-from fastrisk._data.gather import gather
+from fastrisk._data.adapters import as_dataset
+from fastrisk._data.arrays import Counts, vector, weights
 from fastrisk._data.labels import coded, encode
-from fastrisk._data.partitions import Partitioned
+from fastrisk._data.memory import ArrayData
+from fastrisk._data.samples import LazySample
 from fastrisk._errors import BadValueError, ConvergenceWarning, warn
 from fastrisk._fastrisk import Data, Kernel, Pool
 from fastrisk._fit import Fit
@@ -80,17 +80,19 @@ class Learner:
     """`loss` is the validation loss. Finite models and Beta priors see a fold as weights of zero elsewhere."""
 
     def __init__(self, method: Method, X: Any, y: Any, sample_weight: Any, offset: Any, loss: Loss | str | None):
-        require_targets(X, y)
-        if isinstance(X, Partitioned) or is_dask(X):
+        rows = self.rows = as_dataset(X, y, sample_weight, offset)
+        if rows.is_partitioned:
             raise TypeError("cross-validation needs its rows in memory: load them, or fit and score the parts yourself")
-        self.method, self.arguments = method, gather(X, y, sample_weight, offset)
+        if isinstance(rows, ArrayData) and not isinstance(X, LazySample):
+            y, sample_weight, offset = rows.y, rows.sample_weight, rows.offset
+        self.method, self.arguments = method, (X, y, sample_weight, offset)
         own = method.strategy.loss
         self.loss = as_loss(loss) if loss is not None else ZeroOne() if isinstance(own, Perceptron) else own
 
     @staticmethod
     def of(method: Method, *arguments: Any) -> "Learner":
         exact = isinstance(check_method(method)._scores, Finite) or method._beta
-        if exact and isinstance(arguments[0], Dataset):
+        if exact and isinstance(arguments[0], LazySample):
             raise TypeError("to cross-validate a Finite model or a Beta prior, pass arrays, as in sample.arrays()")
         return (Learner if exact else ViewLearner)(method, *arguments)
 
@@ -117,8 +119,8 @@ class Learner:
     @cached_property
     def population(self) -> Population:
         X, y, sample_weight, _ = self.arguments
-        if isinstance(X, Dataset):
-            return Population(X._data().rows)
+        if isinstance(X, LazySample):
+            return Population(X.n)
         classes, counts = self.classes, isinstance(sample_weight, Counts)
         weight = None if sample_weight is None else weights(sample_weight)
         if classes is None and self.link != "logit":
@@ -159,7 +161,7 @@ class Learner:
     def score(self, pool: Pool, f: Hypothesis, part: Part) -> tuple[float, float]:
         """Adds the validation losses of the rows to the pool. Returns their mean and weight."""
         (X, _, _, offset), (y, sample_weight) = self.arguments, self._masked(part)
-        kernel, (data, params, shift, _) = prepare(self.loss, f, X, y, sample_weight, offset)
+        kernel, (data, params, shift, _) = prepare(self.loss, f, as_dataset(X, y, sample_weight, offset))
         return pool.add((kernel, data, params, shift))
 
     @contextmanager
@@ -174,10 +176,11 @@ class ViewLearner(Learner):
     def __init__(self, method: Method, X: Any, y: Any, sample_weight: Any, offset: Any, loss: Loss | str | None):
         super().__init__(method, X, y, sample_weight, offset, loss)
         # Under Auto a sparse X is held by rows, which views need.
-        posed = Problem.pose(Method(method.model, method.strategy), *self.arguments)
+        posed = Problem.pose(Method(method.model, method.strategy), self.rows)
         self.problem = posed if method.algorithm == Auto() else replace(posed, method=method)
         if getattr(method.algorithm, "step", None):
-            self.problem = Problem.pose(method, X.tocsr() if hasattr(X, "tocsr") else X, y, sample_weight, offset)
+            by_rows = as_dataset(X.tocsr(), y, sample_weight, offset) if hasattr(X, "tocsr") else self.rows
+            self.problem = Problem.pose(method, by_rows)
         self.strategy, self.strength = method.strategy, 1.0
         self.validation(None)  # refuses a loss that does not suit the model
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastrisk import _fastrisk
-from fastrisk._data.binding import require_targets
+from fastrisk._data.adapters import as_dataset
 from fastrisk._fit import Fit
 from fastrisk._fitting.problem import Problem
 from fastrisk._method import Method
@@ -132,8 +132,7 @@ def path(
         >>> fr.path(lasso, [-1, 1], [-2, 2], lams=3).lams.round(3)
         array([4.  , 0.4 , 0.04])
     """
-    require_targets(X, y)
-    problem = Problem.pose(with_lam(check_method(method), 1.0), X, y, sample_weight, offset)
+    problem = Problem.pose(with_lam(check_method(method), 1.0), as_dataset(X, y, sample_weight, offset))
     values, origin = grid(lams, problem), Moments.origin_of(problem)
     moments = None if origin is None else Moments.of(problem.data, origin)
     return Path(values, tuple(fit_path(problem, values, moments, progress)))

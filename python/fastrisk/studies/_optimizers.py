@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastrisk._data.arrays import Counts, is_dask
-from fastrisk._data.binding import Dataset
+from fastrisk._data.dataset import Dataset
+from fastrisk._data.samples import LazySample
 from fastrisk._errors import DivergenceError, without_convergence_warnings
 from fastrisk._fit import Fit
 from fastrisk._method import Method
@@ -63,7 +64,7 @@ class _Runs(Job):
         # The minimum is blind to the units of the columns and the order of the rows, which the algorithms are not.
         found, X = [self.best.objective, self.best.empirical_risk], self.data["X"]
         found += [digest(self.best._parametric().params)] if parametric(self.best) else []
-        if not (X is None or isinstance(X, Dataset) or is_dask(X)):
+        if not (X is None or isinstance(X, Dataset | LazySample) or is_dask(X)):
             found += [digest(self.best.decision(X))]
         return found + [float(steps(0, 1000).sum()) for steps in schedules if steps]
 

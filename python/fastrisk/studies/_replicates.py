@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fastrisk import _fastrisk
 from fastrisk._bases import PolynomialBasis
+from fastrisk._data.adapters import as_dataset
 from fastrisk._errors import DivergenceError
 from fastrisk._fastrisk import Sampler
 from fastrisk._fitting.features import choose_basis
@@ -115,10 +116,10 @@ class _Engine(_OneByOne):
     def __init__(self, method: Method, n: int, loss: Loss, P: Joint | Empirical, seed: int) -> None:
         super().__init__(tightened(method, n), n, loss, P, seed)
         if isinstance(P, Empirical):
-            posed = Problem.pose(self.method, P.X, P.y, None, None)
+            posed = Problem.pose(self.method, as_dataset(P.X, P.y))
             self.inputs = Sampler.picks(posed.inputs, True)
         else:
-            posed = Problem.pose(self.method, Sample(P, min(max(n, 32), 4096), 0, ASIDE), None, None, None)
+            posed = Problem.pose(self.method, as_dataset(Sample(P, min(max(n, 32), 4096), 0, ASIDE)))
             self.inputs = P._sampler()
         self.problem, features = posed, posed.data.columns
         self.sampler = with_features(self.inputs, posed.hypothesis(np.zeros(posed.outputs)), posed.inputs.columns)

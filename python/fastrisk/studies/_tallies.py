@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastrisk import _fastrisk
+from fastrisk._data.adapters import as_dataset
 from fastrisk._fastrisk import Sampler
 from fastrisk._hypotheses import Hypothesis, as_hypothesis
 from fastrisk._models import Conditional, Finite, Linear
@@ -54,7 +55,7 @@ class Tallies:
         shared = P._sampler() if isinstance(P, Joint) else None
         for place, f in enumerate(hypotheses):
             if isinstance(P, Empirical):
-                kernel, (data, params, shift, _) = prepare(loss, f, P.X, P.y, None, None)
+                kernel, (data, params, shift, _) = prepare(loss, f, as_dataset(P.X, P.y))
                 sampler = Sampler.picks(data, True)
             else:
                 assert shared is not None
