@@ -41,6 +41,37 @@ def test_separate_runs_of_a_shuffle_are_refused(make):
         fr.mean_loss("squared", frame.y, 2 * frame.x.compute())
 
 
+ids = dd.from_pandas(pd.DataFrame({"id": range(300)}), 2)
+ORDERED_BY_THE_PLAN = {
+    "broadcast join": lambda frame: frame.merge(ids, on="id", broadcast=True),
+    "one partition on the left": lambda frame: ids.repartition(npartitions=1).merge(frame, on="id"),
+    "sort with ties": lambda frame: frame.sort_values("tie", shuffle_method="tasks"),
+    "index with ties": lambda frame: frame.set_index("tie", shuffle_method="tasks"),
+}
+
+
+@pytest.mark.parametrize("make", ORDERED_BY_THE_PLAN.values(), ids=ORDERED_BY_THE_PLAN)
+def test_an_order_that_depends_on_the_columns_read_is_a_shuffle(make, tmp_path):
+    """Dask puts more files in a partition when it reads fewer columns."""
+    parts.to_parquet(tmp_path, write_index=False)
+    frame = make(dd.read_parquet(tmp_path))
+    assert risk(frame, frame.y) == fr.mean_loss("squared", frame.y, exact.predict(frame)).value == 0
+    for X, y in [
+        (frame, frame.y.values),
+        (frame, frame.y.compute().to_numpy()),
+        (frame[["x"]].compute(), frame.y),
+        (frame[["x"]].values, frame.y.values),
+    ]:
+        with pytest.raises(ValueError, match=r"shuffles .* separately"):
+            risk(X, y)
+
+
+def test_a_join_to_a_lookup_table_keeps_its_order(tmp_path):
+    parts.to_parquet(tmp_path, write_index=False)
+    frame = dd.read_parquet(tmp_path).merge(ids.compute(), on="id")
+    assert risk(frame, frame.y.values) == risk(frame, frame.y.compute().to_numpy()) == 0
+
+
 def test_one_run_of_a_shuffle_is_matched():
     frame, held = merged(), merged().persist()
     assert risk(frame, frame.y, sample_weight=frame.id) == 0

@@ -57,6 +57,21 @@ def test_digits_that_are_no_quantity_are_categories(levels, tmp_path):
     assert_same(fit("squared", fr.scan_parquet(tmp_path, "y")), want)
 
 
+def test_a_key_named_as_categorical_keeps_its_text(tmp_path):
+    table = grouped(["1.1", "1.10", "2.0"])
+    table.to_parquet(tmp_path, partition_cols=["k"])
+    want = fit("squared", table[["x", "k"]].astype({"k": "category"}), table.y)
+    assert_same(fit("squared", fr.scan_parquet(tmp_path, "y", categorical=["k"])), want)
+    one_folder = fr.scan_parquet(tmp_path / "k=1.10", categorical=["k"])
+    assert want.predict(one_folder) == approx(want.predict(table[1::3]))
+
+
+def test_an_infinite_key_is_no_level(tmp_path):
+    grouped([1.0, np.inf]).to_parquet(tmp_path, partition_cols=["k"])
+    with pytest.raises(ValueError, match=r"infinity at row 45, column 'k'"):
+        fit("squared", fr.scan_parquet(tmp_path, "y"))
+
+
 def test_a_column_in_the_files_wins_over_its_folders(tmp_path):
     table = grouped([1, 2, 10])
     pl.from_pandas(table).write_parquet(tmp_path, partition_by="k")
@@ -94,6 +109,12 @@ def test_a_null_partition_is_a_missing_value(levels, tmp_path):
     assert fit("squared", fr.scan_parquet(tmp_path, "y", columns=["x"])).n == 90
 
 
+def test_half_floats_can_be_categorical(tmp_path):
+    pq.write_table(pa.table({"k": np.float16([2, 0.5, 1]), "y": [7, 1, 3]}), tmp_path / "a.parquet")
+    got = fit("squared", fr.scan_parquet(tmp_path, "y", categorical="k"))
+    assert dict(zip(got.feature_names, got.coef, strict=True)) == approx({"k[1]": 2, "k[2]": 6})
+
+
 @pytest.mark.parametrize("levels", [[10, 2, 1], [0.5, 10.0, 2.0], ["10", "2", "1"], [True, False]])
 def test_any_column_can_be_categorical(levels, tmp_path):
     table = grouped(levels).sort_values("k", ascending=False)
@@ -129,6 +150,15 @@ def test_a_delta_table_is_read_only_as_a_list_of_files(tmp_path):
         with pytest.raises(ValueError, match="Delta"):
             fr.scan_parquet(path, "y")
     assert_same(fit("squared", fr.scan_parquet(files, "y")), fit("squared", table[["x", "k"]], table.y))
+
+
+def test_a_link_into_a_delta_table_is_refused(tmp_path):
+    grouped(["a", "b"]).to_parquet(tmp_path / "table", partition_cols=["k"])
+    (tmp_path / "table" / "_delta_log").mkdir()
+    (tmp_path / "view").mkdir()
+    (tmp_path / "view" / "k=a").symlink_to(tmp_path / "table" / "k=a")
+    with pytest.raises(ValueError, match="Delta"):
+        fr.scan_parquet(tmp_path / "view", "y")
 
 
 @pytest.mark.parametrize("metadata", [b"{", b"\xff", b"[]", b'{"index_columns": 1}'])

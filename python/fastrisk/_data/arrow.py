@@ -31,7 +31,10 @@ def is_unnamed_index(name: str) -> bool:
 
 
 def _pandas_entry(schema: Any, key: str) -> list[Any]:
-    stored = json.loads((schema.metadata or {}).get(b"pandas", b"{}"))
+    try:
+        stored = json.loads((schema.metadata or {}).get(b"pandas", b"{}"))
+    except ValueError as error:
+        raise ValueError(f"the stored pandas metadata is not JSON: {error}") from None
     entry = stored.get(key, []) if isinstance(stored, dict) else None
     if not isinstance(entry, list):
         raise ValueError(f"the stored pandas metadata has no list of {key}")
@@ -93,5 +96,7 @@ def as_categories(what: str, column: Any) -> Any:
         return column
     if pa.types.is_nested(column.type):
         raise TypeError(f"{what} holds {column.type}, which cannot be categories")
+    if pa.types.is_float16(column.type):  # Arrow cannot sort them
+        column = column.cast(pa.float32())
     levels = column.unique().drop_null().sort()
     return pa.DictionaryArray.from_arrays(pc.index_in(column, levels).combine_chunks(), levels)

@@ -17,7 +17,7 @@ _NULL = "__HIVE_DEFAULT_PARTITION__"
 _TABLE_LOGS = "_delta_log", ".hoodie"
 _BOOLEANS = {"true": True, "false": False}
 _INTEGER = re.compile(r"-?[0-9]+")
-_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_NUMBER = re.compile(r"-?([0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?|inf|Infinity)")
 _LEADING_ZERO = re.compile(r"-?0[0-9]")
 
 
@@ -57,7 +57,7 @@ def _refuse_tables(path: Path, folders: Iterable[Path]) -> None:
 
 
 def _walk(root: Path, folder: Path) -> Iterator[Path]:
-    _refuse_tables(root, [folder])
+    _refuse_tables(root, [folder, *folder.resolve().parents] if folder.is_symlink() else [folder])
     for entry in folder.iterdir():
         if not _is_hidden(entry.name):
             yield from _walk(root, entry) if entry.is_dir() else [entry]
@@ -106,7 +106,7 @@ class Key(NamedTuple):
     categorical: bool
 
     @classmethod
-    def of(cls, texts: set[str | None], was_categorical: bool) -> "Key":
+    def of(cls, texts: set[str | None], is_categorical: bool) -> "Key":
         """Booleans or numbers if all its texts read so. Digits that are no quantity, such as 010, are categories."""
         import pyarrow as pa
 
@@ -123,7 +123,7 @@ class Key(NamedTuple):
             values = list(map(float, present))
         # The categories "1.1" and "1.10" must keep their names.
         is_renamed = are_numbers and list(map(as_text, values)) != present
-        if is_code or (was_categorical and is_renamed):
+        if is_code or (is_categorical and is_renamed):
             values = present
         scalars = pa.array([*values, None], None if values else pa.string())
-        return cls(dict(zip([*present, None], scalars, strict=True)), is_code or was_categorical)
+        return cls(dict(zip([*present, None], scalars, strict=True)), is_code or is_categorical)

@@ -133,14 +133,14 @@ def _footer(path: str) -> Footer:
         return Footer(schema.remove_metadata(), groups, _list_values(file, schema), index, categoricals)
 
 
-def _folder_keys(files: list[tuple[Found, Footer]]) -> dict[str, Key]:
+def _folder_keys(files: list[tuple[Found, Footer]], categorical: list[str]) -> dict[str, Key]:
     """The columns that only folders give. Each has one type in all files."""
     texts: dict[str, set[str | None]] = defaultdict(set)
     for found, footer in files:
         for name, text in found.keys.items():
             if not footer.schema.get_all_field_indices(name):
                 texts[name].add(text)
-    categoricals = set().union(*(footer.categoricals for _, footer in files))
+    categoricals = set(categorical).union(*(footer.categoricals for _, footer in files))
     return {name: Key.of(values, name in categoricals) for name, values in texts.items()}
 
 
@@ -159,7 +159,7 @@ class Files(Store):
         self, path: Paths, target: Any, columns: Any, sample_weight: Any, offset: Any, categorical: Any
     ) -> None:
         require("pyarrow", "parquet")
-        self.path, self.counts = path, isinstance(sample_weight, Counts)
+        self.counts = isinstance(sample_weight, Counts)
         self.target, self.weight = target, sample_weight.counts if self.counts else sample_weight
         if not all(name is None or isinstance(name, str) for name in (target, self.weight)):
             raise TypeError("target and sample_weight must be names of columns")
@@ -172,10 +172,11 @@ class Files(Store):
         categorical = _names("categorical", categorical)
 
         listing = discover(path)
+        self.source = os.fspath(path) if isinstance(path, str | os.PathLike) else f"{len(listing.files):,} files"
         footers = [(found, footer) for found in listing.files if sum((footer := _footer(found.path)).groups)]
         if not footers:
-            raise ValueError(f"X is empty: there are no Parquet rows in {path}")
-        keys = _folder_keys(footers)
+            raise ValueError(f"X is empty: there are no Parquet rows in {self.source}")
+        keys = _folder_keys(footers, categorical)
         self.files: list[File] = []
         for found, footer in footers:
             constants = {
@@ -185,19 +186,20 @@ class Files(Store):
             }
             self.files.append(File(found.path, constants, footer.groups, footer.values, _stamp(found.path)))
 
-        inputs = self._choose_inputs([footer for _, footer in footers], chosen, listing.outer.intersection(keys))
+        unasked = listing.outer.intersection(keys).difference(categorical)
+        inputs = self._choose_inputs([footer for _, footer in footers], chosen, unasked)
         if others := [name for name in categorical if name not in inputs]:
             raise ValueError(f"categorical names {listed(others)}, but the columns of X are {listed(inputs)}")
         self.categorical = {*categorical, *(name for name, key in keys.items() if key.categorical)}
         self.header = self._inputs(_no_rows([footer.schema for _, footer in footers], self.files[0].constants), inputs)
 
-    def _choose_inputs(self, footers: list[Footer], chosen: list[str] | None, outer: set[str]) -> list[str]:
+    def _choose_inputs(self, footers: list[Footer], chosen: list[str] | None, unasked: set[str]) -> list[str]:
         """The columns of X, once every file is known to have them and those of the other roles."""
         roles = [name for name in (self.target, self.weight, *self.offsets) if name is not None]
         inputs = chosen
         for file, footer in zip(self.files, footers, strict=True):
             present = [*footer.schema.names, *file.constants]
-            left_out = {*roles, *footer.stored_index, *outer}
+            left_out = {*roles, *footer.stored_index, *unasked}
             default = [name for name in present if name not in left_out]
             inputs = default if inputs is None else inputs
             _check_columns(file.path, present, roles + inputs)
@@ -209,7 +211,7 @@ class Files(Store):
 
     def __repr__(self) -> str:
         rows = sum(sum(file.groups) for file in self.files)
-        return f"<Parquet scan of {self.path!s}: {rows:,} rows, columns {listed(self.header.column_names)}>"
+        return f"<Parquet scan of {self.source}: {rows:,} rows, columns {listed(self.header.column_names)}>"
 
     def _wanted(self, columns: Sequence[str] | None, targets: bool) -> tuple[list[str], list[str]]:
         """The columns of X, and all that must be read. One that the files lack is reported where it is needed."""

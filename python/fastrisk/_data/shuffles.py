@@ -1,11 +1,16 @@
 """Keeps the rows of Dask collections together, although each run of a shuffle may put them in another order."""
 
 import re
+from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
-_UNORDERED = re.compile("diskshuffle|p2pshuffle|hashjoinp2p")
-"""Dask's tasks that leave rows in the order in which they happen to arrive."""
+_UNORDERED = re.compile("diskshuffle|p2pshuffle|hashjoinp2p|taskshuffle|broadcastjoin")
+"""Dask's tasks whose order of rows may differ between runs.
+
+The first three leave rows as they happen to arrive. The others follow the cuts between partitions, and Dask chooses
+those anew for each selection of columns.
+"""
 
 
 def is_array(collection: Any) -> bool:
@@ -13,19 +18,32 @@ def is_array(collection: Any) -> bool:
     return hasattr(type(collection), "chunks")
 
 
-def _is_work(graph: Any, key: Any) -> bool:
-    """Whether a key stands for a task, as opposed to data that is held already."""
-    node = graph[key]
-    if isinstance(node, import_module("dask.task_spec").Alias):
-        return node.target != key and node.target in graph and _is_work(graph, node.target)
-    return bool(import_module("dask.core").istask(node))
+def _tasks(graph: Any) -> Iterator[tuple[Any, Any]]:
+    """Each key with its task, also within fused tasks. Data that is held already is no task."""
+    Task = import_module("dask.task_spec").Task
+    istask = import_module("dask.core").istask
+    for key, node in graph.items():
+        if isinstance(node, Task):
+            yield key, node
+            if node.has_subgraph():
+                yield from _tasks(node.args[0])
+        elif isinstance(node, tuple) and istask(node):
+            yield key, node
+
+
+def _reorders(key: tuple[Any, ...], task: Any) -> bool:
+    """Whether the order of a task's rows may differ between runs. A key is a name and the number of a partition."""
+    if getattr(getattr(task, "func", None), "__name__", None) == "merge_chunk":
+        # A join follows the order of its left side. If all partitions share that side, the cuts decide the order.
+        left = task.args[0].key
+        return bool(left[1:] != key[1:])
+    return _UNORDERED.match(str(key[0])) is not None
 
 
 def shuffles(collection: Any) -> frozenset[str]:
     """The names of the shuffles that computing it would run. A persisted result is data, and runs none."""
-    graph = collection.__dask_graph__()
-    names = {key: str(key[0] if isinstance(key, tuple) else key) for key in graph}
-    return frozenset(name for key, name in names.items() if _UNORDERED.match(name) and _is_work(graph, key))
+    tasks = _tasks(collection.__dask_graph__())
+    return frozenset(str(key[0]) for key, task in tasks if isinstance(key, tuple) and _reorders(key, task))
 
 
 def separate_runs(subject: str) -> ValueError:
