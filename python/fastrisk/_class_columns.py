@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrisk._data.arrays import as_array, check_rows, is_frame, vector, weights
-from fastrisk._data.frames import Frame, as_text
+from fastrisk._data.frames import FrameReader, as_text
 from fastrisk._data.labels import coded
 from fastrisk._data.live_rows import live_numbers
 from fastrisk._data.schema import listed
@@ -26,7 +26,7 @@ class ClassColumns:
     @classmethod
     def of(cls, form: str, outputs: Any, columns: int, classes: Any) -> ClassColumns:
         """Columns that nothing names are for the classes 0 to K - 1."""
-        own = tuple(Frame(outputs).inputs) if columns > 1 and is_frame(outputs) else ()
+        own = tuple(FrameReader(outputs).inputs) if columns > 1 and is_frame(outputs) else ()
         if classes is None:
             return cls(own or tuple(map(str, range(max(columns, 2)))), False)
         given = tuple(map(as_text, as_array("classes", classes).tolist()))

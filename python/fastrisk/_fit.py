@@ -14,12 +14,12 @@ from fastrisk._data.schema import Schema
 from fastrisk._hypotheses import Hypothesis, Parametric, Scored
 from fastrisk._inference.covariance import summarize
 from fastrisk._inference.summary import Summary
+from fastrisk._links import Link
 from fastrisk._plots import axes, plain
 from fastrisk._saved_format import saved_as
 from fastrisk._saving import save
 from fastrisk._values import Floats
 from fastrisk.families import Family
-from fastrisk.losses import Link
 
 Status = Literal["converged", "stopped", "stationary", "no_minimizer"]
 

@@ -19,10 +19,10 @@ from fastrisk._data.partitions import Partitioned
 from fastrisk._data.schema import Schema
 from fastrisk._errors import warn
 from fastrisk._fastrisk import Data
+from fastrisk._links import CLASS_LINKS, PROBABILITY_LINKS, Link
 from fastrisk._unseen import LevelAverages
 from fastrisk._values import Floats
 from fastrisk.families import Family
-from fastrisk.losses import Link
 
 
 class Scored(NamedTuple):
@@ -132,7 +132,7 @@ class Hypothesis(ABC):
             >>> fr.Conditional(fr.Linear(), "bernoulli").at([np.log(3)]).predict_proba([1]).round(6)
             array([[0.25, 0.75]])
         """
-        if self.link not in ("logit", "softmax"):
+        if self.link not in PROBABILITY_LINKS:
             raise ValueError("this hypothesis has no class probabilities: fit under 'logistic' or 'softmax' loss")
         return self._for_each_row(_probabilities, as_inputs(X, offset))  # type: ignore[no-any-return]
 
@@ -145,13 +145,13 @@ def _scores(f: Hypothesis, rows: Dataset) -> Floats:
 
 
 def _predictions(f: Hypothesis, rows: Dataset) -> NDArray[Any]:
-    if f.link == "logit" and f.classes is None:
+    if f.link == Link.LOGIT and f.classes is None:
         return _probabilities(f, rows)[:, 1]
     scores = _scores(f, rows)
-    if f.link in ("logit", "margin", "softmax"):
+    if f.link in CLASS_LINKS:
         codes = scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(np.intp)
         return codes if f.classes is None else f.classes[codes]
-    return np.exp(scores, out=scores) if f.link == "log" else scores
+    return np.exp(scores, out=scores) if f.link == Link.LOG else scores
 
 
 def _probabilities(f: Hypothesis, rows: Dataset) -> Floats:

@@ -12,6 +12,7 @@ import numpy as np
 from fastrisk._bases import FourierBasis, count_terms
 from fastrisk._fit import Fit
 from fastrisk._hypotheses import Parametric
+from fastrisk._links import Link
 from fastrisk._saved_format import FORMAT, TYPES, VERSION, migrated
 from fastrisk._saving import digest
 
@@ -39,6 +40,8 @@ def _build(name: str, entries: dict[str, Any]) -> Any:
     saved = TYPES[name]
     if entries.keys() != saved.attributes.keys():
         raise ValueError(f"its {name} has the keys {sorted(entries)}, and not {sorted(saved.attributes)}")
+    if entries.get("link") is not None:
+        entries = entries | {"link": Link(entries["link"])}
     assert saved.cls is not None
     return saved.cls(**{field: entries[key] for key, field in saved.attributes.items()})
 

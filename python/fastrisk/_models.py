@@ -15,9 +15,9 @@ from fastrisk._data.arrays import numeric, refuse_first
 from fastrisk._data.dataset import Dataset
 from fastrisk._data.schema import Column, Schema
 from fastrisk._hypotheses import Hypothesis, Parametric, Scored, as_hypothesis
+from fastrisk._links import Link
 from fastrisk._values import Floats, Value, flag, labels_of, named, per_feature, real, whole
 from fastrisk.families import Family, as_family
-from fastrisk.losses import Link
 
 
 class Model(Value):
@@ -273,7 +273,7 @@ class Conditional(Model, Hypothesis):
     @property
     def classes(self) -> NDArray[Any] | None:  # type: ignore[override]
         """0 and 1 under a Bernoulli family, and otherwise None."""
-        return np.array([0, 1]) if self.link == "logit" else None
+        return np.array([0, 1]) if self.link == Link.LOGIT else None
 
     def at(self, coef: ArrayLike = (), intercept: ArrayLike = 0.0) -> Parametric:
         """Picks a conditional probability by its coefficients.
@@ -292,10 +292,9 @@ class Conditional(Model, Hypothesis):
         if not isinstance(self.model, Model):
             raise TypeError("a Conditional of a callable is already a hypothesis")
         scores = self.model.at(coef, intercept)
-        if (scores.params.shape[1] > 1) != (self.link == "softmax"):
-            raise ValueError(
-                f"under {self.family!r}, coef must have shape {'(d, K)' if self.link == 'softmax' else '(d,)'}"
-            )
+        if (scores.params.shape[1] > 1) != (self.link == Link.SOFTMAX):
+            shape = "(d, K)" if self.link == Link.SOFTMAX else "(d,)"
+            raise ValueError(f"under {self.family!r}, coef must have shape {shape}")
         given = replace(self, family=self.family._given())
         return replace(scores, model=given, link=self.link, family=given.family, classes=self.classes)
 

@@ -28,6 +28,7 @@ from fastrisk._data.memory import ArrayData
 from fastrisk._data.partitions import Partitioned
 from fastrisk._errors import BadValueError
 from fastrisk._fastrisk import Data, Kernel
+from fastrisk._links import CLASS_LINKS, PROBABILITY_LINKS, Link
 from fastrisk._pairing import kernel_for
 from fastrisk._results import Risk
 from fastrisk.losses import Log, Loss, ZeroOne, as_loss
@@ -87,7 +88,7 @@ def mean_loss(
     kernel = (_cached if type(loss) is str else _kernel)(loss, form, width)
     columns = None
     if classes is not None or not (is_plain(y, 1) and type(given) is np.ndarray):
-        if form == "proba" or as_loss(loss).link in ("logit", "margin", "softmax"):
+        if form == "proba" or as_loss(loss).link in CLASS_LINKS:
             columns = ClassColumns.of(form, outputs if parts else given, width, classes)
         elif classes is not None:
             raise ValueError(f"{as_loss(loss)!r} is no loss for classes: leave out classes=")
@@ -117,13 +118,13 @@ def _kernel(given: Loss | str, form: str, classes: int) -> Kernel:
         if form != "proba":
             raise ValueError(f"'log' loss needs proba=, not {form}=. For scores, use 'logistic' or 'softmax'")
         return Kernel("class_proba" if classes > 1 else "binary_proba")
-    forms = ("prediction", "score") if loss.link in (None, "identity", "log") else ("score",)
+    forms = ("prediction", "score") if loss.link not in CLASS_LINKS else ("score",)
     if form not in forms and not isinstance(loss, ZeroOne):
-        hint = ". For probabilities, use 'log' with proba=" if loss.link in ("logit", "softmax") else ""
+        hint = ". For probabilities, use 'log' with proba=" if loss.link in PROBABILITY_LINKS else ""
         raise ValueError(f"{loss!r} needs {'= or '.join(forms)}=, not {form}={hint}")
-    if classes > 1 and loss.link in (None, "identity", "log"):
+    if classes > 1 and loss.link not in CLASS_LINKS:
         raise ValueError(f"{form} must have one value a row, but it has {classes} columns")
-    return kernel_for(loss, "identity" if form == "prediction" else None, classes)
+    return kernel_for(loss, Link.IDENTITY if form == "prediction" else None, classes)
 
 
 _cached = lru_cache(256)(_kernel)

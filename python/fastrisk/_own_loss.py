@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from fastrisk._fastrisk import Kernel
+from fastrisk._links import BINARY_LINKS, Link
 from fastrisk._values import Floats
 
-LINKS = (None, "identity", "log", "logit", "margin")
+LINKS = (None, Link.IDENTITY, Link.LOG, Link.LOGIT, Link.MARGIN)
 FAR = 300.0
 """A line search may try scores beyond this, at which the squares of exponentials overflow."""
 
@@ -64,14 +65,14 @@ def _refuse_nan(loss: Any, name: str, bad: Any, y: Floats, z: Floats) -> None:
 
 def _terms(loss: Any, y: Floats, z: Floats, wanted: list[bool], clips: bool) -> list[Floats]:
     """Those wanted of the value, the slope and the curvature. `clips` asks for that of a convex model."""
-    if loss.link in ("logit", "margin"):
-        y = np.maximum(y, 0) if loss.link == "logit" else np.where(y > 0, 1.0, -1.0)
+    if loss.link in BINARY_LINKS:
+        y = np.maximum(y, 0) if loss.link == Link.LOGIT else np.where(y > 0, 1.0, -1.0)
     y.flags.writeable = z.flags.writeable = False
     terms = []
     if wanted[0]:
         terms.append(call(loss, "value", y, z))
         if (bad := np.isnan(terms[0])).any():
-            _refuse_nan(loss, "value", bad & ((np.abs(z) < FAR) | (loss.link == "identity")), y, z)
+            _refuse_nan(loss, "value", bad & ((np.abs(z) < FAR) | (loss.link == Link.IDENTITY)), y, z)
             terms[0] = np.where(bad, np.inf, terms[0])
     if wanted[1]:
         terms.append(slope := call(loss, "derivative", y, z))

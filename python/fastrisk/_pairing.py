@@ -3,23 +3,24 @@
 from functools import lru_cache
 
 from fastrisk._fastrisk import Kernel
+from fastrisk._links import PROBABILITY_LINKS, Link
 from fastrisk.families import Family
-from fastrisk.losses import Link, Log, Loss, ZeroOne, _BuiltIn, as_loss
+from fastrisk.losses import Log, Loss, ZeroOne, _BuiltIn, as_loss
 
 # For what a loss needs and what the score is, the transform between them.
 _TRANSFORMS: dict[tuple[Link, Link], str | None] = {
-    ("identity", "log"): "exp",
-    ("identity", "logit"): "sigmoid",
-    ("log", "identity"): "log",
-    ("margin", "logit"): None,
-    ("logit", "margin"): None,
+    (Link.IDENTITY, Link.LOG): "exp",
+    (Link.IDENTITY, Link.LOGIT): "sigmoid",
+    (Link.LOG, Link.IDENTITY): "log",
+    (Link.MARGIN, Link.LOGIT): None,
+    (Link.LOGIT, Link.MARGIN): None,
 }
 _MEANINGS = {
-    "identity": "predictions of y",
-    "log": "logs of a mean",
-    "logit": "log-odds",
-    "margin": "margins between two classes",
-    "softmax": "one score for each class",
+    Link.IDENTITY: "predictions of y",
+    Link.LOG: "logs of a mean",
+    Link.LOGIT: "log-odds",
+    Link.MARGIN: "margins between two classes",
+    Link.SOFTMAX: "one score for each class",
 }
 
 
@@ -31,17 +32,17 @@ def kernel_for(loss: Loss | str, link: Link | None, outputs: int, family: Family
 def _pair(given: Loss | str, link: Link | None, several: bool, family: Family | None) -> Kernel:
     loss = as_loss(given)
     if isinstance(loss, Log):
-        if family is None and link not in ("logit", "softmax"):
+        if family is None and link not in PROBABILITY_LINKS:
             raise ValueError(
                 "'log' loss needs probabilities: use a Conditional hypothesis, mean_loss(..., proba=), "
                 "or 'logistic' or 'softmax' on scores"
             )
-        if several != (link == "softmax"):
+        if several != (link == Link.SOFTMAX):
             raise ValueError(f"{family!r} takes {'one score a row' if several else 'one score for each class'}")
         return family._kernel() if family else Kernel("softmax" if several else "logistic")
     if several and isinstance(loss, ZeroOne):
         return Kernel("class_zero_one")
-    if several != (loss.link == "softmax"):
+    if several != (loss.link == Link.SOFTMAX):
         remedy = "use 'softmax' or 'zero_one'" if several else "use 'logistic' for one"
         needed = "one score a row, not one for each class" if several else "one score for each class"
         raise ValueError(f"{loss!r} needs {needed}: {remedy}")

@@ -15,6 +15,7 @@ from fastrisk._data.binding import moments
 from fastrisk._data.dataset import Dataset
 from fastrisk._fastrisk import Kernel
 from fastrisk._hypotheses import Hypothesis, Parametric, Scored, as_hypothesis
+from fastrisk._links import Link
 from fastrisk._pairing import kernel_for
 from fastrisk._results import Gradient, Risk
 from fastrisk._strategies import MAP, Strategy, as_strategy
@@ -28,7 +29,7 @@ Weights = ArrayLike | Counts | None
 def prepare(loss: Loss | str, f: Hypothesis, rows: Dataset) -> tuple[Kernel, Scored]:
     """The compiled loss for the scores of f, and the rows bound to f."""
     if f.classes is not None:
-        rows = rows.encoded(f.classes, f.link != "softmax")
+        rows = rows.encoded(f.classes, f.link != Link.SOFTMAX)
     scored = f._score(rows)
     return kernel_for(loss, f.link, scored.outputs, f.family), scored
 

@@ -14,7 +14,7 @@ from fastrisk import _fastrisk
 from fastrisk._bases import Basis
 from fastrisk._data.binding import row_offsets
 from fastrisk._data.dataset import Dataset
-from fastrisk._data.frames import Frame
+from fastrisk._data.frames import FrameReader
 from fastrisk._data.live_rows import take
 from fastrisk._data.memory import FrameData
 from fastrisk._data.schema import Schema
@@ -46,7 +46,7 @@ class LevelAverages:
         given = row_offsets(rows.offset, frame.rows, added.shape[1], rows.sample_weight)
         return replace(rows, frame=frame, offset=added if given is None else added + given.reshape(added.shape))
 
-    def _averaged_rows(self, frame: Frame) -> dict[int, NDArray[np.bool_]]:
+    def _averaged_rows(self, frame: FrameReader) -> dict[int, NDArray[np.bool_]]:
         """By the position of each column that has any, the rows that take its average."""
         found = {
             index: column.untrained_rows(frame)
@@ -67,7 +67,7 @@ class LevelAverages:
             added[chosen] += shares @ self.params[span]
         return added
 
-    def _nonlinear(self, averaged: dict[int, NDArray[np.bool_]], X: Any, frame: Frame) -> Floats:
+    def _nonlinear(self, averaged: dict[int, NDArray[np.bool_]], X: Any, frame: FrameReader) -> Floats:
         """Rows that average the same columns are scored together."""
         assert self.basis is not None
         plain = self.schema.without_shares

@@ -8,8 +8,8 @@ from typing import ClassVar, Self
 
 from fastrisk import _fastrisk
 from fastrisk._fastrisk import Data, Kernel
+from fastrisk._links import PROBABILITY_LINKS, Link
 from fastrisk._values import Floats, Value, named, real
-from fastrisk.losses import Link
 
 __all__ = ["Bernoulli", "Categorical", "Family", "Gamma", "Gaussian", "Laplace", "Poisson", "StudentT"]
 
@@ -23,7 +23,7 @@ class Family(Value):
         True
     """
 
-    link: ClassVar[Link] = "identity"
+    link: ClassVar[Link] = Link.IDENTITY
     _base: ClassVar[str]
 
     def __post_init__(self) -> None:
@@ -47,7 +47,7 @@ class Family(Value):
 
     def _log_loss(self, base_risk: float, data: Data, params: Floats, shift: Floats | None) -> float:
         """The mean log loss of the parameters that have this base risk."""
-        if self.link == "log":  # the Poisson and gamma densities have terms in y
+        if self.link == Link.LOG:  # the Poisson and gamma densities have terms in y
             return _fastrisk.risk(self._kernel(), data, params, shift)[0]
         factor, constant = self._terms()
         return factor * base_risk + constant
@@ -59,7 +59,7 @@ class Family(Value):
     def _kernel(self) -> Kernel:
         if not self._is_complete:
             raise ValueError(f"{self!r} has no log loss until all its parameters are given or fitted")
-        if self.link in ("logit", "softmax"):
+        if self.link in PROBABILITY_LINKS:
             return self._base_kernel()
         return self._base_kernel().likelihood(*self._terms(), self._base)
 
@@ -155,7 +155,7 @@ class Bernoulli(Family):
         array([[0.5, 0.5]])
     """
 
-    _base, link = "logistic", "logit"
+    _base, link = "logistic", Link.LOGIT
 
 
 class Categorical(Family):
@@ -166,7 +166,7 @@ class Categorical(Family):
         array([0, 2])
     """
 
-    _base, link = "softmax", "softmax"
+    _base, link = "softmax", Link.SOFTMAX
 
 
 class Poisson(Family):
@@ -177,7 +177,7 @@ class Poisson(Family):
         array([8.])
     """
 
-    _base, link = "poisson", "log"
+    _base, link = "poisson", Link.LOG
 
 
 @dataclass(frozen=True, repr=False)
@@ -193,7 +193,7 @@ class Gamma(Family):
         2.0
     """
 
-    _base, link = "gamma", "log"
+    _base, link = "gamma", Link.LOG
     shape: float | None = None
 
     def _terms(self) -> tuple[float, float]:

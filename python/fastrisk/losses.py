@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import astuple, dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from fastrisk import _own_loss
 from fastrisk._fastrisk import Kernel
+from fastrisk._links import Link
 from fastrisk._values import Value, named, real
 
 __all__ = [
@@ -28,9 +29,6 @@ __all__ = [
     "Tweedie",
     "ZeroOne",
 ]
-
-Link = Literal["identity", "log", "logit", "margin", "softmax"]
-"""What a score is: a prediction, the log of one, log-odds, a signed margin, or one log-odds for each class."""
 
 
 class Loss:
@@ -69,7 +67,7 @@ class Loss:
 
 @dataclass(frozen=True, repr=False)
 class _BuiltIn(Value, Loss):
-    link: ClassVar[Link] = "identity"
+    link: ClassVar[Link] = Link.IDENTITY
 
     def _kernel(self) -> Kernel:
         return Kernel(self.name, *astuple(self))
@@ -83,7 +81,7 @@ class ZeroOne(_BuiltIn):
         0.25
     """
 
-    name, link = "zero_one", "margin"
+    name, link = "zero_one", Link.MARGIN
 
 
 class Log(_BuiltIn):
@@ -127,7 +125,7 @@ class Logistic(_BuiltIn):
         0.693
     """
 
-    name, link = "logistic", "logit"
+    name, link = "logistic", Link.LOGIT
 
 
 class Softmax(_BuiltIn):
@@ -138,7 +136,7 @@ class Softmax(_BuiltIn):
         1.099
     """
 
-    name, link = "softmax", "softmax"
+    name, link = "softmax", Link.SOFTMAX
 
 
 class Hinge(_BuiltIn):
@@ -149,7 +147,7 @@ class Hinge(_BuiltIn):
         0.25
     """
 
-    name, link = "hinge", "margin"
+    name, link = "hinge", Link.MARGIN
 
 
 class SquaredHinge(_BuiltIn):
@@ -160,7 +158,7 @@ class SquaredHinge(_BuiltIn):
         0.125
     """
 
-    name, link = "squared_hinge", "margin"
+    name, link = "squared_hinge", Link.MARGIN
 
 
 class Perceptron(_BuiltIn):
@@ -171,7 +169,7 @@ class Perceptron(_BuiltIn):
         0.5
     """
 
-    name, link = "perceptron", "margin"
+    name, link = "perceptron", Link.MARGIN
 
 
 class Exponential(_BuiltIn):
@@ -182,7 +180,7 @@ class Exponential(_BuiltIn):
         0.368
     """
 
-    name, link = "exponential", "margin"
+    name, link = "exponential", Link.MARGIN
 
 
 class Poisson(_BuiltIn):
@@ -193,7 +191,7 @@ class Poisson(_BuiltIn):
         0.5
     """
 
-    name, link = "poisson", "log"
+    name, link = "poisson", Link.LOG
 
 
 class Gamma(_BuiltIn):
@@ -204,7 +202,7 @@ class Gamma(_BuiltIn):
         0.25
     """
 
-    name, link = "gamma", "log"
+    name, link = "gamma", Link.LOG
 
 
 @dataclass(frozen=True, repr=False)
@@ -276,7 +274,7 @@ class Tweedie(_BuiltIn):
         1.0
     """
 
-    name, link = "tweedie", "log"
+    name, link = "tweedie", Link.LOG
     power: float
 
     def __post_init__(self) -> None:

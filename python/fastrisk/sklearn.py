@@ -13,6 +13,7 @@ from fastrisk._data.labels import as_labels, coded, distinct
 from fastrisk._data.live_rows import live_numbers
 from fastrisk._extras import require
 from fastrisk._fit import Fit
+from fastrisk._links import CLASS_LINKS, PROBABILITY_LINKS, Link
 from fastrisk._method import Method
 from fastrisk._models import Linear
 from fastrisk._strategies import ERM, SRM
@@ -30,7 +31,6 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 __all__ = ["RiskClassifier", "RiskRegressor"]
 
 _ARRAYS: dict[str, Any] = {"accept_sparse": ("csr", "csc"), "dtype": (np.float64, np.float32)}
-_CLASS_LINKS = ("logit", "margin", "softmax")
 
 
 def _checked(name: str, values: Any) -> Any:
@@ -168,7 +168,7 @@ class RiskRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self._link == "log"
+        tags.target_tags.positive_only = self._link == Link.LOG
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
@@ -189,7 +189,7 @@ class RiskRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
             array([6.])
         """
         loss = as_loss(self.loss)
-        if loss.link in _CLASS_LINKS:
+        if loss.link in CLASS_LINKS:
             raise ValueError(f"{loss!r} is a loss for classes: use RiskClassifier")
         self._fit(loss, *self._training(X, y, sample_weight, offset, y_numeric=True), sample_weight, offset)
         self.coef_, self.intercept_ = self.fit_.coef, self.fit_.intercept
@@ -257,7 +257,7 @@ class RiskClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return tags
 
     def _has_probabilities(self) -> bool:
-        return self._link in ("logit", "softmax")
+        return self._link in PROBABILITY_LINKS
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fits the method.
@@ -277,7 +277,7 @@ class RiskClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             ['no', 'yes']
         """
         loss = as_loss(self.loss)
-        if loss.link not in _CLASS_LINKS:
+        if loss.link not in CLASS_LINKS:
             raise ValueError(f"{loss!r} is not a loss for classes: use RiskRegressor, or give your own loss a link")
         X, y = self._training(X, y, sample_weight, offset)
         labels = coded("y", y)

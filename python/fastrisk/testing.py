@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from fastrisk import _fastrisk
 from fastrisk._fastrisk import Data
+from fastrisk._links import BINARY_LINKS, Link
 from fastrisk._own_loss import call
 from fastrisk._values import Floats
 from fastrisk.losses import Loss, _BuiltIn, as_loss
@@ -40,7 +41,7 @@ def check_loss(loss: Loss | str, y: ArrayLike | None = None, z: ArrayLike | None
         AssertionError: Halved().derivative is wrong at y=0, z=1: it is 1, but the slope of value in z is 2
     """
     loss = as_loss(loss)
-    if loss.link == "softmax" or getattr(loss, "name", None) in ("zero_one", "log"):
+    if loss.link == Link.SOFTMAX or getattr(loss, "name", None) in ("zero_one", "log"):
         raise ValueError(f"check_loss needs a loss with one score a row and a slope, not {loss!r}")
     loss._kernel()  # refuses a missing method or an unknown link
     subject = _Compiled(loss) if isinstance(loss, _BuiltIn) else loss
@@ -62,11 +63,11 @@ def check_loss(loss: Loss | str, y: ArrayLike | None = None, z: ArrayLike | None
 def _targets(loss: Loss, rng: np.random.Generator) -> Floats:
     """Those of the widest domain that the loss allows."""
     positive = np.concatenate([[1.0, 2, 7], np.exp(rng.uniform(-3, 3, 3))])
-    if loss.link in ("margin", "logit"):
-        return np.array([-1.0, 1] if loss.link == "margin" else [0, 0.3, 1])
-    if isinstance(loss, _Compiled) and loss.link == "log":
+    if loss.link in BINARY_LINKS:
+        return np.array([-1.0, 1] if loss.link == Link.MARGIN else [0, 0.3, 1])
+    if isinstance(loss, _Compiled) and loss.link == Link.LOG:
         return positive
-    for targets in [np.concatenate([[0], positive, -positive]), np.append(0, positive)][loss.link == "log" :]:
+    for targets in [np.concatenate([[0], positive, -positive]), np.append(0, positive)][loss.link == Link.LOG :]:
         if np.isfinite(_call(loss, "value", targets, np.full(len(targets), 0.5))).all():
             return targets
     return positive

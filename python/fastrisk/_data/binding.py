@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fastrisk import _fastrisk
 from fastrisk._data.arrays import check_rows, is_frame, is_sparse, numeric, offsets, unwrapped
-from fastrisk._data.frames import Frame
+from fastrisk._data.frames import FrameReader
 from fastrisk._data.live_rows import live_numbers
 from fastrisk._data.schema import Schema
 from fastrisk._fastrisk import Data, Design
@@ -35,7 +35,7 @@ def design(X: Any, layouts: tuple[str, ...] | None = None) -> NDArray[Any] | Des
         return X
     X = unwrapped(X)
     if type(X) is not np.ndarray and is_frame(X):
-        return Schema.of(frame := Frame(X)).design(frame)
+        return Schema.of(frame := FrameReader(X)).design(frame)
     if type(X) is np.ndarray or not is_sparse(X):
         if hasattr(type(X), "categories") or hasattr(type(X), "dictionary_decode"):
             raise TypeError(f"X is a {type(X).__name__}: make it a column of a data frame, to get its indicators")

@@ -13,7 +13,7 @@ from fastrisk._data.columns import DATE_REMEDY, Values, as_text, describe, read
 from fastrisk._data.refusals import each_column
 from fastrisk._errors import BadValueError
 
-__all__ = ["DATE_REMEDY", "Frame", "as_text"]
+__all__ = ["DATE_REMEDY", "FrameReader", "as_text"]
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ def contents(size: int | None) -> str:
     return "numbers" if size is None else f"vectors of length {size}"
 
 
-class Frame:
+class FrameReader:
     """A data frame, or a series as its one column. Each column is read at most once."""
 
     live: NDArray[np.bool_] | None = None

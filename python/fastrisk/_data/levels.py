@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Self
 
 from fastrisk._data.columns import DATE_REMEDY
-from fastrisk._data.frames import Frame, contents
+from fastrisk._data.frames import FrameReader, contents
 
 MOST_LEVELS = 1_000_000
 
@@ -36,7 +36,7 @@ class Levels:
     """Every label that the column names, whether or not a live row has it."""
 
     @classmethod
-    def of(cls, frame: Frame, name: str) -> Self | None:
+    def of(cls, frame: FrameReader, name: str) -> Self | None:
         """None for numbers."""
         values = frame[name]
         if values.labels is None:
@@ -70,7 +70,7 @@ class Levels:
         return tuple(levels)
 
 
-def found_in(frame: Frame, name: str) -> Levels | int | None:
+def found_in(frame: FrameReader, name: str) -> Levels | int | None:
     """The levels of a column, or the length of its vectors. None for numbers."""
     return Levels.of(frame, name) or frame[name].size
 

@@ -10,7 +10,7 @@ from fastrisk._data.arrays import Counts, check_rows, is_frame, is_plain, offset
 from fastrisk._data.binding import design, is_zero, row_offsets
 from fastrisk._data.callables import scores_of
 from fastrisk._data.dataset import Classes, ClassFinder, Dataset, Layouts, ScoreFunction
-from fastrisk._data.frames import Frame
+from fastrisk._data.frames import FrameReader
 from fastrisk._data.labels import encode
 from fastrisk._data.live_rows import live_numbers
 from fastrisk._data.schema import Schema
@@ -112,7 +112,7 @@ class ArrayData(Dataset):
 class FrameData(ArrayData):
     """X is a pandas, Polars or Arrow frame. Matching it to a schema gives an `ArrayData`."""
 
-    frame: Frame | None = None
+    frame: FrameReader | None = None
     """The columns of X that an earlier step has read."""
 
     @property
@@ -120,7 +120,7 @@ class FrameData(ArrayData):
         return True
 
     def described(self) -> tuple[Self, Schema]:
-        frame = Frame(self.X, self.sample_weight)
+        frame = FrameReader(self.X, self.sample_weight)
         return replace(self, frame=frame), Schema.of(frame)
 
     def matched(self, schema: Schema | None) -> ArrayData:

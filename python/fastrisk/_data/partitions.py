@@ -15,7 +15,7 @@ from fastrisk._data.arrays import Counts, is_frame, is_sparse, refuse_first, wei
 from fastrisk._data.binding import design
 from fastrisk._data.callables import scores_of
 from fastrisk._data.dataset import Classes, ClassFinder, Dataset, Layouts, ScoreFunction
-from fastrisk._data.frames import Frame
+from fastrisk._data.frames import FrameReader
 from fastrisk._data.labels import as_labels, coded, distinct, is_numeric
 from fastrisk._data.levels import Levels, found_in, merged
 from fastrisk._data.memory import ArrayData, memory_data
@@ -56,7 +56,7 @@ def _count(counts: bool, columns: list[str] | None, part: Part) -> Census:
     totals = rows, rows if weight is None else int(np.count_nonzero(weight)), data.n, data.weight
     levels: dict[str, Levels | int | None] | None = None if columns is None else {}
     if columns:
-        frame = Frame(part.X, weight)
+        frame = FrameReader(part.X, weight)
         levels = frame.each(columns, partial(found_in, frame))
     if part.y is None:
         return Census(*totals, levels)
@@ -178,7 +178,7 @@ class Partitioned(Dataset):
             return self
         columns = None
         if levels:
-            header = Frame(self._in_use.header)
+            header = FrameReader(self._in_use.header)
             read = header.each(header.inputs, header.__getitem__)
             columns = [name for name, values in read.items() if values.labels is not None or values.size == 0]
         parts = each(self._in_use, partial(_count, self.store.counts, columns), columns or [], labels)
@@ -229,7 +229,7 @@ class Partitioned(Dataset):
             return self, None
         counted = self.counted(levels=True)
         assert counted.census is not None and counted.census.levels is not None
-        header = Frame(self._in_use.header)
+        header = FrameReader(self._in_use.header)
         columns = {name: header[name].size for name in header.inputs} | counted.census.levels
         schema = Schema.settle(columns, counted.census.live)
         return counted.read_as(schema=schema), schema

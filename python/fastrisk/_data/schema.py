@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrisk._data.frames import Frame
+from fastrisk._data.frames import FrameReader
 from fastrisk._data.levels import Levels, found_in
 from fastrisk._data.refusals import each_column
 from fastrisk._errors import BadValueError
@@ -68,12 +68,12 @@ class Column:
         """Whether a level with no training rows may go without an indicator. With shares, that would be wrong."""
         return self.shares is None and (self.open or label in self._unused)
 
-    def untrained_rows(self, frame: Frame) -> NDArray[np.bool_]:
+    def untrained_rows(self, frame: FrameReader) -> NDArray[np.bool_]:
         """Which rows have a level with no training rows."""
         codes, labels = frame.coded(self.name)
         return np.take(np.array([label not in self._places for label in labels], bool), codes)
 
-    def bound(self, frame: Frame) -> tuple[str, Any, list[int | None] | None, int]:
+    def bound(self, frame: FrameReader) -> tuple[str, Any, list[int | None] | None, int]:
         """As the engine reads it."""
         if self.levels is None:
             return self.name, frame.numbers(self.name, self.size), None, self.width
@@ -101,7 +101,7 @@ class Schema:
         return cls(tuple(each_column(columns, lambda name: Column.of(name, columns[name], rows)).values()))
 
     @classmethod
-    def of(cls, frame: Frame) -> Self:
+    def of(cls, frame: FrameReader) -> Self:
         rows = frame.rows if frame.live is None else int(frame.live.sum())
         columns = frame.each(frame.inputs, lambda name: Column.of(name, found_in(frame, name), rows))
         return cls(tuple(columns.values()))
@@ -170,9 +170,13 @@ class Schema:
         places = {name: place for place, name in enumerate(theirs)}
         return params[[*(places[name] for name in ours), -1]]
 
-    def frame(self, X: Any, sample_weight: Any = None) -> Frame:
+    def frame(self, X: Any, sample_weight: Any = None) -> FrameReader:
         """A series with no name is taken for the first column."""
-        return X if isinstance(X, Frame) else Frame(X, sample_weight, self.columns[0].name if self.columns else "x")
+        return (
+            X
+            if isinstance(X, FrameReader)
+            else FrameReader(X, sample_weight, self.columns[0].name if self.columns else "x")
+        )
 
     def design(self, X: Any, sample_weight: Any = None) -> Design:
         """A frame as the engine reads it. Columns are found by name, and others are ignored."""

@@ -14,6 +14,7 @@ from fastrisk._data.dataset import Dataset
 from fastrisk._data.labels import coded, discover, encode
 from fastrisk._fit import Fit
 from fastrisk._hypotheses import Hypothesis, Parametric, as_hypothesis
+from fastrisk._links import CLASS_LINKS, Link
 from fastrisk._models import Conditional
 from fastrisk._risk import beta_penalty, empirical_risk, prepare
 from fastrisk._specification import Specification
@@ -62,11 +63,11 @@ def fit_finite(method: Specification, rows: Dataset) -> Fit:
     # Hypotheses that were fitted to labels encode y themselves.
     encodes = [f.classes is not None and not isinstance(model, Conditional) for f in candidates]
     coded_rows = rows = rows.counted()
-    if link in ("logit", "margin", "softmax") and not all(encodes):
+    if link in CLASS_LINKS and not all(encodes):
         outputs = first._score(rows.inputs_only()).outputs if rows.has_inputs else 1
-        find = partial(_binary, proportions=link == "logit") if outputs == 1 else partial(_several, outputs)
+        find = partial(_binary, proportions=link == Link.LOGIT) if outputs == 1 else partial(_several, outputs)
         coded_rows, classes = rows.classified(find, outputs == 1)
-        link = "softmax" if outputs > 1 else link
+        link = Link.SOFTMAX if outputs > 1 else link
     risks = [empirical_risk(loss, f, rows if own else coded_rows) for f, own in zip(candidates, encodes, strict=True)]
     values = np.array([risk.value for risk in risks])
     index = int(values.argmin())
@@ -99,5 +100,5 @@ def fit_coin(method: Specification, prior: Beta, rows: Dataset) -> Fit:
     best = method.model.at((), log_odds)
     risk = empirical_risk("log", best, rows).value
     objective, best = risk + beta_penalty(prior, log_odds, total), replace(best, classes=classes)
-    fields = {"hypothesis": best, "link": "logit", "family": best.family, "classes": classes}
+    fields = {"hypothesis": best, "link": Link.LOGIT, "family": best.family, "classes": classes}
     return _exact(method, ones.n, risk, [objective], began, rank=0, **fields)

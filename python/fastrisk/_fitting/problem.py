@@ -17,6 +17,7 @@ from fastrisk._fastrisk import Data, Kernel
 from fastrisk._fitting.features import choose_basis, choose_schema
 from fastrisk._fitting.levels import LevelShares, with_averages
 from fastrisk._hypotheses import Parametric, without_columns
+from fastrisk._links import CLASS_LINKS, Link
 from fastrisk._models import Conditional, Constant, Linear
 from fastrisk._solution import Constraints
 from fastrisk._specification import Specification
@@ -24,7 +25,7 @@ from fastrisk._strategies import SRM
 from fastrisk._values import Floats
 from fastrisk.algorithms import GD, LBFGS
 from fastrisk.families import Family, Gaussian
-from fastrisk.losses import Link, Squared
+from fastrisk.losses import Squared
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,10 @@ class Problem:
         if not rows.has_inputs and not isinstance(model, Constant):
             raise TypeError("X is None, which only a Constant model allows")
         classes = None
-        if link in ("logit", "margin", "softmax"):
-            find = partial(discover, binary=link != "softmax", proportions=link == "logit")
-            rows, classes = rows.classified(find, link != "softmax", levels=not isinstance(model, Constant))
-        outputs = len(classes) if link == "softmax" and classes is not None else 1
+        if link in CLASS_LINKS:
+            find = partial(discover, binary=link != Link.SOFTMAX, proportions=link == Link.LOGIT)
+            rows, classes = rows.classified(find, link != Link.SOFTMAX, levels=not isinstance(model, Constant))
+        outputs = len(classes) if link == Link.SOFTMAX and classes is not None else 1
         layouts = ("csr", "csc") if isinstance(method.algorithm, GD | LBFGS) and isinstance(model, Linear) else ("csr",)
         rows, schema = choose_schema(rows, method)
         rows = rows.counted()

@@ -17,13 +17,14 @@ from fastrisk._data.memory import ArrayData, memory_data
 from fastrisk._data.samples import GeneratedData, LazySample, ResampledData, SampleData
 from fastrisk._fastrisk import Data, Sampler, afford, moments
 from fastrisk._hypotheses import Function, Hypothesis
+from fastrisk._links import PROBABILITY_LINKS, Link
 from fastrisk._models import Conditional, Model
 from fastrisk._population.scoring import generate, parametric, with_features, with_scores_of
 from fastrisk._values import Floats, whole
 from fastrisk.designs import Design, Fixed
 from fastrisk.families import Family
 
-ASIDE = 2**32 - 1
+RESERVED_REPLICATE = 2**32 - 1
 """The replicate that serves Monte Carlo integrals and probes, so that no sample shares their rows."""
 
 
@@ -45,8 +46,8 @@ class Distribution(ABC):
             >>> fr.Method(fr.Linear(), fr.ERM("squared")).fit(P.sample(1e4, seed=1)).coef.round(1)
             array([2.])
         """
-        if whole("replicate", replicate, 0) >= ASIDE:
-            raise ValueError(f"replicate must be below {ASIDE:,}")
+        if whole("replicate", replicate, 0) >= RESERVED_REPLICATE:
+            raise ValueError(f"replicate must be below {RESERVED_REPLICATE:,}")
         if isinstance(n, float) and math.isfinite(n) and math.isclose(n, round(n), rel_tol=1e-13):
             n = round(n)  # np.geomspace gives 999.9999999999999
         return Sample(self, whole("n", n, 1), whole("seed", seed, 0), int(replicate))
@@ -103,8 +104,8 @@ class Joint(Distribution):
             raise TypeError("truth needs a family: use Conditional(model, family).at(coef) or Conditional(f, family)")
         if not self._family._is_complete:
             raise ValueError(f"the truth's family {self._family!r} lacks {list(vars(self._family))[-1]}")
-        if (self._outputs_of(self.truth, "the truth") > 1) != (self.truth.link == "softmax"):
-            needed = "one score for each class" if self.truth.link == "softmax" else "one score a row"
+        if (self._outputs_of(self.truth, "the truth") > 1) != (self.truth.link == Link.SOFTMAX):
+            needed = "one score for each class" if self.truth.link == Link.SOFTMAX else "one score a row"
             raise ValueError(f"under {self._family!r}, the truth must give {needed}")
 
     @property
@@ -112,11 +113,11 @@ class Joint(Distribution):
         assert self.truth.family is not None
         return self.truth.family
 
-    def _probe(self, rows: int) -> Floats:
+    def _typical_inputs(self, rows: int) -> Floats:
         """Some typical inputs."""
         if isinstance(self.design, Fixed):
             return np.asarray(self.design.X)
-        return generate(self.design._sampler(), self.design.d, rows, 0, ASIDE)[0]
+        return generate(self.design._sampler(), self.design.d, rows, 0, RESERVED_REPLICATE)[0]
 
     def _outputs_of(self, f: Hypothesis, name: str = "the hypothesis") -> int:
         """How many scores a row f gives, after checking that it takes these inputs."""
@@ -124,7 +125,7 @@ class Joint(Distribution):
             if inner.inputs and inner.inputs != self.design.d:
                 raise ValueError(f"the design has {self.design.d} columns, but {name} takes {inner.inputs}")
             return int(inner.params.shape[1])
-        scores = f.decision(self._probe(7))
+        scores = f.decision(self._typical_inputs(7))
         return scores.size // len(scores)
 
     def _sampler(self) -> Sampler:
@@ -142,7 +143,7 @@ class Joint(Distribution):
 
     def _classes(self, binary: bool) -> NDArray[Any]:
         count = max(self._outputs_of(self.truth), 2)
-        if self.truth.link not in ("logit", "softmax"):
+        if self.truth.link not in PROBABILITY_LINKS:
             raise ValueError(f"a classifier needs classes, but y comes from {self._family!r}")
         if binary and count > 2:
             raise ValueError(f"y has {count} classes, and this loss takes two: use 'softmax'")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastrisk._hypotheses import Hypothesis, as_hypothesis
+from fastrisk._links import Link
 from fastrisk._population.distributions import Empirical, Joint, as_distribution
 from fastrisk._population.integrals import Integrator, exact
 from fastrisk._population.pointwise import Pointwise
@@ -21,7 +22,7 @@ def pointwise_for(loss: Loss | str, f: Hypothesis, P: Joint) -> Pointwise:
 
 
 def default_draws(point: Pointwise) -> int:
-    return 1_000_000 if not point.rule.is_costly else 1 << (17 if point.truth.link == "logit" else 13)
+    return 1_000_000 if not point.rule.is_costly else 1 << (17 if point.truth.link == Link.LOGIT else 13)
 
 
 def _integrator(P: Joint, point: Pointwise, draws: int | None, seed: int) -> Integrator:

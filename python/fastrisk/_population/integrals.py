@@ -9,9 +9,9 @@ import numpy as np
 
 from fastrisk import _fastrisk
 from fastrisk._hypotheses import Hypothesis
-from fastrisk._population.distributions import ASIDE, Joint
-from fastrisk._population.explosion import explodes
-from fastrisk._population.noise import Location
+from fastrisk._population.distributions import RESERVED_REPLICATE, Joint
+from fastrisk._population.integrability import diverges
+from fastrisk._population.noise import AdditiveNoise
 from fastrisk._population.pointwise import Pointwise
 from fastrisk._population.quadrature import (
     Estimate,
@@ -79,22 +79,22 @@ class Integrator:
 
     def floor(self, point: Pointwise, part: Callable[[Floats], Floats]) -> Risk:
         """The mean of `point.bayes` or `point.misfit`."""
-        if isinstance(point.rule.noise, Location) and not point.rule.is_costly:
+        if isinstance(point.rule.noise, AdditiveNoise) and not point.rule.is_costly:
             return exact(float(part(np.zeros(1))[0]), "closed_form" if point.rule.is_closed else "quadrature")
         return self.mean(point, self.P.truth, lambda _, t: part(t), of_truth=True)
 
     def excess(self, point: Pointwise, f: Hypothesis) -> Risk:
-        if explodes(point, f, self.P, is_excess=True):
+        if diverges(point, f, self.P, is_excess=True):
             return exact(math.inf, "closed_form")
         if self.is_random(point, f):
             return self.mean(point, f, point.excess, bounds=(0.0, math.inf))
         params = None if self.truth is None else linear(f, self.design.d)
         quick = None if params is None else self.quick_regrets(point, params.T)
-        regret = exact(float(quick[0][0]), quick[1]) if quick else self.mean(point, f, point.regret, blurs=True)
+        regret = exact(float(quick[0][0]), quick[1]) if quick else self.mean(point, f, point.regret, is_regret=True)
         return add(regret, self.floor(point, point.misfit)) if point.has_misfit else regret
 
     def expected(self, point: Pointwise, f: Hypothesis) -> Risk:
-        if point.tail_index <= 1 or explodes(point, f, self.P, is_excess=False):
+        if point.tail_index <= 1 or diverges(point, f, self.P, is_excess=False):
             return exact(math.inf, "closed_form")
         if point.rule.is_costly or self.is_random(point, f):
             return self.mean(point, f, point.risk, bounds=point.kernel.range)
@@ -107,12 +107,12 @@ class Integrator:
         term: Term,
         *,
         of_truth: bool = False,
-        blurs: bool = False,
+        is_regret: bool = False,
         bounds: Range = ANY_VALUE,
     ) -> Risk:
         """The mean of term(z, t), which lies within `bounds`.
 
-        `blurs` says that the term is the regret, and `of_truth` that it ignores z.
+        `is_regret` says that the term is the regret, and `of_truth` that it ignores z.
         """
         if isinstance(self.design, Fixed):
             values = term(f.decision(self.design.X), self._held[1])
@@ -120,7 +120,7 @@ class Integrator:
         pair = self.pairs(self.truth.T)[0] if of_truth and self.truth is not None else self.pair(point, f)
         if pair is None and self.design.d > 1:
             return self._monte_carlo(f, term, bounds)
-        found = self._on_line(point, f, term) if pair is None else _on_plane(point, pair, term, blurs)
+        found = self._on_line(point, f, term) if pair is None else _on_plane(point, pair, term, is_regret)
         return exact(found.value, "quadrature", found.error)
 
     def _inputs(self, x: Floats) -> Floats:
@@ -140,7 +140,7 @@ class Integrator:
         return Estimate(found.value / (high - low), found.error / (high - low))
 
     def _draw(self, first: int, rows: int) -> tuple[Floats, Floats]:
-        X = generate(self.design._sampler(), self.design.d, rows, self.seed, ASIDE, first)[0]
+        X = generate(self.design._sampler(), self.design.d, rows, self.seed, RESERVED_REPLICATE, first)[0]
         return X, self.P.truth.decision(X)
 
     @cached_property
@@ -177,7 +177,7 @@ class Integrator:
         return self._inputs(x), weights * normal_density(x)
 
 
-def _on_plane(point: Pointwise, pair: Floats, term: Term, blurs: bool) -> Estimate:
+def _on_plane(point: Pointwise, pair: Floats, term: Term, is_regret: bool) -> Estimate:
     """Over jointly normal scores: ξ moves both, and η only the hypothesis."""
     mean, sd, bias, along, across = map(float, pair)
     steepest = max(sd, abs(sd + along), 1e-300)
@@ -190,8 +190,12 @@ def _on_plane(point: Pointwise, pair: Floats, term: Term, blurs: bool) -> Estima
         z, t = scores(xi)
         if across == 0:
             return term(z, t)
-        if blurs and point.transform is None and (blurred := point.rule.blurred(z, across, t)) is not None:
-            return point.factor * blurred
+        if (
+            is_regret
+            and point.transform is None
+            and (smoothed_regret := point.rule.smoothed_regret(z, across, t)) is not None
+        ):
+            return point.factor * smoothed_regret
         # An exponential loss draws the mass outwards.
         beyond = np.arange(11.0, min(9 + 3 * across, 37), 3)
         base = np.concatenate([-beyond[::-1], [-9, -4, 0, 4, 9], beyond])

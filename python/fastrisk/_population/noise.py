@@ -78,7 +78,7 @@ def _losses(kernel: Kernel, z: Floats, slope: bool, rows: Any, y: Floats) -> Flo
     return evaluate(kernel, y, z[rows], slope)
 
 
-class Coin(Noise):
+class BernoulliNoise(Noise):
     is_discrete, block = True, 1 << 15
 
     def mean(self, t: Floats) -> Floats:
@@ -92,7 +92,7 @@ class Coin(Noise):
         return np.asarray(weighted(sigmoid(np.multiply.outer(t, [-1, 1])), losses).sum(axis=1))
 
 
-class Counts(Noise):
+class PoissonNoise(Noise):
     is_discrete, block = True, 256
 
     def mean(self, t: Floats) -> Floats:
@@ -109,8 +109,8 @@ class Counts(Noise):
             # A smooth sum over a wide range equals one over every few counts, to rounding.
             count = int(np.fmin((high - low).max(), 14 * reach if kinks is None else 8192).clip(1))
             y = low[:, None] + np.ceil((high - low - 1) / count).clip(1)[:, None] * np.arange(count)
-            surprise = evaluate(self.family._kernel(), y, t[rows, None])
-            weights = np.exp(surprise.min(axis=1, keepdims=True) - surprise)
+            log_loss = evaluate(self.family._kernel(), y, t[rows, None])
+            weights = np.exp(log_loss.min(axis=1, keepdims=True) - log_loss)
             terms = weighted(weights / weights.sum(axis=1, keepdims=True), loss(rows[:, None], y))
             means[rows], sizes = terms.sum(axis=1), abs(terms)
             rows = rows[sizes[:, -1] + sizes[:, 0] * (low > 0) > NEGLIGIBLE * sizes.sum(axis=1)]
@@ -119,7 +119,7 @@ class Counts(Noise):
         return means
 
 
-class Continuous(Noise):
+class ContinuousNoise(Noise):
     """y is a function of t and of a standard variate e."""
 
     edges: Floats
@@ -170,7 +170,7 @@ class Continuous(Noise):
         return tails
 
 
-class Amounts(Continuous):
+class GammaNoise(ContinuousNoise):
     """Gamma noise, in e = ln(y/mean)."""
 
     def __init__(self, family: Any) -> None:
@@ -200,7 +200,7 @@ class Amounts(Continuous):
         return np.log(np.maximum(y, 1e-300)) - t
 
 
-class Location(Continuous):
+class AdditiveNoise(ContinuousNoise):
     """y = t + scale·e"""
 
     def __init__(self, family: Any) -> None:
@@ -230,7 +230,7 @@ class Location(Continuous):
         return (y - t) / self.scale
 
 
-class PowerTails(Location):
+class StudentNoise(AdditiveNoise):
     """Student's t."""
 
     block = 32
@@ -267,5 +267,11 @@ class PowerTails(Location):
 
 @lru_cache(64)
 def noise_of(family: families.Family) -> Noise:
-    kinds = {"logistic": Coin, "softmax": Noise, "poisson": Counts, "gamma": Amounts, "student_t": PowerTails}
-    return kinds.get(family._base, Location)(family)
+    kinds = {
+        "logistic": BernoulliNoise,
+        "softmax": Noise,
+        "poisson": PoissonNoise,
+        "gamma": GammaNoise,
+        "student_t": StudentNoise,
+    }
+    return kinds.get(family._base, AdditiveNoise)(family)

@@ -11,14 +11,15 @@ import numpy as np
 from fastrisk import _fastrisk, families
 from fastrisk._data.memory import ArrayData
 from fastrisk._fastrisk import Kernel
+from fastrisk._links import BINARY_LINKS, Link
 from fastrisk._pairing import _TRANSFORMS, kernel_for
-from fastrisk._population.noise import Amounts, Location, Noise, evaluate, exp_excess, noise_of, sigmoid
+from fastrisk._population.noise import AdditiveNoise, GammaNoise, Noise, evaluate, exp_excess, noise_of, sigmoid
 from fastrisk._population.residual import Residual
 from fastrisk._population.rules import ClassErrors, CrossEntropy, Deviance, Margin, Rule
 from fastrisk._population.searched import GammaMoments, Searched
 from fastrisk._values import Floats
 from fastrisk.families import Family
-from fastrisk.losses import Link, Log, Loss, _BuiltIn
+from fastrisk.losses import Log, Loss, _BuiltIn
 
 _MAPS: dict[str | None, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     None: (np.asarray, np.asarray),
@@ -42,30 +43,30 @@ def _accepts_zero(loss: _BuiltIn) -> bool:
 def check_targets(loss: Loss, family: Family | None, outputs: int, truth: Family, classes: int) -> None:
     """Refuses a loss that cannot take every y of the truth, which has `classes` scores a row."""
     owner: Any = family if isinstance(loss, Log) and family else loss
-    link = "logit" if isinstance(owner, Log) else owner.link
+    link = Link.LOGIT if isinstance(owner, Log) else owner.link
     if outputs > 1 or classes > 1:
         fits, needed = outputs == classes, f"{outputs} classes" if outputs > 1 else "one score a row"
-    elif link in ("logit", "margin"):
-        fits, needed = truth.link == "logit", "binary targets, from Bernoulli()"
+    elif link in BINARY_LINKS:
+        fits, needed = truth.link == Link.LOGIT, "binary targets, from Bernoulli()"
     elif isinstance(owner, families.Gamma) or (isinstance(owner, _BuiltIn) and not _accepts_zero(owner)):
         fits, needed = isinstance(truth, families.Gamma), "positive targets, from Gamma(shape)"
     else:
-        fits, needed = link != "log" or truth.link != "identity", "targets that are not negative"
+        fits, needed = link != Link.LOG or truth.link != Link.IDENTITY, "targets that are not negative"
     if not fits:
         found = f"{truth!r} with {classes} classes" if classes > 1 else repr(truth)
         raise ValueError(f"the loss does not fit the family: {owner!r} is used with {needed}, but y comes from {found}")
 
 
 @np.errstate(all="ignore")
-def _choose(name: str, parameters: tuple[float, ...], kernel: Kernel, noise: Noise, link: str) -> Rule:
+def _choose(name: str, parameters: tuple[float, ...], kernel: Kernel, noise: Noise, link: Link) -> Rule:
     if name == "class_zero_one":
         return ClassErrors(name, parameters, kernel, noise)
     for names, kind in [(("logistic", "softmax"), CrossEntropy), (Margin.NAMES, Margin), (Deviance.NAMES, Deviance)]:
         if name in names:
             return kind(name, parameters, kernel, noise)
-    if isinstance(noise, Amounts) and name in GammaMoments.NAMES:
+    if isinstance(noise, GammaNoise) and name in GammaMoments.NAMES:
         return GammaMoments(name, parameters, kernel, noise)
-    if isinstance(noise, Location):
+    if isinstance(noise, AdditiveNoise):
         rule = Residual(name, parameters, kernel, noise)
         if (rule.stated_kinks or _is_of_residual(kernel, noise.scale)) and not math.isnan(rule.best):
             return rule
@@ -79,7 +80,7 @@ def _is_of_residual(kernel: Kernel, scale: float) -> bool:
 
 
 @lru_cache(64)
-def _built_in(name: str, parameters: tuple[float, ...], truth: Family, link: str) -> Rule:
+def _built_in(name: str, parameters: tuple[float, ...], truth: Family, link: Link) -> Rule:
     return _choose(name, parameters, Kernel(name, *parameters), noise_of(truth), link)
 
 
@@ -93,7 +94,7 @@ def _cross_entropy(family: Family, truth: Family, t: Floats) -> Floats:
 
     if isinstance(family, families.Poisson):
         noise = noise_of(truth)
-        return noise.expect(family._kernel(), t if truth.link == "log" else np.log(noise.mean(t)), t)
+        return noise.expect(family._kernel(), t if truth.link == Link.LOG else np.log(noise.mean(t)), t)
     factor, constant = family._terms()
     least = factor * _base_rule(family, truth).bayes(t) + constant
     if isinstance(family, families.Gamma):
@@ -126,7 +127,7 @@ class Pointwise:
         if not isinstance(loss, _BuiltIn):
             if outputs > 1:
                 raise ValueError("the expected risk of a user's loss needs one score a row")
-            rule = _choose("", (), loss._kernel(), noise_of(truth), loss.link or link or "identity")
+            rule = _choose("", (), loss._kernel(), noise_of(truth), loss.link or link or Link.IDENTITY)
         else:
             name = "class_zero_one" if loss.name == "zero_one" and outputs > 1 else loss.name
             rule = _built_in(name, astuple(loss), truth, loss.link)
@@ -183,8 +184,10 @@ class Pointwise:
         if z.ndim == 2:
             first, second = np.triu_indices(z.shape[1], 1)
             return np.hstack([scores[:, first] - scores[:, second] for scores in (z, t)])
-        return np.column_stack([t if self.truth.link == "logit" else np.ones(len(t)), *(z - k for k in self.kinks(t))])
+        return np.column_stack(
+            [t if self.truth.link == Link.LOGIT else np.ones(len(t)), *(z - k for k in self.kinks(t))]
+        )
 
     @property
     def is_smooth(self) -> bool:
-        return self.truth.link in ("identity", "log") and not self.kinks(np.zeros(1))
+        return self.truth.link in (Link.IDENTITY, Link.LOG) and not self.kinks(np.zeros(1))

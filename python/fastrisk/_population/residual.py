@@ -8,7 +8,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from fastrisk._fastrisk import Kernel
-from fastrisk._population.noise import Location
+from fastrisk._population.noise import AdditiveNoise
 from fastrisk._population.quadrature import gauss, normal_mean
 from fastrisk._population.rules import Rule
 from fastrisk._values import Floats
@@ -21,9 +21,9 @@ class Residual(Rule):
     """The regret is a function of z − t, which is tabulated from the loss's mean slope."""
 
     is_closed = False
-    noise: Location
+    noise: AdditiveNoise
 
-    def __init__(self, name: str, parameters: tuple[float, ...], kernel: Kernel, noise: Location) -> None:
+    def __init__(self, name: str, parameters: tuple[float, ...], kernel: Kernel, noise: AdditiveNoise) -> None:
         super().__init__(name, parameters, kernel, noise)
         self.scale = noise.scale * min(math.sqrt(noise.df), 1)
         self._kinks = np.unique(self.stated_kinks or [0.0, *(-kink for kink in self.kinks_at(0.0, self.scale) or ())])

@@ -11,7 +11,8 @@ import numpy as np
 
 from fastrisk import _fastrisk
 from fastrisk._fastrisk import Kernel
-from fastrisk._population.noise import Amounts, Coin, Noise, evaluate, exp_excess, sigmoid
+from fastrisk._links import Link
+from fastrisk._population.noise import BernoulliNoise, GammaNoise, Noise, evaluate, exp_excess, sigmoid
 from fastrisk._population.quadrature import find_kinks, gauss, normal_density, weighted
 from fastrisk._values import Floats
 
@@ -46,10 +47,10 @@ class Rule:
     @cached_property
     def exponential(self) -> tuple[bool, bool]:
         """Whether the loss outgrows every power of y, and of z. It must get huge, since a formula may just overflow."""
-        if self.noise.family.link == "softmax":
+        if self.noise.family.link == Link.SOFTMAX:
             return False, False
         ladder = 1.4 ** np.arange(90)
-        in_y = evaluate(self.kernel, ladder if self.noise.family.link == "log" else 1.0, 1.0)
+        in_y = evaluate(self.kernel, ladder if self.noise.family.link == Link.LOG else 1.0, 1.0)
         in_z = evaluate(self.kernel, 1.0, np.append(ladder, -ladder))
         return bool(np.isfinite(in_y[in_y > 1e200]).any()), bool(np.isfinite(in_z[in_z > 1e200]).any())
 
@@ -66,7 +67,7 @@ class Rule:
         """The values of z at which the regret has a kink or a sharp bend."""
         return []
 
-    def blurred(self, z: Floats, sd: float, t: Floats) -> Floats | None:
+    def smoothed_regret(self, z: Floats, sd: float, t: Floats) -> Floats | None:
         """The mean regret of z plus normal noise, if it has a formula."""
         return None
 
@@ -80,7 +81,7 @@ def _softmax(t: Floats) -> Floats:
     return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 
 
-def _surprises(t: Floats) -> Floats:
+def _log_losses(t: Floats) -> Floats:
     """−ln p of each class. A confident class keeps its tiny value."""
     shortfall = t.max(axis=1, keepdims=True) - t
     rest = np.sort(np.exp(-shortfall), axis=1)[:, :-1].sum(axis=1, keepdims=True)
@@ -96,8 +97,8 @@ class CrossEntropy(Rule):
         return np.asfortranarray(t) if t.ndim == 2 else np.stack([np.zeros_like(t), t]).T
 
     def bayes(self, t: Floats) -> Floats:
-        surprises = _surprises(self._by_class(t))
-        return np.asarray((np.exp(-surprises) * surprises).sum(axis=1))
+        log_losses = _log_losses(self._by_class(t))
+        return np.asarray((np.exp(-log_losses) * log_losses).sum(axis=1))
 
     def regret(self, z: Floats, t: Floats) -> Floats:
         if z.ndim == 1 and abs(z - t).max() <= 30:
@@ -108,7 +109,7 @@ class CrossEntropy(Rule):
         error -= np.take_along_axis(error, t.argmax(axis=1)[:, None], axis=1)
         regret = np.log1p((p * exp_excess(error - (p * error).sum(axis=1, keepdims=True))).sum(axis=1))
         if (far := abs(error).max(axis=1) > 30).any():
-            regret[far] = (p[far] * (_surprises(z[far]) - _surprises(t[far]))).sum(axis=1)
+            regret[far] = (p[far] * (_log_losses(z[far]) - _log_losses(t[far]))).sum(axis=1)
         return np.asarray(regret)
 
     def kinks(self, t: Floats) -> list[Any]:
@@ -171,7 +172,7 @@ class Margin(Rule):
             return rare * _positive_part(m, sd) + (1 - rare) * _positive_part(-m, sd)
         return lead * _positive_part(1 - m, sd) + rare * (_positive_part(m - 1, sd) + _positive_part(-1 - m, sd))
 
-    def blurred(self, z: Floats, sd: float, t: Floats) -> Floats | None:
+    def smoothed_regret(self, z: Floats, sd: float, t: Floats) -> Floats | None:
         from scipy.special import ndtr
 
         m, rare, lead = self._parts(z, t)
@@ -200,8 +201,8 @@ class Deviance(Rule):
 
         if self.name == "squared":
             return self.noise.variance(t)
-        if not isinstance(self.noise, Amounts):
-            best = -np.logaddexp(0, -t) if isinstance(self.noise, Coin) else t
+        if not isinstance(self.noise, GammaNoise):
+            best = -np.logaddexp(0, -t) if isinstance(self.noise, BernoulliNoise) else t
             return self.noise.expect(self.kernel, best, t)
         shape, a = self.noise.family.shape, 2 - self._power
         if a in (0, 1):
@@ -212,22 +213,22 @@ class Deviance(Rule):
     def regret(self, z: Floats, t: Floats) -> Floats:
         if self.noise.df <= 1:
             return np.where(z == t, 0.0, math.inf)
-        if self.name not in ("squared", "tweedie") and not isinstance(self.noise, Coin):
+        if self.name not in ("squared", "tweedie") and not isinstance(self.noise, BernoulliNoise):
             if self.name == "gamma":
                 return exp_excess(t - z)
             return np.where(z - t < 30, weighted(np.exp(t), exp_excess(z - t)), np.exp(z) - np.exp(t) * (1 + z - t))
         return evaluate(self.kernel, self.noise.mean(t), z)
 
-    def blurred(self, z: Floats, sd: float, t: Floats) -> Floats | None:
+    def smoothed_regret(self, z: Floats, sd: float, t: Floats) -> Floats | None:
         return self.regret(z, t) + sd * sd if self.name == "squared" else None
 
     def normal(self, pairs: Floats) -> tuple[Floats, str] | None:
         mean, sd, bias, along, across = pairs.T
         half, link = (along**2 + across**2) / 2, self.noise.family.link
-        if self.name == "squared" and link == "identity" and self.noise.df > 1:
+        if self.name == "squared" and link == Link.IDENTITY and self.noise.df > 1:
             return bias**2 + 2 * half, "closed_form"
-        if self.name == "poisson" and link == "log":
+        if self.name == "poisson" and link == Link.LOG:
             return np.exp(mean + sd**2 / 2) * (exp_excess(bias + along * sd + half) + half), "closed_form"
-        if self.name == "gamma" and link == "log":
+        if self.name == "gamma" and link == Link.LOG:
             return exp_excess(half - bias) + half, "closed_form"
         return None

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from fastrisk._fastrisk import Kernel
-from fastrisk._population.noise import Amounts, Coin, Noise
+from fastrisk._links import Link
+from fastrisk._population.noise import BernoulliNoise, GammaNoise, Noise
 from fastrisk._population.quadrature import gauss
 from fastrisk._population.rules import Rule
 from fastrisk._values import Floats
@@ -17,20 +18,20 @@ class Searched(Rule):
 
     is_closed, is_costly = False, True
 
-    def __init__(self, name: str, parameters: tuple[float, ...], kernel: Kernel, noise: Noise, link: str) -> None:
+    def __init__(self, name: str, parameters: tuple[float, ...], kernel: Kernel, noise: Noise, link: Link) -> None:
         super().__init__(name, parameters, kernel, noise)
         self.link, success = link, self.kinks_at(1.0)
-        failure = self.kinks_at(0.0) if isinstance(noise, Coin) else ()
-        self.knows_kinks = isinstance(noise, Coin) and failure is not None and success is not None
+        failure = self.kinks_at(0.0) if isinstance(noise, BernoulliNoise) else ()
+        self.knows_kinks = isinstance(noise, BernoulliNoise) and failure is not None and success is not None
         self._has_jumps = noise.is_discrete and not failure == success == ()
-        self._coin_kinks = sorted({*np.round([0.0, *(failure or ()), *(success or ())], 12).tolist()})
+        self._bernoulli_kinks = sorted({*np.round([0.0, *(failure or ()), *(success or ())], 12).tolist()})
         # In y − z, or in ln y − z. They are right for a loss of that difference, and harmless for any other.
-        self._kinks = np.sort(self.stated_kinks or [(link != "log") - kink for kink in success or ()] or [0.0])
+        self._kinks = np.sort(self.stated_kinks or [(link != Link.LOG) - kink for kink in success or ()] or [0.0])
         self._known: tuple[Floats, Floats, Floats] = np.empty(0), np.empty(0), np.empty(0)
 
     def risk(self, z: Floats, t: Floats, slope: bool = False) -> Floats:
         kinks = np.add.outer(z, self._kinks)
-        return self.noise.expect(self.kernel, z, t, np.exp(kinks) if self.link == "log" else kinks, slope)
+        return self.noise.expect(self.kernel, z, t, np.exp(kinks) if self.link == Link.LOG else kinks, slope)
 
     def _least(self, t: Floats) -> tuple[Floats, Floats]:
         """The Bayes scores and their risks. A study asks again and again about the same t."""
@@ -50,8 +51,8 @@ class Searched(Rule):
             return self.risk(centre + x * reach, t, True).clip(-1e150, 1e150)
 
         mean = self.noise.mean(t)
-        centre = mean if self.link == "identity" else np.log(mean) if self.link == "log" else t
-        reach = np.maximum(abs(centre), 1e-300) + (np.sqrt(abs(mean)) if self.link == "identity" else 1)
+        centre = mean if self.link == Link.IDENTITY else np.log(mean) if self.link == Link.LOG else t
+        reach = np.maximum(abs(centre), 1e-300) + (np.sqrt(abs(mean)) if self.link == Link.IDENTITY else 1)
         short = np.arange(len(t))
         for attempt in range(16):
             rows = centre[short], reach[short], t[short]
@@ -80,7 +81,7 @@ class Searched(Rule):
         best, least = self._least(t)
         regret = risk - least
         # Where the difference loses digits, the slope is integrated instead.
-        near = (regret < 1e-4 * abs(least)) & (abs(z - best) < 0.1 * (abs(best) + (self.link != "identity")))
+        near = (regret < 1e-4 * abs(least)) & (abs(z - best) < 0.1 * (abs(best) + (self.link != Link.IDENTITY)))
         if near.any():
             best, step, t = best[near], (z - best)[near], t[near]
             area = step * sum(w * self.risk(best + x * step, t, True) for x, w in zip(*gauss(4), strict=True))
@@ -90,19 +91,19 @@ class Searched(Rule):
         return regret.clip(0)
 
     def kinks(self, t: Floats) -> list[Any]:
-        if isinstance(self.noise, Coin):
-            return list(self._coin_kinks)
-        return [kink for kink in (0.0, *-self._kinks) if kink >= 0] if self.link == "identity" else []
+        if isinstance(self.noise, BernoulliNoise):
+            return list(self._bernoulli_kinks)
+        return [kink for kink in (0.0, *-self._kinks) if kink >= 0] if self.link == Link.IDENTITY else []
 
 
 class GammaMoments(Searched):
     """Losses in linear and quadratic pieces under gamma noise, by incomplete gamma functions."""
 
     NAMES = ("absolute", "quantile", "epsilon_insensitive", "huber")
-    noise: Amounts
+    noise: GammaNoise
 
     def __init__(self, name: str, parameters: tuple[float, ...], kernel: Kernel, noise: Noise) -> None:
-        super().__init__(name, parameters, kernel, noise, "identity")
+        super().__init__(name, parameters, kernel, noise, Link.IDENTITY)
         self.knows_kinks, self.shape = True, noise.family.shape
 
     def _beyond(self, level: Floats, t: Floats, side: int) -> tuple[Floats, Floats]:

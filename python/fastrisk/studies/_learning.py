@@ -19,7 +19,7 @@ from fastrisk._method import Method
 from fastrisk._models import Conditional, Constant, Finite, Linear
 from fastrisk._population import Empirical, Joint, expected_risk
 from fastrisk._population.distributions import as_distribution
-from fastrisk._population.noise import Location, noise_of
+from fastrisk._population.noise import AdditiveNoise, noise_of
 from fastrisk._population.pointwise import check_targets
 from fastrisk._strategies import ERM
 from fastrisk._values import Floats, whole
@@ -159,7 +159,7 @@ class _Fits(Job):
 
     def _tail_index(self) -> float:
         noise = noise_of(self.P._family) if isinstance(self.P, Joint) else None
-        if not isinstance(noise, Location):
+        if not isinstance(noise, AdditiveNoise):
             return math.inf
         if not isinstance(self.loss, Log):
             return noise.tail_index(self.loss._kernel())

@@ -20,7 +20,7 @@ from fastrisk._method import Method
 from fastrisk._models import Constant, Finite
 from fastrisk._pairing import kernel_for
 from fastrisk._population import Empirical, Joint, Sample
-from fastrisk._population.distributions import ASIDE
+from fastrisk._population.distributions import RESERVED_REPLICATE
 from fastrisk._population.scoring import with_features
 from fastrisk._risk import empirical_risk
 from fastrisk._values import Floats
@@ -119,7 +119,7 @@ class _Engine(_OneByOne):
             posed = Problem.pose(self.method, as_dataset(P.X, P.y))
             self.inputs = Sampler.picks(posed.inputs, True)
         else:
-            posed = Problem.pose(self.method, as_dataset(Sample(P, min(max(n, 32), 4096), 0, ASIDE)))
+            posed = Problem.pose(self.method, as_dataset(Sample(P, min(max(n, 32), 4096), 0, RESERVED_REPLICATE)))
             self.inputs = P._sampler()
         self.problem, features = posed, posed.data.columns
         self.sampler = with_features(self.inputs, posed.hypothesis(np.zeros(posed.outputs)), posed.inputs.columns)
@@ -131,7 +131,9 @@ class _Engine(_OneByOne):
         name = self.problem.family._base if self.problem.family else getattr(self.method.strategy.loss, "name", "")
         if self.method.algorithm != Auto() or name not in _PILOTED or not 10 * features <= self.n <= 2000:
             return None
-        solution, _ = run(replace(self.problem, inputs=self.inputs.sample(10 * self.n, 0, ASIDE)), None, False)
+        solution, _ = run(
+            replace(self.problem, inputs=self.inputs.sample(10 * self.n, 0, RESERVED_REPLICATE)), None, False
+        )
         return (
             self.problem.hypothesis(solution.params, solution.shift)._unshifted()
             if solution.status == "converged"

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastrisk._errors import without_convergence_warnings
-from fastrisk._population.distributions import ASIDE, require_memory
+from fastrisk._population.distributions import RESERVED_REPLICATE, require_memory
 from fastrisk._progress import PATIENCE, Bar
 from fastrisk._runtime import get_threads
 from fastrisk._values import Floats, whole
@@ -59,8 +59,8 @@ def run(
     job: Job, repeats: int, progress: bool | None, checkpoint: PathLike | None, executor: Executor | None
 ) -> tuple[Floats, Floats]:
     """The kept numbers, as repeats × steps × width, and the sums, as steps × summed."""
-    if whole("repeats", repeats, 1) >= ASIDE:
-        raise ValueError(f"repeats must be below {ASIDE:,}")
+    if whole("repeats", repeats, 1) >= RESERVED_REPLICATE:
+        raise ValueError(f"repeats must be below {RESERVED_REPLICATE:,}")
     if executor is not None and not hasattr(executor, "submit"):
         raise TypeError(f"executor must be a concurrent.futures executor, not {executor!r}")
     total = int(repeats) * job.steps

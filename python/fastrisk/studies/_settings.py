@@ -94,7 +94,7 @@ def probes(P: Joint | Empirical, loss: Loss, hypotheses: list[Hypothesis], cells
         _fastrisk.scores(data, 2 + np.cos(np.arange(data.columns + 1)), None, scores)
         found, targets = [scores, P._targets()], P._targets()[:: data.rows // 64 + 1]
     else:
-        X = P._probe(min(max(2**20 // P.design.d, 2), 4096))
+        X = P._typical_inputs(min(max(2**20 // P.design.d, 2), 4096))
         found, targets = [X, P.truth.decision(X)], P.sample(64).arrays()[1]
     for method, n in cells:
         if isinstance(method._scores, Finite):

@@ -5,8 +5,9 @@ from contextlib import suppress
 import numpy as np
 
 from fastrisk._hypotheses import Hypothesis
-from fastrisk._population.distributions import ASIDE, Joint
-from fastrisk._population.noise import Counts
+from fastrisk._links import Link
+from fastrisk._population.distributions import RESERVED_REPLICATE, Joint
+from fastrisk._population.noise import PoissonNoise
 from fastrisk._population.pointwise import Pointwise
 from fastrisk._population.scoring import generate, parametric
 from fastrisk._values import Floats
@@ -15,9 +16,9 @@ from fastrisk.designs import Gaussian
 RAYS = 256
 
 
-def explodes(point: Pointwise, f: Hypothesis, P: Joint, is_excess: bool) -> bool:
+def diverges(point: Pointwise, f: Hypothesis, P: Joint, is_excess: bool) -> bool:
     """Whether an exponential outgrows the normal density."""
-    design, rule, has_log_mean = P.design, point.rule, point.truth.link == "log"
+    design, rule, has_log_mean = P.design, point.rule, point.truth.link == Link.LOG
     if not isinstance(design, Gaussian) or point.transform == "log":
         return False
     in_y, in_z = rule.exponential
@@ -26,7 +27,7 @@ def explodes(point: Pointwise, f: Hypothesis, P: Joint, is_excess: bool) -> bool
     is_curved = any(getattr(getattr(parametric(g), "basis", None), "degree", 0) > 1 for g in (f, P.truth))
     if not (is_double or (is_curved and (in_z or has_exp or has_log_mean))):
         return False
-    white = generate(Gaussian(design.d)._sampler(), design.d, RAYS, 0, ASIDE)[0]
+    white = generate(Gaussian(design.d)._sampler(), design.d, RAYS, 0, RESERVED_REPLICATE)[0]
     X = white if design._factor is None else white @ design._factor.T
     if is_double:
         # An exponential of a lognormal value. Scores that overflow by themselves prove nothing.
@@ -37,7 +38,7 @@ def explodes(point: Pointwise, f: Hypothesis, P: Joint, is_excess: bool) -> bool
     # So far out, rounding hides a Bayes score that must be searched for, and the deviance of counts from their mean.
     if not is_curved or (is_excess and rule.is_costly):
         return False
-    is_hidden = isinstance(rule.noise, Counts) and rule.name != "squared" and not rule.is_costly
+    is_hidden = isinstance(rule.noise, PoissonNoise) and rule.name != "squared" and not rule.is_costly
     term = point.regret if is_excess or is_hidden else point.risk
     z, t = (_scores(g, 1e6 * X) for g in (f, P.truth))
     if np.isinf(z + t).any():
