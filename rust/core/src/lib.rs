@@ -25,6 +25,7 @@ pub mod penalty;
 pub mod data;
 
 pub mod kernel;
+pub mod linalg;
 
 pub mod parallel;
 pub mod simd;

@@ -133,6 +133,13 @@ pub fn ordered<T: Send>(
     watch.check()
 }
 
+/// Hands each of the parts to `job`, in parallel.
+pub fn each<T: Send>(parts: Vec<T>, watch: &Watch, job: impl Fn(T) -> Result<()> + Sync) -> Result<()> {
+    let slots: Vec<_> = parts.into_iter().map(|part| Mutex::new(Some(part))).collect();
+    let take = |index: usize| slots[index].lock().unwrap_or_else(PoisonError::into_inner).take();
+    ordered(slots.len(), watch, |index| take(index).map_or(Ok(()), &job), drop)
+}
+
 /// Runs `main` on this thread and `side` on a helper, or before it when none is idle.
 pub fn join<A, B: Send>(watch: &Watch, main: impl FnOnce() -> A, side: impl FnOnce() -> B + Send) -> (A, B) {
     let Some(hired) = hire(1) else {

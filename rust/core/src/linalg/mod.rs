@@ -1,0 +1,85 @@
+//! Dense products and factorisations on every core.
+//!
+//! Each is cut into strips by its shape alone, and faer computes a strip on one thread. So any number of threads gives
+//! the same bits, and a cancellation is heard between strips.
+
+mod cholesky;
+
+use faer::linalg::matmul::matmul;
+use faer::linalg::matmul::triangular::{self, BlockStructure};
+use faer::traits::RealField;
+use faer::{Accum, MatMut, MatRef, Par};
+
+pub use self::cholesky::Cholesky;
+use crate::{Result, Watch, parallel};
+
+/// The widest strip. Each packs its inputs anew, which costs a few percent at this width.
+const STRIP: usize = 256;
+/// A narrower result is still cut into about this many strips, for the threads to share.
+const LEAST_STRIPS: usize = 6;
+/// Fewer multiplications than this take less time than waking a thread.
+const LEAST_SHARED_WORK: usize = 1 << 22;
+
+/// The strips of columns of a result, each with the index of its first column.
+fn strips<T>(mut matrix: MatMut<'_, T>, work: usize) -> Vec<(usize, MatMut<'_, T>)> {
+    let columns = matrix.ncols();
+    let width = if work < LEAST_SHARED_WORK { columns } else { columns.div_ceil(LEAST_STRIPS).next_multiple_of(16).min(STRIP) };
+    let mut strips = Vec::new();
+    for first in (0..columns).step_by(width.max(1)) {
+        let (strip, rest) = matrix.split_at_col_mut(width.min(columns - first));
+        strips.push((first, strip));
+        matrix = rest;
+    }
+    strips
+}
+
+/// out += factor·a·b
+pub fn add_product<T: RealField>(out: MatMut<T>, factor: T, a: MatRef<T>, b: MatRef<T>, watch: &Watch) -> Result<()> {
+    if out.nrows() > out.ncols() {
+        return add_product(out.transpose_mut(), factor, b.transpose(), a.transpose(), watch);
+    }
+    let work = a.nrows().saturating_mul(a.ncols()).saturating_mul(b.ncols());
+    parallel::each(strips(out, work), watch, |(first, strip)| {
+        let b = b.subcols(first, strip.ncols());
+        matmul(strip, Accum::Add, a, b, factor.clone(), Par::Seq);
+        watch.check()
+    })
+}
+
+/// Adds factor·aᵀ·a to the lower triangle of `gram`.
+pub fn add_gram<T: RealField>(gram: MatMut<T>, factor: T, a: MatRef<T>, watch: &Watch) -> Result<()> {
+    let (lower, full) = (BlockStructure::TriangularLower, BlockStructure::Rectangular);
+    let work = a.nrows().saturating_mul(a.ncols().pow(2)) / 2;
+    parallel::each(strips(gram, work), watch, |(first, strip)| {
+        let (width, below_first) = (strip.ncols(), strip.get_mut(first.., ..));
+        let (diagonal, below) = below_first.split_at_row_mut(width);
+        let (own, later) = a.get(.., first..).split_at_col(width);
+        triangular::matmul(diagonal, lower, Accum::Add, own.transpose(), full, own, full, factor.clone(), Par::Seq);
+        matmul(below, Accum::Add, later.transpose(), own, factor.clone(), Par::Seq);
+        watch.check()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use faer::Mat;
+
+    use super::*;
+
+    pub(super) fn whole_numbers(rows: usize, columns: usize) -> Mat<f64> {
+        Mat::from_fn(rows, columns, |i, j| ((i * i + 7 * i * j + j * j * j) % 1009) as f64 - 504.0)
+    }
+
+    #[test]
+    fn products_of_whole_numbers_are_exact() {
+        let (a, watch) = (whole_numbers(130, 333), Watch::new(&|_| true));
+        let (mut gram, mut product) = (Mat::zeros(333, 333), Mat::zeros(333, 200));
+        add_gram(gram.as_mut(), 2.0, a.as_ref(), &watch).unwrap();
+        add_product(product.as_mut(), -1.0, a.transpose(), a.get(.., ..200), &watch).unwrap();
+        for (i, j) in (0..333).flat_map(|i| (0..333).map(move |j| (i, j))) {
+            let expected: f64 = (0..130).map(|k| a[(k, i)] * a[(k, j)]).sum();
+            assert_eq!(gram[(i, j)], if i >= j { 2.0 * expected } else { 0.0 });
+            assert!(j >= 200 || product[(i, j)] == -expected);
+        }
+    }
+}
