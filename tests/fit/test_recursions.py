@@ -91,7 +91,7 @@ def test_momentum_does_not_weaken_the_penalty():
 @pytest.mark.parametrize("lower", [None, 0, 0.01])
 @pytest.mark.parametrize("penalty, lam", [(None, 0), (L2(), 0.1), (L2(), 4.9), (L1(), 1e-3), (ElasticNet(0.1), 0.02)])
 @pytest.mark.parametrize("loss, step", [("logistic", 0.2), ("softmax", InversePower(0.2, 0.01))])
-@pytest.mark.filterwarnings("ignore:there is no minimiser")
+@pytest.mark.filterwarnings("ignore:there is no minimiser", "ignore:.*ended above its start")
 def test_lazy_sparse_updates_equal_dense_ones(loss, step, penalty, lam, lower):
     X, y = sparse_problem(loss, 1500, 60, 3)
     model, algorithm = fr.Linear(lower=lower), SGD(2, step, **IN_ORDER)
@@ -133,7 +133,7 @@ def test_own_steps_need_no_tuning_in_any_units(loss, y_unit, algorithm):
     assert fit(loss, X, y, algorithm=algorithm).objective <= 1.002 * fit(loss, X, y).objective
 
 
-@pytest.mark.parametrize("budget", [3, 1000])
+@pytest.mark.parametrize("budget", [10, 1000])
 @pytest.mark.parametrize("step", [1.5, 1e3, 1e200])
 @pytest.mark.parametrize("loss", ["squared", "poisson"])
 def test_divergence_raises(loss, step, budget):
@@ -141,6 +141,14 @@ def test_divergence_raises(loss, step, budget):
     for algorithm in GD(step, max_iter=budget), SGD(8, step, budget), SVRG(8, step, budget):
         with pytest.raises(fr.DivergenceError, match="smaller step"):
             fit(loss, 3 * X, y, algorithm=algorithm)
+
+
+def test_a_run_that_ends_above_its_start_returns_its_iterate_and_warns():
+    X, y = problem("squared", 200, 5)
+    algorithm = GD(1.5, max_iter=3)
+    with pytest.warns(fr.ConvergenceWarning, match="ended above its start"):
+        f = fit("squared", 3 * X, y, algorithm=algorithm)
+    close(params(f), recursion(algorithm, "squared", 3 * X, y), 1e-11)
 
 
 def test_perceptron_of_li_hang_example_2_1():

@@ -50,15 +50,17 @@ pub fn may_separate(objective: &Objective) -> bool {
 
 /// The separating columns, if Newton's `step` or the parameters themselves lead to a separating direction.
 pub(super) fn find(objective: &Objective, point: &Point, step: &[f64]) -> Result<Option<Vec<usize>>> {
-    // A user's loss may reach its floor at a finite score, so only a step that still goes on counts.
-    let candidates = if objective.kind() == Kind::Opaque { vec![step] } else { vec![step, &point.params] };
     let none = Penalty::none(step.len());
     let held_rows = Objective { penalty: &none, ..objective.in_form(Form::Recession) };
     let largest_move = |direction: &[f64]| {
         let extent = |i: usize| objective.statistics.extent[objective.layout.column_of(i)];
         direction.iter().enumerate().map(|(i, step)| step.abs() * extent(i)).sum::<f64>()
     };
-    for candidate in candidates {
+    // A user's loss may reach its floor at a finite score, unless the steps still go on.
+    if objective.kind() == Kind::Opaque && largest_move(step) < LEAST_REACH {
+        return Ok(None);
+    }
+    for candidate in [step, &point.params] {
         let (mut direction, mut moving) = (candidate.to_vec(), unbounded_parameters(objective));
         for _ in 0..MOST_ROUNDS {
             for (i, step) in direction.iter_mut().enumerate() {

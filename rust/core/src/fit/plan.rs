@@ -101,7 +101,7 @@ impl Summary {
         };
         Self {
             rows: shape.rows,
-            columns: objective.movable_columns().into_iter().filter(|j| *j < layout.columns).count(),
+            columns: objective.statistics.is_void[..layout.columns].iter().filter(|is_void| !**is_void).count(),
             outputs: layout.outputs,
             is_sparse: shape.dense_columns < shape.columns,
             kind: objective.kind(),

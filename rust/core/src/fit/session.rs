@@ -1,6 +1,6 @@
 //! A data set with its column statistics and an algorithm, ready to fit under any number of penalties.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 
 use super::plan::CAPACITY;
 use super::stages::{self, Solved, run_about};
@@ -13,7 +13,7 @@ use crate::penalty::Penalty;
 use crate::query::Dataset;
 use crate::solver::stochastic::MiniBatches;
 use crate::solver::{
-    CoordinateDescent, Fista, Goal, GradientDescent, Hessians, Lbfgs, Monitor, Newton, Observer, Solver,
+    CoordinateDescent, Findings, Fista, Goal, GradientDescent, Hessians, Lbfgs, Monitor, Newton, Observer, Solver,
 };
 use crate::{Result, Watch};
 
@@ -134,7 +134,6 @@ impl<'a> Session<'a> {
         let budget = budget.unwrap_or(algorithm.default_budget(objective.kind(), objective.shape().rows));
         let start = start.map(|start| self.feasible(&objective, start));
 
-        let reference = RefCell::new(None);
         let consult = |start: Option<Vec<f64>>, meter: &Meter| {
             let share = REFERENCE_TOL.0 * (default_tol(objective.kind()) / tolerance.tol).clamp(0.0, 1.0);
             let finer = tolerance.scaled(share.max(REFERENCE_TOL.1 * default_tol(objective.kind()) / tolerance.tol));
@@ -142,10 +141,13 @@ impl<'a> Session<'a> {
             let mut monitor = Monitor::silent(Algorithm::Auto.default_budget(objective.kind(), 0));
             let newton = &mut Newton::new(Hessians::Subsampled, CAPACITY);
             match stages::solve(&aside, start, newton, Goal::Certified(&finer), &mut monitor) {
-                Ok(solved) => {
-                    Ok((reference.borrow_mut().insert(solved).outcome.bound.clone(), monitor.expected_minimum()))
+                Ok(Solved { outcome, rank, projector, .. }) => {
+                    let projector = projector.filter(|_| !algorithm.is_textbook());
+                    Ok(Findings { bound: outcome.bound, expected_minimum: monitor.expected_minimum(), rank, projector })
                 }
-                Err(_) if meter.has_refused() => Ok((Default::default(), monitor.expected_minimum())),
+                Err(_) if meter.has_refused() => {
+                    Ok(Findings { expected_minimum: monitor.expected_minimum(), ..Findings::default() })
+                }
                 Err(error) => Err(error),
             }
         };
@@ -156,8 +158,7 @@ impl<'a> Session<'a> {
             }
             _ => {
                 monitor.observer = Some(Observer::new(&tolerance, &consult));
-                let solved = self.run_named(&objective, start, budget, &mut monitor)?;
-                self.with_reference(&objective, solved, reference.take(), &tolerance)?
+                self.run_named(&objective, start, budget, &mut monitor)?
             }
         };
         let Solved { outcome, rank, stages, .. } = solved;
@@ -219,36 +220,10 @@ impl<'a> Session<'a> {
             _ => ("lbfgs", Origin::Mean, &mut Lbfgs::default()),
         };
         let mut outcome = run_about(origin, solver, objective, start, Goal::Monitored, monitor)?;
-        if let Some(observer) = monitor.observer.take().filter(|_| outcome.ending != Ending::Diverged) {
-            (outcome.bound, outcome.estimate) =
-                objective.meter.off_the_clock(|| observer.conclude(objective, &outcome.point))?;
-        }
-        Ok(Solved { outcome, rank: None, projector: None, stages: vec![name] })
-    }
-
-    /// Takes the rank from the solver that gave the bound. Where columns are dependent and the steps were the
-    /// algorithm's own, its answer is written with the least norm, which changes no score.
-    fn with_reference(
-        &self,
-        objective: &Objective,
-        mut solved: Solved,
-        reference: Option<Solved>,
-        tolerance: &Tolerance,
-    ) -> Result<Solved> {
-        let Some(reference) = reference else { return Ok(solved) };
-        solved.rank = reference.rank;
-        if let Some(project) = reference.projector.filter(|_| !self.settings.algorithm.is_textbook()) {
-            let (uncounted, outcome) = (Objective { meter: &Meter::default(), ..*objective }, &mut solved.outcome);
-            let mut params = outcome.point.params.clone();
-            project(&mut params);
-            if params != outcome.point.params {
-                let least = uncounted.evaluate(params)?;
-                // The iterates may have fitted the rounding errors between the columns, which the projection undoes.
-                if outcome.ending != Ending::Reached || tolerance.accepts(&uncounted, &least, &outcome.bound)? {
-                    outcome.point = least;
-                }
-            }
-        }
-        Ok(solved)
+        let rank = match monitor.observer.take().filter(|_| outcome.ending != Ending::Diverged) {
+            Some(observer) => objective.meter.off_the_clock(|| observer.conclude(objective, &mut outcome))?,
+            None => None,
+        };
+        Ok(Solved { outcome, rank, projector: None, stages: vec![name] })
     }
 }

@@ -9,8 +9,8 @@ use crate::certify::{Bound, Ending, Rank};
 use crate::loss::{Kind, by_name};
 use crate::objective::{Objective, Origin, RowSpace};
 use crate::solver::{
-    DualCoordinateAscent, Goal, Hessians, Lbfgs, Monitor, Newton, NewtonCg, Outcome, Relaxation, Solver, first_width,
-    follow, minimise,
+    DualCoordinateAscent, Goal, Hessians, Lbfgs, Monitor, Newton, NewtonCg, Outcome, Projector, Relaxation, Solver,
+    first_width, follow, minimise,
 };
 
 /// One row in this many is enough to tell a start that has gone wrong from the first guess.
@@ -24,9 +24,6 @@ const SAFE_SCORE: f64 = 30.0;
 /// A robust start is fitted to this relative accuracy, within this many iterations.
 const ROBUST_ACCURACY: f64 = 1e-4;
 const ROBUST_ITERATIONS: usize = 200;
-
-/// Moves parameters to those of least norm that have the same scores.
-pub type Projector = Rc<dyn Fn(&mut Vec<f64>)>;
 
 pub struct Solved {
     pub outcome: Outcome,

@@ -21,7 +21,8 @@ impl<T: RealField> Cholesky<T> {
     /// Reads the lower triangle alone. `None` if the matrix is not positive definite.
     pub fn new(mut matrix: Mat<T>, watch: &Watch) -> Result<Option<Self>> {
         let size = matrix.nrows();
-        let scratch = &mut MemBuffer::new(cholesky_in_place_scratch::<T>(size.min(PANEL), Par::Seq, Default::default()));
+        let scratch =
+            &mut MemBuffer::new(cholesky_in_place_scratch::<T>(size.min(PANEL), Par::Seq, Default::default()));
         for first in (0..size).step_by(PANEL) {
             let width = PANEL.min(size - first);
             let (mut diagonal, _, mut below, rest) = matrix.get_mut(first.., first..).split_at_mut(width, width);

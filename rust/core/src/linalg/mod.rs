@@ -23,7 +23,8 @@ const LEAST_SHARED_WORK: usize = 1 << 22;
 /// The strips of columns of a result, each with the index of its first column.
 fn strips<T>(mut matrix: MatMut<'_, T>, work: usize) -> Vec<(usize, MatMut<'_, T>)> {
     let columns = matrix.ncols();
-    let width = if work < LEAST_SHARED_WORK { columns } else { columns.div_ceil(LEAST_STRIPS).next_multiple_of(16).min(STRIP) };
+    let width =
+        if work < LEAST_SHARED_WORK { columns } else { columns.div_ceil(LEAST_STRIPS).next_multiple_of(16).min(STRIP) };
     let mut strips = Vec::new();
     for first in (0..columns).step_by(width.max(1)) {
         let (strip, rest) = matrix.split_at_col_mut(width.min(columns - first));

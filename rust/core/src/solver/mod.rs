@@ -23,7 +23,7 @@ pub use self::lbfgs::Lbfgs;
 pub use self::monitor::{Callback, Monitor, Record};
 pub use self::newton::{Hessians, Newton};
 pub use self::newton_cg::NewtonCg;
-pub use self::observer::Observer;
+pub use self::observer::{Findings, Observer, Projector};
 pub use self::run::{Goal, Outcome};
 pub use self::smoothing::{first_width, minimise};
 use crate::Result;

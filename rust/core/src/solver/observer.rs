@@ -3,6 +3,9 @@
 //! A small gradient proves nothing when columns are correlated. So once an iterate looks converged, another solver
 //! bounds the minimum on the side, with at most as much work as the run has done.
 
+use std::rc::Rc;
+
+use super::Outcome;
 use crate::Result;
 use crate::certify::{self, Bound, Ending, Tolerance};
 use crate::loss::Kind;
@@ -13,17 +16,29 @@ const FREE_WORK: f64 = 1e6;
 /// A run has diverged once its objective is this many times both its start and the null model's.
 const DIVERGED: f64 = 1e12;
 
+/// Moves parameters about `Origin::Shift` to those of least norm that have the same scores.
+pub type Projector = Rc<dyn Fn(&mut Vec<f64>)>;
+
+/// What the solver on the side has found.
+#[derive(Default)]
+pub struct Findings {
+    pub bound: Bound,
+    /// Short of a bound, what it expected the minimum to be.
+    pub expected_minimum: Option<f64>,
+    pub rank: Option<usize>,
+    /// Where columns are dependent and the run's answer is to be written with the least norm.
+    pub projector: Option<Projector>,
+}
+
 /// Bounds the minimum within the meter's limit, from parameters about `Origin::Shift` if they are worth starting from.
-/// Short of a bound, it gives what it expected the minimum to be, if it got that far.
-type Reference<'a> = &'a dyn Fn(Option<Vec<f64>>, &Meter) -> Result<(Bound, Option<f64>)>;
+type Reference<'a> = &'a dyn Fn(Option<Vec<f64>>, &Meter) -> Result<Findings>;
 
 pub struct Observer<'a> {
     tolerance: &'a Tolerance<'a>,
     reference: Reference<'a>,
     /// The objective at the start.
     start: f64,
-    bound: Bound,
-    expected_minimum: Option<f64>,
+    found: Findings,
     /// The work that the reference has done.
     spent: f64,
     /// The work that it needs before it is worth another try. Infinite once it has finished.
@@ -32,8 +47,7 @@ pub struct Observer<'a> {
 
 impl<'a> Observer<'a> {
     pub fn new(tolerance: &'a Tolerance<'a>, reference: Reference<'a>) -> Self {
-        let (bound, expected_minimum) = Default::default();
-        Self { tolerance, reference, start: f64::INFINITY, bound, expected_minimum, spent: 0.0, needed: 0.0 }
+        Self { tolerance, reference, start: f64::INFINITY, found: Findings::default(), spent: 0.0, needed: 0.0 }
     }
 
     pub(super) fn begin(&mut self, point: &Point) {
@@ -61,7 +75,21 @@ impl<'a> Observer<'a> {
                 self.consult(objective, point)?;
             }
         }
-        Ok(self.tolerance.accepts(&aside, point, &self.bound)?.then_some(Ending::Reached))
+        let answer = self.with_least_norm(&aside, point)?;
+        Ok(self
+            .tolerance
+            .accepts(&aside, answer.as_ref().unwrap_or(point), &self.found.bound)?
+            .then_some(Ending::Reached))
+    }
+
+    /// The point with the same scores and the least norm, if that is another. Its objective can differ by the rounding
+    /// of the columns, which is more than the tolerance in float32.
+    fn with_least_norm(&self, objective: &Objective, point: &Point) -> Result<Option<Point>> {
+        let Some(project) = &self.found.projector else { return Ok(None) };
+        let shifted = objective.about(Origin::Shift).translate(point.params.clone(), objective.origin);
+        let mut least = shifted.clone();
+        project(&mut least);
+        (least != shifted).then(|| objective.evaluate(objective.translate(least, Origin::Shift))).transpose()
     }
 
     fn has_diverged(&self, objective: &Objective, point: &Point) -> Result<bool> {
@@ -79,27 +107,34 @@ impl<'a> Observer<'a> {
         // A convex problem is solved sooner from scratch than from an iterate that has gone uphill.
         let is_useful = point.value <= self.start || matches!(objective.kind(), Kind::NonConvex | Kind::Opaque);
         let start = is_useful.then(|| objective.about(Origin::Shift).translate(point.params.clone(), objective.origin));
-        let (bound, expected_minimum) = (self.reference)(start, &meter)?;
-        self.bound.absorb(bound);
-        self.expected_minimum = expected_minimum.or(self.expected_minimum);
+        let mut found = (self.reference)(start, &meter)?;
+        found.bound.absorb(std::mem::take(&mut self.found.bound));
+        self.found = Findings { expected_minimum: found.expected_minimum.or(self.found.expected_minimum), ..found };
         self.spent += meter.work();
         self.needed = if meter.has_refused() { 2.0 * allowance } else { f64::INFINITY };
         Ok(())
     }
 
-    /// The bound at the last iterate, and an estimate of its gap.
-    pub fn conclude(mut self, objective: &Objective, point: &Point) -> Result<(Bound, f64)> {
+    /// Gives the run's outcome its bound, an estimate of its gap and the least norm. Returns the rank, if it is known.
+    pub fn conclude(mut self, objective: &Objective, outcome: &mut Outcome) -> Result<Option<usize>> {
+        let (point, aside) = (&outcome.point, Objective { meter: &Meter::default(), ..*objective });
         if !point.value.is_finite() || objective.kind() == Kind::Perceptron || point.gradient.is_empty() {
-            return Ok((self.bound, point.value.abs()));
+            (outcome.bound, outcome.estimate) = (self.found.bound, point.value.abs());
+            return Ok(None);
         }
         if self.tolerance.tol > 0.0 && self.needed.is_finite() && self.allowance(objective) > 0.5 * self.needed {
             self.consult(objective, point)?;
         }
-        if !self.bound.is_known() && self.expected_minimum.is_none() {
-            self.bound = certify::bound_in_one_pass(&Objective { meter: &Meter::default(), ..*objective }, point)?;
+        if !self.found.bound.is_known() && self.found.expected_minimum.is_none() {
+            self.found.bound = certify::bound_in_one_pass(&aside, point)?;
         }
-        let by_reference = self.expected_minimum.map(|minimum| point.value - minimum).filter(|gap| *gap > 0.0);
-        Ok((self.bound, by_reference.unwrap_or_else(|| estimate(objective, point))))
+        let by_reference = self.found.expected_minimum.map(|minimum| point.value - minimum).filter(|gap| *gap > 0.0);
+        outcome.estimate = by_reference.unwrap_or_else(|| estimate(objective, point));
+        if let Some(least) = self.with_least_norm(&aside, point)? {
+            outcome.point = least;
+        }
+        outcome.bound = self.found.bound;
+        Ok(self.found.rank)
     }
 }
 

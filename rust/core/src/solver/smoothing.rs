@@ -18,6 +18,7 @@ const SLACK_ALLOWED: f64 = 0.8;
 /// A stage is solved to this share of the slack that it will have.
 const STAGE_ACCURACY: f64 = 0.1;
 /// A solver without a Hessian underestimates its gap, so its stages are solved this much further.
+/// It also takes the curvature at the kink for that of every direction, which is further off the narrower the width.
 const FIRST_ORDER_ACCURACY: f64 = 1e-3;
 /// So many stages may end stuck before the width counts as lost in rounding.
 const MOST_FAILURES: usize = 3;
@@ -102,6 +103,12 @@ fn robust_target(objective: &Objective, point: &Point, target: f64, spread: f64,
     if objective.loss.traits().link == Link::Identity && robust < 0.01 * target { robust } else { target }
 }
 
+/// The standard deviation of the scores, if the columns were uncorrelated.
+fn score_spread(objective: &Objective, point: &Point) -> f64 {
+    let variance = |i: usize| objective.statistics.variance[objective.layout.column_of(i)];
+    objective.layout.coefficients().map(|i| point.params[i].powi(2) * variance(i)).sum::<f64>().sqrt()
+}
+
 fn narrow(
     solver: &mut dyn Solver,
     objective: &Objective,
@@ -115,7 +122,11 @@ fn narrow(
         *width = first_width(&point);
     }
     let (is_exacting, is_monitored) = (solver.traits().is_exacting, matches!(goal, Goal::Monitored));
-    let accuracy = if is_monitored { FIRST_ORDER_ACCURACY } else { STAGE_ACCURACY };
+    let widest = *width;
+    let accuracy = |width: f64| match is_monitored {
+        true => FIRST_ORDER_ACCURACY.min(STAGE_ACCURACY * width / widest),
+        false => STAGE_ACCURACY,
+    };
     let first_slack = ((*width * point.slope_squares).powi(2) / point.value.max(f64::MIN_POSITIVE)).min(point.value);
     let share = match goal {
         Goal::Certified(tolerance) => {
@@ -124,7 +135,7 @@ fn narrow(
         }
         _ => None,
     };
-    let (mut stage_goal, mut params) = (Goal::Rough(0.1 * accuracy * first_slack), point.params.clone());
+    let (mut stage_goal, mut params) = (Goal::Rough(0.1 * accuracy(widest) * first_slack), point.params.clone());
     let (mut bound, mut spread, mut failures) = (Bound::default(), None, 0);
 
     loop {
@@ -150,7 +161,13 @@ fn narrow(
             Goal::Certified(tolerance) => {
                 let mut target = tolerance.target(objective, &point, slack, is_exacting)?;
                 if is_exacting && failures == 0 && 0.0 < near && near < 1.0 - f64::EPSILON.sqrt() {
-                    target = robust_target(objective, &point, target, spread.unwrap_or(*width), tolerance);
+                    target = robust_target(
+                        objective,
+                        &point,
+                        target,
+                        spread.unwrap_or(width.max(score_spread(objective, &point))),
+                        tolerance,
+                    );
                 }
                 (target, (slack <= target || failures > 0) && tolerance.accepts(objective, &point, &bound)?)
             }
@@ -177,7 +194,7 @@ fn narrow(
         let factor = (SLACK_AIMED * target / slack.max(f64::MIN_POSITIVE)).sqrt().clamp(NARROWING.0, NARROWING.1);
         params = predict(solver, objective, params, *width, factor * *width)?;
         *width *= factor;
-        stage_goal = Goal::Rough(accuracy * (factor * factor * slack).max(0.1 * target));
+        stage_goal = Goal::Rough(accuracy(*width) * (factor * factor * slack).max(0.1 * target));
     }
 }
 

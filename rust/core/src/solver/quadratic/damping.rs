@@ -52,7 +52,12 @@ impl Damping {
             let own = hessian.entry(place, place) + objective.penalty.ridge()[*i];
             let typical =
                 loss_curvature * if objective.mean_square(*i) > 0.0 { objective.mean_square(*i) } else { 1.0 };
-            self.0 * typical + floor * if own > f64::EPSILON.powi(4) * typical { own } else { typical }
+            // Where a row has all of the curvature or none, what rounding has left in the column does not count.
+            let least = match objective.kind().is_piecewise() {
+                true => loss_curvature * objective.statistics.noise[objective.layout.column_of(*i)].powi(2),
+                false => f64::EPSILON.powi(4) * typical,
+            };
+            self.0 * typical + floor * if own > least { own } else { typical }
         };
         parameters.iter().enumerate().map(entry).collect()
     }

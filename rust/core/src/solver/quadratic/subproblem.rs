@@ -21,6 +21,8 @@ const FACTORISING_WORK: f64 = 1e8;
 const MOST_CURVED_STEPS: usize = 10;
 /// Lengths to try beyond the first kink. Stopping each parameter at its own kink can settle many at once.
 const PROJECTED_LENGTHS: [f64; 4] = [1.0, 0.5, 0.25, 0.1];
+/// A step to a kink goes this much further, so that rounding cannot leave the parameter short of it.
+const OVERSHOOT: f64 = 1e-12;
 
 pub struct Subproblem<'a> {
     objective: &'a Objective<'a>,
@@ -195,6 +197,13 @@ impl<'a> Subproblem<'a> {
         }
     }
 
+    /// Takes a Newton step that meets no kink. It is a descent, even where the rounding of the penalty would hide that.
+    fn take(&mut self, direction: &[f64]) {
+        axpy(1.0, direction, &mut self.params);
+        axpy(1.0, direction, &mut self.step);
+        axpy(1.0, &self.hessian.image_of(direction), &mut self.image);
+    }
+
     /// Moves `length` along a direction, with each parameter stopped at its kink, if that is lower.
     fn try_move(&mut self, slopes: &[f64], direction: &[f64], length: f64, drops_groups: bool) -> Option<f64> {
         let straight = moved(&self.params, length, direction);
@@ -247,8 +256,11 @@ impl<'a> Subproblem<'a> {
         let mut direction = vec![0.0; active.len()];
         free.iter().zip(solved.iter()).for_each(|(i, entry)| direction[*i] = *entry);
 
-        // Slightly beyond the first kink, so that rounding cannot leave the parameter short of it.
-        let to_first_kink = self.penalty.longest_step(&self.params, &direction) * (1.0 + 1e-12);
+        let to_first_kink = self.penalty.longest_step(&self.params, &direction) * (1.0 + OVERSHOOT);
+        if self.penalty.is_separable() && to_first_kink > 1.0 + 2.0 * OVERSHOOT {
+            self.take(&direction);
+            return Ok(((-0.5 * dot(&least, &direction)).max(0.0), false));
+        }
         let safe = self.best_length(&slopes, &direction, to_first_kink.min(1.0));
         let projected = &PROJECTED_LENGTHS[..if self.penalty.is_separable() { PROJECTED_LENGTHS.len() } else { 1 }];
         for length in projected.iter().copied().filter(|length| *length > safe).chain([safe]) {
