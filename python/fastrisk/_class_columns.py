@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrisk._data.arrays import as_array, check_rows, is_frame, vector, weights
-from fastrisk._data.frames import FrameReader, as_text
+from fastrisk._data.columns import as_text
+from fastrisk._data.frames import FrameReader
 from fastrisk._data.labels import coded
 from fastrisk._data.live_rows import live_numbers
 from fastrisk._data.schema import listed

@@ -139,26 +139,32 @@ class Hypothesis(ABC):
 
 def _scores(f: Hypothesis, rows: Dataset) -> Floats:
     data, params, shift, outputs = f._score(rows)
-    scores = np.empty(data.rows * outputs)
+    scores = np.empty(data.rows if outputs == 1 else (data.rows, outputs))
     _fastrisk.scores(data, params, shift, scores)
-    return scores if outputs == 1 else scores.reshape(-1, outputs)
-
-
-def _predictions(f: Hypothesis, rows: Dataset) -> NDArray[Any]:
-    if f.link == Link.LOGIT and f.classes is None:
-        return _probabilities(f, rows)[:, 1]
-    scores = _scores(f, rows)
-    if f.link in CLASS_LINKS:
-        codes = scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(np.intp)
-        return codes if f.classes is None else f.classes[codes]
-    return np.exp(scores, out=scores) if f.link == Link.LOG else scores
+    return scores
 
 
 def _probabilities(f: Hypothesis, rows: Dataset) -> Floats:
-    from scipy.special import expit, softmax
+    data, params, shift, outputs = f._score(rows)
+    probabilities = np.empty((data.rows, max(outputs, 2)))
+    _fastrisk.probabilities(data, params, shift, probabilities)
+    return probabilities
 
+
+def _labels(f: Hypothesis, rows: Dataset) -> NDArray[Any]:
+    data, params, shift, _ = f._score(rows)
+    codes = np.empty(data.rows, np.int64)
+    _fastrisk.classes(data, params, shift, codes)
+    return codes if f.classes is None else f.classes.take(codes)
+
+
+def _predictions(f: Hypothesis, rows: Dataset) -> NDArray[Any]:
+    if f.link == Link.LOGIT and f.classes is None:  # fitted to proportions
+        return _probabilities(f, rows)[:, 1]
+    if f.link in CLASS_LINKS:
+        return _labels(f, rows)
     scores = _scores(f, rows)
-    return np.asarray(softmax(scores, axis=1) if scores.ndim == 2 else expit(np.multiply.outer(scores, [-1, 1])))
+    return np.exp(scores, out=scores) if f.link == Link.LOG else scores
 
 
 @dataclass(frozen=True, eq=False, repr=False)

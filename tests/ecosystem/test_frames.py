@@ -243,3 +243,22 @@ def test_different_indexes_are_refused():
     ]:
         with pytest.raises(ValueError, match=r"index of .* differs"):
             call()
+
+
+@every_backend
+@pytest.mark.parametrize("length", [1, 50, 5000])
+def test_many_columns_of_each_type(convert, length):
+    rng = np.random.default_rng(0)
+    kinds = [float, np.float32, np.int64, bool] * 9
+    wide = pd.DataFrame({f"x{j}": rng.uniform(-3, 3, length).round(1).astype(kind) for j, kind in enumerate(kinds)})
+    coef = pd.Series(rng.normal(size=len(kinds)), wide.columns).sample(frac=1, random_state=0)[:-1]
+    want = wide[coef.index].to_numpy(float) @ coef.to_numpy()
+    assert fr.Linear().at(coef)(convert(wide.assign(city="Oslo"))) == approx(want, abs=1e-5)
+
+
+@every_backend
+def test_a_missing_value_among_many_columns_is_named(convert):
+    wide = pd.DataFrame(np.full((3, 12), 0.5)).add_prefix("x")
+    wide.loc[2, "x7"] = np.nan
+    with pytest.raises(ValueError, match=r"row 2.*'x7'|'x7'.*row 2"):
+        fr.Linear().at(pd.Series(1.0, wide.columns))(convert(wide))

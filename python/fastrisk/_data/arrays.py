@@ -132,6 +132,11 @@ def is_number(kind: type) -> bool:
     return hasattr(kind, "__float__") and not issubclass(kind, others)
 
 
+def is_plain_type(dtype: Any) -> bool:
+    """Whether it is a NumPy type that the engine reads."""
+    return isinstance(dtype, np.dtype) and dtype.char in _READABLE
+
+
 def is_plain(values: Any, dimensions: int) -> bool:
     """Whether the engine can read this as it is."""
     return type(values) is np.ndarray and values.ndim == dimensions and values.dtype.char in _READABLE

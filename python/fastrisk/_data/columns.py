@@ -57,20 +57,6 @@ def describe(name: str) -> str:
     return f"column {name!r} of X"
 
 
-def read(name: str, series: Any) -> Values:
-    """Reads a narwhals series."""
-    if series.dtype.is_temporal():
-        raise _dates(name)
-    native = series.to_native()
-    if series.implementation.is_polars():
-        return _from_polars(name, native)
-    if series.implementation.is_pyarrow():
-        return _from_arrow(name, native)
-    if not series.implementation.is_pandas() or hasattr(native.dtype, "pyarrow_dtype"):
-        return _from_arrow(name, series.to_arrow())
-    return _from_pandas(name, native)
-
-
 def _dates(name: str) -> TypeError:
     return TypeError(f"{describe(name)} holds dates or times: {DATE_REMEDY}")
 
@@ -110,10 +96,12 @@ def _vectors(name: str, reader: Callable[[str, Any], Values], entries: Any, rows
     return Values(flat.array.reshape(rows, size))
 
 
-def _from_arrow(name: str, column: Any) -> Values:
+def from_arrow(name: str, column: Any) -> Values:
     import pyarrow as pa
     import pyarrow.compute as pc
 
+    if pa.types.is_temporal(column.type):
+        raise _dates(name)
     column = arrow.plain(describe(name), column)
     kind, types = column.type, pa.types
     if column.null_count:
@@ -131,7 +119,7 @@ def _from_arrow(name: str, column: Any) -> Values:
     else:
         return _unusable(name, kind, len(column))
     entries = pa.chunked_array([chunk.flatten() for chunk in column.chunks], kind.value_type)
-    return _vectors(name, _from_arrow, entries, len(column), size)
+    return _vectors(name, from_arrow, entries, len(column), size)
 
 
 def _arrow_codes(name: str, column: Any) -> Values:
@@ -151,9 +139,11 @@ def _arrow_codes(name: str, column: Any) -> Values:
     return Values(codes, list(map(as_text, labels)), categorical, categorical, ascending)
 
 
-def _from_polars(name: str, series: Any) -> Values:
+def from_polars(name: str, series: Any) -> Values:
     import polars as pl
 
+    if series.dtype.is_temporal():
+        raise _dates(name)
     if series.null_count():
         raise _missing(name, series.is_null().to_numpy())
     series = plain_polars(describe(name), series)
@@ -170,17 +160,21 @@ def _from_polars(name: str, series: Any) -> Values:
         size = _common_length(name, series.list.len().to_numpy())
     else:
         return _unusable(name, kind, len(series))
-    return _vectors(name, _from_polars, series.explode(), len(series), size)
+    return _vectors(name, from_polars, series.explode(), len(series), size)
 
 
-def _from_pandas(name: str, series: Any) -> Values:
+def from_pandas(name: str, series: Any) -> Values:
     pd = import_module("pandas")
     kind = series.dtype
+    if hasattr(kind, "pyarrow_dtype"):
+        return from_arrow(name, import_module("pyarrow").array(series))
+    if kind.kind in "mM":
+        raise _dates(name)
     if isinstance(kind, pd.SparseDtype):
         sparse = series.array
         if is_real(kind.subtype) and pd.notna(kind.fill_value) and kind.fill_value == 0:
             return Values(numeric("X", sparse.sp_values), stored=sparse.sp_index.to_int_index().indices)
-        return _from_pandas(name, series.sparse.to_dense())
+        return from_pandas(name, series.sparse.to_dense())
     if isinstance(kind, np.dtype) and is_real(kind):
         return Values(numeric("X", series.to_numpy()))  # a NaN is left for the pass to find
     if isinstance(kind, pd.CategoricalDtype | pd.StringDtype):
@@ -209,13 +203,13 @@ def _pandas_vectors(name: str, series: Any) -> Values:
         entries = None
     if entries is None or entries.ndim > 1:
         return _unusable(name, "nested lists", len(series))
-    return _vectors(name, _from_pandas, pd.Series(entries, copy=False), len(series), size)
+    return _vectors(name, from_pandas, pd.Series(entries, copy=False), len(series), size)
 
 
 def _pandas_codes(name: str, series: Any) -> Values:
     categorical = series.dtype.name == "category"
     try:
-        codes, index = (series.array.codes, series.array.categories) if categorical else series.factorize()
+        codes, index = (series.array.codes, series.array.categories) if categorical else series.array.factorize()
     except TypeError as error:
         raise TypeError(f"{describe(name)} must hold numbers, text or categories: {error}") from None
     if codes.min(initial=0) < 0:

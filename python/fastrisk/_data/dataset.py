@@ -93,6 +93,10 @@ class Dataset(ABC):
             raise TypeError(f"the fit has categorical columns, so X must be a data frame with the columns {names}")
         return self
 
+    def narrowed(self, columns: Sequence[str]) -> Self:
+        """The same rows, for a call that reads no other columns of X."""
+        return self
+
     def counted(self) -> Self:
         """The same rows, with whatever `bind` would have to count first. That spares each later step a pass."""
         return self

@@ -1,7 +1,7 @@
 """A pandas, Polars or Arrow frame, whose columns are found by name and read when they are needed."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,13 +9,15 @@ from numpy.typing import NDArray
 
 from fastrisk._data import arrow
 from fastrisk._data.arrays import check_rows, unwrapped, weights
-from fastrisk._data.columns import DATE_REMEDY, Values, as_text, describe, read
+from fastrisk._data.columns import Values, as_text, describe
+from fastrisk._data.frame_libraries import MANY_COLUMNS, native_frame
 from fastrisk._data.refusals import each_column
 from fastrisk._errors import BadValueError
 
-__all__ = ["DATE_REMEDY", "FrameReader", "as_text"]
-
 T = TypeVar("T")
+
+FEW_ROWS = 4096
+"""Up to so many rows, copying a column of numbers is quicker than asking the frame's library for a view of it."""
 
 
 def _refuse_repeats(names: Sequence[str]) -> None:
@@ -35,42 +37,44 @@ class FrameReader:
     """The rows of positive weight, unless all are. The others count for nothing, not even for their levels."""
     keys: dict[str, Any]
     """The frame's own key for each name."""
-    inputs: list[str]
-    """The columns that a fit takes: all but a stored pandas index."""
 
     def __init__(self, X: Any, sample_weight: Any = None, default_name: str = "x") -> None:
-        import narwhals as nw
-
         X = unwrapped(X)
         if not hasattr(type(X), "columns"):
             X = X.to_frame(default_name if X.name in (None, "") else X.name)
-        index: set[str] = set()
-        if arrow.is_arrow_table(X):
-            X = nw.dependencies.get_pyarrow().table(X) if type(X).__name__ == "RecordBatch" else X
-            index = arrow.stored_index(X.schema)
-            _refuse_repeats(X.column_names)
-        elif nw.dependencies.is_pandas_like_dataframe(X):
-            _refuse_repeats(list(map(str, X.columns)))
-        self._frame = nw.from_native(X, pass_through=True)
-        if not isinstance(self._frame, nw.DataFrame):
-            raise TypeError(f"X is a {type(X).__name__}, whose rows are not in memory: collect it, or use scan_parquet")
-        self.rows = len(self._frame)
-        self.keys = {str(key): key for key in self._frame.columns}
-        self.inputs = [name for name in self.keys if name not in index and not arrow.is_unnamed_index(name)]
+        self._native = native_frame(X)
+        names = list(map(str, self._native.keys))
+        _refuse_repeats(names)
+        self.rows = self._native.rows
+        self.keys = dict(zip(names, self._native.keys, strict=True))
         self._read: dict[str, Values] = {}
         if sample_weight is not None:
             live = weights(sample_weight) != 0
             check_rows("X", self.rows, sample_weight=live)
             self.live = None if live.all() else live
 
+    @property
+    def inputs(self) -> list[str]:
+        """The columns that a fit takes: all but a stored pandas index."""
+        index = self._native.stored_index()
+        return [name for name in self.keys if name not in index and not arrow.is_unnamed_index(name)]
+
     def __getitem__(self, name: str) -> Values:
         if name not in self._read:
-            self._read[name] = read(name, self._frame.get_column(self.keys[name]))
+            self._read[name] = self._native.read(name, self.keys[name])
         return self._read[name]
 
-    def each(self, names: Iterable[str], job: Callable[[str], T]) -> dict[str, T]:
+    def each(self, names: Collection[str], job: Callable[[str], T]) -> dict[str, T]:
         """The job's result for each column. A refusal lists all bad columns, with those that only a pass would find."""
+        if self.rows <= FEW_ROWS:
+            self._read_together(names)
         return each_column(names, job, self._check_finite)
+
+    def _read_together(self, names: Collection[str]) -> None:
+        wanted = {self.keys[name] for name in names if name not in self._read}
+        if len(wanted) >= MANY_COLUMNS:
+            for keys, matrix in self._native.matrices(wanted):
+                self._read.update(zip(map(str, keys), map(Values, matrix.T), strict=True))
 
     def _check_finite(self, name: str) -> None:
         values = self[name]

@@ -171,6 +171,9 @@ class Partitioned(Dataset):
     def _in_use(self) -> Store:
         return self.store.narrowed(self.columns)
 
+    def narrowed(self, columns: Sequence[str]) -> Self:
+        return replace(self, store=self.store.narrowed(columns))
+
     def counted(self, levels: bool = False, labels: bool = False) -> Self:
         """With a census, which takes a round. It reads no numeric column of X from a file."""
         levels = levels and self.has_names

@@ -44,7 +44,7 @@ class Column:
             return cls(name, size=found)
         return cls(name, found.settled(name, rows), unused=tuple(sorted(found.named - found.used)))
 
-    @property
+    @cached_property
     def width(self) -> int:
         return (self.size or 1) if self.levels is None else len(self.levels) - self.baseline
 
@@ -110,7 +110,7 @@ class Schema:
     def feature_names(self) -> tuple[str, ...]:
         return tuple(feature for column in self.columns for feature in column.features)
 
-    @property
+    @cached_property
     def is_numeric(self) -> bool:
         return all(column.levels is None for column in self.columns)
 
@@ -186,9 +186,13 @@ class Schema:
                 f"X lacks the column{'s' * (len(missing) > 1)} {listed(missing)} of the fit: columns are matched "
                 f"by name, so add or rename {'them' if len(missing) > 1 else 'it'}. X has {listed(frame.keys)}"
             )
+        columns = self._in_engine_order
+        return Design.frame(frame.rows, list(frame.each(columns, lambda name: columns[name].bound(frame)).values()))
+
+    @cached_property
+    def _in_engine_order(self) -> dict[str, Column]:
         columns = sorted(self.columns, key=lambda column: self.numbers_first and column.levels is not None)
-        by_name = {column.name: column for column in columns}
-        return Design.frame(frame.rows, list(frame.each(by_name, lambda name: by_name[name].bound(frame)).values()))
+        return {column.name: column for column in columns}
 
     def with_baselines(self, spanned: bool, is_free: Callable[[int, int, int, int], bool]) -> Self:
         """Drops the first level of each unpenalised block once the constant is `spanned`.

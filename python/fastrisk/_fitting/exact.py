@@ -53,6 +53,16 @@ def _several(outputs: int, y: Any, sample_weight: Any) -> tuple[Any, NDArray[Any
     return y, classes
 
 
+def _narrowed(rows: Dataset, hypotheses: list[Hypothesis]) -> Dataset:
+    """The rows with only the columns that these hypotheses read, if all of them name theirs."""
+    names: list[str] = []
+    for f in hypotheses:
+        if not isinstance(scorer := f._scorer, Parametric) or scorer.schema is None:
+            return rows
+        names += [column.name for column in scorer.schema.columns]
+    return rows.narrowed(names)
+
+
 def fit_finite(method: Specification, rows: Dataset) -> Fit:
     began, loss, model = time.perf_counter(), method.strategy.loss, method.model
     candidates: list[Hypothesis] = [as_hypothesis(f) for f in method._scores.hypotheses]
@@ -62,7 +72,7 @@ def fit_finite(method: Specification, rows: Dataset) -> Fit:
     link = first.link if isinstance(loss, Log) else loss.link
     # Hypotheses that were fitted to labels encode y themselves.
     encodes = [f.classes is not None and not isinstance(model, Conditional) for f in candidates]
-    coded_rows = rows = rows.counted()
+    coded_rows = rows = _narrowed(rows, candidates).counted()
     if link in CLASS_LINKS and not all(encodes):
         outputs = first._score(rows.inputs_only()).outputs if rows.has_inputs else 1
         find = partial(_binary, proportions=link == Link.LOGIT) if outputs == 1 else partial(_several, outputs)

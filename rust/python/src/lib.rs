@@ -32,7 +32,7 @@ mod _fastrisk {
     #[pymodule_export]
     use crate::remote::answer;
     #[pymodule_export]
-    use crate::risk::{gradient, moments, pearson, risk, scores};
+    use crate::risk::{classes, gradient, moments, pearson, probabilities, risk, scores};
     #[pymodule_export]
     use crate::select::{Pool, dense_columns, eigen, hessian, lam_range, path, scatter};
 

@@ -1,11 +1,14 @@
 //! Single passes. `params` holds K coefficients for each column, then K intercepts, which are the scores at `shift`.
 
+use std::borrow::Cow;
+
+use fastrisk_core::data::Source;
 use fastrisk_core::kernel::Moments;
 use fastrisk_core::loss::{Loss, Range, by_name};
 use fastrisk_core::query::{self as passes, Partial, Query, Tally, Want};
 use fastrisk_core::simd::divide;
-use fastrisk_core::{Error, zeros};
-use numpy::{IntoPyArray, PyArray1, PyArrayMethods, PyUntypedArray};
+use fastrisk_core::{Error, Result, Watch, zeros};
+use numpy::{Element, IntoPyArray, PyArray1, PyArrayDyn, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 
 use crate::arrays::values;
@@ -65,12 +68,43 @@ pub fn gradient<'py>(
     Ok((loss.mean(), vector.into_pyarray(py)))
 }
 
+type Predict<T> = fn(&dyn Source, &[f64], &[f64], &mut [T], &Watch) -> Result<()>;
+
+fn fill<T: Element>(
+    predict: Predict<T>,
+    data: &Data,
+    params: Array,
+    shift: Array,
+    out: &Bound<PyArrayDyn<T>>,
+) -> PyResult<()> {
+    // For a few rows, copying the parameters would take longer than the product.
+    let contiguous = params.filter(|array| array.is_c_contiguous());
+    let borrowed = contiguous.and_then(|array| array.cast::<PyArrayDyn<f64>>().ok()?.try_readonly().ok());
+    let params = match borrowed.as_ref().and_then(|array| array.as_slice().ok()) {
+        Some(slice) => Cow::Borrowed(slice),
+        None => Cow::Owned(values(params)?),
+    };
+    let (py, shift, mut out) = (out.py(), values(shift)?, out.try_readwrite()?);
+    let out = out.as_slice_mut()?;
+    attend(py, None, |watch| predict(&*data.source, &params, &shift, out, watch))
+}
+
 /// Fills `out` with every row's scores, row after row.
 #[pyfunction]
-pub fn scores(py: Python, data: &Data, params: Array, shift: Array, out: &Bound<PyArray1<f64>>) -> PyResult<()> {
-    let (params, shift, mut out) = (values(params)?, values(shift)?, out.try_readwrite()?);
-    let out = out.as_slice_mut()?;
-    attend(py, None, |watch| passes::scores(&*data.source, &params, &shift, out, watch))
+pub fn scores(data: &Data, params: Array, shift: Array, out: &Bound<PyArrayDyn<f64>>) -> PyResult<()> {
+    fill(passes::scores, data, params, shift, out)
+}
+
+/// Fills `out` with every row's class probabilities. One score gives two classes.
+#[pyfunction]
+pub fn probabilities(data: &Data, params: Array, shift: Array, out: &Bound<PyArrayDyn<f64>>) -> PyResult<()> {
+    fill(passes::probabilities, data, params, shift, out)
+}
+
+/// Fills `out` with the position of every row's most likely class.
+#[pyfunction]
+pub fn classes(data: &Data, params: Array, shift: Array, out: &Bound<PyArrayDyn<i64>>) -> PyResult<()> {
+    fill(passes::classes, data, params, shift, out)
 }
 
 /// The weighted mean, variance, least and greatest value of each column and then of y, flattened.

@@ -12,6 +12,7 @@ mod tagged;
 
 use std::sync::Arc;
 
+pub(crate) use softmax::leaders;
 pub use domain::{Domain, Signs};
 pub use formula::{Formula, Smoothing};
 pub use likelihood::{Constant, Likelihood, Linked, Transform};

@@ -10,7 +10,7 @@ const fn classes(kind: Kind) -> Traits {
 
 /// Each row's largest score, and the first class that has it.
 #[inline(always)]
-fn leaders(z: &[f64], rows: usize) -> (Vec<f64>, Vec<f64>) {
+pub(crate) fn leaders(z: &[f64], rows: usize) -> (Vec<f64>, Vec<f64>) {
     let (mut top, mut leader) = (z[..rows].to_vec(), vec![0.0; rows]);
     for (k, z) in z.chunks_exact(rows).enumerate().skip(1) {
         for ((top, leader), z) in top.iter_mut().zip(&mut leader).zip(z) {

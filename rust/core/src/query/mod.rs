@@ -26,7 +26,7 @@ pub use moments::Weighting;
 pub use partial::Partial;
 pub use ray::RaySums;
 pub use sandwich::OuterProducts;
-pub use scores::{scores, transposed_matrix};
+pub use scores::{classes, probabilities, scores, transposed_matrix};
 pub use tally::Tally;
 pub use wire::OwnedQuery;
 
