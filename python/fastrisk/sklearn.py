@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrisk._data.arrays import as_array, check_indexes, is_dask, is_frame, unwrapped, weights
+from fastrisk._data.arrays import as_array, check_indexes, is_dask, is_frame, is_plain, unwrapped, weights
 from fastrisk._data.columns import DATE_REMEDY
-from fastrisk._data.labels import as_labels, coded, distinct
+from fastrisk._data.labels import as_labels, coded, distinct, has_fractions
 from fastrisk._data.live_rows import live_numbers
 from fastrisk._extras import require
 from fastrisk._fit import Fit
@@ -41,6 +41,11 @@ def _checked(name: str, values: Any) -> Any:
     if isinstance(values, np.ma.MaskedArray) or (is_dask(values) and not is_frame(values)):
         return as_array(name, values)
     return values
+
+
+def _is_ready(X: Any) -> bool:
+    """Whether X needs none of scikit-learn's conversions. The pass checks its values, which spares one read of it."""
+    return is_plain(X, 2) and X.size > 0
 
 
 def _live(y: Any, sample_weight: Any) -> NDArray[np.bool_] | None:
@@ -94,7 +99,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         # scikit-learn's validation drops indexes.
         check_indexes(X=X, y=y, sample_weight=getattr(sample_weight, "counts", sample_weight), offset=offset)
         X, y = _checked("X", X), _checked("y", self._targets(y, sample_weight))
-        if not is_frame(X):
+        if not (is_frame(X) or (_is_ready(X) and is_plain(y, 1) and len(y) == len(X))):
             return validate_data(self, X, y, **_ARRAYS, **rules)  # type: ignore[no-any-return]
         # A frame keeps its text columns, and y its index.
         validate_data(self, X, y, skip_check_array=True)
@@ -103,7 +108,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _inputs(self, X: Any, offset: Any) -> Any:
         check_is_fitted(self)
         check_indexes(X=X, offset=offset)
-        return validate_data(self, _checked("X", X), reset=False, skip_check_array=is_frame(X), **_ARRAYS)
+        as_given = is_frame(X) or _is_ready(X)
+        return validate_data(self, _checked("X", X), reset=False, skip_check_array=as_given, **_ARRAYS)
 
     def _fit(self, loss: Loss, X: Any, y: Any, sample_weight: Any, offset: Any) -> None:
         if self.penalty is None and self.lam:
@@ -281,14 +287,17 @@ class RiskClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             raise ValueError(f"{loss!r} is not a loss for classes: use RiskRegressor, or give your own loss a link")
         X, y = self._training(X, y, sample_weight, offset)
         labels = coded("y", y)
-        check_classification_targets(labels.numbers)
-        if len(distinct(labels.numbers)) > 2:
+        found = distinct(labels.numbers)
+        # Two whole labels would pass this check, which takes longer than a small fit.
+        if len(found) > 2 or has_fractions(found):
+            check_classification_targets(labels.numbers)
+        if len(found) > 2:
             if not isinstance(loss, Logistic | Softmax):
                 raise ValueError(
                     f"Only binary classification is supported. For more classes, use 'softmax', not {loss!r}"
                 )
             loss = Softmax()
-        self._fit(loss, X, y, sample_weight, offset)
+        self._fit(loss, X, labels, sample_weight, offset)
         self.classes_ = self.fit_.classes
         self.coef_, self.intercept_ = np.atleast_2d(self.fit_.coef.T), np.atleast_1d(self.fit_.intercept)
         if len(self.coef_) == 2:

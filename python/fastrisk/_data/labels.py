@@ -7,9 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrisk._data import arrow
-from fastrisk._data.arrays import as_array, check_rows, is_number, refuse_first, vector, weights
+from fastrisk._data.arrays import as_array, check_rows, is_number, is_plain, refuse_first, vector, weights
 from fastrisk._data.live_rows import read_live
 from fastrisk._errors import BadValueError
+
+SLICE = 2**17
+"""How many labels are tested at a time, so that memory does not grow with the rows."""
 
 
 class Labels(NamedTuple):
@@ -29,9 +32,16 @@ class Labels(NamedTuple):
             raise BadValueError(name, row, None, self.named(self.numbers[row : row + 1]).item(), rule)
 
 
-def _count(labels: NDArray[Any], test: Callable[[NDArray[Any]], NDArray[np.bool_]], step: int = 2**17) -> int:
-    """How many labels pass a test. A slice at a time, so that memory does not grow with the rows."""
-    return sum(int(np.count_nonzero(test(labels[first : first + step]))) for first in range(0, len(labels), step))
+def _count(labels: NDArray[Any], test: Callable[[NDArray[Any]], NDArray[np.bool_]]) -> int:
+    """How many labels pass a test."""
+    count = 0
+    for first in range(0, len(labels), SLICE):
+        count += int(np.count_nonzero(test(labels[first : first + SLICE])))
+    return count
+
+
+def has_fractions(labels: NDArray[Any]) -> bool:
+    return labels.dtype.kind == "f" and _count(labels, lambda part: part != np.rint(part)) > 0
 
 
 def _is_missing(label: Any) -> bool:
@@ -92,6 +102,8 @@ def coded(name: str, values: Any, sample_weight: Any = None) -> Labels:
 
 
 def _coded(name: str, values: Any) -> Labels:
+    if is_plain(values, 1):
+        return _from_vector(name, values)
     values = arrow.plain(name, values) if arrow.is_arrow_column(values) else values
     if type(values) is not np.ndarray and (own := _own_codes(values)):
         return _from_objects(name, *own)
@@ -105,6 +117,10 @@ def _coded(name: str, values: Any) -> Labels:
         except TypeError as error:
             raise TypeError(f"{name} must hold one label a row: {error}") from None
         return _from_objects(name, np.fromiter(map(places.__getitem__, labels), np.intp, len(labels)), list(places))
+    return _from_vector(name, labels)
+
+
+def _from_vector(name: str, labels: NDArray[Any]) -> Labels:
     if labels.dtype.kind == "c":
         raise TypeError(f"{name} must hold labels, not complex numbers")
     if labels.dtype.kind in "fmM" and _count(labels, np.isfinite) < len(labels):
@@ -139,11 +155,15 @@ def distinct(labels: NDArray[Any]) -> NDArray[Any]:
     return np.unique(labels)
 
 
+def _holds_numbers(y: Any) -> bool:
+    return is_plain(y, 1) or (not isinstance(y, Labels) and is_numeric(as_array("y", y)))
+
+
 def encode(y: Any, classes: NDArray[Any], binary: bool, sample_weight: Any = None) -> Any:
     """y as the positions of its labels in `classes`. Rows of no weight may have any label."""
     weight = None if sample_weight is None else weights(sample_weight)
     standard, all_used = is_standard(classes, binary), weight is None or weight.all()
-    if standard and all_used and not isinstance(y, Labels) and is_numeric(as_array("y", y)):
+    if standard and all_used and _holds_numbers(y):
         return y  # the pass checks it
     numbers, names = labels = coded("y", y, weight)
     used = True if weight is None or all_used or len(weight) != len(numbers) else weight != 0
@@ -170,7 +190,7 @@ def discover(y: Any, sample_weight: Any, binary: bool, proportions: bool) -> tup
     # A row of no weight counts for nothing, not even for its class. Bad weights get their error later.
     live = weight != 0 if weight is not None and weight.any() and not weight.all() else True
     used = numbers if live is True else numbers[live]
-    fractional = used.dtype.kind == "f" and _count(used, lambda part: part != part.round()) > 0
+    fractional = has_fractions(used)
     if fractional and proportions and used.min() >= 0 and used.max() <= 1:
         return numbers, None
     classes = labels.named(distinct(used))
