@@ -24,6 +24,9 @@ from fastrisk._unseen import LevelAverages
 from fastrisk._values import Floats
 from fastrisk.families import Family
 
+ROUNDING, COEF_ACCURACY = 1e-16, 1e-6
+"""`coef` warns if the rounding of a polynomial's terms may change its predictions by more than this share."""
+
 
 class Scored(NamedTuple):
     """A data set, and the parameters that give a hypothesis's scores on it."""
@@ -71,7 +74,7 @@ class Hypothesis(ABC):
         return self
 
     def _knowing(self, data: Dataset) -> tuple[Hypothesis, Schema | None]:
-        """Itself in a form that reads every partition alike, and the columns that it needs, if it knows."""
+        """Itself with its schema fixed, so that it reads every partition alike, and that schema if it has one."""
         return self, None
 
     def _for_each_row(self, output: Callable[[Hypothesis, Dataset], NDArray[Any]], data: Dataset) -> Any:
@@ -193,10 +196,10 @@ class Parametric(Hypothesis):
         return any(column.unused and not column._unused.isdisjoint(column.levels or ()) for column in columns)
 
     def _knowing(self, data: Dataset) -> tuple[Self, Schema | None]:
-        schema = self._reads(data) or data.described()[1]
+        schema = self._schema_for(data) or data.described()[1]
         return replace(self, schema=schema), schema
 
-    def _reads(self, data: Dataset) -> Schema | None:
+    def _schema_for(self, data: Dataset) -> Schema | None:
         return Schema(()) if self.inputs == 0 and data.has_names else self.schema
 
     @property
@@ -232,12 +235,12 @@ class Parametric(Hypothesis):
         if self.schema is not None and self.schema.has_shares:
             rows = LevelAverages(self.schema, self.basis, self._unshifted()).applied(rows)
         else:
-            rows = rows.matched(self._reads(rows))
+            rows = rows.matched(self._schema_for(rows))
         data = rows.bind(outputs, layouts)
         if self.inputs == 0:
             return Scored(without_columns(data), self.params, None, outputs)
         data = self._features(data)
-        # A shift reaches only the entries that a sparse column stores.
+        # The engine shifts only the stored entries of a sparse column, which is wrong if it has zeros.
         if self.shift is not None and data.is_sparse and self.shift[_fastrisk.dense_columns(data) :].any():
             return Scored(data, self._unshifted(), None, outputs)
         return Scored(data, self.params, self.shift, outputs)
@@ -261,7 +264,7 @@ class Parametric(Hypothesis):
         coef = self._in_user_units()[:-1].copy()
         if isinstance(self.basis, PolynomialBasis) and self.basis.magnitudes is not None:
             stable = self.params[:-1] if self.basis.mixing is None else self.basis.mixing @ self.params[:-1]
-            if not 1e-16 * (self.basis.magnitudes @ abs(coef)).sum() <= 1e-6 * abs(stable).sum():
+            if not ROUNDING * (self.basis.magnitudes @ abs(coef)).sum() <= COEF_ACCURACY * abs(stable).sum():
                 message = "on these inputs the polynomial's terms cancel, so coef cannot reproduce the predictions"
                 warn(f"{message} in float64: use predict, or centre X")
         return coef[:, 0] if coef.shape[1] == 1 else coef

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from fastrisk._models import Conditional, Constant, Finite, Model, as_model
@@ -27,7 +28,7 @@ class Specification(Value):
         if reason := self._objection():
             raise ValueError(reason)
 
-    @property
+    @cached_property
     def _scores(self) -> Any:
         """The model of the scores."""
         return self.model.model if isinstance(self.model, Conditional) else self.model

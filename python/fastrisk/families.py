@@ -13,6 +13,9 @@ from fastrisk._values import Floats, Value, named, real
 
 __all__ = ["Bernoulli", "Categorical", "Family", "Gamma", "Gaussian", "Laplace", "Poisson", "StudentT"]
 
+_STIRLING_SHAPE = 300
+"""From this gamma shape, Stirling's series is exact to rounding, and the direct formulas cancel."""
+
 
 @dataclass(frozen=True, repr=False)
 class Family(Value):
@@ -200,14 +203,14 @@ class Gamma(Family):
         k = self.shape
         assert k is not None
         stirling = 0.5 * math.log(math.tau / k) + (1 / 12 - 1 / (360 * k * k)) / k
-        return k, stirling if k > 300 else k - k * math.log(k) + math.lgamma(k)
+        return k, stirling if k > _STIRLING_SHAPE else k - k * math.log(k) + math.lgamma(k)
 
     def _estimated(self, base_risk: float) -> Self:
         from scipy import optimize, special
 
         def excess(k: float) -> float:
             series = (0.5 + (1 / 12 - 1 / (120 * k * k)) / k) / k
-            return (series if k > 300 else math.log(k) - float(special.digamma(k))) - base_risk
+            return (series if k > _STIRLING_SHAPE else math.log(k) - float(special.digamma(k))) - base_risk
 
         # log k − ψ(k) lies between 1/(2k) and 1/k.
         return type(self)(optimize.brentq(excess, 0.4 / base_risk, 1.1 / base_risk, xtol=1e-300))

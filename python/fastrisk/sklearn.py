@@ -297,7 +297,7 @@ class RiskClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
                     f"Only binary classification is supported. For more classes, use 'softmax', not {loss!r}"
                 )
             loss = Softmax()
-        self._fit(loss, X, labels, sample_weight, offset)
+        self._fit(loss, X, labels.numbers if labels.names is None else labels, sample_weight, offset)
         self.classes_ = self.fit_.classes
         self.coef_, self.intercept_ = np.atleast_2d(self.fit_.coef.T), np.atleast_1d(self.fit_.intercept)
         if len(self.coef_) == 2:

@@ -182,8 +182,18 @@ def _listed(classes: NDArray[Any]) -> str:
     return ", ".join(map(repr, classes[:8].tolist())) + (", ..." if len(classes) > 8 else "")
 
 
+def _is_zeros_and_ones(y: Any) -> bool:
+    """Whether y holds both 0 and 1, and nothing else. Such labels are the most common, and need no other check."""
+    if not is_plain(y, 1):
+        return False
+    ones = _count(y, lambda part: part == 1)
+    return 0 < ones < len(y) and ones == np.count_nonzero(y)
+
+
 def discover(y: Any, sample_weight: Any, binary: bool, proportions: bool) -> tuple[Any, NDArray[Any] | None]:
     """The codes of y and its sorted classes. If it holds `proportions`, they stay, and there are no classes."""
+    if sample_weight is None and _is_zeros_and_ones(y):
+        return y, np.array([0, 1], y.dtype)
     numbers = (labels := coded("y", y, sample_weight)).numbers
     weight = None if sample_weight is None else weights(sample_weight)
     check_rows("y", len(numbers), sample_weight=weight)

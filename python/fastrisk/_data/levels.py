@@ -9,6 +9,10 @@ from fastrisk._data.columns import DATE_REMEDY
 from fastrisk._data.frames import FrameReader, contents
 
 MOST_LEVELS = 1_000_000
+ID_SHARE, ID_LEAST_ROWS = 0.9, 20
+"""Text with more levels than this share of its rows is taken for an id, given enough rows to tell."""
+PARSED_SHARE = 0.8
+"""If this share of a column's texts read as dates or as numbers, it is taken to hold those."""
 
 _BLANKS = frozenset(["", "-", "--", ".", "?", "na", "n/a", "#n/a", "nan", "none", "null", "missing", "unknown"])
 _NUMBER = re.compile(r"[-+−(]?[$€£¥]?\s?[-+−]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s?[%$€£¥)]?")
@@ -88,13 +92,13 @@ def merged(name: str, first: Levels | int | None, later: Levels | int | None) ->
 
 
 def _refuse_disguised(name: str, levels: list[str], rows: int) -> None:
-    if rows >= 20 and len(levels) > 0.9 * rows:
+    if rows >= ID_LEAST_ROWS and len(levels) > ID_SHARE * rows:
         remedy = "If it is a row id or free text, drop it. If it holds numbers or dates, convert it"
         raise ValueError(f"column {name!r} of X has {len(levels):,} different texts in {rows:,} rows. {remedy}")
     plain = {level: text for level in levels if (text := level.strip().lower()) not in _BLANKS}
     for pattern, what, remedy in [(_DATE, "dates", DATE_REMEDY), (_NUMBER, "numbers", "convert it to a numeric type")]:
         matches = [level for level, text in plain.items() if pattern.fullmatch(text)]
-        if matches and len(matches) >= 0.8 * len(plain):
+        if matches and len(matches) >= PARSED_SHARE * len(plain):
             others = sorted(set(levels).difference(matches))
             beside = f", beside {others[0]!r}" if others else ""
             raise ValueError(

@@ -63,7 +63,7 @@ def _count(counts: bool, columns: list[str] | None, part: Part) -> Census:
     labels = coded("y", part.y, weight)
     found = labels.named(distinct(labels.numbers if weight is None else labels.numbers[weight > 0]))
     if found.dtype.kind == "f" and len(found) > 3 and (fractions := found != found.round()).any():
-        # These show whether they are proportions or measurements, and all of them would be as many as the rows.
+        # Fractional labels may be as many as the rows. These four tell proportions from measurements.
         found = found[[0, 1, fractions.argmax(), -1]]
     return Census(*totals, levels, [found])
 

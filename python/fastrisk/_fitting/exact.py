@@ -21,6 +21,9 @@ from fastrisk._specification import Specification
 from fastrisk.losses import Log
 from fastrisk.priors import Beta
 
+CERTAIN = 1000.0
+"""Log-odds at which a probability is exactly 1 in float64."""
+
 
 def _exact(method: Specification, n: int, risk: float, objectives: Any, began: float, **fields: Any) -> Fit:
     """A fit with no gap, which took one pass for each of the objectives."""
@@ -100,7 +103,7 @@ def fit_coin(method: Specification, prior: Beta, rows: Dataset) -> Fit:
         raise ValueError("a Beta prior is for one constant probability, so it takes no offset")
     rows, classes = rows.classified(partial(_binary, proportions=True), True)
     # The absolute risk of never, or always, predicting a success is the share of successes, or of failures.
-    never, always = (method.model.at((), log_odds) for log_odds in (-1000.0, 1000.0))
+    never, always = (method.model.at((), log_odds) for log_odds in (-CERTAIN, CERTAIN))
     ones, zeros = (empirical_risk("absolute", f, rows) for f in (never, always))
     total = prepare("absolute", never, rows)[1].data.weight
     successes, failures = total * ones.value + prior.a - 1, total * zeros.value + prior.b - 1

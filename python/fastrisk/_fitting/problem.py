@@ -28,8 +28,10 @@ from fastrisk.families import Family, Gaussian
 from fastrisk.losses import Squared
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Problem:
+    """A method bound to rows. It is changed only by `replace`, but is not frozen, which would slow every small fit."""
+
     method: Specification
     srm: SRM
     dataset: Dataset

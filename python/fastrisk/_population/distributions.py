@@ -25,7 +25,7 @@ from fastrisk.designs import Design, Fixed
 from fastrisk.families import Family
 
 RESERVED_REPLICATE = 2**32 - 1
-"""The replicate that serves Monte Carlo integrals and probes, so that no sample shares their rows."""
+"""The replicate for Monte Carlo integrals and other internal draws, so that no user's sample shares their rows."""
 
 
 class Distribution(ABC):
@@ -114,7 +114,6 @@ class Joint(Distribution):
         return self.truth.family
 
     def _typical_inputs(self, rows: int) -> Floats:
-        """Some typical inputs."""
         if isinstance(self.design, Fixed):
             return np.asarray(self.design.X)
         return generate(self.design._sampler(), self.design.d, rows, 0, RESERVED_REPLICATE)[0]

@@ -16,13 +16,22 @@ from fastrisk._risk import empirical_risk
 from fastrisk._values import whole
 from fastrisk.losses import Loss, as_loss
 
+DRAWS = 1_000_000
+"""The default rows of a Monte Carlo integral."""
+SEARCHED_BINARY_DRAWS = 1 << 17
+"""The default where each row needs a search for its Bayes score, over two values of y."""
+SEARCHED_DRAWS = 1 << 13
+"""The default where each step of that search is a sum or a quadrature over y."""
+
 
 def pointwise_for(loss: Loss | str, f: Hypothesis, P: Joint) -> Pointwise:
     return Pointwise.of(as_loss(loss), f.link, f.family, P._outputs_of(f), P._family, P._outputs_of(P.truth))
 
 
 def default_draws(point: Pointwise) -> int:
-    return 1_000_000 if not point.rule.is_costly else 1 << (17 if point.truth.link == Link.LOGIT else 13)
+    if not point.rule.is_costly:
+        return DRAWS
+    return SEARCHED_BINARY_DRAWS if point.truth.link == Link.LOGIT else SEARCHED_DRAWS
 
 
 def _integrator(P: Joint, point: Pointwise, draws: int | None, seed: int) -> Integrator:

@@ -14,6 +14,7 @@ from fastrisk._population.integrability import diverges
 from fastrisk._population.noise import AdditiveNoise
 from fastrisk._population.pointwise import Pointwise
 from fastrisk._population.quadrature import (
+    TOLERANCE,
     Estimate,
     integrate,
     integrate_each,
@@ -33,13 +34,19 @@ Range = tuple[float, float]
 ANY_VALUE = (-math.inf, math.inf)
 BLOCK = 1 << 22
 """The most values of X that a Monte Carlo integral holds at a time."""
+BLOCK_ROWS = 1 << 16
+"""The most rows that it holds at a time."""
+ACCURACY = 1e-10
+"""The documented relative accuracy of a quadrature."""
+MOST_AXES = 2048
+"""The most columns for which a linear error is integrated exactly, from a matrix of 2d × d inputs."""
 
 
 def exact(value: float, method: str, error: float = 0.0) -> Risk:
     """An error is reported only where the quadrature fell short of its accuracy."""
     if math.isnan(value):
         raise ValueError("the loss is undefined for some of the hypothesis's scores, such as a negative mean")
-    return Risk(value, BLOCK, error, method) if error > 1e-10 * abs(value) else Risk(value, 0, 0.0, method)
+    return Risk(value, BLOCK, error, method) if error > ACCURACY * abs(value) else Risk(value, 0, 0.0, method)
 
 
 def add(first: Risk, second: Risk) -> Risk:
@@ -78,7 +85,7 @@ class Integrator:
         return found and (point.factor * found[0], found[1])
 
     def floor(self, point: Pointwise, part: Callable[[Floats], Floats]) -> Risk:
-        """The mean of `point.bayes` or `point.misfit`."""
+        """The mean of a part of the risk that no score can lower: `point.bayes` or `point.misfit`."""
         if isinstance(point.rule.noise, AdditiveNoise) and not point.rule.is_costly:
             return exact(float(part(np.zeros(1))[0]), "closed_form" if point.rule.is_closed else "quadrature")
         return self.mean(point, self.P.truth, lambda _, t: part(t), of_truth=True)
@@ -148,7 +155,7 @@ class Integrator:
         """The first block of inputs with their true scores, which a study uses for every fit."""
         if isinstance(self.design, Fixed):
             return self.design.X, self.P.truth.decision(self.design.X)
-        return self._draw(0, min(self.draws, 1 << 16, max(BLOCK // self.design.d, 2)))
+        return self._draw(0, min(self.draws, BLOCK_ROWS, max(BLOCK // self.design.d, 2)))
 
     def _blocks(self) -> Iterator[tuple[Floats, Floats]]:
         yield self._held
@@ -165,7 +172,7 @@ class Integrator:
     def nodes(self, is_linear: bool) -> tuple[Floats, Floats]:
         """Inputs and weights that give the mean square of an error. `is_linear` says that the error is linear."""
         design, d = self.design, self.design.d
-        if isinstance(design, Gaussian) and is_linear and self.truth is not None and d <= 2048:
+        if isinstance(design, Gaussian) and is_linear and self.truth is not None and d <= MOST_AXES:
             axes = math.sqrt(d) * (np.eye(d) if design._factor is None else design._factor.T)
             return np.vstack([axes, -axes]), np.full(2 * d, 0.5 / d)
         if isinstance(design, Fixed) or d > 1:
@@ -196,7 +203,7 @@ def _on_plane(point: Pointwise, pair: Floats, term: Term, is_regret: bool) -> Es
             and (smoothed_regret := point.rule.smoothed_regret(z, across, t)) is not None
         ):
             return point.factor * smoothed_regret
-        # An exponential loss draws the mass outwards.
+        # An exponential loss moves the integrand's mass into the tails, so the range grows with the spread.
         beyond = np.arange(11.0, min(9 + 3 * across, 37), 3)
         base = np.concatenate([-beyond[::-1], [-9, -4, 0, 4, 9], beyond])
         splits = np.array([(kink - z) / across for kink in point.kinks(t)]).reshape(-1, len(z)).T
@@ -206,9 +213,9 @@ def _on_plane(point: Pointwise, pair: Floats, term: Term, is_regret: bool) -> Es
             values = term((z[rows] + across * eta).ravel(), np.repeat(t[rows], eta.shape[1]))
             return weighted(normal_density(eta), values.reshape(eta.shape))
 
-        # Halving cannot remove the rounding of z, which shows where the error is tiny.
+        # Where the spread is tiny, the rounding of z limits the accuracy, and halving panels cannot improve it.
         rounding = min(1e-15 * max(abs(z).max(), 1) / across, 1e-7)
-        return np.asarray(integrate_each(integrand, edges, tolerance=1e-13 + rounding)[0])
+        return np.asarray(integrate_each(integrand, edges, tolerance=TOLERANCE + rounding)[0])
 
     finest = min(point.rule.scale, across or 1, steepest) / steepest
     switches = None if point.is_smooth else lambda xi: point.switches(*scores(xi))

@@ -14,6 +14,14 @@ from fastrisk._values import Floats
 
 NEGLIGIBLE = 1e-15
 """The share of a mean that a tail may hold and be left out."""
+TAIL_ERROR = 1e-9
+"""A mean is refused if extrapolating its tail may be wrong by more than this share of it."""
+TINY = 1e-300
+"""Stands for zero under a logarithm."""
+LARGE_SHAPE = 1e4
+"""From this gamma shape, the plain formula of the density loses digits."""
+MOST_COUNTS = 8192
+"""The most values of a count that a sum visits, if the loss has kinks."""
 
 
 def evaluate(kernel: Kernel, y: Any, z: Any, slope: bool = False) -> Floats:
@@ -65,7 +73,7 @@ class Noise:
                 means[rows] = self._means(loss, t[rows], None if kinks is None else kinks[rows])
             except SlowTailError as error:
                 refusal = error
-        # Beside an infinite mean, the others do not matter.
+        # If one mean is infinite, so is the risk, and the refused ones are not needed.
         if refusal and not np.isinf(means).any():
             raise refusal
         return means
@@ -102,12 +110,12 @@ class PoissonNoise(Noise):
 
     def _means(self, loss: Functions, t: Floats, kinks: Floats | None) -> Floats:
         rows, means = np.arange(len(t)), np.empty(len(t))
-        # A steep loss draws the mass outwards. At the last reach, the probabilities underflow.
+        # The range, in standard deviations, doubles while its ends matter. At the last, the probabilities underflow.
         for reach in (9, 18, 36, 72):
             mean = np.exp(t[rows])
             low, high = np.floor(mean - reach * np.sqrt(mean)).clip(0), mean + reach * np.sqrt(mean) + reach**2 // 5
-            # A smooth sum over a wide range equals one over every few counts, to rounding.
-            count = int(np.fmin((high - low).max(), 14 * reach if kinks is None else 8192).clip(1))
+            # Where the terms are smooth and many, a sum over evenly spaced counts is exact to rounding.
+            count = int(np.fmin((high - low).max(), 14 * reach if kinks is None else MOST_COUNTS).clip(1))
             y = low[:, None] + np.ceil((high - low - 1) / count).clip(1)[:, None] * np.arange(count)
             log_loss = evaluate(self.family._kernel(), y, t[rows, None])
             weights = np.exp(log_loss.min(axis=1, keepdims=True) - log_loss)
@@ -123,7 +131,7 @@ class ContinuousNoise(Noise):
     """y is a function of t and of a standard variate e."""
 
     edges: Floats
-    """Of the panels that hold the mass of a tame loss."""
+    """Of the panels that hold the integral of a slowly growing loss."""
     far: Floats
     """On each side, edges from there outwards, nearly to where the density underflows."""
 
@@ -156,7 +164,7 @@ class ContinuousNoise(Noise):
         tails, errors = np.zeros((2, len(size)))
         both = self._integrand(loss, np.arange(len(size))[:, None], self.far.ravel()).reshape(len(size), 2, -1)
         for marks, heights in zip(self.far, both.swapaxes(0, 1), strict=True):
-            # An overflow after negligible heights is the formula's fault, as in log(cosh(r)).
+            # Infinite heights are ignored here: a formula such as log(cosh(r)) overflows where its value is small.
             matters = np.isfinite(heights) & (abs(heights * (marks[1] - marks[0])) > NEGLIGIBLE * size[:, None])
             if len(rows := np.flatnonzero(matters.any(axis=1))):
                 edges = np.tile(np.sort(marks), (len(rows), 1))
@@ -165,7 +173,7 @@ class ContinuousNoise(Noise):
                 is_open = matters[rows, -1]
                 tails[rows] += near + np.where(is_open, beyond, 0)
                 errors[rows] += np.where(is_open, error, 0)
-        if np.isfinite(tails + size).all() and (errors > 1e-9 * (size + abs(tails))).any():
+        if np.isfinite(tails + size).all() and (errors > TAIL_ERROR * (size + abs(tails))).any():
             raise SlowTailError(f"the mean of this loss under {self.family!r} is too nearly infinite to be integrated")
         return tails
 
@@ -175,7 +183,7 @@ class GammaNoise(ContinuousNoise):
 
     def __init__(self, family: Any) -> None:
         super().__init__(family)
-        # Where the density has fallen as far as the normal one at these distances, and y does not underflow.
+        # The edges lie where the density equals the normal one at these distances, clipped before y underflows.
         drops = np.array([2.5, 6, 11, 15, 20, 25, 29, 33]) ** 2 / (2 * family.shape)
         right, left = np.log1p(drops + np.sqrt(2 * drops)), -np.sqrt(2 * drops) - drops
         end = max(left[2], -300)
@@ -190,14 +198,13 @@ class GammaNoise(ContinuousNoise):
 
     def density(self, e: Floats) -> Floats:
         shape, constant = self.family._terms()
-        # The plain form is quicker, and cancels only under a large shape.
-        return np.asarray(np.exp(-shape * (np.expm1(e) - e if shape < 1e4 else exp_excess(e)) - constant))
+        return np.asarray(np.exp(-shape * (np.expm1(e) - e if shape < LARGE_SHAPE else exp_excess(e)) - constant))
 
     def from_standard(self, e: Floats, t: Floats) -> Floats:
-        return np.maximum(np.exp(t + e), 1e-300)
+        return np.maximum(np.exp(t + e), TINY)
 
     def to_standard(self, y: Floats, t: Floats) -> Floats:
-        return np.log(np.maximum(y, 1e-300)) - t
+        return np.log(np.maximum(y, TINY)) - t
 
 
 class AdditiveNoise(ContinuousNoise):
@@ -252,7 +259,7 @@ class StudentNoise(AdditiveNoise):
         return last, rise, np.where(np.isfinite(last), power, math.inf)
 
     def _tails(self, loss: Functions, size: Floats) -> Floats:
-        """There the density is a power, and the loss a constant plus a power or a logarithm."""
+        """In closed form: beyond the edges the density is a power, and the loss a constant plus a power or a log."""
         from scipy.special import exprel, stdtr
 
         last, rise, power = self._growth(loss, len(size))

@@ -13,7 +13,7 @@ from fastrisk._data.memory import ArrayData
 from fastrisk._fastrisk import Kernel
 from fastrisk._links import BINARY_LINKS, Link
 from fastrisk._pairing import _TRANSFORMS, kernel_for
-from fastrisk._population.noise import AdditiveNoise, GammaNoise, Noise, evaluate, exp_excess, noise_of, sigmoid
+from fastrisk._population.noise import TINY, AdditiveNoise, GammaNoise, Noise, evaluate, exp_excess, noise_of, sigmoid
 from fastrisk._population.residual import Residual
 from fastrisk._population.rules import ClassErrors, CrossEntropy, Deviance, Margin, Rule
 from fastrisk._population.searched import GammaMoments, Searched
@@ -23,16 +23,16 @@ from fastrisk.losses import Log, Loss, _BuiltIn
 
 _MAPS: dict[str | None, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     None: (np.asarray, np.asarray),
-    "exp": (np.exp, lambda mean: np.log(np.maximum(mean, 1e-300))),
+    "exp": (np.exp, lambda mean: np.log(np.maximum(mean, TINY))),
     "log": (np.log, np.exp),
-    "sigmoid": (sigmoid, lambda p: np.log(np.maximum(p, 1e-300)) - np.log(np.maximum(1 - p, 1e-300))),
+    "sigmoid": (sigmoid, lambda p: np.log(np.maximum(p, TINY)) - np.log(np.maximum(1 - p, TINY))),
 }
 """Each transform from a hypothesis's score to the one that its loss needs, and its inverse."""
 
 
 @lru_cache(64)
 def _accepts_zero(loss: _BuiltIn) -> bool:
-    """The engine knows each loss's targets."""
+    """Whether y may be 0. The engine is asked, since it holds each loss's domain."""
     try:
         _fastrisk.risk(loss._kernel(), ArrayData(None, np.zeros(1)).bind(), np.zeros(1))
     except ValueError:
@@ -74,6 +74,7 @@ def _choose(name: str, parameters: tuple[float, ...], kernel: Kernel, noise: Noi
 
 
 def _is_of_residual(kernel: Kernel, scale: float) -> bool:
+    """Whether the loss depends on y − z alone, as tested on a grid of irregular points."""
     residuals = scale * np.array([-40.3, -3.1, -0.7, 0.2, 1.3, 5.9, 27.1])
     starts = np.outer([1, scale], [-17.3, -0.6, 0, 0.4, 2.2, 31.7]).reshape(-1, 1)
     return np.allclose(evaluate(kernel, starts + residuals, starts), evaluate(kernel, residuals, 0.0), 1e-7, 0)

@@ -1,4 +1,4 @@
-"""Gauss-Legendre panels, split at kinks and halved until they agree."""
+"""Adaptive Gauss-Legendre quadrature. Panels are split at kinks, and halved until a Gauss-Lobatto rule agrees."""
 
 import math
 from collections.abc import Callable
@@ -15,6 +15,18 @@ Functions = Callable[[NDArray[np.intp], Floats], Floats]
 """Many functions: it takes a column of their numbers, and a row of arguments for each."""
 
 NORMAL_EDGES = np.array([-9, -6, -4, -2, 0, 2, 4, 6, 9.0])
+"""The first panels of a mean over a standard normal variate."""
+TOLERANCE = 1e-13
+"""The error allowed to a panel or a tail, relative to the integral of the function's size."""
+MOST_HALVINGS = 64
+"""More halvings than a float64 has bits cannot refine a panel."""
+MOST_KINKS = 16
+"""A slope with more rough panels than this is taken to be rough everywhere."""
+MOST_ROOTS = 100
+"""Beyond so many kinks, halving finds them as cheaply as a search for roots."""
+REFERENCE_DEPTH, POLE_DEPTH, POLE_MARGIN = 12, 26, 10
+"""Past `POLE_DEPTH` halvings, unsettled mass marks a pole if it has fallen 2**`POLE_MARGIN` times more slowly
+since `REFERENCE_DEPTH` than it would around a jump."""
 
 
 class Estimate(NamedTuple):
@@ -31,7 +43,7 @@ def gauss(count: int = 16) -> tuple[Floats, Floats]:
 
 @cache
 def _lobatto() -> tuple[Floats, Floats]:
-    """A rule of the degree of `gauss` that sees the ends and the middle, where two halves of that one are blind."""
+    """The Gauss-Lobatto rule of the degree of `gauss`. It has nodes at the ends and the middle, which that lacks."""
     legendre = np.polynomial.Legendre.basis(16)
     nodes = np.concatenate([[-1], legendre.deriv().roots().real, [1]])
     nodes[1:-1] -= legendre.deriv()(nodes[1:-1]) / legendre.deriv(2)(nodes[1:-1])
@@ -50,7 +62,7 @@ def normal_density(x: Floats) -> Floats:
 
 
 def weighted(weights: Floats, values: Any) -> Floats:
-    """The product, in which no weight cancels an infinite value."""
+    """The product, with 0 wherever the weight is 0, even if the value is infinite."""
     return np.where(weights > 0, weights * values, 0.0)
 
 
@@ -70,15 +82,16 @@ def _two_means(function: Function, left: Floats, width: Floats) -> Floats:
 
 def find_kinks(slope: Function, scale: float) -> tuple[float, ...] | None:
     """Where a slope jumps or bends sharply, within 256 × `scale` of zero. None if it does so all over."""
-    # The edges are odd numbers, since a kink that lay on one would go unseen.
+    # The edges avoid round numbers, since a kink exactly on an edge would be missed.
     edges = scale * (np.sinh(np.linspace(-6.25, 6.25, 26)) + 0.0137036)
     left, width = edges[:-1], np.diff(edges)
     size = abs(slope(edges))
     size = np.fmax(size[:-1], size[1:])
+    # Halve the rough panels ten times, and then bisect each that is left down to rounding.
     for _ in range(10):
         whole, halves = _two_means(slope, left, width)
         rough = abs(whole - halves) > 1e-12 * size + 1e-15
-        if rough.sum() > 16:
+        if rough.sum() > MOST_KINKS:
             return None
         if not rough.any():
             return ()
@@ -92,7 +105,9 @@ def find_kinks(slope: Function, scale: float) -> tuple[float, ...] | None:
     return tuple(np.sort(left + width / 2).tolist())
 
 
-def integrate_each(functions: Functions, edges: Floats, most: int | None = None, tolerance: float = 1e-13) -> Floats:
+def integrate_each(
+    functions: Functions, edges: Floats, most: int | None = None, tolerance: float = TOLERANCE
+) -> Floats:
     """Each function's integral over its row of sorted edges, its error, and the integral of its size.
 
     It gives up on a function, with that error, when over `most` of its panels still disagree: by default, a few
@@ -106,21 +121,23 @@ def integrate_each(functions: Functions, edges: Floats, most: int | None = None,
     def totals(values: Any) -> Floats:
         return np.asarray(np.bincount(owner, values, count), float)
 
-    for depth in range(64):
+    for depth in range(MOST_HALVINGS):
         whole, halves = _two_means(partial(functions, owner[:, None]), left, width) * width
         halves = np.where(np.isfinite(whole), halves, whole + halves)
         errors = abs(halves - whole)
         rough = errors > tolerance * (size + totals(abs(halves)))[owner]
         if rough.any():
             mass = totals(np.where(rough, abs(whole) + abs(halves), 0))
-            earlier = mass if depth == 12 else earlier
-            # Halving halves what is left around a jump, takes less around a pole, and nothing if the pole diverges.
-            is_pole = (depth > 26) & (mass > 2.0 ** (22 - depth) * earlier)
-            is_hopeless = (totals(rough) > most) | (depth == 63) | (is_pole & (totals(width < 1e-10 * abs(left)) > 0))
-            diverges = is_hopeless & is_pole & (mass > 0.5 * earlier)
+            earlier = mass if depth == REFERENCE_DEPTH else earlier
+            # Each halving halves the unsettled mass around a jump. Around a pole it falls more slowly,
+            # and not at all if the integral diverges.
+            is_pole = (depth > POLE_DEPTH) & (mass > 2.0 ** (REFERENCE_DEPTH + POLE_MARGIN - depth) * earlier)
+            is_at_rounding = totals(width < 1e-10 * abs(left)) > 0
+            gives_up = (totals(rough) > most) | (depth == MOST_HALVINGS - 1) | (is_pole & is_at_rounding)
+            diverges = gives_up & is_pole & (mass > 0.5 * earlier)
             value += np.where(diverges, np.copysign(math.inf, totals(halves)), 0)
-            error += totals(np.where(rough & is_hopeless[owner], errors, 0))
-            rough &= ~is_hopeless[owner]
+            error += totals(np.where(rough & gives_up[owner], errors, 0))
+            rough &= ~gives_up[owner]
         settled = np.where(rough, 0, halves)
         value += totals(settled)
         size += totals(abs(settled))
@@ -168,8 +185,7 @@ def with_kinks(edges: Floats, switches: Function | None, finest: float) -> Float
             return float(min(low, high, key=lambda x: abs(switch(x))))
         return float(brentq(switch, low, high, xtol=1e-17 * (high - low), disp=False))
 
-    # Beyond so many kinks, halving finds them as cheaply.
-    roots = [root(*place) for place in np.argwhere(positive[1:] != positive[:-1])[:100]]
+    roots = [root(*place) for place in np.argwhere(positive[1:] != positive[:-1])[:MOST_ROOTS]]
     around = np.add.outer(roots, graded(finest, (edges[-1] - edges[0]) / 16, 8)).ravel()
     return np.unique(np.concatenate([edges, around.clip(edges[0], edges[-1])]))
 
@@ -184,10 +200,10 @@ def normal_mean(function: Function, switches: Function | None, finest: float, mo
         beyond = np.arange(11.0, reach + 1, 2)
         edges = np.concatenate([-beyond[::-1], NORMAL_EDGES, beyond])
         found, ends = integrate(integrand, with_kinks(edges, switches, finest), most), abs(integrand(edges[[0, -1]]))
-        if not math.isfinite(found.value) or ends.sum() <= 1e-13 * abs(found.value) > 0:
+        if not math.isfinite(found.value) or ends.sum() <= TOLERANCE * abs(found.value) > 0:
             return found
         if found.value == 0 and switches is None:
             return found
     heights = integrand(np.concatenate([edges[2::-1], edges[-3:]])).reshape(2, 3)
-    beyond, errors = remainder(edges[-3:], heights[ends > max(1e-13 * abs(found.value), 1e-100)])
+    beyond, errors = remainder(edges[-3:], heights[ends > max(TOLERANCE * abs(found.value), 1e-100)])
     return Estimate(found.value + float(beyond.sum()), found.error + float(errors.sum()))

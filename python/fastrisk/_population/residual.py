@@ -15,6 +15,10 @@ from fastrisk._values import Floats
 
 TERMS = 20
 """Of each Chebyshev series in a table of regrets."""
+SERIES_TOLERANCE = 1e-11
+"""A panel is narrow enough once the last terms of its series are this small beside the largest."""
+LARGEST_SLOPE, LARGEST_ERROR = 1e290, 1e150
+"""Beyond these the regret would overflow, and is taken to be infinite."""
 
 
 class Residual(Rule):
@@ -38,7 +42,7 @@ class Residual(Rule):
         return self.noise.expect(self.kernel, z, np.zeros(len(z)), np.add.outer(z, self._kinks), slope)
 
     @cached_property
-    def _is_steep(self) -> bool:
+    def _has_infinite_slope(self) -> bool:
         """Whether the mean slope is infinite, and with it the regret."""
         return not np.isfinite(self._means([0.0])).all()
 
@@ -50,7 +54,7 @@ class Residual(Rule):
         def slope(error: float) -> float:
             return float(self._means([error]).clip(-1e150, 1e150)[0])
 
-        if (self.stated_kinks and self.name != "quantile") or self._is_steep:
+        if (self.stated_kinks and self.name != "quantile") or self._has_infinite_slope:
             return 0.0
         for reach in self.scale * 16.0 ** np.arange(16):
             if slope(-reach) < 0 < slope(reach):
@@ -79,11 +83,11 @@ class Residual(Rule):
                 slopes = side * self._means(self.best + side * u)
                 # Steep growth, or a kink that was not found, needs narrower panels.
                 terms, least = abs(basis @ slopes), total / (right - left)
-                is_resolved = terms[-3:].max() <= 1e-11 * max(terms.max(), least) < math.inf
+                is_resolved = terms[-3:].max() <= SERIES_TOLERANCE * max(terms.max(), least) < math.inf
                 if is_resolved or right - left <= max(self.scale / 16, 1e-9 * left):
                     break
                 right = (left + right) / 2
-            if not abs(slopes).max() < 1e290:
+            if not abs(slopes).max() < LARGEST_SLOPE:
                 break  # the loss overflows, and the regret from here on is infinite
             if left == 0:
                 (nodes, weights), ratio = gauss(), chebyshev.chebfit(unit, slopes / u, TERMS - 1)
@@ -99,10 +103,10 @@ class Residual(Rule):
     def regret(self, z: Floats, t: Floats) -> Floats:
         error = (z - t) - self.best
         regret = np.where(error == 0, 0.0, abs(error) * math.inf)
-        if self._is_steep:
+        if self._has_infinite_slope:
             return regret
         for side in (-1, 1):
-            chosen = (side * error > 0) & (abs(error) < 1e150)
+            chosen = (side * error > 0) & (abs(error) < LARGEST_ERROR)
             if chosen.any():
                 edges, series = self._table(side, abs(error[chosen]).max())
                 chosen &= abs(error) < edges[-1]
@@ -124,7 +128,7 @@ class Residual(Rule):
                 return self.regret(bias + sd * x, np.zeros(1))
 
             # Unless the noise is narrower than the error, it smooths the kinks enough for halving to find them.
-            sharp = sd > self.scale
-            return normal_mean(regret, switches if sharp else None, max(self.scale / sd, 1e-12) if sharp else 1).value
+            splits = sd > self.scale
+            return normal_mean(regret, switches if splits else None, max(self.scale / sd, 1e-12) if splits else 1).value
 
         return np.array([mean_regret(bias, math.hypot(*spread)) for _, _, bias, *spread in pairs]), "quadrature"

@@ -16,6 +16,11 @@ from fastrisk._population.noise import BernoulliNoise, GammaNoise, Noise, evalua
 from fastrisk._population.quadrature import find_kinks, gauss, normal_density, weighted
 from fastrisk._values import Floats
 
+LARGE_ERROR = 30
+"""Beyond this error of a score, its exponential may overflow, and the plain difference no longer cancels."""
+HUGE_LOSS = 1e200
+"""No power of a number below 1e13 that a loss would use gets this large."""
+
 
 class Rule:
     """z and t are vectors of one length, or have a column for each class."""
@@ -46,13 +51,13 @@ class Rule:
 
     @cached_property
     def exponential(self) -> tuple[bool, bool]:
-        """Whether the loss outgrows every power of y, and of z. It must get huge, since a formula may just overflow."""
+        """Whether the loss grows exponentially in y, and in z. Only finite values count: a formula may overflow."""
         if self.noise.family.link == Link.SOFTMAX:
             return False, False
-        ladder = 1.4 ** np.arange(90)
-        in_y = evaluate(self.kernel, ladder if self.noise.family.link == Link.LOG else 1.0, 1.0)
-        in_z = evaluate(self.kernel, 1.0, np.append(ladder, -ladder))
-        return bool(np.isfinite(in_y[in_y > 1e200]).any()), bool(np.isfinite(in_z[in_z > 1e200]).any())
+        sizes = 1.4 ** np.arange(90)
+        in_y = evaluate(self.kernel, sizes if self.noise.family.link == Link.LOG else 1.0, 1.0)
+        in_z = evaluate(self.kernel, 1.0, np.append(sizes, -sizes))
+        return bool(np.isfinite(in_y[in_y > HUGE_LOSS]).any()), bool(np.isfinite(in_z[in_z > HUGE_LOSS]).any())
 
     def bayes(self, t: Floats) -> Floats:
         raise NotImplementedError
@@ -82,7 +87,7 @@ def _softmax(t: Floats) -> Floats:
 
 
 def _log_losses(t: Floats) -> Floats:
-    """−ln p of each class. A confident class keeps its tiny value."""
+    """−ln p of each class, accurate also where p is near 1."""
     shortfall = t.max(axis=1, keepdims=True) - t
     rest = np.sort(np.exp(-shortfall), axis=1)[:, :-1].sum(axis=1, keepdims=True)
     return np.asarray(shortfall + np.log1p(rest))
@@ -101,14 +106,14 @@ class CrossEntropy(Rule):
         return np.asarray((np.exp(-log_losses) * log_losses).sum(axis=1))
 
     def regret(self, z: Floats, t: Floats) -> Floats:
-        if z.ndim == 1 and abs(z - t).max() <= 30:
+        if z.ndim == 1 and abs(z - t).max() <= LARGE_ERROR:
             p, q = sigmoid(t), sigmoid(-t)
             return np.log1p(q * exp_excess(p * (t - z)) + p * exp_excess(q * (z - t)))
         z, t = self._by_class(z), self._by_class(t)
         p, error = _softmax(t), z - t
         error -= np.take_along_axis(error, t.argmax(axis=1)[:, None], axis=1)
         regret = np.log1p((p * exp_excess(error - (p * error).sum(axis=1, keepdims=True))).sum(axis=1))
-        if (far := abs(error).max(axis=1) > 30).any():
+        if (far := abs(error).max(axis=1) > LARGE_ERROR).any():
             regret[far] = (p[far] * (_log_losses(z[far]) - _log_losses(t[far]))).sum(axis=1)
         return np.asarray(regret)
 
@@ -216,7 +221,9 @@ class Deviance(Rule):
         if self.name not in ("squared", "tweedie") and not isinstance(self.noise, BernoulliNoise):
             if self.name == "gamma":
                 return exp_excess(t - z)
-            return np.where(z - t < 30, weighted(np.exp(t), exp_excess(z - t)), np.exp(z) - np.exp(t) * (1 + z - t))
+            return np.where(
+                z - t < LARGE_ERROR, weighted(np.exp(t), exp_excess(z - t)), np.exp(z) - np.exp(t) * (1 + z - t)
+            )
         return evaluate(self.kernel, self.noise.mean(t), z)
 
     def smoothed_regret(self, z: Floats, sd: float, t: Floats) -> Floats | None:

@@ -38,7 +38,7 @@ def with_features(sampler: Sampler, f: Parametric, d: int) -> Sampler:
     return sampler if basis is None else sampler.mapped(basis.feature_map(d))
 
 
-def _runs(f: Hypothesis, outputs: int, X: Floats) -> Floats:
+def _scores_by_output(f: Hypothesis, outputs: int, X: Floats) -> Floats:
     scores = f.decision(X)
     if scores.size != outputs * len(X):
         raise ValueError(f"the callable gave {outputs} scores a row at first, and then {scores.size // len(X)}")
@@ -47,7 +47,7 @@ def _runs(f: Hypothesis, outputs: int, X: Floats) -> Floats:
 
 def with_scores_of(sampler: Sampler, f: Hypothesis, outputs: int, keeps_inputs: bool) -> Sampler:
     """The samples, with offsets from the user's code."""
-    return sampler.scored_by(partial(_runs, f, outputs), outputs, keeps_inputs)
+    return sampler.scored_by(partial(_scores_by_output, f, outputs), outputs, keeps_inputs)
 
 
 def attach(sampler: Sampler, f: Hypothesis, d: int, outputs: int) -> Attached:

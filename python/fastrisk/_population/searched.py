@@ -12,6 +12,13 @@ from fastrisk._population.quadrature import gauss
 from fastrisk._population.rules import Rule
 from fastrisk._values import Floats
 
+CANCELLING = 1e-4
+"""A regret below this share of the Bayes risk has lost four digits as a difference of risks."""
+NARROW = 0.05
+"""Below this relative width or height of Huber's quadratic piece, moments about the mean cancel."""
+BISECTIONS = 54
+"""One more than the bits of a float64."""
+
 
 class Searched(Rule):
     """Any loss under any family, from its values and slopes alone. The Bayes score is where the mean slope is zero."""
@@ -25,7 +32,7 @@ class Searched(Rule):
         self.knows_kinks = isinstance(noise, BernoulliNoise) and failure is not None and success is not None
         self._has_jumps = noise.is_discrete and not failure == success == ()
         self._bernoulli_kinks = sorted({*np.round([0.0, *(failure or ()), *(success or ())], 12).tolist()})
-        # In y − z, or in ln y − z. They are right for a loss of that difference, and harmless for any other.
+        # The kinks in y − z, or in ln y − z. For a loss of another form they only add panel edges.
         self._kinks = np.sort(self.stated_kinks or [(link != Link.LOG) - kink for kink in success or ()] or [0.0])
         self._known: tuple[Floats, Floats, Floats] = np.empty(0), np.empty(0), np.empty(0)
 
@@ -34,7 +41,7 @@ class Searched(Rule):
         return self.noise.expect(self.kernel, z, t, np.exp(kinks) if self.link == Link.LOG else kinks, slope)
 
     def _least(self, t: Floats) -> tuple[Floats, Floats]:
-        """The Bayes scores and their risks. A study asks again and again about the same t."""
+        """The Bayes scores and their risks. The last are cached, since a study repeats its t."""
         known, best, least = self._known
         places = np.searchsorted(known, t)
         if places.max(initial=0) >= len(known) or (known[places] != t).any():
@@ -58,13 +65,13 @@ class Searched(Rule):
             rows = centre[short], reach[short], t[short]
             if not len(short := short[(slope(-1, *rows) > 0) | (slope(1, *rows) < 0)]):
                 break
-            # A tiny mean is no guide to a score that is its logarithm.
+            # Widen the bracket, at least to a fixed width: the score may be the logarithm of a tiny mean.
             reach[short] = np.maximum(4 * reach[short], 4.0 ** (attempt - 1))
         if np.isfinite(self.risk(centre[short], t[short])).any():
             raise ValueError(f"this loss has no Bayes score under {self.noise.family!r}: its mean slope is never zero")
         if self._has_jumps and self.kernel.shape == "kinked":
-            # The slope is a staircase, where interpolation gains nothing.
-            for _ in range(54):
+            # The mean slope is a step function, so bisect.
+            for _ in range(BISECTIONS):
                 reach = reach / 2
                 centre = centre - np.where(self.risk(centre, t, True) > 0, reach, -reach)
             return np.asarray(centre)
@@ -81,7 +88,7 @@ class Searched(Rule):
         best, least = self._least(t)
         regret = risk - least
         # Where the difference loses digits, the slope is integrated instead.
-        near = (regret < 1e-4 * abs(least)) & (abs(z - best) < 0.1 * (abs(best) + (self.link != Link.IDENTITY)))
+        near = (regret < CANCELLING * abs(least)) & (abs(z - best) < 0.1 * (abs(best) + (self.link != Link.IDENTITY)))
         if near.any():
             best, step, t = best[near], (z - best)[near], t[near]
             area = step * sum(w * self.risk(best + x * step, t, True) for x, w in zip(*gauss(4), strict=True))
@@ -126,9 +133,8 @@ class GammaMoments(Searched):
         (delta,), lead, error, within = self.parameters, low_lead - high_lead, z - mean, 1 - above - below
         ends = (low - mean) * low_lead - (high - mean) * high_lead + (mean / self.shape - 2 * error) * lead
         middle = error * within - lead if slope else ((mean**2 / self.shape + error**2) * within + ends) / 2
-        # Moments about the mean cancel in a window that is far below it, or narrow beside the noise.
-        is_narrow = delta * math.sqrt(self.shape + 1) < 0.05 * z
-        for rows, window in [(~is_narrow & (high < 0.05 * mean), self._low_window), (is_narrow, self._narrow_window)]:
+        is_narrow = delta * math.sqrt(self.shape + 1) < NARROW * z
+        for rows, window in [(~is_narrow & (high < NARROW * mean), self._low_window), (is_narrow, self._narrow_window)]:
             middle[rows] = window(z[rows], t[rows], slope)
         return np.asarray(delta * (under + over) + middle + (0 if slope else delta**2 / 2 * (below + above)))
 

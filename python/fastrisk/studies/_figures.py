@@ -1,14 +1,14 @@
 """The plots of studies."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrisk._plots import axes, plain
 from fastrisk._values import Floats
-
-if TYPE_CHECKING:
-    from fastrisk.studies._result import Study
+from fastrisk.studies._table import Table
 
 _MEANINGS = {
     "gap": "|empirical risk − expected risk|",
@@ -21,6 +21,32 @@ _MEANINGS = {
 }
 
 
+class Plottable(Protocol):
+    """What the plots read of a `Study`."""
+
+    @property
+    def settings(self) -> dict[str, str]: ...
+    @property
+    def axis(self) -> str: ...
+    @property
+    def grid(self) -> NDArray[Any]: ...
+    @property
+    def laws(self) -> Mapping[str, Any]: ...
+    @property
+    def heavy_tails(self) -> bool: ...
+    @property
+    def labels(self) -> tuple[str, ...]: ...
+    @property
+    def repeats(self) -> int: ...
+    @property
+    def _parts(self) -> dict[str, Floats]: ...
+    def __getitem__(self, name: str) -> NDArray[Any]: ...
+    def _numeric(self, quantity: str | None) -> str: ...
+    def _failures(self) -> dict[str, NDArray[Any]]: ...
+    def bias_variance(self) -> Table: ...
+    def trace(self, algorithm: int | str, replicate: int = 0) -> Table: ...
+
+
 def _words(name: str) -> str:
     return _MEANINGS.get(name, name.replace("_", " "))
 
@@ -30,7 +56,7 @@ def band(values: Floats) -> tuple[Floats, Floats]:
     return np.quantile(values, 0.05, axis=0, method="nearest"), np.quantile(values, 0.95, axis=0, method="nearest")
 
 
-def draw(study: "Study", ax: Any, quantity: str | None, label: str | None) -> Any:
+def draw(study: Plottable, ax: Any, quantity: str | None, label: str | None) -> Any:
     kind, prefix = study.settings["study"], "" if label is None else f"{plain(label)}: "
     is_shared = ax is not None and any(other.has_data() for other in ax.get_shared_y_axes().get_siblings(ax))
     earlier = ax.get_ylim() if is_shared else None
@@ -54,7 +80,7 @@ def draw(study: "Study", ax: Any, quantity: str | None, label: str | None) -> An
     return ax
 
 
-def _horizontal(study: "Study", ax: Any) -> None:
+def _horizontal(study: Plottable, ax: Any) -> None:
     from matplotlib.ticker import MaxNLocator
 
     ax.set_xlabel(_words(study.axis))
@@ -83,7 +109,7 @@ def _vertical(ax: Any, medians: Floats, lows: Floats, highs: Floats) -> None:
     ax.set_ylim(bottom / 1.5, 1.5 * min(highs.max(initial=shown.max()), 30 * shown.max()))
 
 
-def _curves(study: "Study", ax: Any, names: list[str]) -> Any:
+def _curves(study: Plottable, ax: Any, names: list[str]) -> Any:
     ax, order = axes(ax), np.argsort(study.grid)
     x, extents = study.grid[order], []
     for name in names:
@@ -117,7 +143,7 @@ def _curves(study: "Study", ax: Any, names: list[str]) -> Any:
     return ax
 
 
-def _parts(study: "Study", ax: Any) -> Any:
+def _parts(study: Plottable, ax: Any) -> Any:
     table, order = study.bias_variance(), np.argsort(study.grid)
     ax, parts = axes(ax), {name: values[order] for name, values in table.items() if name in study._parts}
     for name, values in parts.items():
@@ -129,7 +155,7 @@ def _parts(study: "Study", ax: Any) -> Any:
     return ax
 
 
-def _traces(study: "Study", ax: Any, against: str) -> Any:
+def _traces(study: Plottable, ax: Any, against: str) -> Any:
     if against not in ("passes", "seconds"):
         raise ValueError(f"quantity must be 'passes' or 'seconds', not {against!r}")
     ax, starts = axes(ax), study._parts["traces"][:, :, 0, 0]
