@@ -54,8 +54,9 @@ class Solution(NamedTuple):
     """Those along which the objective falls for ever."""
     gap: float
     certified: bool
-    rounding: float
     rank: int | None
     history: Floats
     solver: tuple[str, ...] = ()
     """The stages that ran, in order."""
+    scale: float | None = None
+    """That of Student's t, if it was estimated."""

@@ -4,6 +4,7 @@ import fastrisk as fr
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 import statsmodels.api as sm
 from pytest import approx
 from support import fit, problem, with_ones
@@ -120,3 +121,36 @@ def test_frames_keep_their_names_and_order(rng):
     assert summary.names == ("intercept", "town[b]", "town[c\n]", "x")
     assert summary.stderr == approx(sm.OLS(y, with_ones(np.c_[X.town == "b", X.town == "c\n", X.x])).fit().bse)
     assert len(repr(summary).splitlines()) == 6 and pd.DataFrame(summary.table()).shape == (4, 7)
+
+
+def test_only_memory_limits_the_number_of_errors(rng):
+    levels = np.arange(3 * 4200) % 4200
+    X, y = scipy.sparse.identity(4200, format="csr")[levels], rng.standard_normal(len(levels))
+    method = fr.Method(fr.Linear(intercept=False), fr.ERM("squared"))
+    residuals = y - np.bincount(levels, y)[levels] / 3
+    assert method.fit(X, y).summary(X, y).stderr == approx(np.sqrt(residuals @ residuals / (2 * 4200) / 3))
+
+    wide = scipy.sparse.identity(100, format="csr")[:, np.arange(300_000) % 100]
+    summary = fr.Method(fr.Linear(), fr.SRM("squared", "l2", 1)).fit(wide, y[:100]).summary(wide, y[:100])
+    assert "does not fit in memory" in summary.note
+
+
+@pytest.mark.parametrize("cov", ["model", "sandwich", "HC3"])
+@pytest.mark.parametrize("gap", [1, 1e-2, 1e-5, 1e-8])
+def test_nearly_dependent_columns_keep_the_digits_of_their_errors(cov, gap, rng):
+    A = rng.integers(-99, 100, (200, 3)).astype(float)
+    y = A @ [1, 2, 3] + rng.standard_normal(200)
+    # With a power of two, X is exactly A times this matrix.
+    mixing = np.array([[1, 1, 0], [0, 2 ** np.round(np.log2(gap)), 0], [0, 0, 1]])
+    X, back = A @ mixing, np.linalg.inv(mixing)
+    plain = sm.OLS(y, sm.add_constant(A)).fit(cov_type={"model": "nonrobust", "sandwich": "HC0"}.get(cov, cov))
+    expected = np.sqrt(np.diag(back @ plain.cov_params()[1:, 1:] @ back.T))
+    summary = fr.Method(fr.Linear(), fr.ERM("squared")).fit(X, y).summary(X, y, cov)
+    assert summary.stderr[1:] == approx(expected, rel=1e-9 + 1e-12 / gap)
+
+
+def test_a_direction_without_curvature_has_no_error():
+    # The two rows of the second group lie on opposite straight parts of the loss.
+    x, y = np.r_[np.zeros(20), 1, 1], np.r_[np.linspace(-0.5, 0.5, 20), -9, 9]
+    summary = fr.Method(fr.Linear(), fr.ERM(fr.losses.Huber(1))).fit(x, y).summary(x, y)
+    assert summary.covariance is None and "not identified" in summary.note

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastrisk import _fastrisk
 from fastrisk._bases import MOST_CONVERTED, MOST_TERMS, Basis, FourierBasis, PolynomialBasis, count_terms
 from fastrisk._data.binding import moments
 from fastrisk._data.dataset import Dataset
@@ -12,11 +13,14 @@ from fastrisk._fastrisk import Data
 from fastrisk._models import Constant, Linear, Polynomial, RandomFeatures
 from fastrisk._specification import Specification
 from fastrisk._strategies import MAP, SRM
-from fastrisk.algorithms import Auto
 from fastrisk.penalties import L2, as_penalty
 
 CONSTANT_COLUMN = "Intercept"
 """What formulaic and patsy call the column of ones in a model matrix."""
+MOST_FREQUENCIES = 2**28
+"""Of random features, one for each feature and input. They then take 2 GB."""
+PLAIN_DEGREE, PLAIN_DISTANCE = 3, 5
+"""Powers keep enough digits up to this degree, on inputs whose centre is within so many half-ranges of zero."""
 
 
 def choose_schema(rows: Dataset, method: Specification) -> tuple[Dataset, Schema | None]:
@@ -55,7 +59,7 @@ def _without_constant(schema: Schema, rows: Dataset) -> Schema:
 def choose_basis(method: Specification, srm: SRM, inputs: Data, schema: Schema | None) -> Basis | None:
     model = method._scores
     if isinstance(model, RandomFeatures):
-        if model.n_features > MOST_TERMS or model.n_features * inputs.columns > 2**28:
+        if model.n_features > MOST_TERMS or model.n_features * inputs.columns > MOST_FREQUENCIES:
             raise ValueError(
                 f"{model.n_features:,} random features of {inputs.columns} columns are too large for memory"
             )
@@ -74,7 +78,9 @@ def choose_basis(method: Specification, srm: SRM, inputs: Data, schema: Schema |
     if stable.to_user is None or not np.isfinite(stable.to_user).all() or not np.diag(stable.to_user[1:]).all():
         raise ValueError(f"the coefficients of degree {model.degree} overflow on the range of X: rescale X")
     if srm.lam == 0:
-        # Only a default fit may be run again in the other basis, should the rank prove deficient.
-        return stable if method.algorithm == Auto() else stable.isometric()
+        # Of the many polynomials that fit dependent terms equally well, the least is least in the user's coefficients.
+        is_dependent = _fastrisk.has_dependent_columns(inputs.mapped(stable.feature_map(inputs.columns)))
+        return stable.isometric() if is_dependent else stable
     # Mixing costs a matrix product for each row, which a low degree near the origin does not need.
-    return plain if model.degree <= 3 and (abs(stable.centre) < 5 * stable.scale).all() else stable.isometric()
+    is_benign = model.degree <= PLAIN_DEGREE and (abs(stable.centre) < PLAIN_DISTANCE * stable.scale).all()
+    return plain if is_benign else stable.isometric()

@@ -66,7 +66,7 @@ class Problem:
         rows = rows.counted()
         inputs = rows.bind(outputs, layouts)
         srm = method.strategy.as_srm(inputs.n, inputs.weight)
-        basis = choose_basis(method, srm, rows.inputs_of(inputs), schema)
+        basis = choose_basis(method, srm, inputs, schema)
         described = inputs if rows.has_all_levels else None
         return cls(method, srm, rows, inputs, basis, link, family, classes, outputs, schema, rows.has_offset, described)
 
@@ -79,7 +79,9 @@ class Problem:
 
     @property
     def kernel(self) -> Kernel:
-        return self.family._base_kernel() if self.family else self.method.strategy.loss._kernel()
+        if self.family is None:
+            return self.method.strategy.loss._kernel()
+        return self.family._base_kernel() if self.family._is_complete else self.family._base_kernel().with_free_scale()
 
     @property
     def is_least_squares(self) -> bool:

@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 
 from fastrisk import _fastrisk
-from fastrisk._bases import PolynomialBasis
-from fastrisk._data.binding import moments
 from fastrisk._errors import ConvergenceWarning, warn
-from fastrisk._fastrisk import Data
+from fastrisk._fastrisk import Data, Kernel
 from fastrisk._fit import Fit
-from fastrisk._fitting.complaints import complaint, divergence
+from fastrisk._fitting.convergence import convergence_warning, divergence
 from fastrisk._fitting.problem import Problem
 from fastrisk._fitting.start import given_start, pilot, with_weak_prior
-from fastrisk._hypotheses import Parametric
 from fastrisk._solution import Constraints, Solution
 from fastrisk._values import Floats
 from fastrisk.algorithms import Auto, State
 from fastrisk.families import StudentT
 from fastrisk.losses import Perceptron, _BuiltIn
+
+PUBLIC_STATUS: dict[str, Any] = {"stalled": "stopped", "collapsed": "no_minimizer"}
+"""The engine's finer statuses, which only the warnings tell apart, and the names under which a `Fit` shows them."""
 
 
 def _pilot(problem: Problem) -> Floats | None:
@@ -41,27 +41,53 @@ def _on_sample(problem: Problem, inputs: Data) -> Solution:
     return _minimise(problem, data, with_weak_prior(problem.constraints(data.columns), data), None, None, False)
 
 
-def run(problem: Problem, start: Any, progress: bool | None) -> tuple[Solution, bool]:
-    """The engine's answer, and whether the callback ended it."""
-    callback, data, halted = problem.method.algorithm.callback, problem.data, False
-    factor, constant = 1.0, 0.0
+class _Callback:
+    """Shows the engine's iterations to the user's callback, with the objective as a log loss if there is a family."""
 
-    def observe(iteration: int, objective: float, passes: float, seconds: float, params: Floats) -> bool:
-        nonlocal halted, factor, constant
+    def __init__(self, problem: Problem, data: Data) -> None:
+        self.problem, self.data, self.has_halted = problem, data, False
+        self.factor, self.constant = 1.0, 0.0
+
+    def __call__(self, iteration: int, objective: float, passes: float, seconds: float, params: Floats) -> bool:
+        callback, f = self.problem.method.algorithm.callback, self.problem.hypothesis(params)
         assert callback is not None
-        if iteration == 1 and problem.family and problem.family._is_complete:
-            factor, base = problem.family._terms()[0], _fastrisk.risk(problem.kernel, data, params)[0]
-            constant = problem.family._log_loss(base, data, params, None) - factor * base
-        f = problem.hypothesis(params)
-        answer = callback(State(iteration, factor * objective + constant, passes, seconds, f.coef, f.intercept))
-        halted = isinstance(answer, bool | np.bool_) and bool(answer)
-        return halted
+        if iteration == 1:
+            self._calibrate(params)
+        objective = self.factor * objective + self.constant
+        answer = callback(State(iteration, objective, passes, seconds, f.coef, f.intercept))
+        self.has_halted = isinstance(answer, bool | np.bool_) and bool(answer)
+        return self.has_halted
 
+    def _calibrate(self, params: Floats) -> None:
+        family = self.problem.family
+        if family and family._is_complete:
+            self.factor, base = family._terms()[0], _fastrisk.risk(self.problem.kernel, self.data, params)[0]
+            self.constant = family._log_loss(base, self.data, params, None) - self.factor * base
+        elif isinstance(family, StudentT):
+            # The engine has added the term of the scale.
+            self.constant = replace(family, scale=1.0)._terms()[1]
+
+
+def solve(problem: Problem, start: Any, progress: bool | None) -> Fit:
+    """The fit, with a warning if it fell short."""
+    data = problem.data
     if start is None:
         first = _pilot(problem)
     else:
         first = given_start(start, problem.hypothesis(np.zeros((data.columns + 1, problem.outputs))))
-    return _minimise(problem, data, problem.constraints(data.columns), first, callback and observe, progress), halted
+    callback = None if problem.method.algorithm.callback is None else _Callback(problem, data)
+    solution = _minimise(problem, data, problem.constraints(data.columns), first, callback, progress)
+    fit = read(problem, solution)
+    if message := convergence_warning(fit, solution, callback is not None and callback.has_halted):
+        warn(message, ConvergenceWarning)
+    return fit
+
+
+def _kernel(problem: Problem) -> Kernel:
+    """The base loss of Student's t depends on its scale, so there is none until the engine has estimated that."""
+    if isinstance(problem.family, StudentT) and problem.family.scale is None:
+        return Kernel.student_t(problem.family.df)
+    return problem.kernel
 
 
 def _minimise(
@@ -69,64 +95,20 @@ def _minimise(
 ) -> Solution:
     arguments = constraints, problem.method.algorithm._recipe(), first, observe, progress
     with problem.naming_columns():
-        return Solution(**_fastrisk.fit(problem.kernel, data, problem.outputs, *arguments))
-
-
-def solve(problem: Problem, start: Any, progress: bool | None) -> Fit:
-    if isinstance(problem.family, StudentT) and problem.family.scale is None:
-        return _solve_with_scale(problem, problem.family, start, progress)
-    solution, halted = run(problem, start, progress)
-    basis = problem.basis
-    deficient = solution.rank is not None and solution.rank < len(solution.params) // problem.outputs - 1
-    if isinstance(basis, PolynomialBasis) and basis.to_user is not None and basis.mixing is None and deficient:
-        # Many polynomials fit equally well, and the least of them is least in the user's coefficients.
-        return solve(replace(problem, basis=basis.isometric()), start, progress)
-    return _reported(problem, solution, halted)
-
-
-def _reported(problem: Problem, solution: Solution, halted: bool) -> Fit:
-    fit = read(problem, solution)
-    if message := complaint(fit, solution, halted):
-        warn(message, ConvergenceWarning)
-    return fit
-
-
-def _solve_with_scale(problem: Problem, family: StudentT, start: Any, progress: bool | None) -> Fit:
-    """Alternates between the coefficients and the scale, which has no closed form."""
-    from scipy.optimize import minimize_scalar
-
-    data, spread_of_y = problem.data, math.sqrt(moments(problem.inputs)[1, -1]) or 1.0
-    log_scale = math.log(spread_of_y)
-    for _ in range(200):
-        fixed = replace(problem, family=replace(family, scale=math.exp(log_scale)))
-        solution, halted = run(fixed, start, progress)
-        start = fixed.hypothesis(solution.params, solution.shift)
-
-        def risk(log_scale: float, f: Parametric = start) -> float:
-            return _fastrisk.risk(replace(family, scale=math.exp(log_scale))._kernel(), data, f.params, f.shift)[0]
-
-        previous = log_scale
-        log_scale = minimize_scalar(risk, bounds=(previous - 8, previous + 8), options={"xatol": 1e-8}).x
-        if math.exp(log_scale) < 1e-13 * spread_of_y:
-            solution = solution._replace(status="collapsed")
-        if halted or solution.status != "stationary" or risk(previous) - risk(log_scale) < 1e-13:
-            break
-    else:
-        solution = solution._replace(status="stalled")
-    return _reported(fixed, solution, halted)
+        return Solution(**_fastrisk.fit(_kernel(problem), data, problem.outputs, *arguments))
 
 
 def read(problem: Problem, solution: Solution) -> Fit:
     """The `Fit`, with the objective as a log loss if there is a family."""
     if solution.status == "diverged":
         raise divergence(solution)
-    factor, risk = 1.0, solution.risk
-    status: Any = {"stalled": "stopped", "collapsed": "no_minimizer"}.get(solution.status, solution.status)
-    if problem.family and not problem.family._is_complete:
-        if solution.risk <= 100 * solution.rounding:
-            status, risk = "no_minimizer", -math.inf
-        else:
-            problem = replace(problem, family=problem.family._estimated(solution.risk))
+    factor, risk, family = 1.0, solution.risk, problem.family
+    if isinstance(family, StudentT) and solution.scale is not None:
+        problem = replace(problem, family=replace(family, scale=solution.scale))
+    elif solution.status == "collapsed":
+        risk = -math.inf
+    elif family and not family._is_complete:
+        problem = replace(problem, family=family._estimated(solution.risk))
     f = problem.with_averages(problem.hypothesis(solution.params, solution.shift))
     if problem.family and problem.family._is_complete:
         factor, risk = problem.family._terms()[0], problem.family._log_loss(risk, problem.data, f.params, f.shift)
@@ -141,9 +123,9 @@ def read(problem: Problem, solution: Solution) -> Fit:
         problem.inputs.n,
         float(objectives[-1]),
         risk,
-        status,
+        PUBLIC_STATUS.get(solution.status, solution.status),
         factor * solution.gap,
-        solution.certified and status != "no_minimizer",
+        solution.certified,
         {"objective": objectives, "passes": passes, "seconds": seconds},
         solution.rank,
         feature_names=f._feature_names,

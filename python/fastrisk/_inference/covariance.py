@@ -4,43 +4,60 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastrisk import _fastrisk, families, losses
 from fastrisk._data.adapters import as_dataset
 from fastrisk._fastrisk import Data, Kernel
-from fastrisk._hypotheses import Parametric
-from fastrisk._inference.curvature import MOST_PARAMETERS, Curvature, free_parameters
+from fastrisk._hypotheses import Hypothesis, Parametric
+from fastrisk._inference.curvature import Fitted, free_parameters
 from fastrisk._inference.dispersion import is_overdispersed
 from fastrisk._inference.likelihood import family_of, has_plain_weights, log_likelihood
 from fastrisk._inference.summary import Summary
 from fastrisk._models import Finite
 from fastrisk._risk import prepare
 from fastrisk._solution import Constraints
+from fastrisk._specification import Specification
 from fastrisk._strategies import ERM
 from fastrisk._values import Floats
-
-if TYPE_CHECKING:
-    from fastrisk._fit import Fit
 
 LEAST_DF = 1e-6
 """Fewer residual degrees of freedom are rounding in the effective number of parameters."""
 MOST_STEP = 0.1
 """A Newton step whose square is above this share of an estimate's variance shows that a fit is not the minimiser."""
-LEAST_RELIANCE = 1e-6
-"""A coefficient rests on some rows if they give more than this share of its variance under the model."""
+RISK_ROUNDING, SCORE_ROUNDING = 1e-12, 1e-14
+"""A step is rounding if it gains less than the first share of the risk, or moves the parameters by the second."""
 
 _DEPENDENT = "the columns are dependent, so the coefficients are not identified"
+_REFUSALS = {"not_identified": _DEPENDENT, "not_a_minimum": "the fit is not at a local minimum on these rows"}
 _FULL_LEVERAGE = (
     "Coefficients that rest on a row of leverage 1 have no HC3 error. "
     "If the weights are counts, exposures or precisions, use cov='model'."
 )
 
 
-def summarize(fit: Fit, X: Any, y: Any, cov: str, sample_weight: Any, offset: Any) -> Summary:
+class Outcome(Protocol):
+    """What is needed of a `Fit` beside its hypothesis."""
+
+    @property
+    def method(self) -> Specification: ...
+    @property
+    def n(self) -> int: ...
+    @property
+    def status(self) -> str: ...
+    @property
+    def gap(self) -> float: ...
+    @property
+    def rank(self) -> int | None: ...
+    @property
+    def feature_names(self) -> tuple[str, ...] | None: ...
+    def _parametric(self) -> Parametric: ...
+
+
+def summarize(fit: Outcome, X: Any, y: Any, cov: str, sample_weight: Any, offset: Any) -> Summary:
+    assert isinstance(fit, Hypothesis)
     if cov not in ("auto", "model", "sandwich", "HC3"):
         raise ValueError(f"cov must be 'auto', 'model', 'sandwich' or 'HC3', not {cov!r}")
     if isinstance(fit.method._scores, Finite):
@@ -85,19 +102,23 @@ class _NoErrors(Exception):
     """Says why classical standard errors would mislead."""
 
 
-class _Spread(NamedTuple):
-    """The covariance of the estimates in the basis of a `Curvature`."""
+class _Covariance(NamedTuple):
+    """The engine's answer. Unless it is a sandwich, it is the inverse Hessian of the mean objective."""
 
     matrix: Floats
-    df: float
-    full_leverage: Floats | None = None
-    """Σ x·xᵀ over the rows of leverage 1."""
+    has_full_leverage: bool
+    risk: float
+    parameters: float
+    decrement: float
+    """The squared length of Newton's step, in coordinates where the Hessian is the identity."""
+    mean_variance: float
+    """Of those coordinates."""
 
 
 class _Inference:
     """A fit on its training rows."""
 
-    def __init__(self, fit: Fit, f: Parametric, data: Data) -> None:
+    def __init__(self, fit: Outcome, f: Parametric, data: Data) -> None:
         self.fit, self.f, self.data = fit, f, data
         method, loss, outputs = fit.method, fit.method.strategy.loss, f.params.shape[1]
         srm = (ERM(loss) if method._beta else method.strategy).as_srm(fit.n, data.weight)
@@ -138,31 +159,41 @@ class _Inference:
     def covariance(self, cov: str) -> tuple[Floats, float]:
         """The covariance of the flattened estimates, and its degrees of freedom."""
         self._check()
-        f, data, constraints = self.f, self.data, self.constraints
         is_sandwich = cov in ("sandwich", "HC3")
         kernel = self._sandwich_kernel() if is_sandwich else self._fisher_kernel()
-        independent = self.fit.rank == data.columns or bool(constraints.l2.all())
-        at = Curvature.at(kernel, data, f.params, f.shift, constraints, independent)
-        if at.is_singular:
-            raise _NoErrors(_DEPENDENT)
+        found = self._ask(kernel, cov)
         if kernel is self.kernel:
-            self._risk = at.risk
-        self.parameters = float(at.basis.shape[1] - at.penalty_share.sum())
-        spread = self._sandwich(kernel, at, cov == "HC3") if is_sandwich else self._model(kernel, at)
+            self._risk = found.risk
+        self.parameters = found.parameters
+        if is_sandwich:
+            factor, df = 1.0, self._residual_df() if cov == "HC3" and self.has_free_scale else math.inf
+        else:
+            factor, df = self._model_factor(kernel, found.risk)
         # The unit of the weights has no bearing on how precise the fit is.
-        unit = 1.0 if is_sandwich or self.has_free_scale else data.weight / data.n
-        self._require_minimiser(at, unit * spread.matrix, spread.full_leverage is not None)
+        unit = 1.0 if is_sandwich or self.has_free_scale else self.data.weight / self.data.n
+        self._require_minimiser(found, unit * factor * found.mean_variance)
+        matrix = np.multiply(found.matrix, factor, out=found.matrix)
+        return matrix.reshape((math.isqrt(matrix.size),) * 2), df
 
-        jacobian = _to_user(f, at)[0 if constraints.intercept else f.params.shape[1] :]
-        covariance = jacobian @ spread.matrix @ jacobian.T
-        if spread.full_leverage is not None:
-            unknown = _resting_on(spread.full_leverage, jacobian)
-            covariance[unknown] = covariance[:, unknown] = np.nan
-        return covariance, spread.df
+    def _ask(self, kernel: Kernel, cov: str) -> _Covariance:
+        f, constraints, intercept = self.f, self.constraints, self.data.columns
+        has_full_rank = self.fit.rank == self.data.columns or bool(constraints.l2.all())
+        fitted = Fitted(kernel, self.data, f.params, f.shift, constraints, has_full_rank)
+        features = np.arange(intercept) if f.schema is None else f.schema.to_user(np.arange(intercept))
+        terms = [intercept] * constraints.intercept + features.tolist()
+        surplus = None
+        if isinstance(f.family, families.StudentT) and f.family.scale is not None:
+            surplus = Kernel("student_t_surplus", f.family.df, f.family.scale)
+        try:
+            found = _fastrisk.covariance(fitted, cov, terms, None if f.basis is None else f.basis.to_user, surplus)
+        except MemoryError as error:
+            raise _NoErrors(f"the covariance of {self.free.sum():,} parameters does not fit in memory") from error
+        if isinstance(found, str):
+            raise _NoErrors(_REFUSALS[found])
+        return _Covariance(**found)
 
     def _check(self) -> None:
         fit, constraints = self.fit, self.constraints
-        most = min(MOST_PARAMETERS, max(fit.n, 512))
         reasons = {
             "under a Beta prior, the posterior is a Beta distribution": fit.method._beta,
             "there is no minimiser, as under separation, so the estimates are arbitrary": fit.status == "no_minimizer",
@@ -172,17 +203,15 @@ class _Inference:
             "some coefficients lie on their bounds": not self.free[:-1].all(),
             "this loss has a kink, and no curvature to invert": self.kernel.shape == "kinked",
             _DEPENDENT: fit.rank is not None and fit.rank < self.data.columns and not constraints.l2.any(),
-            f"there are more than {most:,} parameters": self.free.sum() > most,
         }
         if reason := next((reason for reason, holds in reasons.items() if holds), None):
             raise _NoErrors(reason)
 
-    def _require_minimiser(self, at: Curvature, spread: Floats, has_exact_rows: bool) -> None:
-        step = (at.gradient + at.penalty_gradient) @ at.basis
-        rounding = 1e-12 * abs(at.risk) + 1e-28 * (self.f.params**2).sum()
-        # Rows that are fitted exactly show no variance, so the solver's own tolerance is all that there is to go by.
-        tolerance = 4 * self.fit.gap if has_exact_rows else 0
-        if step @ step > MOST_STEP * np.trace(spread) / max(len(spread), 1) + rounding + tolerance:
+    def _require_minimiser(self, found: _Covariance, variance: float) -> None:
+        rounding = RISK_ROUNDING * abs(found.risk) + SCORE_ROUNDING**2 * (self.f.params**2).sum()
+        # Rows that are fitted exactly show no variance, so only the solver's own tolerance bounds the step.
+        tolerance = 4 * self.fit.gap if found.has_full_leverage else 0
+        if found.decrement > MOST_STEP * variance + rounding + tolerance:
             raise _NoErrors("the fit is not the minimiser on these rows. Pass the training data, weights and offset")
 
     def _fisher_kernel(self) -> Kernel:
@@ -199,17 +228,16 @@ class _Inference:
         is_tweedie = isinstance(self.fit.method.strategy.loss, losses.Tweedie)
         return self._fisher_kernel() if is_tweedie and self.kernel.shape == "other" else self.kernel
 
-    def _model(self, kernel: Kernel, at: Curvature) -> _Spread:
-        """The inverse information, times the estimate of a free dispersion."""
-        f, data, identity = self.f, self.data, np.eye(at.basis.shape[1])
+    def _model_factor(self, kernel: Kernel, risk: float) -> tuple[float, float]:
+        """What takes the inverse Hessian to the inverse information times a free dispersion, and the latter's df."""
         if not self.has_free_scale:
-            return _Spread(identity / (data.weight * (f.family._terms()[0] if f.family else 1)), math.inf)
+            return 1 / (self.data.weight * (self.f.family._terms()[0] if self.f.family else 1)), math.inf
         if isinstance(self.family, families.StudentT):
-            return _Spread(identity / data.n, math.inf)
+            return 1 / self.data.n, math.inf
         # The squared loss is twice the half deviance that the others are.
-        dispersion = 2 * at.risk if kernel is self.kernel else at.risk
+        dispersion = 2 * risk if kernel is self.kernel else risk
         df = self._residual_df()
-        return _Spread(identity * dispersion / df, df)
+        return dispersion / df, df
 
     def _residual_df(self) -> float:
         """Rows of no exposure do not count. Of the losses with a free scale, only Tweedie's allows them."""
@@ -219,40 +247,3 @@ class _Inference:
         if n - self.parameters < LEAST_DF:
             raise _NoErrors("there are no more rows than parameters")
         return n - self.parameters
-
-    def _sandwich(self, kernel: Kernel, at: Curvature, is_hc3: bool) -> _Spread:
-        """HC0, or HC3, which divides each row's gradient by 1 − its leverage (MacKinnon and White 1985)."""
-        f, data, size = self.f, self.data, at.basis.shape[1]
-        scored = kernel, data, f.params, f.shift
-        total_weight = at.weight if is_hc3 else None
-        products, full = _fastrisk.scatter(scored, at.columns, at.basis, total_weight, at.is_well_conditioned)
-        matrix = products.reshape(size, size) / at.weight**2
-        if isinstance(f.family, families.StudentT) and f.family.scale is not None:
-            # The basis is that of a curvature which was kept positive, and the sandwich needs the true one.
-            scored = Kernel("student_t_surplus", f.family.df, f.family.scale), data, f.params, f.shift
-            surplus = _fastrisk.hessian(scored, at.columns, at.basis)[3].reshape(size, size)
-            hessian = np.eye(size) - surplus / at.weight
-            if np.linalg.eigvalsh(hessian).min(initial=1) <= 0:
-                raise _NoErrors("the fit is not at a local minimum on these rows")
-            matrix = np.linalg.solve(hessian, np.linalg.solve(hessian, matrix).T)
-        df = self._residual_df() if is_hc3 and self.has_free_scale else math.inf
-        return _Spread(matrix, df, None if full is None else full.reshape(size, size))
-
-
-def _resting_on(rows: Floats, jacobian: Floats) -> NDArray[np.bool_]:
-    """Which estimates depend on the y of some rows, given their Σ x·xᵀ in the basis of the Jacobian."""
-    from scipy.linalg import orth
-
-    theirs = ((jacobian @ orth(rows)) ** 2).sum(axis=1)
-    return np.asarray(theirs > LEAST_RELIANCE * (jacobian**2).sum(axis=1))
-
-
-def _to_user(f: Parametric, at: Curvature) -> Floats:
-    """Each direction of the basis as a change in the flattened estimates, the intercept first."""
-    (rows, outputs), size = f.params.shape, at.basis.shape[1]
-    directions = np.zeros((rows, outputs, size))
-    directions[at.columns] = at.basis.reshape(-1, outputs, size)
-    if outputs > 1:
-        directions -= directions.mean(axis=1, keepdims=True)
-    user = replace(f, params=directions.reshape(rows, -1))._in_user_units()
-    return np.roll(user, 1, axis=0).reshape(rows * outputs, size)

@@ -19,7 +19,7 @@ from fastrisk._data.samples import LazySample
 from fastrisk._errors import BadValueError, ConvergenceWarning, warn
 from fastrisk._fastrisk import Data, Kernel, Pool
 from fastrisk._fit import Fit
-from fastrisk._fitting.complaints import complaint
+from fastrisk._fitting.convergence import convergence_warning
 from fastrisk._fitting.features import choose_basis
 from fastrisk._fitting.problem import Problem
 from fastrisk._fitting.solving import read, solve
@@ -59,7 +59,7 @@ def read_path(problem: Problem, lams: Floats, solutions: list[Solution]) -> list
     fits, messages = [], []
     for lam, solution in zip(lams.tolist(), solutions, strict=True):
         fits.append(read(replace(problem, method=with_lam(problem.method, lam)), solution))
-        if message := complaint(fits[-1], solution, False):
+        if message := convergence_warning(fits[-1], solution, False):
             messages.append(f"at lam={lam:.3g}, {message}")
     if messages:
         more = f" ({len(messages) - 1} more fits on the path fell short too)" if messages[1:] else ""

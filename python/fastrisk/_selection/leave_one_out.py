@@ -9,7 +9,7 @@ from fastrisk._fastrisk import Kernel, Pool
 from fastrisk._fit import Fit
 from fastrisk._fitting.problem import Problem
 from fastrisk._hypotheses import Hypothesis
-from fastrisk._inference.curvature import MOST_PARAMETERS, Curvature, free_parameters
+from fastrisk._inference.curvature import Curvature, free_parameters
 from fastrisk._progress import steps
 from fastrisk._selection.absent_classes import naming_fold
 from fastrisk._selection.learners import Learner, ViewLearner
@@ -21,6 +21,8 @@ from fastrisk.losses import Huber, SquaredHinge, _BuiltIn
 FEW_ROWS = 500
 """Up to this many rows are all refitted, unless the one step is exact."""
 MOST_REFITS = 20_000
+MOST_PARAMETERS = 4096
+"""The most free parameters for the one step, which takes a square matrix of them."""
 
 
 def leave_one_out(learner: Learner, fit: Hypothesis, within: Part | None, progress: bool | None) -> tuple[Pool, str]:

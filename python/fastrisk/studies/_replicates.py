@@ -14,7 +14,7 @@ from fastrisk._errors import DivergenceError
 from fastrisk._fastrisk import Sampler
 from fastrisk._fitting.features import choose_basis
 from fastrisk._fitting.problem import Problem
-from fastrisk._fitting.solving import run, solve
+from fastrisk._fitting.solving import solve
 from fastrisk._hypotheses import Hypothesis
 from fastrisk._method import Method
 from fastrisk._models import Constant, Finite
@@ -24,15 +24,13 @@ from fastrisk._population.distributions import RESERVED_REPLICATE
 from fastrisk._population.scoring import with_features
 from fastrisk._risk import empirical_risk
 from fastrisk._values import Floats
-from fastrisk.algorithms import Algorithm, Auto
+from fastrisk.algorithms import Algorithm
 from fastrisk.families import Laplace, StudentT
 from fastrisk.losses import Log, Loss
 from fastrisk.studies._result import STATUSES
 from fastrisk.studies._tallies import Tallies, members
 
 NO_MINIMIZER, DIVERGED = 3, 4
-_PILOTED = ("logistic", "softmax", "poisson", "gamma")
-"""The losses that gain from a start. Any other is fitted from zero."""
 
 
 class Fitted(NamedTuple):
@@ -124,21 +122,6 @@ class _Engine(_OneByOne):
         self.problem, features = posed, posed.data.columns
         self.sampler = with_features(self.inputs, posed.hypothesis(np.zeros(posed.outputs)), posed.inputs.columns)
         self.constraints, self.size = posed.constraints(features), (features + 1) * posed.outputs
-        self.pilot = self._pilot(features)
-
-    def _pilot(self, features: int) -> Floats | None:
-        """A start for small, smooth fits, from rows that no replicate has. Large fits warm up by themselves."""
-        name = self.problem.family._base if self.problem.family else getattr(self.method.strategy.loss, "name", "")
-        if self.method.algorithm != Auto() or name not in _PILOTED or not 10 * features <= self.n <= 2000:
-            return None
-        solution, _ = run(
-            replace(self.problem, inputs=self.inputs.sample(10 * self.n, 0, RESERVED_REPLICATE)), None, False
-        )
-        return (
-            self.problem.hypothesis(solution.params, solution.shift)._unshifted()
-            if solution.status == "converged"
-            else None
-        )
 
     def alone(self, replicate: int) -> tuple[int, float, Hypothesis | None]:
         inputs = self.inputs.sample(self.n, self.seed, replicate)
@@ -173,7 +156,7 @@ class _Engine(_OneByOne):
         own = recipe.shuffle_seed
         seeded = [(r, None if own is None else _shuffle_seed(own, self.seed, r)) for r in replicates]
         arguments = generated, problem.kernel, problem.outputs, self.constraints, recipe
-        found = _fastrisk.replicate_fits(self.sampler, (self.n, self.seed, seeded), *arguments, self.pilot)
+        found = _fastrisk.replicate_fits(self.sampler, (self.n, self.seed, seeded), *arguments)
         status, risks, ranks, params, shifts = np.split(found.reshape(len(replicates), -1), [1, 2, 3, 3 + self.size], 1)
         status, risks = status[:, 0].astype(int), risks[:, 0]
         if self.loss != self.method.strategy.loss or (family and problem.link in ("identity", "log")):
@@ -183,7 +166,7 @@ class _Engine(_OneByOne):
                 risks[i] = _fastrisk.risk(kernel, data, params[i], shifts[i])[0]
         redone: dict[int, Hypothesis | None] = dict.fromkeys(np.flatnonzero(status == DIVERGED).tolist())
         again = np.array([self._lacks_levels(replicate) for replicate in replicates])
-        if isinstance(basis, PolynomialBasis) and basis.to_user is not None and basis.mixing is None:
+        if isinstance(basis, PolynomialBasis) and basis.to_user is not None and problem.srm.lam == 0:
             # Where many polynomials fit equally well, a single fit knows how to choose the least.
             again |= ranks[:, 0] < shifts.shape[1]
         for i in np.flatnonzero(again).tolist():

@@ -4,6 +4,7 @@
 
 pub mod study;
 
+pub mod inference;
 pub mod select;
 
 pub mod fit;

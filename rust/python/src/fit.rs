@@ -1,6 +1,9 @@
 //! Fits. The arguments are the named tuples of `fastrisk._solution` and `fastrisk.algorithms`.
 
-use fastrisk_core::fit::{Algorithm, Batches, Problem, Record, Rule, Schedule, Settings, Solution, Status, Step};
+use fastrisk_core::fit::{
+    self as fitting, Algorithm, Batches, Problem, Record, Rule, Schedule, Settings, Solution, Status, Step,
+};
+use fastrisk_core::loss::Scale;
 use fastrisk_core::penalty::{Group, Penalty};
 use numpy::{IntoPyArray, PyArray1, PyUntypedArray};
 use pyo3::exceptions::PyValueError;
@@ -94,7 +97,7 @@ impl Recipe {
 
 /// The fields of `fastrisk._solution.Solution`.
 pub fn describe(py: Python<'_>, solution: Solution) -> PyResult<Bound<'_, PyDict>> {
-    let Solution { params, shift, objective, risk, status, gap, certified, rounding, rank, history, stages } = solution;
+    let Solution { params, shift, objective, risk, status, gap, certified, rank, history, stages, .. } = solution;
     let (status, columns) = match status {
         Status::Converged => ("converged", vec![]),
         Status::Stationary => ("stationary", vec![]),
@@ -110,7 +113,7 @@ pub fn describe(py: Python<'_>, solution: Solution) -> PyResult<Bound<'_, PyDict
     for (name, array) in [("params", params), ("shift", shift), ("history", history)] {
         fields.set_item(name, array.into_pyarray(py))?;
     }
-    for (name, number) in [("objective", objective), ("risk", risk), ("gap", gap), ("rounding", rounding)] {
+    for (name, number) in [("objective", objective), ("risk", risk), ("gap", gap)] {
         fields.set_item(name, number)?;
     }
     fields.set_item("status", status)?;
@@ -146,14 +149,23 @@ pub fn fit<'py>(
     let mut settings = recipe.settings(&schedule)?;
     settings.start = Some(&start[..]).filter(|start| !start.is_empty());
     settings.callback = if callback.is_some() { Some(&observe) } else { None };
-    let solution = attend(py, progress, |watch| {
+    let (solution, scale) = attend(py, progress, |watch| {
         data.with_dataset(|dataset| {
-            fastrisk_core::fit::fit(
-                Problem { dataset, loss: &*kernel.0, outputs, intercept, penalty, standardize },
-                &settings,
-                watch,
-            )
+            let problem = Problem { dataset, loss: &*kernel.0, outputs, intercept, penalty, standardize };
+            if let Scale::StudentT { df, .. } = kernel.0.traits().scale {
+                let (solution, scale) = fitting::fit_with_scale(problem, df, &settings, watch)?;
+                return Ok((solution, Some(scale)));
+            }
+            Ok((fitting::fit(problem, &settings, watch)?, None))
         })
     })?;
-    describe(py, solution)
+    let fields = describe(py, solution)?;
+    fields.set_item("scale", scale)?;
+    Ok(fields)
+}
+
+/// Whether a fit with an intercept and no penalty would find a rank below the number of columns.
+#[pyfunction]
+pub fn has_dependent_columns(py: Python, data: &Data) -> PyResult<bool> {
+    attend(py, None, |watch| data.with_dataset(|dataset| fitting::has_dependent_columns(dataset, watch)))
 }

@@ -6,6 +6,7 @@ mod data;
 mod fit;
 mod folds;
 mod foreign;
+mod inference;
 mod loss;
 mod remote;
 mod risk;
@@ -24,9 +25,11 @@ mod _fastrisk {
     #[pymodule_export]
     use crate::data::{Data, Design, FeatureMap};
     #[pymodule_export]
-    use crate::fit::fit;
+    use crate::fit::{fit, has_dependent_columns};
     #[pymodule_export]
     use crate::folds::subset;
+    #[pymodule_export]
+    use crate::inference::{covariance, curvature, free_parameters};
     #[pymodule_export]
     use crate::loss::Kernel;
     #[pymodule_export]
@@ -34,7 +37,7 @@ mod _fastrisk {
     #[pymodule_export]
     use crate::risk::{classes, gradient, moments, pearson, probabilities, risk, scores};
     #[pymodule_export]
-    use crate::select::{Pool, dense_columns, eigen, hessian, lam_range, path, scatter};
+    use crate::select::{Pool, dense_columns, eigen, hessian, lam_range, path};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

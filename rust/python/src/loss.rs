@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use fastrisk_core::loss::{self, Constant, Likelihood, Linked, Loss, Tagged, Transform};
+use fastrisk_core::loss::{self, Constant, FreeScale, Likelihood, Linked, Loss, Scale, Tagged, Transform};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
@@ -44,6 +44,17 @@ impl Kernel {
     fn foreign(py: Python, terms: Py<PyAny>, link: Option<&str>) -> PyResult<Self> {
         let step = ("foreign", &terms, link).into_pyobject(py)?;
         Self::after(PyList::empty(py), step, Foreign::new(terms, link))
+    }
+
+    /// The base loss of Student's t, whose scale `fit` estimates.
+    #[staticmethod]
+    fn student_t(df: f64) -> PyResult<Self> {
+        Ok(Self(Arc::new(FreeScale::student_t(df, 1.0).map_err(to_python)?)))
+    }
+
+    /// This loss as the base of a family whose scale is estimated from the risk.
+    fn with_free_scale(&self) -> Self {
+        Self(Arc::new(FreeScale(self.0.clone(), Scale::FromRisk)))
     }
 
     /// "quadratic", "smooth" (and convex), "kinked" or "other".

@@ -6,7 +6,7 @@ use fastrisk_core::data::Source;
 use fastrisk_core::fit::Problem;
 use fastrisk_core::loss::Range;
 use fastrisk_core::query::influence::{self, Curvature, Scorer};
-use fastrisk_core::query::{OuterProducts, Query, Tally, Want};
+use fastrisk_core::query::{Query, Tally, Want};
 use fastrisk_core::select;
 use fastrisk_core::{Error, Mat, Side};
 use numpy::{IntoPyArray, PyArray1, PyUntypedArray, PyUntypedArrayMethods};
@@ -123,26 +123,6 @@ pub fn hessian<'py>(
     let (weight, hessian) = (sums.loss.weight(), mirrored(py, &sums.matrix.unwrap_or_else(Mat::new)));
     let total = if weight > 0.0 { sums.loss.mean() * weight } else { 0.0 };
     Ok((weight, total, sums.vector.into_pyarray(py), hessian))
-}
-
-/// The sum of the outer products of the rows' weighted gradients, over `columns` times `basis`. Given `total_weight`
-/// they are HC3's, and the second matrix is Σ x·xᵀ over the rows of leverage 1, if there are any.
-#[pyfunction]
-pub fn scatter<'py>(
-    scored: Scored<'py>,
-    columns: Vec<usize>,
-    basis: Array,
-    total_weight: Option<f64>,
-    is_well_conditioned: bool,
-) -> PyResult<(Floats<'py>, Option<Floats<'py>>)> {
-    let (py, kernel, data) = (scored.0.py(), scored.0.get(), scored.1.get());
-    let (params, shift, basis) = (values(Some(&scored.2))?, values(scored.3.as_ref())?, matrix(&basis)?);
-    let (counts, is_sparse) = (data.counts, is_well_conditioned);
-    let products = OuterProducts { columns: &columns, basis: basis.as_ref(), counts, total_weight, is_sparse };
-    let sums = attend(py, None, |watch| {
-        data.with_dataset(|dataset| products.ask(dataset, &*kernel.0, &params, &shift, watch))
-    })?;
-    Ok((mirrored(py, &sums.matrix.unwrap_or_else(Mat::new)), sums.full_leverage.map(|sum| mirrored(py, &sum))))
 }
 
 /// The eigenvalues of a small symmetric matrix, ascending, and its eigenvectors as flattened rows.

@@ -27,6 +27,12 @@ pub fn is_well_conditioned(mut matrix: Mat<f64>, noise: impl Fn(usize) -> f64) -
     matrix.llt(Side::Lower).is_ok()
 }
 
+/// One column of a matrix for each combination of them that is no larger than their noise.
+pub fn dependent_columns(matrix: MatRef<f64>, noise: &[f64], watch: &Watch) -> Result<Vec<usize>> {
+    let all: Vec<usize> = (0..matrix.ncols()).collect();
+    Ok(Dependences::among(matrix, noise, &all, watch)?.pivots)
+}
+
 /// The dependences among some columns. A combination is one if it is no larger than the columns' noise.
 pub struct Rank {
     /// Of the centred columns.

@@ -2,11 +2,13 @@
 
 use super::{Bound, Tolerance, may_separate};
 use crate::Result;
-use crate::loss::Kind;
+use crate::loss::{Kind, Scale};
 use crate::objective::{Objective, Point};
 
 /// Rounding excuses a gap of at most this share of the scale, however large the coefficients have grown.
 const MOST_ROUNDING: f64 = 1e-6;
+/// An estimated scale has collapsed once rounding changes the log loss of a row by this much.
+const COLLAPSED: f64 = 0.01;
 
 /// Why a run ended. It says nothing about the minimum.
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -51,6 +53,20 @@ pub fn is_separated_by(point: &Point) -> bool {
     point.slope_squares == 0.0 && point.value == 0.0
 }
 
+/// Whether the fit is exact up to rounding, so that the likelihood grows without bound as its scale falls.
+fn has_collapsed(objective: &Objective, point: &Point) -> bool {
+    match objective.loss.traits().scale {
+        Scale::Given => false,
+        // The log loss moves with the log of the risk.
+        Scale::FromRisk => objective.value_noise(point) >= COLLAPSED * point.risk,
+        Scale::StudentT { scale, .. } => {
+            // Scores of zero have no rounding, so the scale could fall until it underflows.
+            let spread = Some(objective.statistics.y.variance().sqrt()).filter(|sd| *sd > 0.0).unwrap_or(1.0);
+            objective.value_noise(point) >= COLLAPSED || scale < f64::EPSILON.powi(2) * spread
+        }
+    }
+}
+
 /// The only place that grants convergence. `estimate` is the solver's own guess at the gap, for when there is no bound.
 pub fn verdict(
     objective: &Objective,
@@ -70,6 +86,9 @@ pub fn verdict(
     if let Some(columns) = &bound.separating {
         let gap = bound.gap(point.value).min(most);
         return Ok(Verdict { status: Status::NoMinimizer(columns.clone()), gap, certified: false });
+    }
+    if has_collapsed(objective, point) {
+        return Ok(Verdict { status: Status::Collapsed, gap: bound.gap(point.value).min(most), certified: false });
     }
     if unmet == Status::Stalled {
         // No more steps will come, so the null model is worth its cost.

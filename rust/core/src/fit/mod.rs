@@ -1,10 +1,14 @@
 //! From a problem to its solution.
 
+mod dependence;
 mod least_norm;
 mod plan;
+mod scale;
 mod session;
 mod stages;
 
+pub use self::dependence::has_dependent_columns;
+pub use self::scale::fit_with_scale;
 pub use self::session::Session;
 pub use crate::certify::Status;
 use crate::loss::{Kind, Loss};

@@ -4,6 +4,7 @@ mod classification;
 mod deviance;
 mod domain;
 mod formula;
+mod free_scale;
 mod likelihood;
 mod recession;
 mod regression;
@@ -12,11 +13,12 @@ mod tagged;
 
 use std::sync::Arc;
 
-pub(crate) use softmax::leaders;
 pub use domain::{Domain, Signs};
 pub use formula::{Formula, Smoothing};
+pub use free_scale::{FreeScale, Scale};
 pub use likelihood::{Constant, Likelihood, Linked, Transform};
 pub use recession::{Recession, flat_sides};
+pub(crate) use softmax::leaders;
 pub use tagged::Tagged;
 
 use crate::{Error, Result};
@@ -33,6 +35,7 @@ pub fn by_name(name: &str, parameters: &[f64]) -> Result<Arc<dyn Loss>> {
         ("student_t", &[df, scale]) => Arc::new(regression::StudentT { df, scale, expected: 0.0 }),
         ("student_t_fisher", &[df, scale]) => Arc::new(regression::StudentT { df, scale, expected: 1.0 }),
         ("student_t_surplus", &[df, scale]) => Arc::new(regression::StudentTSurplus { df, scale }),
+        ("student_t_share", &[df, scale]) => Arc::new(regression::StudentTShare { df, scale }),
         ("zero_one", []) => Arc::new(classification::ZeroOne),
         ("mismatch", []) => Arc::new(classification::Mismatch),
         ("logistic", []) => Arc::new(classification::Logistic),
@@ -122,13 +125,14 @@ pub struct Traits {
     pub range: Range,
     /// Of a loss with two kinks, the distance between them, over which it is zero.
     pub dead_zone: f64,
+    pub scale: Scale,
 }
 
 impl Traits {
     pub const fn new(targets: Domain, kind: Kind, link: Link) -> Self {
         // Built-in losses are never negative. Nothing is known of a user's.
         let range = if matches!(kind, Kind::Opaque) { Range::REAL } else { Range::NON_NEGATIVE };
-        Self { targets, scores: Domain::Real, kind, link, range, dead_zone: 0.0 }
+        Self { targets, scores: Domain::Real, kind, link, range, dead_zone: 0.0, scale: Scale::Given }
     }
 }
 

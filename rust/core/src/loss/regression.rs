@@ -1,7 +1,7 @@
 //! Losses of the error z − y.
 
 use super::formula::formula;
-use super::{Domain, Kind, Link, Smoothing, Traits};
+use super::{Domain, FAR, Kind, Link, Smoothing, Traits};
 use crate::simd::{Simd, V};
 
 /// The least share of its reweighted least squares curvature that Student's t keeps, so that Newton's steps descend.
@@ -67,6 +67,16 @@ formula! {
         let shrink = 1.0 / t.mul_add(t, 1.0);
         let surplus = shrink * (LEAST_CURVATURE - shrink.mul_add(2.0, -1.0)).at_least(0.0);
         [z.constant(0.0), z.constant(0.0), (df + 1.0) / (unit * unit) * surplus]
+    }
+}
+
+formula! {
+    /// For the scale of Student's t: u = r²/(r² + df·scale²) as its value, and u(1 − u) as its curvature.
+    StudentTShare { df, scale }: regression(Kind::Flat),
+    |y, z| {
+        let t = ((z - y) / (scale * df.sqrt())).abs().at_most(FAR);
+        let shrink = 1.0 / t.mul_add(t, 1.0);
+        [t * t * shrink, t.constant(0.0), t * t * shrink * shrink]
     }
 }
 

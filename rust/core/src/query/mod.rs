@@ -27,6 +27,7 @@ pub use partial::Partial;
 pub use ray::RaySums;
 pub use sandwich::OuterProducts;
 pub use scores::{classes, probabilities, scores, transposed_matrix};
+pub(crate) use sparse_row::SparseRow;
 pub use tally::Tally;
 pub use wire::OwnedQuery;
 

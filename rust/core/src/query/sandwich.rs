@@ -1,19 +1,23 @@
 //! The middle of a sandwich covariance: the sum of the outer products of the rows' gradients.
 
+use faer::linalg::matmul::triangular::{self, BlockStructure};
 use faer::linalg::solvers::Solve;
-use faer::{Col, Mat, MatRef};
+use faer::{Accum, Col, Mat, MatRef, Par};
 
+use super::Partial;
 use super::influence::{Block, Scorer, whiten};
 use super::plan::Plan;
 use super::sparse_row::SparseRow;
-use super::{Dataset, Partial, Query, Want};
 use crate::data::{Batch, Rows};
-use crate::kernel::{SparseScratch, add_gram};
-use crate::loss::Loss;
-use crate::{Error, Result, Watch};
+use crate::kernel::{SparseScratch, Tile, add_gram};
+use crate::{Result, Watch};
 
 /// A row whose leverage is this close to 1 is fitted exactly: its residual is rounding, and says nothing of its variance.
 const FULL_LEVERAGE: f64 = 1e-8;
+/// The fewest rows in a block: for a matrix product to be efficient, and for a call of the user's loss or a sparse block.
+const BLOCK_ROWS: (usize, usize) = (192, 4096);
+/// Clearing and merging a piece's matrix costs about as much as this many multiplications for each entry.
+const MERGE_COST: usize = 8;
 
 /// A query for Σ w²·g·gᵀ, or Σ w·g·gᵀ for counts, where g is a row's gradient in `columns` times `basis`.
 #[derive(Clone, Copy)]
@@ -24,50 +28,60 @@ pub struct OuterProducts<'a> {
     /// For HC3 (MacKinnon and White 1985), the total weight. Each gradient is then divided by 1 − its row's leverage,
     /// and `basis` must make the Hessian of the mean objective the identity.
     pub total_weight: Option<f64>,
-    /// Whether to sum the gradients in `columns` as they are, which keeps them sparse. `basis` is then the inverse Hessian.
-    pub is_sparse: bool,
+    /// Whether to sum the gradients in `columns` as they are, with one output. That spares a product and keeps them
+    /// sparse, but loses digits to ill conditioning. HC3 then takes the inverse Hessian as `basis`, and HC0 none.
+    pub is_raw: bool,
 }
 
 impl OuterProducts<'_> {
-    /// The sums in `basis`. Here `is_sparse` only allows the sparse route, which loses digits to ill conditioning.
-    pub fn ask(
-        self,
-        dataset: &dyn Dataset,
-        loss: &dyn Loss,
-        params: &[f64],
-        shift: &[f64],
-        watch: &Watch,
-    ) -> Result<Partial> {
-        let shape = dataset.shape();
-        let outputs = params.len() / (shape.columns + 1);
-        let run = |products: OuterProducts| {
-            let query = Query { shift, ..Query::new(Want::OuterProducts(products), params, outputs) };
-            let sums = dataset.answer(loss, &query, watch)?;
-            sums.overflow.map_or(Ok(sums), |row| Err(Error::overflow(row)))
-        };
-        if !(self.is_sparse && outputs == 1 && SparseRow::pays(shape.entries, shape.columns)) {
-            return run(OuterProducts { is_sparse: false, ..self });
-        }
-        let inverse = self.basis * self.basis.transpose();
-        let sums = run(OuterProducts { basis: inverse.as_ref(), ..self })?;
-        let in_basis = |lower: Mat<f64>| {
-            let whole = Mat::from_fn(lower.nrows(), lower.ncols(), |i, j| lower[(i.max(j), i.min(j))]);
-            self.basis.transpose() * whole * self.basis
-        };
-        Ok(Partial { matrix: sums.matrix.map(in_basis), full_leverage: sums.full_leverage.map(in_basis), ..sums })
-    }
-
     /// The share of the total weight that leaving out a row removes. Of a counted row, one copy is left out.
     fn share(&self, weight: f64, total: f64) -> f64 {
         (if self.counts { weight.min(1.0) } else { weight }) / total
     }
 
-    fn run_sparse(&self, scorer: &Scorer, watch: &Watch) -> Result<Partial> {
-        let (shape, size) = (scorer.source.shape(), self.columns.len());
-        let mut plan = Plan::new(&shape, 1, shape.block_rows.max(4096), (shape.entries + 4).pow(2), size * size);
-        if scorer.loss.is_foreign() {
-            plan.pieces = 1;
+    /// The factor of a row's gradient, whose square is its mass in the sum.
+    fn root_mass(&self, weight: f64) -> f64 {
+        if self.counts { weight.sqrt() } else { weight }
+    }
+
+    fn plan(scorer: &Scorer, size: usize, is_sparse: bool) -> Plan {
+        let mut shape = scorer.source.shape();
+        shape.foreign |= scorer.loss.is_foreign();
+        let block_rows = shape.block_rows.max(if is_sparse || shape.foreign { BLOCK_ROWS.1 } else { BLOCK_ROWS.0 });
+        let (row_cost, merge_cost) = match is_sparse {
+            true => ((shape.entries + 4).pow(2), size * size),
+            false => (shape.entries + 8 + size * size / 8, MERGE_COST * size * size),
+        };
+        Plan::new(&shape, 1, block_rows, row_cost, merge_cost)
+    }
+
+    /// HC0 on dense rows: the Gram matrix of the rows, each times its weighted slope.
+    fn run_dense(&self, scorer: &Scorer, watch: &Watch) -> Result<Partial> {
+        let size = self.columns.len();
+        let visit = |sums: &mut Partial, rows: &Rows, batch: &Batch, block: &mut Block| {
+            scorer.each_trial(rows, batch, self.counts, block, |batch, block| {
+                self.weigh(batch, &mut block.slope);
+                block.tile.reset(&batch.x, rows.count(), size);
+                block.tile.push(&batch.x, scorer.shift, &block.slope, self.columns);
+                block.tile.add_gram(sums.matrix.get_or_insert_with(|| Mat::zeros(size, size)));
+                Ok(())
+            })
+        };
+        let (plan, mut total) = (Self::plan(scorer, size, false), Partial::default());
+        total.signs = scorer.each_block(&plan, watch, Partial::default, visit, |sums| total.merge(sums))?;
+        Ok(total)
+    }
+
+    /// Multiplies one output's slopes by their `root_mass`. A row of no weight may have had any slope.
+    fn weigh(&self, batch: &Batch, slopes: &mut [f64]) {
+        for (slope, weight) in slopes.iter_mut().zip(batch.weight) {
+            *slope = if *weight > 0.0 { self.root_mass(*weight) * *slope } else { 0.0 };
         }
+    }
+
+    fn run_sparse(&self, scorer: &Scorer, watch: &Watch) -> Result<Partial> {
+        let size = self.columns.len();
+        let plan = Self::plan(scorer, size, true);
         let visit = |state: &mut (Partial, SparseRow, SparseScratch), rows: &Rows, batch: &Batch, block: &mut Block| {
             let (sums, row, scratch) = state;
             let (x, matrix) = (batch.x.row_wise(scratch), sums.matrix.get_or_insert_with(|| Mat::zeros(size, size)));
@@ -79,8 +93,7 @@ impl OuterProducts<'_> {
                         |total| self.share(weight, total) * block.curvature[i] * row.quadratic_form(self.basis);
                     let rest = 1.0 - self.total_weight.map_or(0.0, leverage);
                     if rest > FULL_LEVERAGE {
-                        let mass = if self.counts { weight } else { weight * weight };
-                        row.add_square(mass * (block.slope[i] / rest).powi(2), matrix);
+                        row.add_square((self.root_mass(weight) * block.slope[i] / rest).powi(2), matrix);
                     } else {
                         row.add_square(1.0, sums.full_leverage.get_or_insert_with(|| Mat::zeros(size, size)));
                     }
@@ -94,21 +107,40 @@ impl OuterProducts<'_> {
     }
 
     pub(super) fn run(&self, scorer: &Scorer, watch: &Watch) -> Result<Partial> {
-        if self.is_sparse {
-            return self.run_sparse(scorer, watch);
+        if self.is_raw {
+            let shape = scorer.source.shape();
+            let is_sparse = self.total_weight.is_some() || SparseRow::pays(shape.entries, shape.columns);
+            return if is_sparse { self.run_sparse(scorer, watch) } else { self.run_dense(scorer, watch) };
         }
         let (bases, size) = (scorer.split_by_output(self.basis), self.basis.ncols());
+        let is_triangular = bases.len() == 1
+            && self.basis.nrows() == size
+            && (0..size).all(|c| self.basis.col(c).iter().skip(c + 1).all(|value| *value == 0.0));
         let visit = |sums: &mut Partial, rows: &Rows, batch: &Batch, block: &mut Block| {
-            let whitened = whiten(&mut block.tile, batch, scorer.shift, self.columns, &bases);
+            let whitened = match is_triangular {
+                true => vec![self.times_triangle(&mut block.tile, batch, scorer.shift)],
+                false => whiten(&mut block.tile, batch, scorer.shift, self.columns, &bases),
+            };
             scorer.each_trial(rows, batch, self.counts, block, |batch, block| {
                 self.add(&whitened, batch, block, sums);
                 Ok(())
             })
         };
         let mut total = Partial::default();
-        total.signs =
-            scorer.each_block(&scorer.plan(size, false), watch, Partial::default, visit, |sums| total.merge(sums))?;
+        total.signs = scorer
+            .each_block(&Self::plan(scorer, size, false), watch, Partial::default, visit, |sums| total.merge(sums))?;
         Ok(total)
+    }
+
+    /// As `whiten`, in half the work, for one output and an upper triangular basis.
+    fn times_triangle(&self, tile: &mut Tile, batch: &Batch, shift: &[f64]) -> Mat<f64> {
+        let (rows, size) = (batch.x.rows(), self.columns.len());
+        tile.reset(&batch.x, rows, size);
+        tile.push(&batch.x, shift, &vec![1.0; rows], self.columns);
+        let (mut out, full, upper) =
+            (Mat::zeros(rows, size), BlockStructure::Rectangular, BlockStructure::TriangularUpper);
+        triangular::matmul(&mut out, full, Accum::Replace, tile.view(), full, self.basis, upper, 1.0, Par::Seq);
+        out
     }
 
     fn add(&self, whitened: &[Mat<f64>], batch: &Batch, block: &mut Block, sums: &mut Partial) {
@@ -126,10 +158,7 @@ impl OuterProducts<'_> {
         }
         let mut gradients = Mat::<f64>::zeros(count, size);
         for (x, slopes) in whitened.iter().zip(block.slope.chunks_exact_mut(count)) {
-            for (i, slope) in slopes.iter_mut().enumerate() {
-                let scale = if self.counts { weight(i).sqrt() } else { weight(i) };
-                *slope = if scale > 0.0 { scale * *slope } else { 0.0 };
-            }
+            self.weigh(batch, slopes);
             for c in 0..size {
                 let terms = gradients.col_as_slice_mut(c).iter_mut().zip(x.col_as_slice(c)).zip(&*slopes);
                 terms.for_each(|((gradient, x), slope)| *gradient += x * slope);

@@ -26,7 +26,7 @@ enum OwnedWant {
         basis: Option<Mat<f64>>,
         counts: bool,
         total_weight: Option<f64>,
-        is_sparse: bool,
+        is_raw: bool,
     },
 }
 
@@ -55,13 +55,13 @@ impl OwnedQuery {
             Want::HessianRoot(columns) => OwnedWant::HessianRoot(columns.into()),
             Want::Gram(columns) => OwnedWant::Gram(columns.into()),
             Want::GramRoot(columns) => OwnedWant::GramRoot(columns.into()),
-            Want::OuterProducts(OuterProducts { columns, basis, counts, total_weight, is_sparse }) => {
+            Want::OuterProducts(OuterProducts { columns, basis, counts, total_weight, is_raw }) => {
                 OwnedWant::OuterProducts {
                     columns: columns.into(),
                     basis: Some(basis.to_owned()),
                     counts,
                     total_weight,
-                    is_sparse,
+                    is_raw,
                 }
             }
         };
@@ -83,14 +83,14 @@ impl OwnedQuery {
             OwnedWant::HessianRoot(columns) => Want::HessianRoot(columns),
             OwnedWant::Gram(columns) => Want::Gram(columns),
             OwnedWant::GramRoot(columns) => Want::GramRoot(columns),
-            OwnedWant::OuterProducts { columns, basis, counts, total_weight, is_sparse } => {
+            OwnedWant::OuterProducts { columns, basis, counts, total_weight, is_raw } => {
                 let basis = basis.as_ref().map_or(MatRef::from_row_major_slice(&[], 0, 0), Mat::as_ref);
                 Want::OuterProducts(OuterProducts {
                     columns,
                     basis,
                     counts: *counts,
                     total_weight: *total_weight,
-                    is_sparse: *is_sparse,
+                    is_raw: *is_raw,
                 })
             }
         };

@@ -223,17 +223,18 @@ impl<S: Simd> V<S> {
     /// Adds the total of each register to its place in `out`.
     #[inline(always)]
     pub fn add_totals(registers: [Self; 8], out: &mut [f64; 8]) {
-        #[cfg(target_arch = "x86_64")]
-        if Self::LANES >= 4 {
-            for (registers, out) in registers.chunks_exact(Self::LANES).zip(out.chunks_exact_mut(Self::LANES)) {
+        for (registers, out) in registers.chunks_exact(Self::LANES).zip(out.chunks_exact_mut(Self::LANES)) {
+            #[cfg(target_arch = "x86_64")]
+            if let Some(totals) =
+                super::x86::totals(registers[0].0.set(), inlined!(|i: usize| registers[i].1.as_ref()[0]))
+            {
                 let simd = registers[0].0;
-                let totals = super::x86::totals::<S::Set>(|i| registers[i].1.as_ref()[0]);
                 (Self(simd, S::each(|_| totals)) + Self::load(simd, out)).store(out);
+                continue;
             }
-            return;
-        }
-        for (register, out) in registers.iter().zip(out) {
-            *out += register.total();
+            for (register, out) in registers.iter().zip(out) {
+                *out += register.total();
+            }
         }
     }
 

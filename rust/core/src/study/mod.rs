@@ -81,8 +81,6 @@ pub struct Fits<'a> {
     pub penalty: Penalty,
     pub standardize: bool,
     pub settings: Settings<'a>,
-    /// A start that saves iterations. It is used only where the minimiser is unique, and so changes no answer.
-    pub pilot: Option<&'a [f64]>,
     /// Whether the settings call the user's code.
     pub foreign: bool,
 }
@@ -118,14 +116,9 @@ impl Fits<'_> {
             if let Algorithm::Stochastic(batches) = &mut settings.algorithm {
                 batches.shuffle = replicate.shuffle;
             }
-            let from = |start| {
-                let (dataset, penalty) = (&Local(source), self.penalty.clone());
-                let problem = Problem { dataset, loss, outputs, intercept, penalty, standardize };
-                fit::fit(problem, &Settings { start, ..settings }, watch)
-            };
-            let is_unique = |found: &Solution| found.status == Status::Converged && found.rank == Some(shape.columns);
-            let warm = self.pilot.and_then(|pilot| from(Some(pilot)).ok()).filter(is_unique);
-            let solution = warm.map_or_else(|| from(None), Ok)?;
+            let (dataset, penalty) = (&Local(source), self.penalty.clone());
+            let solution =
+                fit::fit(Problem { dataset, loss, outputs, intercept, penalty, standardize }, &settings, watch)?;
             Ok((solution.status != Status::Diverged).then(|| Solution { history: Vec::new(), ..solution }))
         };
         if !(shape.foreign && held) {

@@ -115,7 +115,6 @@ fn replicate_fits<'py>(
     outputs: usize,
     constraints: Constraints,
     recipe: Bound<PyAny>,
-    pilot: Option<Array>,
 ) -> PyResult<Floats<'py>> {
     let (rows, seed, replicates) = samples;
     let (foreign, recipe) = (!recipe.getattr("schedule")?.is_none(), recipe.extract::<Recipe>()?);
@@ -124,9 +123,7 @@ fn replicate_fits<'py>(
     let (penalty, settings) = (constraints.penalty(outputs)?, recipe.settings(&schedule)?);
     let size = penalty.size();
     let width = 3 + size + (size / outputs - 1);
-    let pilot = pilot.map(|pilot| values(Some(&pilot))).transpose()?;
-    let pilot = pilot.as_deref();
-    let fits = Fits { loss: &*kernel.0, outputs, intercept, penalty, standardize, settings, pilot, foreign };
+    let fits = Fits { loss: &*kernel.0, outputs, intercept, penalty, standardize, settings, foreign };
     let replicate = |(replicate, shuffle)| Replicate { stream: Stream { seed, replicate }, shuffle };
     let replicates: Vec<_> = replicates.into_iter().map(replicate).collect();
     let solutions = attend(py, Some(false), |watch| fits.run(&sampler.0, &replicates, rows, generated, watch))?;

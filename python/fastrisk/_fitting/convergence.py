@@ -1,11 +1,15 @@
-"""What the user must be told about a fit that fell short."""
+"""The warnings and errors of a fit that did not converge."""
 
 import math
 
 from fastrisk._errors import DivergenceError
 from fastrisk._fit import Fit
+from fastrisk._links import Link
 from fastrisk._solution import Solution
 from fastrisk.losses import Perceptron
+
+MOST_NAMES = 10
+"""Of the columns that a warning lists."""
 
 
 def divergence(solution: Solution) -> DivergenceError:
@@ -15,22 +19,23 @@ def divergence(solution: Solution) -> DivergenceError:
     return DivergenceError(f"{growth}: use a smaller step, or step=None", history)
 
 
-def complaint(fit: Fit, solution: Solution, halted: bool) -> str | None:
+def convergence_warning(fit: Fit, solution: Solution, halted: bool) -> str | None:
     """The warning's text, if one is due. `halted` says that the user's callback ended the fit."""
     if solution.status == "no_minimizer":
         schema = fit._parametric().schema
         columns = sorted(schema.order[solution.columns]) if schema and schema.numbers_first else solution.columns
         names = [fit.feature_names[j] if fit.feature_names else j for j in columns]
-        shown = ", ".join(map(repr, names[:10])) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
+        shown = ", ".join(map(repr, names[:MOST_NAMES]))
+        shown += f" and {len(names) - MOST_NAMES} more" if len(names) > MOST_NAMES else ""
         along = f"column{'s' * (len(names) > 1)} {shown}"
-        what = "the zero targets" if fit.link == "log" else "the classes"
+        what = "the zero targets" if fit.link == Link.LOG else "the classes"
         if not names:
             return "there is no minimiser: every target is zero, so the intercept falls without bound"
         return (
             f"there is no minimiser: separation of {what} along {along} lets the coefficients grow without bound. "
             "Add a penalty or a prior, or drop the columns"
         )
-    if fit.status == "no_minimizer":
+    if solution.status == "collapsed":
         return (
             f"there is no minimiser: the fit is exact, so the estimated scale of {fit.method.model!r} collapses. "
             "Give it a value"

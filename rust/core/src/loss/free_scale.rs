@@ -1,0 +1,42 @@
+//! The base loss of a family whose scale is estimated.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::{Loss, Smoothing, Terms, Traits, by_name};
+use crate::Result;
+
+/// How a fit gets the scale of a family.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Scale {
+    /// There is none to estimate.
+    Given,
+    /// It is a function of the least risk, and zero where that is.
+    FromRisk,
+    /// The loss itself depends on it, and has this value of it for now.
+    StudentT { df: f64, scale: f64 },
+}
+
+/// The same loss, marked so that an exact fit counts as having no minimiser.
+pub struct FreeScale(pub Arc<dyn Loss>, pub Scale);
+
+impl FreeScale {
+    pub fn student_t(df: f64, scale: f64) -> Result<Self> {
+        Ok(Self(by_name("student_t", &[df, scale])?, Scale::StudentT { df, scale }))
+    }
+}
+
+impl Loss for FreeScale {
+    fn traits(&self) -> Traits {
+        Traits { scale: self.1, ..self.0.traits() }
+    }
+
+    fn evaluate(&self, y: &[f64], z: &[f64], smoothing: Smoothing, out: Terms) -> Result<()> {
+        self.0.evaluate(y, z, smoothing, out)
+    }
+
+    /// The mark changes no sum, so partitions need not know of it.
+    fn origin(&self) -> Option<&dyn Any> {
+        self.0.origin()
+    }
+}
