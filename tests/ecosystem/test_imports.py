@@ -11,22 +11,25 @@ MODULES = {
     ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
         path.read_bytes()
     )
-    for path in ROOT.rglob("*.py")
+    for path in [*ROOT.rglob("*.py"), *ROOT.rglob("*.pyi")]
 }
 
 
 def imported(node):
-    """The package's modules that a piece of code imports when it runs, at any depth."""
+    """The package's modules that a piece of code imports, at any depth and under any condition."""
     if isinstance(node, ast.Import):
         return {alias.name for alias in node.names} & MODULES.keys()
     if isinstance(node, ast.ImportFrom):
         assert node.level == 0, "imports are absolute"
         names = [f"{node.module}.{alias.name}" for alias in node.names]
-        found = {name if name in MODULES else node.module for name in names if name != "fastrisk._fastrisk"}
+        found = {name if name in MODULES else node.module for name in names}
         return found & MODULES.keys()
-    if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
-        return set()
     return set().union(*map(imported, ast.iter_child_nodes(node)))
+
+
+def test_every_kind_of_import_is_seen():
+    code = "if TYPE_CHECKING:\n    from fastrisk._fit import Fit\ndef late():\n    from fastrisk import _fastrisk"
+    assert imported(ast.parse(code)) == {"fastrisk._fit", "fastrisk._fastrisk"}
 
 
 def test_there_is_no_cycle():
@@ -39,3 +42,10 @@ def test_no_function_imports_from_the_package():
     for name, tree in MODULES.items():
         for node in ast.walk(tree):
             assert not (isinstance(node, ast.FunctionDef) and imported(node)), f"{name}: {node.name}"
+
+
+def test_data_sets_know_nothing_of_models():
+    lower = {"fastrisk._errors", "fastrisk._extras", "fastrisk._fastrisk", "fastrisk._values", "fastrisk.penalties"}
+    layer = {name for name in MODULES if name.startswith("fastrisk._data")}
+    for name in layer:
+        assert imported(MODULES[name]) <= layer | lower, name

@@ -25,7 +25,7 @@ from fastrisk._strategies import SRM
 from fastrisk._values import Floats
 from fastrisk.algorithms import GD, LBFGS
 from fastrisk.families import Family, Gaussian
-from fastrisk.losses import Squared
+from fastrisk.losses import Loss, Squared
 
 
 @dataclass(eq=False)
@@ -80,7 +80,8 @@ class Problem:
     @property
     def kernel(self) -> Kernel:
         if self.family is None:
-            return self.method.strategy.loss._kernel()
+            loss: Loss = self.method.strategy.loss
+            return loss._kernel()
         return self.family._base_kernel() if self.family._is_complete else self.family._base_kernel().with_free_scale()
 
     @property

@@ -10,9 +10,9 @@ from fastrisk._data.binding import moments
 from fastrisk._data.dataset import Dataset
 from fastrisk._fastrisk import Data
 from fastrisk._hypotheses import Hypothesis, Parametric
+from fastrisk._links import Link
 from fastrisk._solution import Constraints, Solution
 from fastrisk._values import Floats
-from fastrisk.losses import Link
 
 PRIOR_SD = 4.0
 """Of an indicator's effect on the score."""
@@ -68,5 +68,5 @@ def pilot(solve: Callable[[Data], Solution], rows: Dataset, data: Data, outputs:
         return None
     mean: Floats = np.mean([params for params, _ in found], axis=0)
     # Partitions that cover different ranges of a column can give a mean that is far off on all of them.
-    agree = link == "identity" or all(abs(centre @ (params - mean)).max() < 1 for params, centre in found)
+    agree = link == Link.IDENTITY or all(abs(centre @ (params - mean)).max() < 1 for params, centre in found)
     return mean if agree else None

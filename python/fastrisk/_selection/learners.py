@@ -24,6 +24,7 @@ from fastrisk._fitting.features import choose_basis
 from fastrisk._fitting.problem import Problem
 from fastrisk._fitting.solving import read, solve
 from fastrisk._hypotheses import Hypothesis, Parametric
+from fastrisk._links import Link
 from fastrisk._method import Method
 from fastrisk._models import Finite
 from fastrisk._pairing import kernel_for
@@ -37,7 +38,7 @@ from fastrisk._specification import Specification
 from fastrisk._strategies import SRM, Strategy
 from fastrisk._values import Floats
 from fastrisk.algorithms import Auto
-from fastrisk.losses import Link, Log, Loss, Perceptron, ZeroOne, as_loss
+from fastrisk.losses import Log, Loss, Perceptron, ZeroOne, as_loss
 
 
 def check_method(method: Any) -> Method:

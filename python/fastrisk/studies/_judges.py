@@ -7,6 +7,7 @@ import numpy as np
 
 from fastrisk._data.labels import as_labels
 from fastrisk._hypotheses import Hypothesis
+from fastrisk._links import Link
 from fastrisk._population import Empirical, Joint
 from fastrisk._population.expected import default_draws, pointwise_for
 from fastrisk._population.integrals import Integrator
@@ -97,12 +98,12 @@ class Errors:
         self.link = link
         if isinstance(P, Empirical):
             y = as_labels("y", P.y)
-            is_labels = link == "logit" and len(np.unique(y)) == 2
+            is_labels = link == Link.LOGIT and len(np.unique(y)) == 2
             self.X, self.target = P.X, (y == np.unique(y)[1] if is_labels else y).astype(float)
             weights = np.full(len(y), 1 / len(y))
         else:
             noise = noise_of(P._family)
-            self.X, weights = Integrator(P, draws or 1 << 15, 0).nodes(is_linear and P.truth.link == "identity")
+            self.X, weights = Integrator(P, draws or 1 << 15, 0).nodes(is_linear and P.truth.link == Link.IDENTITY)
             t = P.truth.decision(self.X)
             self.target, self.noise = noise.mean(t), float(weights @ noise.variance(t))
         self.roots = np.sqrt(weights)
@@ -112,5 +113,5 @@ class Errors:
             return np.full(len(self.roots), math.inf)
         z, link = f.decision(self.X), f.link or self.link
         return np.asarray(
-            ((np.exp(z) if link == "log" else sigmoid(z) if link == "logit" else z) - self.target) * self.roots
+            ((np.exp(z) if link == Link.LOG else sigmoid(z) if link == Link.LOGIT else z) - self.target) * self.roots
         )

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastrisk import designs, families, losses
 from fastrisk._bases import count_terms
+from fastrisk._links import Link
 from fastrisk._method import Method
 from fastrisk._models import Conditional, Constant, Linear, Polynomial
 from fastrisk._population import Empirical, Joint
@@ -66,7 +67,7 @@ def _law(method: Method, n: int, loss: losses.Loss, P: Joint) -> dict[str, tuple
     (p, intercept), truth, trained = found, P._family, method.strategy.loss
     family = method.model.family if isinstance(method.model, Conditional) else None
     least_squares = isinstance(trained, losses.Squared) or isinstance(family, families.Gaussian)
-    if least_squares and isinstance(loss, losses.Squared) and truth.link == "identity":
+    if least_squares and isinstance(loss, losses.Squared) and truth.link == Link.IDENTITY:
         noise, d = float(noise_of(truth).variance(np.zeros(1))[0]), p - intercept
         if isinstance(P.design, designs.Fixed):
             excess = "sigma²·p/n", p / n if n % len(P.design.X) == 0 else math.nan

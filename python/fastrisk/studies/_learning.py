@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastrisk._data.labels import encode
 from fastrisk._errors import without_convergence_warnings
+from fastrisk._links import Link
 from fastrisk._method import Method
 from fastrisk._models import Conditional, Constant, Finite, Linear
 from fastrisk._population import Empirical, Joint, expected_risk
@@ -89,7 +90,7 @@ class _Fits(Job):
                 self.notes.append(f"The fit of {describe(method.model)} to all rows has the status {best.status}.")
         elif not isinstance(method._scores, Finite):
             classes, family = self.P._outputs_of(self.P.truth), getattr(method.model, "family", None)
-            outputs = max(classes, 2) if _link(method) == "softmax" else 1
+            outputs = max(classes, 2) if _link(method) == Link.SOFTMAX else 1
             check_targets(method.strategy.loss, family, outputs, self.P._family, classes)
 
     @cached_property
@@ -105,7 +106,7 @@ class _Fits(Job):
     @cached_property
     def errors(self) -> Errors:
         methods = [method for method, _ in self.cells]
-        is_linear = all(isinstance(m._scores, Linear | Constant) and _link(m) == "identity" for m in methods)
+        is_linear = all(isinstance(m._scores, Linear | Constant) and _link(m) == Link.IDENTITY for m in methods)
         return Errors(self.P, _link(methods[0]), is_linear, self.draws)
 
     def compute(self, units: range) -> Floats:
@@ -285,7 +286,7 @@ def complexity(
     job.settings = settings("complexity", methods=methods, P=P, n=n, seed=job.seed, loss=job.loss, draws=job.draws)
     job.settings |= job.conventions()
     links = {_link(method) for method in methods} | {P.truth.link if isinstance(P, Joint) else None}
-    if not links & {"margin", "softmax"}:
+    if not links & {Link.MARGIN, Link.SOFTMAX}:
         job.summed = len(job.errors.roots)
     rows, totals = run(job, repeats, progress, checkpoint, executor)
     parts = {}

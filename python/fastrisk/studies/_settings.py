@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from fastrisk import _fastrisk
 from fastrisk._data.arrays import is_sparse
 from fastrisk._hypotheses import Hypothesis, as_hypothesis
+from fastrisk._links import BINARY_LINKS
 from fastrisk._method import Method
 from fastrisk._models import Conditional, Finite
 from fastrisk._population.distributions import Empirical, Joint
@@ -79,7 +80,7 @@ def _loss_probes(loss: Loss, targets: Any) -> list[Any]:
     scores = np.sinh(np.linspace(-3.1, 3.3, 64))
     if isinstance(loss, _BuiltIn):
         return []
-    targets = np.array([0, 1]) if loss.link in ("logit", "margin") else targets
+    targets = np.array([0, 1]) if loss.link in BINARY_LINKS else targets
     with np.errstate(all="ignore"):
         found = [evaluate(loss._kernel(), targets[:, None], scores, slope) for slope in (False, True)]
     return [np.arcsinh(np.nan_to_num(values)) for values in found]
