@@ -38,5 +38,5 @@ mod error;
 
 pub use error::{BadValue, Error, Result};
 pub use faer::{Mat, Side};
-pub use memory::{afford, zeros};
+pub use memory::{afford, affordable, zeros};
 pub use watch::Watch;

@@ -8,10 +8,13 @@
 //! It is checked, not trusted. Each row's α must be a slope of its own loss, and u must be balanced up to the
 //! rounding of its sum. So the bound holds for any Δ, whether its Hessian was sampled, stale, damped or singular.
 
+use faer::linalg::solvers::Solve;
+use faer::{Col, ColRef, Mat, Side};
+
 use super::Bound;
 use crate::Result;
 use crate::loss::{Form, Kind};
-use crate::objective::{Descent, Objective, Point, cg, difference, moved};
+use crate::objective::{Descent, Objective, Point, Preconditioner, cg, difference, moved};
 use crate::query::{DualCheck, DualSums, Want};
 use crate::simd::dot;
 
@@ -21,8 +24,12 @@ const SLOPE_SLACK: f64 = 1e-13;
 const SMALL_MOVE: f64 = 0.1;
 /// A row whose curvature is below this share of the typical one may be on its way to an infinite score.
 pub(super) const FLAT: f64 = 1e-9;
-/// Enough for the model's decrease to have two digits, up to a condition number of a million.
-const THOROUGH: cg::Effort = cg::Effort { reduction: 1e-4, iterations: 2000 };
+/// This reduction gives the model's decrease two digits, up to a condition number of a million.
+const ESTIMATE_REDUCTION: f64 = 1e-4;
+/// The most iterations of conjugate gradients: with Jacobi's preconditioner, and with a matrix.
+const MOST_ITERATIONS: (usize, usize) = (2000, 200);
+/// They aim at this share of the rounding, since the slopes do not all shrink alike.
+const ROUNDING_SHARE: f64 = 0.03;
 /// Keeps that solve finite on dependent columns.
 const DAMPING: f64 = 1e-12;
 
@@ -54,6 +61,11 @@ impl DualPoint {
         (of_risk + penalty.fenchel_gap(&point.params, &self.near, &slopes, scale), scale)
     }
 
+    /// The gap, for a solver to judge its progress by.
+    pub fn estimate(&self, objective: &Objective, point: &Point) -> f64 {
+        self.gap(objective, point).0
+    }
+
     pub(super) fn bound(&self, objective: &Objective, point: &Point) -> Bound {
         let (gap, scale) = self.gap(objective, point);
         Bound { proven: (scale > 0.0 && gap.is_finite()).then_some(point.value - gap), ..Bound::default() }
@@ -68,6 +80,49 @@ pub(super) fn gap_of_gradient(objective: &Objective, point: &Point) -> f64 {
     DualPoint { risk_gap: 0.0, slopes: point.gradient.clone(), noise, near: point.params.clone() }
         .gap(objective, point)
         .0
+}
+
+/// About the gap that the gradient will give under a ridge on every coefficient. `None` if the rounding of the gradient
+/// keeps that above `aim`.
+pub fn gap_by_ridge(objective: &Objective, point: &Point, aim: f64) -> Option<f64> {
+    let (ridge, noise) = (objective.penalty.ridge(), objective.statistics.precision.powi(2) * point.slope_squares);
+    let rounding = noise + point.curvature * objective.parameter_rounding(point);
+    let (mut gap, mut floor) = (0.0, 0.0);
+    for (j, square) in objective.statistics.square[..objective.layout.columns].iter().enumerate() {
+        let own = objective.layout.parameters_of(j);
+        let inverse = 0.5 / ridge[own.start];
+        gap += inverse * point.gradient[own].iter().map(|slope| slope * slope).sum::<f64>();
+        floor += inverse * square * rounding;
+    }
+    let intercepts = &point.gradient[objective.layout.intercepts()];
+    let of_intercepts = if objective.statistics.intercept { dot(intercepts, intercepts) } else { 0.0 };
+    (floor <= aim).then_some(gap + 0.5 * of_intercepts / point.typical_curvature())
+}
+
+/// The reduction of these slopes that leaves only their rounding.
+fn reduction_to_rounding(objective: &Objective, point: &Point, slopes: &[f64]) -> f64 {
+    let movable = objective.movable_parameters();
+    let ratio = |i: &usize| (slopes[*i] / objective.slope_noise(point, *i).max(f64::MIN_POSITIVE)).powi(2);
+    let typical_ratio = (movable.iter().map(ratio).sum::<f64>() / movable.len().max(1) as f64).sqrt();
+    (ROUNDING_SHARE / typical_ratio).clamp(f64::EPSILON, ESTIMATE_REDUCTION)
+}
+
+/// Newton's step in the intercepts alone.
+fn intercept_step(objective: &Objective, point: &Point) -> Result<cg::Solved> {
+    let (layout, mut step) = (objective.layout, vec![0.0; objective.layout.size()]);
+    if objective.statistics.intercept && point.curvature > 0.0 {
+        let slopes = ColRef::from_slice(&point.gradient[layout.intercepts()]);
+        let solved = if layout.has_class_shift() {
+            // The constant makes it definite where all classes move alike, and the slopes have no part there.
+            let hessian = objective.hessian(&point.params, &[layout.columns])?.0;
+            let definite = hessian + Mat::full(layout.outputs, layout.outputs, point.curvature / layout.outputs as f64);
+            definite.llt(Side::Lower).map_or(Col::zeros(layout.outputs), |cholesky| cholesky.solve(slopes))
+        } else {
+            slopes * point.curvature.recip()
+        };
+        layout.intercepts().zip(solved.iter()).for_each(|(i, entry)| step[i] = -entry);
+    }
+    Ok(cg::Solved { decrease: -0.5 * dot(&step, &point.gradient), step, reduction: 1.0, is_indefinite: false })
 }
 
 /// Whether every coefficient that can move has a penalty to balance its slope.
@@ -103,30 +158,59 @@ impl ModelStep {
 
     /// Newton's step in the free parameters, or in the intercepts alone.
     pub(super) fn by_conjugate_gradients(objective: &Objective, point: &Point, intercepts_only: bool) -> Result<Self> {
-        let (layout, mut descent) = (objective.layout, Descent::new(objective, point));
-        let solved = if !intercepts_only {
-            descent.newton_step(objective, point, DAMPING, THOROUGH)?
-        } else if layout.outputs == 1 {
-            let (i, mut step) = (layout.intercepts().start, vec![0.0; layout.size()]);
-            if objective.statistics.intercept && point.curvature > 0.0 {
-                step[i] = -point.gradient[i] / point.curvature;
-            }
-            cg::Solved { decrease: -0.5 * step[i] * point.gradient[i], step, converged: false, is_indefinite: false }
-        } else {
-            descent.inverse_curvatures[layout.coefficients()].fill(0.0);
-            layout.centre_classes(&mut descent.slopes, layout.columns);
-            let exact = cg::Effort { reduction: f64::EPSILON.sqrt(), iterations: layout.outputs - 1 };
-            descent.newton_step(objective, point, 0.0, exact)?
+        if intercepts_only {
+            return Ok(Self::of(objective, point, intercept_step(objective, point)?));
+        }
+        let descent = Descent::new(objective, point);
+        let effort = cg::Effort {
+            reduction: reduction_to_rounding(objective, point, &descent.slopes),
+            iterations: MOST_ITERATIONS.0,
         };
+        let mut model = Self::of(objective, point, descent.newton_step(objective, point, DAMPING, effort)?);
+        model.decrease += if descent.group_moves.is_empty() { 0.0 } else { descent.estimate };
+        Ok(model)
+    }
+
+    /// Newton's step of a smooth objective about `Origin::Shift`. If it can, it reads only the preconditioner's sample.
+    pub fn preconditioned(objective: &Objective, point: &Point, matrix: &Preconditioner) -> Result<Self> {
+        let (kind, least_curvature) = (objective.kind(), matrix.least_curvature(objective, point));
+        // Only a smooth convex loss bounds how far its curvature has drifted since it was measured.
+        let is_sampled =
+            objective.layout.outputs == 1 && matches!(kind, Kind::Smooth { .. }) && least_curvature.is_some();
+        let (stride, share, at) =
+            if is_sampled { (matrix.stride, matrix.share, &matrix.at) } else { (1, 1.0, &point.params) };
+        let product = |direction: &[f64]| {
+            let risk = objective.sampled(stride).hessian_product(at, direction)?;
+            let terms = risk.into_iter().zip(direction).zip(objective.penalty.ridge());
+            Ok(terms.map(|((risk, step), ridge)| share * risk + ridge * step).collect())
+        };
+        let effort = cg::Effort {
+            reduction: reduction_to_rounding(objective, point, &point.gradient),
+            iterations: MOST_ITERATIONS.1,
+        };
+        let solved =
+            cg::solve_preconditioned(&point.gradient, |vector| matrix.apply(objective, vector), effort, product)?;
+        let model = Self::of(objective, point, solved);
+        Ok(Self {
+            stride,
+            measured_at: (*at != point.params).then(|| at.clone()),
+            is_definite: is_sampled && least_curvature.is_some_and(|least| share * least > FLAT),
+            is_estimate: model.is_estimate && !is_sampled,
+            ..model
+        })
+    }
+
+    fn of(objective: &Objective, point: &Point, solved: cg::Solved) -> Self {
+        let layout = objective.layout;
         let mut to = moved(&point.params, 1.0, &solved.step);
         objective.penalty.stop_at_kinks(&point.params, &mut to);
         // Products with the Hessian round like sums of the rows' changes of slope.
         let change = (2.0 * solved.decrease * point.curvature).sqrt();
         let noise = |i: usize| objective.statistics.precision * change * objective.mean_square(i).sqrt();
-        Ok(Self {
+        Self {
             noise: (0..layout.size()).map(noise).collect(),
-            is_estimate: !intercepts_only && solved.converged,
-            decrease: solved.decrease + if descent.group_moves.is_empty() { 0.0 } else { descent.estimate },
+            is_estimate: solved.reduction <= ESTIMATE_REDUCTION,
+            decrease: solved.decrease,
             step: solved.step,
             to,
             measured_at: None,
@@ -134,7 +218,7 @@ impl ModelStep {
             gradient_change: None,
             is_definite: false,
             has_ambiguous_rank: false,
-        })
+        }
     }
 
     /// The sums over the rows and the change of gradient, if they can be bounded without a pass. That takes a loss

@@ -6,6 +6,7 @@ mod plan;
 mod scale;
 mod session;
 mod stages;
+mod summary;
 
 pub use self::dependence::has_dependent_columns;
 pub use self::scale::fit_with_scale;

@@ -1,21 +1,28 @@
 //! Which solvers run, and in what order. The plan is a function of the problem's `Summary` alone.
 
+use super::summary::{Coverage, Summary};
 use crate::loss::{Kind, Link};
-use crate::objective::Objective;
 use crate::solver::Hessians;
 
 /// The most parameters in a dense Hessian, whose factorisation then takes a tenth of a second.
 pub const CAPACITY: usize = 2048;
-/// The most values to copy out of a sparse matrix for the span of its rows.
-const SPARSE_COPY: usize = 1 << 22;
 /// Each sample of a subsampled start is this many times the last.
 pub const SAMPLE_GROWTH: usize = 8;
-/// L-BFGS iterations before Newton-CG takes over: with a smooth penalty, and on a sparse problem with another.
-const LBFGS_ITERATIONS: (usize, usize) = (150, 400);
-/// Newton-CG iterations on such a sparse problem before a working set takes over.
+/// Work that takes a millisecond or two. No cheaper method is worth trying for it.
+const NEGLIGIBLE_WORK: f64 = 1e7;
+/// The passes that a method without a matrix needs at best: L-BFGS under a ridge, L-BFGS without one, dual coordinate
+/// ascent, and Newton-CG on a problem that is hard for L-BFGS or has kinks.
+const RIDGE_PASSES: f64 = 8.0;
+const UNPENALISED_PASSES: f64 = 16.0;
+const DUAL_PASSES: f64 = 40.0;
+const NEWTON_CG_PASSES: f64 = 3000.0;
+/// What L-BFGS typically needs on text.
+const SPARSE_LBFGS_PASSES: f64 = 150.0;
+/// An iteration of Newton-CG on such a problem takes about this many passes.
+const PASSES_A_NEWTON_CG_ITERATION: f64 = 150.0;
+/// L-BFGS iterations, and then Newton-CG iterations, on a sparse problem before a working set takes over.
+const LBFGS_ITERATIONS: usize = 400;
 const NEWTON_CG_ITERATIONS: usize = 100;
-/// Factorising the span of the rows costs about as much as one pass for every so many rows.
-const ROWS_A_PASS: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Stage {
@@ -34,7 +41,17 @@ pub enum Stage {
     },
     /// Newton's method in the span of the rows.
     RowSpace,
-    DualCoordinateAscent,
+    /// Newton's method with the kernel matrix of the rows.
+    Kernel {
+        is_single_precision: bool,
+    },
+    /// This and the next hand over when the work of the `alternative` would pay.
+    DualCoordinateAscent {
+        alternative: f64,
+    },
+    PreconditionedLbfgs {
+        alternative: f64,
+    },
     Lbfgs {
         iterations: usize,
     },
@@ -52,167 +69,103 @@ impl Stage {
             Self::PenaltyPath => "penalty_path",
             Self::Newton { .. } => "newton",
             Self::RowSpace => "row_space",
-            Self::DualCoordinateAscent => "dual_coordinate_ascent",
-            Self::Lbfgs { .. } => "lbfgs",
+            Self::Kernel { .. } => "kernel_newton",
+            Self::DualCoordinateAscent { .. } => "dual_coordinate_ascent",
+            Self::Lbfgs { .. } | Self::PreconditionedLbfgs { .. } => "lbfgs",
             Self::NewtonCg { .. } => "newton_cg",
         }
     }
 }
 
-/// Which coefficients have a term of the penalty.
-#[derive(Clone, Copy, PartialEq, Debug)]
-pub enum Coverage {
-    None,
-    Some,
-    All,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Summary {
-    pub rows: usize,
-    /// Those that are not void.
-    pub columns: usize,
-    pub outputs: usize,
-    pub is_sparse: bool,
-    pub kind: Kind,
-    pub link: Link,
-    pub is_penalty_smooth: bool,
-    pub ridge: Coverage,
-    /// Whether every coefficient has a ridge or an L1 term of its own.
-    pub is_each_penalised: bool,
-    pub allows_zero: bool,
-    /// Whether the rows are in this process, and whether they can also be picked at will.
-    pub is_local: bool,
-    pub can_sample: bool,
-    pub is_small: bool,
-    /// Whether the start is only a guess.
-    pub is_cold: bool,
-    pub hessians: Hessians,
-}
-
-impl Summary {
-    pub fn of(objective: &Objective, is_cold: bool, hessians: Hessians) -> Self {
-        let Objective { layout, penalty, dataset, .. } = *objective;
-        let (shape, ridges) = (objective.shape(), &penalty.ridge()[layout.coefficients()]);
-        let ridge = match ridges.iter().filter(|ridge| **ridge > 0.0).count() {
-            0 => Coverage::None,
-            count if count < ridges.len() => Coverage::Some,
-            _ => Coverage::All,
-        };
-        Self {
-            rows: shape.rows,
-            columns: objective.statistics.is_void[..layout.columns].iter().filter(|is_void| !**is_void).count(),
-            outputs: layout.outputs,
-            is_sparse: shape.dense_columns < shape.columns,
-            kind: objective.kind(),
-            link: objective.loss.traits().link,
-            is_penalty_smooth: penalty.is_smooth(),
-            ridge,
-            is_each_penalised: penalty.is_separable() && !penalty.penalised()[layout.coefficients()].contains(&false),
-            allows_zero: penalty.allows_zero(),
-            is_local: dataset.source().is_some(),
-            can_sample: dataset.can_sample() && !shape.foreign,
-            is_small: objective.is_small(),
-            is_cold,
-            hessians,
-        }
-    }
-
-    fn parameters(&self) -> usize {
-        (self.columns + 1) * self.outputs
-    }
-
-    /// The fewest rows from which a fit is a useful start. Only the rows near a kink carry information.
-    pub fn least_sample(&self) -> usize {
-        (self.parameters() * if self.kind == Kind::Kinked { 40 } else { 20 }).max(2000)
-    }
-
-    fn suits_row_space(&self) -> bool {
-        let fits =
-            (self.rows + 1) * self.outputs <= CAPACITY && (!self.is_sparse || self.rows * self.columns <= SPARSE_COPY);
-        self.columns > self.rows && fits && self.is_local && self.is_penalty_smooth && self.ridge != Coverage::Some
-    }
-
-    fn suits_dual(&self) -> bool {
-        self.kind == Kind::Kinked && self.is_each_penalised && self.can_sample
-    }
-}
-
 /// The stages in order. Starts always run. A solver runs only if those before it have handed over.
 pub fn plan(problem: &Summary) -> Vec<Stage> {
-    let mut stages = Vec::new();
-    if problem.is_cold {
-        stages.extend(starts(problem));
-    }
-    if problem.hessians == Hessians::Subsampled
-        && problem.parameters() > CAPACITY
-        && !stages.contains(&Stage::PenaltyPath)
-    {
-        stages.extend(before_a_hessian(problem));
-    }
-    if problem.suits_row_space() {
-        if problem.hessians == Hessians::Subsampled
-            && problem.ridge == Coverage::All
-            && !problem.is_small
-            && problem.kind != Kind::Kinked
-        {
-            // A ridge often makes a wide problem easy, and then factorising it is the slow way.
-            stages.push(Stage::Lbfgs { iterations: problem.rows / ROWS_A_PASS });
-        }
-        stages.push(Stage::RowSpace);
-        return stages;
-    }
-    if problem.parameters() <= CAPACITY || !problem.is_penalty_smooth {
-        stages.push(Stage::Newton { capacity: CAPACITY });
-    }
-    if problem.parameters() > CAPACITY {
-        stages.extend(without_a_hessian(problem));
-    }
-    stages
+    let solvers =
+        if problem.is_penalty_smooth { under_a_smooth_penalty(problem) } else { under_a_nonsmooth_penalty(problem) };
+    let starts = if problem.is_cold { starts(problem, solvers[0]) } else { Vec::new() };
+    [starts, solvers].concat()
 }
 
-fn starts(problem: &Summary) -> Vec<Stage> {
+fn starts(problem: &Summary, first_solver: Stage) -> Vec<Stage> {
     let is_auto = problem.hessians == Hessians::Subsampled && problem.can_sample;
-    let is_tall = problem.parameters() <= CAPACITY && problem.rows >= SAMPLE_GROWTH * problem.least_sample();
-    let is_wide = problem.rows <= problem.columns.min(CAPACITY);
+    let is_tall =
+        matches!(first_solver, Stage::Newton { .. }) && problem.rows >= SAMPLE_GROWTH * problem.least_sample();
     [
         (Stage::BoundsPath, !problem.allows_zero && matches!(problem.kind, Kind::Smooth { .. })),
         (Stage::RobustStart, problem.kind == Kind::NonConvex && problem.link == Link::Identity),
         (Stage::Subsample, is_auto && is_tall && problem.kind != Kind::Quadratic),
-        (Stage::PenaltyPath, is_auto && is_wide && !problem.is_penalty_smooth),
+        (Stage::PenaltyPath, needs_a_penalty_path(problem)),
     ]
     .into_iter()
     .filter_map(|(stage, applies)| applies.then_some(stage))
     .collect()
 }
 
-/// Cheaper methods that often finish a problem with very many parameters.
-fn before_a_hessian(problem: &Summary) -> Vec<Stage> {
-    let mut stages = Vec::new();
-    if problem.suits_dual() && problem.ridge == Coverage::All && !(problem.suits_row_space() && problem.is_small) {
-        stages.push(Stage::DualCoordinateAscent);
-    }
-    // On sparse rows a pass costs less than a large factorisation, so only a small support is worth a matrix.
-    if problem.is_sparse && !problem.is_penalty_smooth && problem.kind != Kind::Kinked {
-        if problem.rows < ROWS_A_PASS * CAPACITY {
-            stages.push(Stage::Newton { capacity: CAPACITY / 3 });
-        }
-        stages.extend([
-            Stage::Lbfgs { iterations: LBFGS_ITERATIONS.1 },
-            Stage::NewtonCg { iterations: NEWTON_CG_ITERATIONS },
-        ]);
-    }
-    stages
+fn needs_a_penalty_path(problem: &Summary) -> bool {
+    let is_auto = problem.hessians == Hessians::Subsampled && problem.can_sample;
+    is_auto && problem.is_cold && !problem.is_penalty_smooth && problem.rows <= problem.columns.min(CAPACITY)
 }
 
-/// The last resort, where the parameters in use are too many for a matrix.
-fn without_a_hessian(problem: &Summary) -> Vec<Stage> {
-    let newton_cg = Stage::NewtonCg { iterations: usize::MAX };
-    if problem.suits_dual() && !problem.is_penalty_smooth {
-        vec![Stage::DualCoordinateAscent, newton_cg]
-    } else if problem.hessians == Hessians::Subsampled && problem.kind != Kind::Kinked {
-        vec![Stage::Lbfgs { iterations: LBFGS_ITERATIONS.0 }, newton_cg]
-    } else {
-        vec![newton_cg]
+/// From the cheapest method to the surest. A method is left out if even its best case costs more than the next.
+fn under_a_smooth_penalty(problem: &Summary) -> Vec<Stage> {
+    let (newton, row_space, pass) = (problem.newton_price(), problem.row_space_price(), problem.pass());
+    // Newton's method on more columns than rows would also have to analyse their dependences.
+    let (surest, mut price) = match row_space.is_finite() {
+        true => (Stage::RowSpace, row_space),
+        false => (Stage::Newton { capacity: CAPACITY }, newton),
+    };
+    let is_auto = problem.hessians == Hessians::Subsampled;
+    let is_worth = |passes: f64, price: f64| is_auto && passes * pass + NEGLIGIBLE_WORK < price;
+
+    let mut dearest_first = Vec::from_iter(price.is_finite().then_some(surest));
+    if price.is_infinite() || is_worth(NEWTON_CG_PASSES, price) {
+        dearest_first.push(Stage::NewtonCg { iterations: (price / pass / PASSES_A_NEWTON_CG_ITERATION) as usize });
     }
+    if is_worth(problem.kernel_price() / pass, price) {
+        price = problem.kernel_price();
+        dearest_first.extend([false, true].map(|is_single_precision| Stage::Kernel { is_single_precision }));
+    }
+    let has_ridge = problem.ridge == Coverage::All;
+    if problem.kind == Kind::Kinked {
+        if has_ridge && problem.can_sample && is_worth(DUAL_PASSES, price) {
+            dearest_first.push(Stage::DualCoordinateAscent { alternative: price.min(NEWTON_CG_PASSES * pass) });
+        }
+    } else if (has_ridge || problem.kernel_price().is_infinite())
+        && is_worth(if has_ridge { RIDGE_PASSES } else { UNPENALISED_PASSES }, price)
+    {
+        dearest_first.push(Stage::PreconditionedLbfgs { alternative: price });
+    }
+    // On sparse rows L-BFGS pays for every column at every step, and words of very unequal frequency slow it down.
+    let is_squared_hinge = problem.kind == Kind::PiecewiseQuadratic && problem.link == Link::Margin;
+    if is_squared_hinge && problem.is_sparse && has_ridge && problem.can_sample && is_worth(DUAL_PASSES, price) {
+        dearest_first.push(Stage::DualCoordinateAscent { alternative: price.min(SPARSE_LBFGS_PASSES * pass) });
+    }
+    dearest_first.into_iter().rev().collect()
+}
+
+fn under_a_nonsmooth_penalty(problem: &Summary) -> Vec<Stage> {
+    let newton = Stage::Newton { capacity: CAPACITY };
+    if problem.parameters() <= CAPACITY {
+        return vec![newton];
+    }
+    let (mut stages, is_auto) = (Vec::new(), problem.hessians == Hessians::Subsampled);
+    let suits_dual = problem.kind == Kind::Kinked && problem.is_each_penalised && problem.can_sample;
+    if is_auto && !needs_a_penalty_path(problem) {
+        if suits_dual && problem.ridge == Coverage::All {
+            stages.push(Stage::DualCoordinateAscent { alternative: NEWTON_CG_PASSES * problem.pass() });
+        }
+        // On sparse rows a pass costs less than a large factorisation, so only a small support is worth a matrix.
+        if problem.is_sparse && problem.kind != Kind::Kinked {
+            stages.extend((problem.rows < 8 * CAPACITY).then_some(Stage::Newton { capacity: CAPACITY / 3 }));
+            stages.push(Stage::Lbfgs { iterations: LBFGS_ITERATIONS });
+            stages.push(Stage::NewtonCg { iterations: NEWTON_CG_ITERATIONS });
+        }
+    }
+    stages.push(newton);
+    if suits_dual {
+        stages.push(Stage::DualCoordinateAscent { alternative: f64::INFINITY });
+    } else if is_auto && problem.kind != Kind::Kinked {
+        stages.push(Stage::Lbfgs { iterations: LBFGS_ITERATIONS });
+    }
+    stages.push(Stage::NewtonCg { iterations: usize::MAX });
+    stages
 }

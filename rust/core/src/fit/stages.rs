@@ -3,14 +3,16 @@
 use std::rc::Rc;
 
 use super::least_norm;
-use super::plan::{CAPACITY, SAMPLE_GROWTH, Stage, Summary, plan};
+use super::plan::{CAPACITY, SAMPLE_GROWTH, Stage, plan};
+use super::summary::Summary;
 use crate::Result;
 use crate::certify::{Bound, Ending, Rank};
+use crate::linalg::Precision;
 use crate::loss::{Kind, by_name};
 use crate::objective::{Objective, Origin, RowSpace};
 use crate::solver::{
-    DualCoordinateAscent, Goal, Hessians, Lbfgs, Monitor, Newton, NewtonCg, Outcome, Projector, Relaxation, Solver,
-    first_width, follow, minimise,
+    DualCoordinateAscent, Goal, Hessians, KernelNewton, Lbfgs, Monitor, Newton, NewtonCg, Outcome, PreconditionedLbfgs,
+    Projector, Relaxation, Solver, first_width, follow, minimise,
 };
 
 /// One row in this many is enough to tell a start that has gone wrong from the first guess.
@@ -24,6 +26,10 @@ const SAFE_SCORE: f64 = 30.0;
 /// A robust start is fitted to this relative accuracy, within this many iterations.
 const ROBUST_ACCURACY: f64 = 1e-4;
 const ROBUST_ITERATIONS: usize = 200;
+/// L-BFGS leaves the rest of the budget to the solvers after it.
+const LBFGS_ITERATIONS: usize = 1000;
+/// The rank of dependent columns is worth this many times the work of the fit.
+const RANK_EFFORT: f64 = 10.0;
 
 pub struct Solved {
     pub outcome: Outcome,
@@ -31,6 +37,12 @@ pub struct Solved {
     pub projector: Option<Projector>,
     /// The stages that ran.
     pub stages: Vec<&'static str>,
+}
+
+impl Solved {
+    pub fn of(outcome: Outcome, rank: Option<usize>) -> Self {
+        Self { outcome, rank, projector: None, stages: Vec::new() }
+    }
 }
 
 /// Minimises by the plan for this problem. Without a `start` it begins from the first guess.
@@ -146,6 +158,15 @@ fn run_solver(
 ) -> Result<Solved> {
     let (solver, origin, iterations): (&mut dyn Solver, _, _) = match stage {
         Stage::RowSpace => return in_row_space(objective, &params, newton.policy(), goal, monitor),
+        Stage::Kernel { is_single_precision: true } => return with_kernel::<f32>(objective, params, goal, monitor),
+        Stage::Kernel { is_single_precision: false } => return with_kernel::<f64>(objective, params, goal, monitor),
+        Stage::PreconditionedLbfgs { alternative } => {
+            let solver = &mut PreconditionedLbfgs::new(alternative);
+            let run = |monitor: &mut Monitor| run_about(Origin::Mean, solver, objective, params, goal, monitor);
+            let outcome = monitor.within(LBFGS_ITERATIONS, run)?;
+            let is_independent = solver.has_independent_columns(objective, &outcome.point);
+            return without_a_matrix(objective, outcome, is_independent, alternative, goal);
+        }
         Stage::Newton { capacity } => {
             newton.capacity = capacity;
             let outcome = minimise(newton, objective, (params, width), goal, monitor)?;
@@ -157,15 +178,52 @@ fn run_solver(
         }
         Stage::Lbfgs { iterations } => (&mut Lbfgs::default(), Origin::Mean, iterations),
         Stage::NewtonCg { iterations } => (&mut NewtonCg::default(), Origin::Mean, iterations),
-        _ => (&mut DualCoordinateAscent::default(), Origin::Shift, usize::MAX),
+        Stage::DualCoordinateAscent { alternative } => {
+            (&mut DualCoordinateAscent::new(alternative), Origin::Shift, usize::MAX)
+        }
+        _ => unreachable!("a start is no solver"),
     };
-    let mut outcome =
-        monitor.within(iterations, |monitor| run_about(origin, solver, objective, params, goal, monitor))?;
-    let is_unique = objective.penalty.unconstrained().contains(&false) || outcome.bound.has_no_minimiser();
-    if outcome.ending == Ending::Reached && !is_unique {
+    let outcome = monitor.within(iterations, |monitor| run_about(origin, solver, objective, params, goal, monitor))?;
+    without_a_matrix(objective, outcome, None, f64::INFINITY, goal)
+}
+
+/// Finds the rank, or the least norm, for a solver that may not know whether the columns are independent.
+/// If they are not, and Newton's method at this price is within reach, it hands over to that for their dependences.
+fn without_a_matrix(
+    objective: &Objective,
+    mut outcome: Outcome,
+    is_independent: Option<bool>,
+    newton_price: f64,
+    goal: Goal,
+) -> Result<Solved> {
+    let is_final = outcome.ending == Ending::Reached && matches!(goal, Goal::Certified(_));
+    if !is_final || outcome.bound.has_no_minimiser() || !objective.penalty.is_smooth() {
+        return Ok(Solved::of(outcome, None));
+    }
+    let is_unpenalised = !objective.penalty.unconstrained().contains(&false);
+    if is_independent.map_or_else(|| least_norm::are_free_columns_independent(objective), Ok)? {
+        let columns = objective.movable_columns().len() - usize::from(objective.statistics.intercept);
+        return Ok(Solved::of(outcome, is_unpenalised.then_some(columns)));
+    }
+    if newton_price < RANK_EFFORT * objective.meter.work()
+        || objective.statistics.are_powers && newton_price.is_finite()
+    {
+        (outcome.ending, outcome.bound) = (Ending::Outgrown, Bound::default());
+    } else if is_unpenalised {
         outcome.point = least_norm::by_conjugate_gradients(objective, outcome.point)?;
     }
-    Ok(Solved { outcome, rank: None, projector: None, stages: Vec::new() })
+    Ok(Solved::of(outcome, None))
+}
+
+fn with_kernel<T: Precision>(
+    objective: &Objective,
+    params: Vec<f64>,
+    goal: Goal,
+    monitor: &mut Monitor,
+) -> Result<Solved> {
+    let solver = &mut KernelNewton::<T>::new();
+    let outcome = run_about(Origin::Shift, solver, objective, params, goal, monitor)?;
+    Ok(Solved::of(outcome, solver.rank(objective)))
 }
 
 /// Runs a solver about the origin that suits it, and returns its outcome about the objective's.

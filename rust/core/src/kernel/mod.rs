@@ -8,6 +8,7 @@ mod by_rows;
 mod dense;
 mod gram;
 mod moments;
+mod row;
 mod sparse;
 mod tile;
 mod triangle;
@@ -96,16 +97,8 @@ impl Block<'_> {
         }
     }
 
-    /// Visits the shifted entries of one row as (column, value). The sparse part must be stored by rows.
-    pub fn each_in_row(&self, row: usize, shift: &[f64], mut visit: impl FnMut(usize, f64)) {
-        let width = self.dense.columns;
-        (0..width).for_each(|j| visit(j, self.dense.get(row, j) - shift.get(j).unwrap_or(&0.0)));
-        if let Some(sparse) = &self.sparse {
-            sparse.each_in_line(row, split(shift, width).1, |j, value| visit(width + j, value));
-        }
-    }
-
     /// Some consecutive rows of a block whose sparse part is stored by rows.
+    #[inline]
     pub fn part(&self, first: usize, rows: usize) -> Self {
         let picks = self.dense.picks.get(first..first + rows).unwrap_or_default();
         let skipped =

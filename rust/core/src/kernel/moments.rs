@@ -24,6 +24,21 @@ impl Moments {
         Self { count, weight, pivot: value, first: 0.0, second: 0.0, low: value, high: value }
     }
 
+    #[inline(always)]
+    fn add(&mut self, value: f64, weight: f64) {
+        if self.count == 0 {
+            *self = Self::of(value, weight, usize::from(weight > 0.0));
+        } else if weight > 0.0 {
+            let step = value - self.pivot;
+            self.first += weight * step;
+            self.second += step * (weight * step);
+            self.count += 1;
+            self.weight += weight;
+            self.low = if value < self.low { value } else { self.low };
+            self.high = if value > self.high { value } else { self.high };
+        }
+    }
+
     #[inline]
     pub fn merge(&mut self, other: &Self) {
         if self.count == 0 {
@@ -116,6 +131,6 @@ pub fn add_moments(block: &Block, weights: &[f64], out: &mut [Moments]) {
     let (dense, sparse) = out.split_at_mut(block.dense.columns);
     with_floats!(block.dense.values, |x| dispatch!(|simd| add_dense(simd, &block.dense, x, &padded, dense)));
     if let Some(entries) = &block.sparse {
-        entries.each(&[], |i, j, x| sparse[j].merge(&Moments::of(x, padded[i], usize::from(padded[i] > 0.0))));
+        entries.each(&[], |i, j, x| sparse[j].add(x, padded[i]));
     }
 }

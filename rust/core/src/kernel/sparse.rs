@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::dense::{Floats, with_floats};
-use crate::simd::{Float, prefetch};
+use crate::simd::{Float, dispatch, prefetch};
 
 #[derive(Clone, Copy)]
 pub enum Indices<'a> {
@@ -52,6 +52,21 @@ macro_rules! with_entries {
         };
         $body
     }};
+}
+
+/// Evaluates the body for runs of outputs that together are all of them. Each has a constant length, and so stays in registers.
+macro_rules! in_runs {
+    ($outputs:ident, |$first:ident, $RUN:ident| $body:block) => {
+        let mut $first = 0;
+        in_runs!(@ $outputs, $first, $RUN, $body, 16 8 4 2 1);
+    };
+    (@ $outputs:ident, $first:ident, $RUN:ident, $body:block, $($length:literal)*) => {$(
+        while $first + $length <= $outputs {
+            const $RUN: usize = $length;
+            $body
+            $first += $length;
+        }
+    )*};
 }
 
 /// Entries that a loop handles at once. Their loads overlap, which matters as most of them miss the first cache.
@@ -115,7 +130,7 @@ impl Sparse<'_> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn each_in_line(&self, row: usize, shift: &[f64], mut visit: impl FnMut(usize, f64)) {
         with_entries!(self, |entries| for (j, x) in entries(&self.lines[row]) {
             visit(j, x - shift.get(j).unwrap_or(&0.0));
@@ -138,8 +153,37 @@ impl Sparse<'_> {
         })
     }
 
+    /// As `gather`, for rows and several outputs.
+    fn gather_many(&self, coef: &[f64], z: &mut [f64], outputs: usize) {
+        with_entries!(self, |entries| dispatch!(|_| for (i, line) in self.lines.iter().enumerate() {
+            in_runs!(outputs, |first, RUN| {
+                let mut sums = [0.0; RUN];
+                for (j, x) in entries(line) {
+                    let coef: &[f64; RUN] = coef[j * outputs + first..].first_chunk().expect("within the outputs");
+                    (0..RUN).for_each(|k| sums[k] += x * coef[k]);
+                }
+                (0..RUN).for_each(|k| z[(first + k) * self.rows + i] += sums[k]);
+            });
+        }))
+    }
+
+    /// As `scatter`, for rows and several outputs.
+    fn scatter_many(&self, slope: &[f64], gradient: &mut [f64], outputs: usize) {
+        with_entries!(self, |entries| dispatch!(|_| for (i, line) in self.lines.iter().enumerate() {
+            in_runs!(outputs, |first, RUN| {
+                let slopes: [f64; RUN] = std::array::from_fn(|k| slope[(first + k) * self.rows + i]);
+                for (j, x) in entries(line) {
+                    let sums: &mut [f64; RUN] =
+                        gradient[j * outputs + first..].first_chunk_mut().expect("within the outputs");
+                    (0..RUN).for_each(|k| sums[k] += x * slopes[k]);
+                }
+            });
+        }))
+    }
+
     pub(super) fn add_scores(&self, shift: &[f64], coef: &[f64], z: &mut [f64], outputs: usize) {
         match self.first_row {
+            None if outputs > 1 && shift.is_empty() => self.gather_many(coef, z, outputs),
             _ if outputs > 1 || !shift.is_empty() => self.each(shift, |i, j, x| {
                 coef[j * outputs..][..outputs].iter().enumerate().for_each(|(k, w)| z[k * self.rows + i] += x * w);
             }),
@@ -150,6 +194,7 @@ impl Sparse<'_> {
 
     pub(super) fn add_transposed(&self, shift: &[f64], slope: &[f64], gradient: &mut [f64], outputs: usize) {
         match self.first_row {
+            None if outputs > 1 && shift.is_empty() => self.scatter_many(slope, gradient, outputs),
             _ if outputs > 1 || !shift.is_empty() => self.each(shift, |i, j, x| {
                 let gradient = gradient[j * outputs..][..outputs].iter_mut();
                 gradient.enumerate().for_each(|(k, g)| *g += x * slope[k * self.rows + i]);

@@ -4,6 +4,7 @@
 //! the same bits, and a cancellation is heard between strips.
 
 mod cholesky;
+mod rough;
 
 use faer::linalg::matmul::matmul;
 use faer::linalg::matmul::triangular::{self, BlockStructure};
@@ -11,6 +12,7 @@ use faer::traits::RealField;
 use faer::{Accum, MatMut, MatRef, Par};
 
 pub use self::cholesky::Cholesky;
+pub use self::rough::{Precision, RoughFactor};
 use crate::{Result, Watch, parallel};
 
 /// The widest strip. Each packs its inputs anew, which costs a few percent at this width.
@@ -20,18 +22,29 @@ const LEAST_STRIPS: usize = 6;
 /// Fewer multiplications than this take less time than waking a thread.
 const LEAST_SHARED_WORK: usize = 1 << 22;
 
-/// The strips of columns of a result, each with the index of its first column.
-fn strips<T>(mut matrix: MatMut<'_, T>, work: usize) -> Vec<(usize, MatMut<'_, T>)> {
-    let columns = matrix.ncols();
-    let width =
-        if work < LEAST_SHARED_WORK { columns } else { columns.div_ceil(LEAST_STRIPS).next_multiple_of(16).min(STRIP) };
-    let mut strips = Vec::new();
+/// Cuts a matrix into parts of so many columns, each with the index of its first.
+pub fn cut_columns<T>(mut matrix: MatMut<'_, T>, width: usize) -> Vec<(usize, MatMut<'_, T>)> {
+    let (columns, mut parts) = (matrix.ncols(), Vec::new());
     for first in (0..columns).step_by(width.max(1)) {
-        let (strip, rest) = matrix.split_at_col_mut(width.min(columns - first));
-        strips.push((first, strip));
+        let (part, rest) = matrix.split_at_col_mut(width.min(columns - first));
+        parts.push((first, part));
         matrix = rest;
     }
-    strips
+    parts
+}
+
+/// The strips of a result that takes so many multiplications.
+fn strips<T>(matrix: MatMut<'_, T>, work: usize) -> Vec<(usize, MatMut<'_, T>)> {
+    let shared = matrix.ncols().div_ceil(LEAST_STRIPS).next_multiple_of(16).min(STRIP);
+    let width = if work < LEAST_SHARED_WORK { matrix.ncols() } else { shared };
+    cut_columns(matrix, width)
+}
+
+/// A fixed vector with entries in ±1 that no direction met in practice is orthogonal to.
+pub fn generic_vector(size: usize) -> Vec<f64> {
+    // The fractional parts of the squares times the golden ratio.
+    let fraction = |i: u64| i.wrapping_mul(i).wrapping_mul(0x9e37_79b9_7f4a_7c15) as i64 as f64 / i64::MAX as f64;
+    (1..=size as u64).map(fraction).collect()
 }
 
 /// out += factor·a·b

@@ -48,9 +48,11 @@ formula! {
 
 formula! {
     SquaredHinge: margin(Kind::PiecewiseQuadratic),
-    |y, z| {
-        let shortfall = (1.0 - sign(y) * z).at_least(0.0);
-        [shortfall * shortfall, -2.0 * sign(y) * shortfall, shortfall.gt(0.0).select(2.0, 0.0)]
+    |y, z, smoothing| {
+        // Its Moreau envelope is a multiple of itself.
+        let (shortfall, factor) = ((1.0 - sign(y) * z).at_least(0.0), 1.0 / (1.0 + 2.0 * smoothing.width));
+        let curvature = shortfall.gt(0.0).select(2.0 * factor, 0.0);
+        [factor * shortfall * shortfall, -2.0 * factor * sign(y) * shortfall, curvature]
     }
 }
 

@@ -24,6 +24,16 @@ pub fn afford(len: usize) -> Result<()> {
     Ok(())
 }
 
+/// How many f64 could be held now, or just enough if `wanted` is too few to be worth a look.
+pub fn affordable(wanted: f64) -> f64 {
+    let size = size_of::<f64>() as f64;
+    if wanted * size < LEAST_CHECKED_BYTES as f64 {
+        LEAST_CHECKED_BYTES as f64 / size
+    } else {
+        limits::available() as f64 / size
+    }
+}
+
 /// `vec![0.0; len]` for sizes that users control, where running out of memory must not end the process.
 pub fn zeros(len: usize) -> Result<Vec<f64>> {
     let mut values = reserve(len, limits::available)?;

@@ -1,4 +1,4 @@
-//! Conjugate gradients with a diagonal preconditioner (Hestenes and Stiefel 1952).
+//! Conjugate gradients with a preconditioner (Hestenes and Stiefel 1952).
 
 use crate::Result;
 use crate::simd::{axpy, dot};
@@ -7,7 +7,8 @@ pub struct Solved {
     pub step: Vec<f64>,
     /// How much the quadratic falls over the step.
     pub decrease: f64,
-    pub converged: bool,
+    /// The factor by which the preconditioned gradient has shrunk.
+    pub reduction: f64,
     /// Whether it ended on a direction of negative curvature.
     pub is_indefinite: bool,
 }
@@ -25,13 +26,28 @@ pub fn solve(
     gradient: &[f64],
     inverse_diagonal: &[f64],
     effort: Effort,
+    product: impl FnMut(&[f64]) -> Result<Vec<f64>>,
+) -> Result<Solved> {
+    let jacobi = |vector: &mut Vec<f64>| vector.iter_mut().zip(inverse_diagonal).for_each(|(r, m)| *r *= m);
+    solve_preconditioned(gradient, jacobi, effort, product)
+}
+
+/// As `solve`, where `precondition` multiplies a vector by a rough inverse.
+pub fn solve_preconditioned(
+    gradient: &[f64],
+    precondition: impl Fn(&mut Vec<f64>),
+    effort: Effort,
     mut product: impl FnMut(&[f64]) -> Result<Vec<f64>>,
 ) -> Result<Solved> {
-    let descent = |residual: &[f64]| residual.iter().zip(inverse_diagonal).map(|(r, m)| -r * m).collect::<Vec<f64>>();
-    let mut solved = Solved { step: vec![0.0; gradient.len()], decrease: 0.0, converged: false, is_indefinite: false };
+    let descent = |residual: &[f64]| {
+        let mut direction = residual.iter().map(|r| -r).collect();
+        precondition(&mut direction);
+        direction
+    };
+    let mut solved = Solved { step: vec![0.0; gradient.len()], decrease: 0.0, reduction: 0.0, is_indefinite: false };
     let (mut residual, mut direction) = (gradient.to_vec(), descent(gradient));
     let mut size = -dot(gradient, &direction);
-    let enough = effort.reduction.powi(2) * size;
+    let (first_size, enough) = (size, effort.reduction.powi(2) * size);
     for _ in 0..effort.iterations {
         if size <= enough {
             break;
@@ -50,6 +66,6 @@ pub fn solve(
         axpy(next_size / size, &direction, &mut next);
         (direction, size) = (next, next_size);
     }
-    solved.converged = size <= enough;
+    solved.reduction = if first_size > 0.0 { (size / first_size).abs().sqrt() } else { 0.0 };
     Ok(solved)
 }

@@ -4,16 +4,20 @@ pub mod cg;
 mod columns;
 mod descent;
 mod meter;
+mod preconditioner;
 mod rounding;
 mod row_space;
+mod work;
 
 use faer::Mat;
 
 pub use self::columns::{ColumnStatistics, Needs};
 pub use self::descent::Descent;
 pub use self::meter::Meter;
+pub use self::preconditioner::{Grade, Preconditioner};
 pub use self::rounding::VALUE_ROUNDING;
 pub use self::row_space::RowSpace;
+pub use self::work::{LOSS_COST, MATRIX_SPEED, hessian_work, pass_work};
 use crate::data::Shape;
 use crate::loss::{Form, Kind, Link, Loss, Smoothing, by_name};
 use crate::model::Layout;
@@ -22,10 +26,6 @@ use crate::query::{Dataset, Partial, Query, Want, Weighting};
 use crate::simd::axpy;
 use crate::{Result, Watch};
 
-/// A matrix product does about this many multiplications while a gradient reads one entry of X.
-pub const MATRIX_SPEED: f64 = 24.0;
-/// The loss of a row costs about as much as this many entries.
-pub const LOSS_COST: usize = 8;
 /// A triangular factor of the rows costs about this many Gram matrices.
 const QR_COST: f64 = 4.0;
 /// Below this many multiplications, a Hessian and its factorisation take a few milliseconds.
@@ -116,15 +116,18 @@ impl<'a> Objective<'a> {
 
     /// The work of a gradient.
     pub fn pass_work(&self) -> f64 {
-        let shape = self.shape();
-        shape.rows as f64 * ((shape.entries + LOSS_COST) * self.layout.outputs) as f64
+        pass_work(self.shape().rows, self.shape().entries, self.layout.outputs)
     }
 
     /// The work of summing the outer products of the rows over this many parameters.
     pub fn hessian_work(&self, size: usize) -> f64 {
-        // A scattered product of sparse entries costs as much as some sixteen dense ones.
-        let width = if self.layout.outputs > 1 { size } else { size.min(4 * (self.shape().entries + 1)) };
-        self.shape().rows as f64 * (width as f64).powi(2) / MATRIX_SPEED
+        let outputs = if size > self.layout.columns + 1 { self.layout.outputs } else { 1 };
+        hessian_work(self.shape().rows, self.shape().entries, size, outputs)
+    }
+
+    /// Whether any thread can read any rows.
+    pub fn can_copy_rows(&self) -> bool {
+        self.dataset.can_sample() && !self.shape().foreign
     }
 
     /// Whether a few more passes, even with Hessians, would go unnoticed.

@@ -21,6 +21,8 @@ use crate::{Result, Watch, parallel, zeros};
 const FOREIGN_BATCH: usize = 1 << 15;
 /// Buffers of up to this many values are kept between passes, since allocating them would double the time of a small one.
 const KEPT_VALUES: usize = 1 << 18;
+/// With several outputs a block is a matrix product, which is efficient from about this many rows.
+const PRODUCT_ROWS: usize = 96;
 
 #[derive(Default)]
 struct Buffers {
@@ -52,7 +54,8 @@ fn plan(shape: &Shape, loss: &dyn Loss, query: &Query) -> Plan {
     let block_rows = match () {
         () if loss.is_foreign() => shape.block_rows.max(FOREIGN_BATCH.min(64 * FOREIGN_BATCH / (entries + 1))),
         // Matrix products and moments have more to set up for each block.
-        () if outputs > 1 || moments > 0 => shape.block_rows.max((8192 / (entries + 1)).min(128)),
+        () if outputs > 1 => shape.block_rows.max(PRODUCT_ROWS.min(KEPT_VALUES / (entries + 1))),
+        () if moments > 0 => shape.block_rows.max((8192 / (entries + 1)).min(128)),
         () => shape.block_rows,
     };
     let row_cost = (entries + 8) * outputs + side * side.min(entries * outputs + 1) / 8;

@@ -1,24 +1,27 @@
-//! Dual coordinate ascent with shrinking (Hsieh and others 2008), for a loss with kinks on many sparse columns.
+//! Dual coordinate ascent with shrinking (Hsieh and others 2008), for a loss with kinks or the squared hinge.
 //!
 //! Each row has a slope α, and the coefficients are −Σ share·α·x/ridge. The best α for one row is the slope of the loss
 //! smoothed to a width of share·‖x‖²/ridge, so the loss needs no conjugate. Parameters without a ridge get a proximal
 //! term about a centre that follows them (the method of multipliers), and an L1 term or a bound is a proximal step.
 
+use super::forecast::Forecast;
 use super::smoothing::first_width;
 use super::stochastic::Shuffle;
 use super::{Progress, Solver, Traits};
 use crate::certify::{DualPoint, Evidence};
 use crate::data::{Rows, Scratch};
+use crate::kernel::Block;
 use crate::loss::{Smoothing, Terms};
-use crate::objective::{Objective, Point, moved};
-use crate::query::FAR_BELOW;
+use crate::objective::{Objective, Point};
+use crate::query::{FAR_BELOW, combine_rows};
 use crate::simd::dot;
 use crate::{Result, zeros};
 
-/// Under a ridge, the passes before a method that is less sensitive to conditioning should take over.
-const MOST_PASSES: f64 = 2000.0;
-/// Rows are fetched this many at a time, while the next ones are prefetched.
-const BLOCK: usize = 16;
+/// Visiting the rows one at a time, on one thread, costs about this many gradients.
+const ROW_BY_ROW: f64 = 3.0;
+/// Rows are fetched this many at a time, and each is prefetched so many rows before its turn.
+const BLOCK: usize = 256;
+const AHEAD: usize = 2;
 /// A step visits at most this many times the rows, and ends once a sweep gains the second share of its first.
 const VISITS: usize = 4;
 const QUIET: f64 = 1e-3;
@@ -29,14 +32,15 @@ const PROXIMAL_WIDTH: f64 = 10.0;
 /// The intercept's proximal term adds this share to a typical row's width.
 const INTERCEPT_SHARE: f64 = 0.1;
 
-/// One row, with the intercept as its last entry.
 struct Row<'a> {
     index: usize,
     /// Of the total weight.
     share: f64,
     y: f64,
     offset: f64,
-    entries: &'a [(usize, f64)],
+    /// Its block, and its place there.
+    x: &'a Block<'a>,
+    place: usize,
 }
 
 /// Visits those of these rows that have weight.
@@ -48,20 +52,17 @@ fn each_row(
 ) -> Result<()> {
     let source = objective.dataset.source().expect("the plan has checked it");
     let share_of_pass = rows.len() as f64 / source.shape().rows as f64;
-    objective.meter.charge(share_of_pass, share_of_pass * objective.pass_work())?;
-    let (mut scratch, mut entries) = (Scratch::default(), Vec::new());
-    for (at, picks) in rows.chunks(BLOCK).enumerate() {
+    objective.meter.charge(share_of_pass, ROW_BY_ROW * share_of_pass * objective.pass_work())?;
+    let mut scratch = Scratch::default();
+    for picks in rows.chunks(BLOCK) {
         objective.watch.check()?;
-        source.prefetch(rows.chunks(BLOCK).nth(at + 1).unwrap_or_default());
         let batch = source.batch(&Rows::Picked(picks), &mut scratch)?;
         for (i, index) in picks.iter().copied().enumerate() {
+            batch.x.prefetch_row((i + AHEAD).min(picks.len() - 1));
             let share = batch.weight.get(i).unwrap_or(&1.0) / total_weight;
             if share > 0.0 {
-                entries.clear();
-                batch.x.each_in_row(i, objective.shift(), |j, x| entries.push((j, x)));
-                entries.push((batch.x.columns(), 1.0));
                 let offset = batch.offset.get(i).map_or(0.0, |offset| offset.max(FAR_BELOW));
-                visit(Row { index, share, y: batch.y[i], offset, entries: &entries })?;
+                visit(Row { index, share, y: batch.y[i], offset, x: &batch.x, place: i })?;
             }
         }
     }
@@ -70,6 +71,11 @@ fn each_row(
 
 #[derive(Default)]
 pub struct DualCoordinateAscent {
+    /// The work of the next solver in the plan, to which it hands over when that would pay.
+    alternative: f64,
+    forecast: Forecast,
+    is_outgrown: bool,
+    dual_point: Option<DualPoint>,
     total_weight: f64,
     /// For each parameter the inverse of its ridge or of its proximal weight.
     inverse_weights: Vec<f64>,
@@ -81,21 +87,44 @@ pub struct DualCoordinateAscent {
     /// The line of each row: its slope α, and its value at a score of zero.
     slopes: Vec<f64>,
     heights: Vec<f64>,
+    /// How far each row's score moves for a unit of its slope.
+    widths: Vec<f64>,
+    /// Of the total weight.
+    shares: Vec<f64>,
+    /// Whether every coefficient has the same ridge and nothing else, so that an update is a plain multiple of its row.
+    is_plain: bool,
     sweeps: usize,
 }
 
 impl DualCoordinateAscent {
+    pub fn new(alternative: f64) -> Self {
+        Self { alternative, ..Self::default() }
+    }
+
+    /// Moves the parameters for a change in a row's weighted slope.
+    fn update(&mut self, objective: &Objective, row: &Row, change: f64) {
+        let x = row.x;
+        let Self { params, unshrunk, inverse_weights, .. } = self;
+        let mut update_one = |j: usize, x: f64| {
+            unshrunk[j] -= change * x * inverse_weights[j];
+            params[j] = objective.penalty.prox_one(j, unshrunk[j], inverse_weights[j]);
+        };
+        update_one(x.columns(), 1.0);
+        if self.is_plain {
+            x.add_row(row.place, objective.shift(), -change * inverse_weights[0], &mut params[..x.columns()]);
+        } else {
+            x.each_in_row(row.place, objective.shift(), update_one);
+        }
+    }
+
     /// Gives each of these rows its best slope in turn, at the current parameters or at those that are `held`.
     /// Returns the gain, and the rows that are at or near their kink.
     fn sweep(&mut self, objective: &Objective, rows: &[usize], held: Option<&[f64]>) -> Result<(f64, Vec<usize>)> {
-        let (mut gain, mut active, penalty) = (0.0, Vec::new(), objective.penalty);
+        let (mut gain, mut active) = (0.0, Vec::new());
         each_row(objective, self.total_weight, rows, |row| {
-            let (mut score, mut width, params) = (0.0, 0.0, held.unwrap_or(&self.params));
-            for (j, x) in row.entries {
-                score += x * params[*j];
-                width += x * x * self.inverse_weights[*j];
-            }
-            let (width, old) = (row.share * width, self.slopes[row.index]);
+            let (coefficients, intercept) = held.unwrap_or(&self.params).split_at(row.x.columns());
+            let score = intercept[0] + row.x.row_product(row.place, objective.shift(), coefficients);
+            let (width, old) = (self.widths[row.index], self.slopes[row.index]);
             let (alone, [mut value, mut slope, mut curvature]) = (score + width * old, [[0.0]; 3]);
             let terms = Terms { value: &mut value, slope: &mut slope, curvature: &mut curvature };
             objective.loss.evaluate(&[row.y], &[alone + row.offset], Smoothing::new(width), terms)?;
@@ -104,13 +133,7 @@ impl DualCoordinateAscent {
             self.heights[row.index] = value[0] + slope * (0.5 * width * slope - alone);
             let change = row.share * (slope - old);
             if change != 0.0 {
-                for (j, x) in row.entries.iter().copied() {
-                    self.unshrunk[j] -= change * x * self.inverse_weights[j];
-                    self.params[j] = match penalty.is_smooth() {
-                        true => self.unshrunk[j],
-                        false => penalty.prox_one(j, self.unshrunk[j], self.inverse_weights[j]),
-                    };
-                }
+                self.update(objective, &row, change);
                 gain += 0.5 * width * change * (slope - old);
             }
             if change != 0.0 || curvature[0] > 0.0 {
@@ -119,6 +142,31 @@ impl DualCoordinateAscent {
             Ok(())
         })?;
         Ok((gain, active))
+    }
+
+    /// With an intercept the slopes must sum to zero, so those of the heavier sign are scaled down.
+    fn dual_point(&self, objective: &Objective, point: &Point) -> Result<DualPoint> {
+        let (mut masses, mut heights, side) = ([0.0; 2], [0.0; 2], |slope: f64| usize::from(slope > 0.0));
+        for ((slope, height), share) in
+            self.slopes.iter().zip(&self.heights).zip(&self.shares).filter(|row| *row.0.0 != 0.0)
+        {
+            masses[side(*slope)] += share * slope.abs();
+            heights[side(*slope)] += share * height;
+        }
+        let scales = [0, 1]
+            .map(|side| if objective.statistics.intercept { (masses[1 - side] / masses[side]).min(1.0) } else { 1.0 });
+        let factors: Vec<f64> =
+            self.slopes.iter().zip(&self.shares).map(|(slope, share)| scales[side(*slope)] * share * slope).collect();
+        objective.meter.charge(1.0, objective.pass_work())?;
+        let source = objective.dataset.source().expect("the plan has checked it");
+        let mut gradient = combine_rows(source, objective.shift(), &factors, objective.watch)?;
+        gradient.push(scales[1] * masses[1] - scales[0] * masses[0]);
+        let (lines, size) = (dot(&scales, &heights) + dot(&gradient, &point.params), gradient.len());
+        let slopes = objective.with_penalty(Point { gradient, ..point.clone() }).gradient;
+        let rounding =
+            |i: usize| objective.statistics.precision * (masses[0] + masses[1]) * objective.mean_square(i).sqrt();
+        let noise = (0..size).map(rounding).collect();
+        Ok(DualPoint { risk_gap: point.risk - lines, slopes, noise, near: point.params.clone() })
     }
 
     fn move_centres(&mut self, objective: &Objective) {
@@ -150,23 +198,34 @@ impl Solver for DualCoordinateAscent {
         let centres = (0..=columns).filter(|j| ridge[*j] == 0.0).map(|j| (j, point.params[j])).collect();
         let unshrunk: Vec<f64> = (0..=columns).map(|j| if ridge[j] > 0.0 { 0.0 } else { point.params[j] }).collect();
         let params = unshrunk.iter().enumerate().map(|(j, w)| objective.penalty.clamp(j, *w)).collect();
-        let (slopes, heights) = (zeros(rows)?, zeros(rows)?);
-        *self =
-            Self { total_weight: point.weight, inverse_weights, centres, params, unshrunk, slopes, heights, sweeps: 0 };
+        let (slopes, heights, mut widths, mut shares) = (zeros(rows)?, zeros(rows)?, zeros(rows)?, zeros(rows)?);
+        let all: Vec<usize> = (0..rows).collect();
+        each_row(objective, point.weight, &all, |row| {
+            let mut square = inverse_weights[columns];
+            row.x.each_in_row(row.place, objective.shift(), |j, x| square += x * x * inverse_weights[j]);
+            (widths[row.index], shares[row.index]) = (row.share * square, row.share);
+            Ok(())
+        })?;
+        let is_plain = objective.penalty.is_smooth() && ridge[..columns].iter().all(|l2| *l2 == ridge[0] && *l2 > 0.0);
+        let fresh = Self { total_weight: point.weight, is_plain, ..Self::new(self.alternative) };
+        *self = Self { inverse_weights, centres, params, unshrunk, slopes, heights, widths, shares, ..fresh };
         if point.params[..columns].iter().any(|w| *w != 0.0) {
             // The slopes at a start's scores are the dual point that belongs to it.
-            self.sweep(objective, &(0..rows).collect::<Vec<_>>(), Some(&point.params))?;
+            self.sweep(objective, &all, Some(&point.params))?;
         }
         Ok(point)
     }
 
-    /// Its evidence is as cheap as any estimate, and so is asked for after every step.
-    fn predict(&mut self, _objective: &Objective, _point: &mut Point, _aim: f64) -> Result<f64> {
-        Ok(0.0)
+    fn predict(&mut self, objective: &Objective, point: &mut Point, aim: f64) -> Result<f64> {
+        let dual_point = self.dual_point(objective, point)?;
+        let gap = self.dual_point.insert(dual_point).estimate(objective, point);
+        let outlook = self.forecast.note(objective.meter.work(), gap, aim);
+        self.is_outgrown = outlook.is_some_and(|outlook| outlook.pays(self.alternative));
+        Ok(gap)
     }
 
     fn step(&mut self, objective: &Objective, point: &Point, _report: &dyn Fn(f64)) -> Result<Progress> {
-        if self.centres.len() == 1 && objective.meter.passes() > MOST_PASSES {
+        if self.is_outgrown {
             return Ok(Progress::Outgrown);
         }
         let (mut order, mut shuffled): (Vec<usize>, _) = ((0..self.slopes.len()).collect(), Vec::new());
@@ -190,26 +249,7 @@ impl Solver for DualCoordinateAscent {
         Ok(Progress::Moved(if next.value <= point.value { next } else { point.clone() }))
     }
 
-    /// With an intercept the slopes must sum to zero, so those of the heavier sign are scaled down.
-    fn evidence(&mut self, objective: &Objective, point: &mut Point, _is_last: bool) -> Result<Evidence> {
-        let size = self.params.len();
-        let (mut heights, mut gradients) = ([0.0; 2], [zeros(size)?, zeros(size)?]);
-        let sloping: Vec<usize> = (0..self.slopes.len()).filter(|row| self.slopes[*row] != 0.0).collect();
-        each_row(objective, self.total_weight, &sloping, |row| {
-            let (slope, side) = (row.share * self.slopes[row.index], usize::from(self.slopes[row.index] > 0.0));
-            heights[side] += row.share * self.heights[row.index];
-            row.entries.iter().for_each(|(j, x)| gradients[side][*j] += slope * x);
-            Ok(())
-        })?;
-        let masses = [-gradients[0][size - 1], gradients[1][size - 1]];
-        let scales = [0, 1]
-            .map(|side| if objective.statistics.intercept { (masses[1 - side] / masses[side]).min(1.0) } else { 1.0 });
-        let gradient = moved(&moved(&vec![0.0; size], scales[0], &gradients[0]), scales[1], &gradients[1]);
-        let lines = dot(&scales, &heights) + dot(&gradient, &point.params);
-        let slopes = objective.with_penalty(Point { gradient, ..point.clone() }).gradient;
-        let rounding =
-            |i: usize| objective.statistics.precision * (masses[0] + masses[1]) * objective.mean_square(i).sqrt();
-        let noise = (0..size).map(rounding).collect();
-        Ok(Evidence::Dual(DualPoint { risk_gap: point.risk - lines, slopes, noise, near: point.params.clone() }))
+    fn evidence(&mut self, _objective: &Objective, _point: &mut Point, _is_last: bool) -> Result<Evidence> {
+        Ok(Evidence::Dual(self.dual_point.take().expect("`predict` comes first")))
     }
 }

@@ -1,7 +1,6 @@
 //! Limited-memory BFGS (Liu and Nocedal 1989). Under L1, groups and bounds it is orthant-wise: OWL-QN (Andrew and
 //! Gao 2007).
 
-use std::borrow::Cow;
 use std::collections::VecDeque;
 
 use super::line_search::search_orthant_wise;
@@ -10,8 +9,11 @@ use crate::Result;
 use crate::objective::{Descent, Objective, Point, difference};
 use crate::simd::{axpy, dot};
 
-/// How many steps it remembers. More seldom save a pass.
+/// How many steps it remembers, as is usual.
 const MEMORY: usize = 10;
+/// `Auto` remembers between these many, at this share of the work of a pass.
+const AFFORDABLE_MEMORY: (usize, usize) = (5, 60);
+const RECURSION_SHARE: f64 = 0.2;
 /// Its gradient does not shrink at every step, and a certificate may need it far below what the values can show.
 const PATIENCE: usize = 40;
 
@@ -19,43 +21,106 @@ const PATIENCE: usize = 40;
 struct Pair {
     step: Vec<f64>,
     change: Vec<f64>,
+    /// Their product.
+    curvature: f64,
+}
+
+impl Pair {
+    fn new(step: Vec<f64>, change: Vec<f64>) -> Self {
+        Self { curvature: dot(&step, &change), step, change }
+    }
+}
+
+/// The latest pairs, the latest first.
+pub(super) struct Memory {
+    pairs: VecDeque<Pair>,
+    length: usize,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self { pairs: VecDeque::new(), length: MEMORY }
+    }
+}
+
+impl Memory {
+    /// As long as it can be while the recursion takes a small share of a pass.
+    pub fn affordable(objective: &Objective) -> Self {
+        let length = RECURSION_SHARE * objective.pass_work() / (4 * objective.layout.size()) as f64;
+        Self { length: (length as usize).clamp(AFFORDABLE_MEMORY.0, AFFORDABLE_MEMORY.1), ..Self::default() }
+    }
+
+    /// The two-loop recursion. `precondition` multiplies a vector by the inverse Hessian that the pairs correct.
+    pub fn direction(&self, slopes: &[f64], precondition: impl FnOnce(&mut Vec<f64>)) -> Vec<f64> {
+        let mut direction: Vec<f64> = slopes.iter().map(|slope| -slope).collect();
+        let mut shares = Vec::new();
+        for pair in self.pairs.iter().filter(|pair| pair.curvature > 0.0) {
+            let share = dot(&pair.step, &direction) / pair.curvature;
+            axpy(-share, &pair.change, &mut direction);
+            shares.push((pair, share));
+        }
+        precondition(&mut direction);
+        for (pair, share) in shares.into_iter().rev() {
+            axpy(share - dot(&pair.change, &direction) / pair.curvature, &pair.step, &mut direction);
+        }
+        direction
+    }
+
+    /// As `direction`, from a diagonal that is scaled to agree with the latest pair.
+    pub fn scaled_direction(&self, slopes: &[f64], inverses: &[f64]) -> Vec<f64> {
+        let scale = self.pairs.iter().find(|pair| pair.curvature > 0.0).map_or(1.0, |pair| {
+            pair.curvature / pair.change.iter().zip(inverses).map(|(y, inverse)| y * y * inverse).sum::<f64>()
+        });
+        self.direction(slopes, |vector| {
+            vector.iter_mut().zip(inverses).for_each(|(entry, inverse)| *entry *= scale * inverse)
+        })
+    }
+
+    /// The pairs within some of the parameters.
+    fn within(&self, kept: &[usize]) -> Self {
+        Self {
+            pairs: self.pairs.iter().map(|pair| Pair::new(pick(&pair.step, kept), pick(&pair.change, kept))).collect(),
+            ..*self
+        }
+    }
+
+    /// Learns from a line search. If that found nothing, it forgets all for another try.
+    pub fn follow(&mut self, objective: &Objective, from: &Point, found: Option<(Point, f64)>) -> Progress {
+        let Some((next, _)) = found else {
+            return if std::mem::take(&mut self.pairs).is_empty() { Progress::Stuck } else { Progress::Adjusted };
+        };
+        let (step, mut change) = (difference(&next.params, &from.params), difference(&next.gradient, &from.gradient));
+        objective.penalty.add_group_product(&next.params, &step, &mut change);
+        self.pairs.truncate(self.length - 1);
+        self.pairs.push_front(Pair::new(step, change));
+        Progress::Moved(next)
+    }
+}
+
+fn pick(values: &[f64], kept: &[usize]) -> Vec<f64> {
+    kept.iter().map(|i| values[*i]).collect()
 }
 
 #[derive(Default)]
 pub struct Lbfgs {
-    /// The latest first.
-    pairs: VecDeque<Pair>,
+    memory: Memory,
     descent: Option<Descent>,
 }
 
 impl Lbfgs {
-    /// The two-loop recursion, within the parameters that can move.
-    fn direction<'a>(&'a self, at: &'a Descent) -> Vec<f64> {
+    /// Within the parameters that can move.
+    fn direction(&self, at: &Descent) -> Vec<f64> {
         let moving: Vec<usize> = (0..at.slopes.len()).filter(|i| at.inverse_curvatures[*i] > 0.0).collect();
-        let pick = |values: &'a [f64]| match moving.len() == values.len() {
-            true => Cow::Borrowed(values),
-            false => moving.iter().map(|i| values[*i]).collect(),
-        };
-        let (inverses, mut direction) = (pick(&at.inverse_curvatures), pick(&at.slopes).into_owned());
-        let (mut used, mut scale) = (Vec::new(), None);
-        for pair in &self.pairs {
-            let (step, change) = (pick(&pair.step), pick(&pair.change));
-            let curvature = dot(&step, &change);
-            if curvature > 0.0 {
-                let weighted_square = || change.iter().zip(&*inverses).map(|(y, inverse)| y * y * inverse).sum::<f64>();
-                scale.get_or_insert_with(|| curvature / weighted_square());
-                let share = dot(&step, &direction) / curvature;
-                axpy(-share, &change, &mut direction);
-                used.push((step, change, curvature, share));
-            }
+        if moving.len() == at.slopes.len() {
+            return self.memory.scaled_direction(&at.slopes, &at.inverse_curvatures);
         }
-        direction.iter_mut().zip(&*inverses).for_each(|(entry, inverse)| *entry *= inverse * scale.unwrap_or(1.0));
-        for (step, change, curvature, share) in used.into_iter().rev() {
-            axpy(share - dot(&change, &direction) / curvature, &step, &mut direction);
-        }
-        let mut full = vec![0.0; at.slopes.len()];
-        moving.iter().zip(direction).for_each(|(i, entry)| full[*i] = -entry);
-        full
+        let (slopes, inverses) = (pick(&at.slopes, &moving), pick(&at.inverse_curvatures, &moving));
+        let mut direction = vec![0.0; at.slopes.len()];
+        moving
+            .iter()
+            .zip(self.memory.within(&moving).scaled_direction(&slopes, &inverses))
+            .for_each(|(i, entry)| direction[*i] = entry);
+        direction
     }
 }
 
@@ -65,7 +130,7 @@ impl Solver for Lbfgs {
     }
 
     fn begin(&mut self, objective: &Objective, params: Vec<f64>) -> Result<Point> {
-        self.pairs.clear();
+        self.memory = Memory::default();
         objective.evaluate(params)
     }
 
@@ -75,14 +140,7 @@ impl Solver for Lbfgs {
 
     fn step(&mut self, objective: &Objective, point: &Point, _report: &dyn Fn(f64)) -> Result<Progress> {
         let descent = self.descent.take().expect("`predict` comes first");
-        let Some((next, _)) = search_orthant_wise(objective, point, &descent, self.direction(&descent))? else {
-            let has_memory = !std::mem::take(&mut self.pairs).is_empty();
-            return Ok(if has_memory { Progress::Adjusted } else { Progress::Stuck });
-        };
-        let (step, mut change) = (difference(&next.params, &point.params), difference(&next.gradient, &point.gradient));
-        objective.penalty.add_group_product(&next.params, &step, &mut change);
-        self.pairs.push_front(Pair { step, change });
-        self.pairs.truncate(MEMORY);
-        Ok(Progress::Moved(next))
+        let found = search_orthant_wise(objective, point, &descent, self.direction(&descent))?;
+        Ok(self.memory.follow(objective, point, found))
     }
 }

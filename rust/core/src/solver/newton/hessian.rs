@@ -22,8 +22,6 @@ const PLAUSIBLE_LENGTHS: std::ops::Range<f64> = 0.2..5.0;
 /// Ratios of one step's decrease to the last's, from which progress is slow or has nearly ceased.
 const SLOW: f64 = 0.2;
 const STAGNANT: f64 = 0.5;
-/// A step holds about this many matrices of the size of the Hessian.
-const MATRICES: usize = 8;
 /// BFGS skips a step that saw less than this share of the modelled curvature.
 const LEAST_SEEN: f64 = 1e-4;
 
@@ -113,7 +111,7 @@ impl Gauge {
 
     /// Measures at the point, or takes the Hessian that came with it.
     pub fn measure(&mut self, objective: &Objective, point: &mut Point) -> Result<()> {
-        crate::afford(MATRICES * (self.columns.len() * objective.layout.outputs).pow(2))?;
+        crate::afford(super::Newton::values(self.columns.len() * objective.layout.outputs) as usize)?;
         let (measured, stride, weight) = match point.hessian.take() {
             _ if self.columns.is_empty() => (Curvature::Gram(Mat::new()), 1, point.weight),
             _ if self.is_root => {

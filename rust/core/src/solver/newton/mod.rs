@@ -29,6 +29,8 @@ const FAR: f64 = 0.01;
 const MISLED: f64 = 2.0;
 /// A step with less than this relative decrease changes neither the value nor the gradient beyond their rounding.
 const IMPERCEPTIBLE: f64 = 1e-28;
+/// A step holds about this many matrices of the size of the Hessian.
+const MATRICES: f64 = 8.0;
 
 /// It may serve many runs, as along a path, and keeps what it has measured while the risk stays the same.
 pub struct Newton {
@@ -64,6 +66,11 @@ impl Newton {
             last_decrease: f64::INFINITY,
             last: None,
         }
+    }
+
+    /// How many f64 it holds for so many parameters.
+    pub fn values(parameters: usize) -> f64 {
+        MATRICES * (parameters as f64).powi(2)
     }
 
     pub fn policy(&self) -> Hessians {

@@ -1,0 +1,139 @@
+//! What a plan knows of a problem, and what the exact methods would cost on it.
+
+use crate::loss::{Kind, Link};
+use crate::objective::{MATRIX_SPEED, Objective};
+use crate::solver::{Hessians, KernelNewton, Newton};
+
+/// A pass over partitions reads and decodes them, which takes about this many passes in memory.
+const READING: f64 = 40.0;
+/// Copying and scanning a matrix between factorisations takes about this much work for each of its entries.
+const ENTRY_WORK: f64 = 10.0;
+/// A sample for Newton's Hessian has at least this many rows for each parameter.
+const ROWS_A_PARAMETER: f64 = 30.0;
+/// A QR factorisation with its basis, on one thread, costs about this many kernel matrices.
+const QR_COST: f64 = 20.0;
+
+/// Which coefficients have a term of the penalty.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Coverage {
+    None,
+    Some,
+    All,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Summary {
+    pub rows: usize,
+    /// Those that are not void.
+    pub columns: usize,
+    /// Stored in an average row.
+    pub entries: usize,
+    pub outputs: usize,
+    pub is_sparse: bool,
+    pub kind: Kind,
+    pub link: Link,
+    pub is_penalty_smooth: bool,
+    pub ridge: Coverage,
+    /// Whether every coefficient has a ridge or an L1 term of its own.
+    pub is_each_penalised: bool,
+    pub allows_zero: bool,
+    /// Whether the rows are in this process, and whether they can also be picked at will.
+    pub is_local: bool,
+    pub can_sample: bool,
+    /// Whether the start is only a guess.
+    pub is_cold: bool,
+    pub hessians: Hessians,
+    /// How many f64 there is memory for.
+    pub memory: f64,
+}
+
+impl Summary {
+    pub fn of(objective: &Objective, is_cold: bool, hessians: Hessians) -> Self {
+        let Objective { layout, penalty, dataset, statistics, .. } = *objective;
+        let (shape, ridges) = (objective.shape(), &penalty.ridge()[layout.coefficients()]);
+        let ridge = match ridges.iter().filter(|ridge| **ridge > 0.0).count() {
+            0 => Coverage::None,
+            count if count < ridges.len() => Coverage::Some,
+            _ => Coverage::All,
+        };
+        Self {
+            rows: shape.rows,
+            columns: statistics.is_void[..layout.columns].iter().filter(|is_void| !**is_void).count(),
+            entries: shape.entries,
+            outputs: layout.outputs,
+            is_sparse: shape.dense_columns < shape.columns,
+            kind: objective.kind(),
+            link: objective.loss.traits().link,
+            is_penalty_smooth: penalty.is_smooth(),
+            ridge,
+            is_each_penalised: penalty.is_separable() && !penalty.penalised()[layout.coefficients()].contains(&false),
+            allows_zero: penalty.allows_zero(),
+            is_local: dataset.source().is_some(),
+            can_sample: objective.can_copy_rows(),
+            is_cold,
+            hessians,
+            memory: crate::affordable(Newton::values(layout.size())),
+        }
+    }
+
+    pub fn parameters(&self) -> usize {
+        (self.columns + 1) * self.outputs
+    }
+
+    /// The fewest rows from which a fit is a useful start. Only the rows near a kink carry information.
+    pub fn least_sample(&self) -> usize {
+        (self.parameters() * if self.kind == Kind::Kinked { 40 } else { 20 }).max(2000)
+    }
+
+    /// The work of a gradient.
+    pub fn pass(&self) -> f64 {
+        crate::objective::pass_work(self.rows, self.entries, self.outputs) * if self.is_local { 1.0 } else { READING }
+    }
+
+    /// The work of the matrices of Newton's method, or infinity if they would not fit in memory.
+    pub fn newton_price(&self) -> f64 {
+        let size = self.parameters() as f64;
+        let share = if self.can_sample { (ROWS_A_PARAMETER * size / self.rows as f64).min(1.0) } else { 1.0 };
+        // Only the rows near a kink enter its Hessian.
+        let (hessians, factorisations) = match self.kind {
+            Kind::Quadratic => (1.0, 3.0),
+            Kind::Kinked => (10.0, 80.0),
+            _ => (8.0 * share, 12.0),
+        };
+        let hessian = crate::objective::hessian_work(self.rows, self.entries, self.parameters(), self.outputs);
+        let factorisation = size.powi(3) / 3.0 / MATRIX_SPEED + ENTRY_WORK * size * size;
+        self.if_it_fits(Newton::values(self.parameters()), hessians * hessian + factorisations * factorisation)
+    }
+
+    /// Whether there are more columns than rows, and the answer lies in the span of the rows.
+    fn is_in_row_space(&self) -> bool {
+        self.columns > self.rows && self.is_local && self.is_penalty_smooth && self.ridge != Coverage::Some
+    }
+
+    /// The work of a basis of the rows and of Newton's method in it. Infinite where that does not apply.
+    pub fn row_space_price(&self) -> f64 {
+        if !self.is_in_row_space() {
+            return f64::INFINITY;
+        }
+        let reduced = Self { columns: self.rows, entries: self.rows, ..*self };
+        let basis = QR_COST * KernelNewton::<f64>::price(self.rows, self.columns);
+        self.if_it_fits(4.0 * self.rows as f64 * self.columns as f64, basis + reduced.newton_price())
+    }
+
+    /// The work of the matrices of `KernelNewton` in single precision. Infinite where that does not apply.
+    pub fn kernel_price(&self) -> f64 {
+        let factorisations = match (self.kind, self.ridge) {
+            _ if !(self.is_in_row_space() && self.can_sample && self.outputs == 1) => return f64::INFINITY,
+            (Kind::Quadratic, _) => 0.0,
+            (Kind::Smooth { .. }, Coverage::All) => 8.0,
+            _ => return f64::INFINITY,
+        };
+        let price = KernelNewton::<f32>::price(self.rows, self.columns);
+        let refactorising = factorisations * (KernelNewton::<f32>::price(self.rows, 0) + 3.0 * self.pass());
+        self.if_it_fits(self.rows as f64 * (self.columns + 3 * self.rows) as f64, price + refactorising)
+    }
+
+    fn if_it_fits(&self, values: f64, price: f64) -> f64 {
+        if values <= self.memory { price } else { f64::INFINITY }
+    }
+}

@@ -1,0 +1,21 @@
+//! What passes and matrices cost. The unit of work is one entry of X in a gradient.
+
+/// A Gram matrix takes in about this many of its entries, half of them by symmetry, in one unit of work.
+pub const MATRIX_SPEED: f64 = 24.0;
+/// The loss of a row costs about as much as this many entries.
+pub const LOSS_COST: usize = 8;
+/// Each output after the first adds this share to the cost of an entry, which has been read already.
+const FURTHER_OUTPUT: f64 = 0.2;
+/// A scattered product of sparse entries costs as much as the square of this many dense ones.
+const SCATTERING: usize = 4;
+
+/// The work of a gradient, on rows with so many stored entries.
+pub fn pass_work(rows: usize, entries: usize, outputs: usize) -> f64 {
+    rows as f64 * (entries as f64 * (1.0 + FURTHER_OUTPUT * (outputs - 1) as f64) + (LOSS_COST * outputs) as f64)
+}
+
+/// The work of summing the outer products of the rows over `size` parameters. With several outputs they are dense.
+pub fn hessian_work(rows: usize, entries: usize, size: usize, outputs: usize) -> f64 {
+    let width = if outputs > 1 { size } else { size.min(SCATTERING * (entries + 1)) };
+    rows as f64 * (width as f64).powi(2) / MATRIX_SPEED
+}
