@@ -9,8 +9,8 @@ mod separation;
 mod status;
 mod tolerance;
 
-pub use self::rank::{Rank, dependent_columns, is_well_conditioned};
 pub use self::duality::{DualPoint, ModelStep, gap_by_ridge};
+pub use self::rank::{Rank, dependent_columns, is_well_conditioned};
 pub use self::separation::may_separate;
 pub use self::status::{Ending, Status, Verdict, is_separated_by, verdict};
 pub use self::tolerance::{Tolerance, default_tol};

@@ -17,14 +17,10 @@ pub fn are_free_columns_independent(objective: &Objective) -> Result<bool> {
         (objective.about(Origin::Mean), objective.layout, objective.penalty.unconstrained());
     let inverse_square = |j: usize| {
         let i = layout.parameters_of(j).start;
-        if j < layout.columns && unconstrained[i] && !objective.statistics.is_void[j] {
-            centred.mean_square(i).recip()
-        } else {
-            0.0
-        }
+        if unconstrained[i] && !objective.statistics.is_void[j] { centred.mean_square(i).recip() } else { 0.0 }
     };
     let inverses: Vec<f64> = (0..=layout.columns).map(inverse_square).collect();
-    if inverses.iter().all(|inverse| *inverse == 0.0) {
+    if inverses[..layout.columns].iter().all(|inverse| *inverse == 0.0) {
         return Ok(true);
     }
     let probe: Vec<f64> =

@@ -69,7 +69,7 @@ pub fn solve(
             params = better;
             continue;
         }
-        let mut solved = run_solver(stage, objective, (params, &mut width), newton, goal, monitor)?;
+        let mut solved = run_solver(stage, objective, (params.clone(), &mut width), newton, goal, monitor)?;
         names.push(stage.name());
         names.append(&mut solved.stages);
         bound.absorb(solved.outcome.bound);
@@ -82,7 +82,10 @@ pub fn solve(
         if is_final || monitor.ending().is_some() || index + 1 == stages.len() {
             return Ok(Solved { outcome: Outcome { bound, ..solved.outcome }, stages: names, ..solved });
         }
-        (params, width) = (solved.outcome.point.params, 0.0);
+        // A smoothing that begins near a kink's vertex begins too narrow.
+        if !matches!(stage, Stage::DualCoordinateAscent { .. }) || objective.kind() != Kind::Kinked {
+            (params, width) = (solved.outcome.point.params, 0.0);
+        }
     }
     unreachable!("every plan ends with a solver")
 }

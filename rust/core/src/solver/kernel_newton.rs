@@ -9,7 +9,7 @@ use faer::traits::math_utils::from_f64;
 use super::line_search::{Path, Trial, search};
 use super::{Progress, Solver, Traits};
 use crate::Result;
-use crate::certify;
+use crate::certify::{self, Evidence};
 use crate::linalg::{Precision, RoughFactor};
 use crate::loss::Kind;
 use crate::objective::{MATRIX_SPEED, Objective, Point, difference};
@@ -150,6 +150,11 @@ impl<T: Precision> Solver for KernelNewton<T> {
             false if self.factor.is_none() => f64::INFINITY,
             false => point.risk,
         })
+    }
+
+    /// If the gradient is not enough, the next solver in the plan has better evidence than conjugate gradients would.
+    fn evidence(&mut self, _objective: &Objective, _point: &mut Point, _is_last: bool) -> Result<Evidence> {
+        Ok(Evidence::Gradient { thorough: false })
     }
 
     fn step(&mut self, objective: &Objective, point: &Point, _report: &dyn Fn(f64)) -> Result<Progress> {
