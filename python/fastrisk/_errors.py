@@ -53,9 +53,20 @@ def without_convergence_warnings() -> Iterator[None]:
         _CONVERGENCE_IS_SILENCED.reset(token)
 
 
+_HELD_WARNINGS: ContextVar[list[tuple[str, type[Warning]]] | None] = ContextVar("held_warnings", default=None)
+
+
+def hold_warnings(held: list[tuple[str, type[Warning]]]) -> None:
+    """Collects the warnings of this thread, which has no line of the user's to blame, for another thread to give."""
+    _HELD_WARNINGS.set(held)
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Blames the user's line. Python shows a warning once for each line, so one of ours would hide later cases."""
     if category is ConvergenceWarning and _CONVERGENCE_IS_SILENCED.get():
+        return
+    if (held := _HELD_WARNINGS.get()) is not None:
+        held.append((message, category))
         return
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "fastrisk":

@@ -40,7 +40,7 @@ def test_each_fold_has_the_classes_that_repeated_rows_give_it(folds, rng):
     counted = deal(Part(np.arange(12), counts), strata, folds, rng)
     repeated = deal(Part(np.arange(12).repeat(counts)), strata.repeat(counts), folds, rng)
     tested = np.zeros(12)
-    for fold in range(counted.count):
+    for fold in range(max(int(folds), 1)):
         train, test = counted.train(fold), counted.test(fold)
         held = np.bincount(test.rows, test.counts, 12)
         assert np.array_equal(held + np.bincount(train.rows, train.counts, 12), counts)

@@ -51,7 +51,7 @@ def test_a_ridge_grid_runs_from_the_null_fit_to_least_squares():
 
 @pytest.mark.parametrize("spoil", ["timestamps", "twins", "nearly twins", "constant", "exact", "sparse"])
 @pytest.mark.parametrize("intercept", [True, False])
-def test_compressed_least_squares_loses_nothing(spoil, intercept, rng):
+def test_sufficient_statistics_lose_nothing(spoil, intercept, rng):
     X, y = problem("squared", 6000, 5)
     X[:, 0] = {"timestamps": 1.7e9 + 100 * X[:, 0], "twins": X[:, 1], "constant": 3.3}.get(spoil, X[:, 0])
     X[:, 0] = X[:, 1] + 1e-7 * X[:, 0] if spoil == "nearly twins" else X[:, 0]

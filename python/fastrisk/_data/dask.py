@@ -38,7 +38,7 @@ def _on_head(job: Callable[[Part], Any], least_rows: int, part: Part) -> list[An
     rows = max(least_rows, SAMPLE_VALUES // 4 // (math.prod(part.X.shape[1:]) + 1))
     if part.X.shape[0] < least_rows:
         return []
-    return [job(Part(*(None if values is None else cut(values, 0, rows) for values in part)))]
+    return [job(Part(*(None if values is None else cut(values, 0, rows) for values in part[:4])))]
 
 
 def _no_rows(result: NDArray[Any] | None) -> NDArray[Any] | None:
@@ -99,7 +99,7 @@ class Collections(Store):
         blocks = aligned({name: values for name, values in given.items() if values is not None}, self.has_targets)
         absent = [None] * len(blocks[self.name])
         rows = zip(*(blocks.get(name, absent) for name in given), strict=True)
-        return [self.dask.delayed(_part)(*row) for row in rows]
+        return [self.dask.delayed(_part)(*row, place) for place, row in enumerate(rows)]
 
     @cached_property
     def _held(self) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -250,10 +251,10 @@ class Files(Store):
         return Part(self._inputs(table, inputs), y, weight, offset)
 
     def map(self, job: Callable[[Part], Any], columns: Sequence[str] | None, targets: bool) -> Iterator[Any]:
-        inputs, names = self._wanted(columns, targets)
+        (inputs, names), places = self._wanted(columns, targets), itertools.count()
         for file in self.files:
             for table in self._tables(file, names, max(BATCH_VALUES // (file.row_values(names) + 4), 256)):
-                yield job(self._part(table, inputs, targets))
+                yield job(self._part(table, inputs, targets)._replace(place=next(places)))
 
     def rowwise(self, function: Callable[..., NDArray[Any]], columns: Sequence[str] | None) -> NDArray[Any]:
         first, out = 0, np.empty(0)

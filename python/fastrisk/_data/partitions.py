@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import methodcaller
-from typing import Any, NoReturn, Self, TypeVar
+from typing import Any, NoReturn, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,6 +78,14 @@ def _score_count(function: ScoreFunction, rows: ArrayData) -> int:
     return math.prod(scores_of(function, rows.X, None, rows.sample_weight).shape[1:])
 
 
+def compiled_loss(steps: list[tuple[Any, ...]]) -> Kernel:
+    """Builds a loss again from the calls that built it in another process."""
+    kernel: Any = Kernel
+    for name, *arguments in steps:
+        kernel = Kernel(arguments[0], *arguments[1]) if name == "new" else getattr(kernel, name)(*arguments)
+    return cast(Kernel, kernel)
+
+
 @dataclass(frozen=True, eq=False)
 class Reading:
     """How a partition becomes a data set in memory, and then one of the engine. This is what travels to the workers."""
@@ -119,10 +127,7 @@ class Reading:
             return None
 
     def answer(self, steps: list[tuple[Any, ...]], message: bytes, outputs: int, part: Part) -> bytes:
-        kernel: Any = Kernel
-        for name, *arguments in steps:
-            kernel = Kernel(arguments[0], *arguments[1]) if name == "new" else getattr(kernel, name)(*arguments)
-        return _fastrisk.answer(kernel, self.data(part, outputs), message)
+        return _fastrisk.answer(compiled_loss(steps), self.data(part, outputs), message)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -21,6 +21,8 @@ class Part(NamedTuple):
     y: Any = None
     weight: Any = None
     offset: Any = None
+    place: int = 0
+    """Its number among the partitions. It is the same in all rounds that read the same columns."""
 
 
 class Store(ABC):
@@ -57,7 +59,7 @@ def attempt(name: str, job: Callable[[Part], Any], part: Part) -> tuple[int, Any
     check_indexes(**{name: part.X}, y=part.y, sample_weight=part.weight, offset=part.offset)
     rows = part.X.shape[0]
     try:
-        if rows or any(other is not None and len(other) for other in part[1:]):
+        if rows or any(other is not None and len(other) for other in (part.y, part.weight, part.offset)):
             check_rows(f"a partition of {name}", rows, y=part.y, sample_weight=part.weight, offset=part.offset)
         return rows, job(part) if rows else None
     except ROW_ERRORS as error:

@@ -35,7 +35,7 @@ class Problem:
     method: Specification
     srm: SRM
     dataset: Dataset
-    """All the rows of the call, encoded and matched to the schema."""
+    """The rows, encoded and matched to the schema. A fold in memory keeps those of the whole call."""
     inputs: Data
     basis: Basis | None
     link: Link
@@ -114,10 +114,7 @@ class Problem:
 
     def _shares(self) -> dict[int, Floats]:
         assert self.schema is not None
-        inputs = self.inputs
-        return self.level_shares.of(
-            self.schema, inputs, lambda: self.dataset.inputs_of(inputs) if inputs is self.described else inputs
-        )
+        return self.level_shares.of(self.schema, self.inputs, lambda: self.dataset.inputs_of(self.inputs))
 
     def lacks_levels(self) -> bool:
         """Whether some level of the schema has no weight in these rows, as may happen in a fold."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fastrisk._fitting.problem import Problem
 from fastrisk._hypotheses import Parametric
+from fastrisk._links import Link
 from fastrisk.losses import Hinge, Loss, Perceptron, SquaredHinge, ZeroOne
 
 NEVER = 1e100
@@ -35,7 +36,7 @@ def widened(f: Parametric, classes: NDArray[Any], size: float) -> Parametric:
     """A hypothesis about some of the classes, as one about all that puts the others behind by a score of `size`."""
     assert f.classes is not None
     present = np.isin(classes, f.classes)
-    if f.link != "softmax":
+    if f.link != Link.SOFTMAX:
         params = np.zeros_like(f.params)
         params[-1] = size if present[1] else -size
         return replace(f, params=params, classes=classes)

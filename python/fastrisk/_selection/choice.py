@@ -15,16 +15,14 @@ from fastrisk._fit import Fit
 from fastrisk._hypotheses import Hypothesis
 from fastrisk._method import Method
 from fastrisk._plots import axes, plain
-from fastrisk._progress import steps
 from fastrisk._risk import Weights
 from fastrisk._selection.absent_classes import only_class
-from fastrisk._selection.contests import Grid, Methods
-from fastrisk._selection.dealing import Splits
+from fastrisk._selection.candidates import Grid, Methods
 from fastrisk._selection.folds import is_leave_one_out
-from fastrisk._selection.learners import Learner, ViewLearner, check_method
-from fastrisk._selection.leave_one_out import leave_one_out
+from fastrisk._selection.learners import Call, Learner, ViewLearner
 from fastrisk._selection.plots import plot_scores
-from fastrisk._selection.rows import Part
+from fastrisk._selection.solving import check_method
+from fastrisk._selection.subsets import Splits, Subset
 from fastrisk._selection.validation import CrossValidated, over_splits
 from fastrisk._values import Floats
 from fastrisk.losses import Loss
@@ -100,34 +98,34 @@ class Selection:
         )
 
 
-def _scores(
-    contest: Methods | Grid, within: Part | None, splits: Splits | None, progress: bool | None
-) -> tuple[Floats, Floats, str]:
+def _scores(candidates: Methods | Grid, splits: Splits | None, progress: bool | None) -> tuple[Floats, Floats, str]:
     """Over the splits, or without any by leave-one-out."""
     if splits:
-        return *contest.score(splits, progress), splits.scheme
-    fits = steps(contest.whole_fits(within), progress, len(contest.methods))
-    pools, schemes = zip(*(leave_one_out(learner, fit, within, False) for learner, fit in fits), strict=True)
-    scores, stderrs = np.array([pool.result() for pool in pools]).T
-    return scores, stderrs, schemes[int(scores.argmin())]
+        return *candidates.score(splits, progress), splits.scheme
+    found = candidates.leave_one_out(progress)
+    scores, stderrs = np.array([own.losses.result() for own in found]).T
+    return scores, stderrs, found[int(scores.argmin())].scheme
 
 
 def _choose(
-    contest: Methods | Grid, within: Part | None, folds: Any, rule: str, seed: int, progress: bool | None
+    candidates: Methods | Grid, within: Subset | None, folds: Any, rule: str, seed: int, progress: bool | None
 ) -> tuple[Learner, Selection]:
-    contest.prepare(within)
-    splits = None if is_leave_one_out(folds) else contest.first.split(folds, seed, within)
+    """The winner's learner, and the selection on these rows or on all. Only one on all rows warns."""
+    splits = None if is_leave_one_out(folds) else candidates.first.split(folds, seed, within)
+    candidates = candidates.on(within, splits)
     while True:
-        scores, stderrs, scheme = _scores(contest, within, splits, progress)
-        if not contest.extend(scores, stderrs):
+        scores, stderrs, scheme = _scores(candidates, splits, progress)
+        if not candidates.extend(scores, stderrs):
             break
     index = int(np.nanargmin(scores))
     if rule == "1se":
         index = int(np.argmax(scores <= scores[index] + np.nan_to_num(stderrs[index])))
-    (learner, best), lams = contest.refit(index, within), contest.lams
+    (learner, best), lams = candidates.refit(index), candidates.lams
     lam, at_edge = None if lams is None else float(lams[index]), len(scores) > 1 and index in (0, len(scores) - 1)
+    if within is None and isinstance(candidates, Grid) and (side := candidates.open_side(best, index, scores)):
+        warn(f"the best lam, {lam:.3g}, is at the edge of the grid: a {side} one may be better")
     return learner, Selection(
-        best, index, lam, lams, contest.methods, scores, stderrs, rule, scheme, learner.loss, at_edge
+        best, index, lam, lams, candidates.methods, scores, stderrs, rule, scheme, learner.loss, at_edge
     )
 
 
@@ -150,7 +148,7 @@ def select(
 
     Args:
         method: A method with `SRM` or `MAP`, or a list of any methods, simplest first.
-        X: The inputs, in memory.
+        X: The inputs. On Parquet and Dask, all folds and candidates share each read.
         y: The targets.
         lams: As in `path`. Ignored for a list of methods.
         folds: As in `cross_validate`. All candidates share them.
@@ -180,21 +178,20 @@ def select(
         raise ValueError(
             "with nested, folds must be a count, a fraction, 'loo' or a splitter, and nested cannot be 'loo'"
         )
-    arguments = X, y, sample_weight, offset, loss
+    call = Call.of(X, y, sample_weight, offset, loss)
     several = isinstance(method, Iterable) and not isinstance(method, str)
-    contest = Methods(list(method), *arguments) if several else Grid(check_method(method), lams, *arguments)  # type: ignore[arg-type]
-    with contest.first.locating_errors():
-        selection = _choose(contest, None, folds, rule, seed, progress)[1]
-        if nested is not None:
+    candidates = Methods(list(method), call) if several else Grid(check_method(method), lams, call)  # type: ignore[arg-type]
+    first = candidates.first
 
-            def train(rows: Part) -> tuple[Learner, Hypothesis]:
-                if isinstance(contest.first, ViewLearner) and (f := only_class(contest.first.on(rows))):
-                    return contest.first, f
-                learner, inner = _choose(contest, rows, folds, rule, seed, False)
-                return learner, inner.best
+    def train(rows: Subset, _: int) -> tuple[Learner, Hypothesis]:
+        if isinstance(first, ViewLearner) and (f := only_class(first.on(rows))):
+            return first, f
+        learner, inner = _choose(candidates, rows, folds, rule, seed, False)
+        return learner, inner.best
 
-            outer = contest.first.split(5 if nested is True else nested, seed + 1)
-            selection = replace(selection, risk=over_splits(contest.first.population, outer, train, progress).result())
-    if isinstance(contest, Grid) and (side := contest.open_side(selection.best, selection.index, selection.scores)):
-        warn(f"the best lam, {selection.lam:.3g}, is at the edge of the grid: a {side} one may be better")
-    return selection
+    with first.locating_errors(), candidates.largest.sharing_reads():
+        outer = None if nested is None else first.split(5 if nested is True else nested, seed + 1)
+        selection = _choose(candidates, None, folds, rule, seed, progress)[1]
+        if outer is None:
+            return selection
+        return replace(selection, risk=over_splits(first.all_rows, outer, train, progress).result())

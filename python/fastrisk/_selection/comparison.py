@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from fastrisk._data.adapters import as_dataset
 from fastrisk._data.dataset import Dataset
+from fastrisk._data.partitions import Partitioned
 from fastrisk._fastrisk import Pool
 from fastrisk._hypotheses import Hypothesis, as_hypothesis
 from fastrisk._results import Risk
@@ -49,12 +51,13 @@ def compare(
         -2.0
     """
     pair = [as_hypothesis(f), as_hypothesis(g)]
-    rows, columns = as_dataset(X, y, sample_weight, offset).counted(), None
-    if rows.is_partitioned:
+    rows, columns = as_dataset(X, y, sample_weight, offset), None
+    if isinstance(rows, Partitioned):
         (first, ours), (second, theirs) = (one._knowing(rows) for one in pair)
         pair = [first, second]
         if ours and theirs:
             columns = list(dict.fromkeys(column.name for column in ours.columns + theirs.columns))
+            rows = replace(rows, store=rows.store.narrowed(columns))
     pool, n = Pool(), 0
     for part, size in rows.map(partial(_differences, loss, pair), columns):
         pool.merge(part)

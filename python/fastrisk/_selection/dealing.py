@@ -1,8 +1,7 @@
-"""Deals rows at random among folds, and gives each fold its share of each class."""
+"""Deals rows in memory at random among folds, and gives each fold its share of each class."""
 
 import math
 from abc import ABC, abstractmethod
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,61 +10,51 @@ from numpy.typing import NDArray
 from fastrisk._selection.rows import Copies, Indices, Part
 
 
-class Splits(ABC):
-    """Each fold's training and test rows, made when they are needed."""
-
-    count: int
-    scheme: str
-    is_partition: bool
-    """Whether each row is tested once, and trained on in every other fold."""
-
-    @abstractmethod
-    def train(self, fold: int) -> Part: ...
-
-    @abstractmethod
-    def test(self, fold: int) -> Part: ...
-
-
-class Dealt(Splits):
-    """`folds` is a count of folds, or the fraction of the rows in a single test fold."""
-
-    def __init__(self, part: Part, folds: float) -> None:
-        self.part, self.is_partition = part, folds > 1
-        self.count = int(folds) if self.is_partition else 1
-        self.scheme = f"{self.count}-fold" if self.is_partition else "hold-out"
-        if self.count > part.n:
-            raise ValueError(f"there are more folds ({self.count}) than rows ({part.n})")
-        if not self.is_partition and not 0 < _held_out(folds, part.n) < part.n:
-            raise ValueError(f"holding out {folds} of {part.n} rows leaves the test or the training fold empty")
+class Hands(ABC):
+    """The rows that each fold was dealt."""
 
     @abstractmethod
     def train(self, *folds: int) -> Part:
         """The rows that are in none of these folds."""
 
+    @abstractmethod
+    def test(self, fold: int) -> Part: ...
 
-def deal(part: Part, strata: NDArray[Any] | None, folds: float, rng: np.random.Generator) -> Dealt:
-    """Shuffles the rows, sorts them by stratum, and hands them to the folds in turn."""
-    return (_DealtRows if part.counts is None else _DealtCopies)(part, strata, folds, rng)
+    def pick(self, folds: tuple[int, ...], is_test: bool) -> Part:
+        return self.test(*folds) if is_test else self.train(*folds)
 
 
-def _held_out(fraction: float, rows: int) -> int:
+def deal(
+    part: Part, strata: NDArray[Any] | None, folds: float, rng: np.random.Generator, starts: Copies | None = None
+) -> Hands:
+    """Shuffles the rows, sorts them by stratum, and hands them to the folds in turn.
+
+    `folds` is a count, or the fraction of the rows in a single test fold. If the rows are one partition of a larger
+    deal, `starts` has the turn at which each stratum goes on.
+    """
+    return (_DealtRows if part.counts is None else _DealtCopies)(part, strata, folds, rng, starts)
+
+
+def held_out(fraction: float, rows: int) -> int:
     """How many of the first rows go to the test fold."""
     return math.floor(fraction * rows + 0.5)
 
 
-class _DealtRows(Dealt):
-    def __init__(self, part: Part, strata: NDArray[Any] | None, folds: float, rng: np.random.Generator) -> None:
-        super().__init__(part, folds)
-        order = rng.permutation(part.n)
+class _DealtRows(Hands):
+    def __init__(
+        self, part: Part, strata: NDArray[Any] | None, folds: float, rng: np.random.Generator, starts: Copies | None
+    ) -> None:
+        order, turns = rng.permutation(part.n), np.arange(part.n)
         if strata is not None:
             order = order[np.argsort(strata[order], kind="stable")]
-        if self.is_partition:
-            turns = np.resize(np.arange(self.count, dtype=np.min_scalar_type(self.count)), part.n)
+        if starts is not None:
+            sizes = np.array([part.n]) if strata is None else np.bincount(strata)
+            turns += (starts[: len(sizes)] - (np.cumsum(sizes) - sizes)).repeat(sizes)
+        self.part, self.labels = part, np.empty(part.n, np.min_scalar_type(int(folds)))
+        if folds > 1:
+            self.labels[order] = turns % int(folds)
         else:
-            held = np.diff(np.floor(folds * np.arange(part.n + 1) + 0.5)) > 0
-            turns = (~held).astype(np.uint8)
-        self.labels = np.empty_like(turns)
-        self.labels[order] = turns
+            self.labels[order] = np.floor(folds * (turns + 1) + 0.5) == np.floor(folds * turns + 0.5)
         self.is_in_order = np.array_equal(part.rows, np.arange(part.n))
 
     def _where(self, kept: NDArray[np.bool_]) -> Part:
@@ -80,26 +69,29 @@ class _DealtRows(Dealt):
         return self._where(self.labels == fold)
 
 
-class _DealtCopies(Dealt):
+class _DealtCopies(Hands):
     """Has the law of `_DealtRows` on the repeated rows, at a cost that does not grow with the counts."""
 
-    def __init__(self, part: Part, strata: NDArray[Any] | None, folds: float, rng: np.random.Generator) -> None:
-        super().__init__(part, folds)
+    def __init__(
+        self, part: Part, strata: NDArray[Any] | None, folds: float, rng: np.random.Generator, starts: Copies | None
+    ) -> None:
         assert part.counts is not None
-        self.counts = part.counts
+        self.part, self.counts, count = part, part.counts, max(int(folds), 1)
         strata = np.zeros(len(part.rows), np.uint8) if strata is None else strata
         members = np.split(np.argsort(strata, kind="stable"), np.cumsum(np.bincount(strata))[:-1])
-        ends = np.cumsum([0] + [self.counts[entries].sum() for entries in members]).tolist()
+        sizes = np.array([self.counts[entries].sum() for entries in members])
+        starts = np.cumsum(sizes) - sizes if starts is None else starts[: len(sizes)]
+        turns = list(zip(starts.tolist(), (starts + sizes).tolist(), strict=True))
         left = self.counts.copy()
         # For each fold, the entries of which it holds copies, and how many.
         self.hands: list[tuple[Indices, Copies]] = []
-        for fold in range(self.count):
+        for fold in range(count):
             hand = np.zeros_like(left)
-            for entries, (start, end) in zip(members, pairwise(ends), strict=True):
-                if self.is_partition:
-                    size = len(range(fold, end, self.count)) - len(range(fold, start, self.count))
+            for entries, (start, end) in zip(members, turns, strict=True):
+                if folds > 1:
+                    size = len(range(fold, end, count)) - len(range(fold, start, count))
                 else:
-                    size = _held_out(folds, end) - _held_out(folds, start)
+                    size = held_out(folds, end) - held_out(folds, start)
                 hand[entries] = hypergeometric(left[entries], size, rng)
             left -= hand
             held = np.flatnonzero(hand)

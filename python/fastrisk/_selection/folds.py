@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from fastrisk._data.arrays import is_sparse
 from fastrisk._data.samples import LazySample
-from fastrisk._selection.dealing import Splits, deal
-from fastrisk._selection.rows import Indices, Part, Population
+from fastrisk._selection.rows import Indices, Part
+from fastrisk._selection.subsets import Dealt, Listed, Splits, Subset
 from fastrisk._values import real, whole
 
 _KINDS = "folds must be a count, a fraction, 'loo', a list of splits or a splitter"
@@ -22,17 +22,20 @@ def is_leave_one_out(folds: Any) -> bool:
     return isinstance(folds, str)
 
 
-def split(folds: Any, population: Population, X: Any, y: Any, seed: int, within: Part | None = None) -> Splits:
-    """Splits the rows `within`, or all. Rows of no weight are in no fold. Only a splitter reads X and y."""
+def split(folds: Any, rows: Subset, given: tuple[Any, Any], seed: int, is_whole: bool) -> Splits:
+    """Splits all the rows of a call, or a subset. Rows of no weight are in no fold. Only a splitter reads X and y."""
     if isinstance(folds, numbers.Number):
-        part, rng = within or population.whole, np.random.default_rng(whole("seed", seed, 0))
-        number = real("folds", folds, "finite")
-        return deal(part, population.strata(part), number if 0 < number < 1 else whole("folds", folds, 2), rng)
+        rng, number = np.random.default_rng(whole("seed", seed, 0)), real("folds", folds, "finite")
+        return Dealt(rows, number if 0 < number < 1 else whole("folds", folds, 2), rng)
+    if not (hasattr(folds, "split") or np.iterable(folds)):
+        raise TypeError(f"{_KINDS}, not {folds!r}")
+    listed = rows.listed("a splitter or a list of splits")
+    within = None if is_whole else listed.part
     if hasattr(folds, "split"):
-        folds = _ask(folds, X, y, population.size, within)
+        folds = _ask(folds, *given, listed.population.size, within)
     if not np.iterable(folds):
         raise TypeError(f"{_KINDS}, not {folds!r}")
-    return _Given(folds, population, within)
+    return _Given(folds, listed, within)
 
 
 def _listed(within: Part) -> Indices:
@@ -67,8 +70,9 @@ def _cut(values: Any, rows: Indices) -> Any:
 class _Given(Splits):
     """The user's splits. Their positions count within `within`, or within all rows."""
 
-    def __init__(self, pairs: Iterable[Any], population: Population, within: Part | None) -> None:
-        self.population, self.within = population, within
+    def __init__(self, pairs: Iterable[Any], listed: Listed, within: Part | None) -> None:
+        population = self.population = listed.population
+        self.listed, self.within = listed, within
         self.rows = np.arange(population.size) if within is None else _listed(within)
         self.used = np.ones(len(self.rows), bool) if population.weights is None else population.weights[self.rows] > 0
         self.stored: list[tuple[NDArray[Any] | None, NDArray[Any]]] = []
@@ -92,6 +96,7 @@ class _Given(Splits):
             raise ValueError("folds is empty: it has no splits")
         self.count, self.scheme = len(self.stored), f"{len(self.stored)} given splits"
         self.is_partition = all_cover and bool((tests[self.used] == 1).all())
+        self.is_tested = tests > 0
 
     def _checked(self, fold: int, pair: Any) -> tuple[Indices, Indices]:
         """The positions of a fold's training and test rows that have weight."""
@@ -113,16 +118,19 @@ class _Given(Splits):
         times = np.bincount(self.rows[positions], minlength=self.population.size)
         return self.within.with_counts(self.within.counts * times[self.within.rows])
 
-    def train(self, fold: int) -> Part:
+    def train(self, fold: int) -> Subset:
         train, test = self.stored[fold]
         if train is not None:
-            return self._part(train.astype(np.intp))
+            return self.listed.of(self._part(train.astype(np.intp)))
         rest = self.used.copy()
         rest[test] = False
-        return self._part(np.flatnonzero(rest))
+        return self.listed.of(self._part(np.flatnonzero(rest)))
 
-    def test(self, fold: int) -> Part:
-        return self._part(self.stored[fold][1].astype(np.intp))
+    def test(self, fold: int) -> Subset:
+        return self.listed.of(self._part(self.stored[fold][1].astype(np.intp)))
+
+    def tested(self) -> int:
+        return self._part(np.flatnonzero(self.is_tested)).n
 
 
 def _positions(name: str, given: Any, size: int) -> Indices:

@@ -1,28 +1,25 @@
-"""A method bound to data, which can be fitted and scored on views of its rows."""
+"""A method bound to data, which can be fitted and scored on subsets of its rows."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from copy import copy
-from dataclasses import replace
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastrisk import _fastrisk
 from fastrisk._data.adapters import as_dataset
-from fastrisk._data.arrays import Counts, vector, weights
-from fastrisk._data.labels import coded, encode
-from fastrisk._data.memory import ArrayData
+from fastrisk._data.dataset import Classes, Dataset
 from fastrisk._data.samples import LazySample
-from fastrisk._errors import BadValueError, ConvergenceWarning, warn
-from fastrisk._fastrisk import Data, Kernel, Pool
+from fastrisk._errors import BadValueError
+from fastrisk._fastrisk import Data, Kernel, Pool, Statistics
 from fastrisk._fit import Fit
-from fastrisk._fitting.convergence import convergence_warning
 from fastrisk._fitting.features import choose_basis
+from fastrisk._fitting.levels import LevelShares
 from fastrisk._fitting.problem import Problem
-from fastrisk._fitting.solving import read, solve
+from fastrisk._fitting.solving import solve
 from fastrisk._hypotheses import Hypothesis, Parametric
 from fastrisk._links import Link
 from fastrisk._method import Method
@@ -30,81 +27,64 @@ from fastrisk._models import Finite
 from fastrisk._pairing import kernel_for
 from fastrisk._risk import prepare
 from fastrisk._selection.absent_classes import INFINITE_RISK, InfiniteLossError, margin, only_class, widened
-from fastrisk._selection.dealing import Splits
 from fastrisk._selection.folds import split
-from fastrisk._selection.rows import Part, Population
-from fastrisk._solution import Solution
-from fastrisk._specification import Specification
+from fastrisk._selection.lockstep import in_chains, together, with_width
+from fastrisk._selection.partitioned import Filtered, Shared, shared, width_for
+from fastrisk._selection.rows import Population
+from fastrisk._selection.solving import check_method, statistics_pay, with_statistics
+from fastrisk._selection.subsets import Listed, Splits, Subset
 from fastrisk._strategies import SRM, Strategy
 from fastrisk._values import Floats
-from fastrisk.algorithms import Auto
 from fastrisk.losses import Log, Loss, Perceptron, ZeroOne, as_loss
 
 
-def check_method(method: Any) -> Method:
-    if not isinstance(method, Method):
-        raise TypeError(f"method must be a Method(model, strategy), not {method!r}")
-    return method
+@dataclass(frozen=True)
+class Call:
+    """The data and the validation loss of a public call."""
+
+    rows: Dataset
+    X: Any
+    y: Any
+    """With X, as a splitter gets them."""
+    loss: Loss | str | None
+
+    @classmethod
+    def of(cls, X: Any, y: Any, sample_weight: Any, offset: Any, loss: Loss | str | None) -> "Call":
+        rows = shared(as_dataset(X, y, sample_weight, offset))
+        return cls(rows, X, getattr(rows, "y", y), loss)
 
 
-def with_lam(method: Specification, lam: float) -> Method:
-    """The method with this strength of its penalty, or of its prior's."""
-    srm = method.strategy if isinstance(method.strategy, SRM) else method.strategy.as_srm(1)
-    if srm is not method.strategy and srm.lam == 0:
-        raise ValueError(f"{method.strategy!r} has no lam to vary: use SRM(loss, penalty) or MAP(prior)")
-    return Method(method.model, SRM(srm.loss, srm.penalty, lam, srm.standardize), method.algorithm)
+@dataclass(frozen=True)
+class FoldStatistics:
+    """The sufficient statistics of each test fold of a partition. A training set has those of the other folds."""
 
+    tests: list[Statistics]
 
-def read_path(problem: Problem, lams: Floats, solutions: list[Solution]) -> list[Fit]:
-    """The fits of a problem whose lam is 1, with one warning for all that fell short."""
-    fits, messages = [], []
-    for lam, solution in zip(lams.tolist(), solutions, strict=True):
-        fits.append(read(replace(problem, method=with_lam(problem.method, lam)), solution))
-        if message := convergence_warning(fits[-1], solution, False):
-            messages.append(f"at lam={lam:.3g}, {message}")
-    if messages:
-        more = f" ({len(messages) - 1} more fits on the path fell short too)" if messages[1:] else ""
-        warn(messages[0] + more, ConvergenceWarning)
-    return fits
-
-
-def solve_path(problem: Problem, data: Data, lams: Floats, progress: bool | None = False) -> list[Solution]:
-    """The engine's answers at these multiples of the problem's lam."""
-    arguments = problem.outputs, problem.constraints(data.columns), problem.method.algorithm._recipe()
-    with problem.naming_columns():
-        return [
-            Solution(**fields) for fields in _fastrisk.path(problem.kernel, data, *arguments, lams.tolist(), progress)
-        ]
+    def without(self, fold: int | None) -> Statistics:
+        return Statistics.of_union([own for other, own in enumerate(self.tests) if other != fold])
 
 
 class Learner:
     """`loss` is the validation loss. Finite models and Beta priors see a fold as weights of zero elsewhere."""
 
-    def __init__(self, method: Method, X: Any, y: Any, sample_weight: Any, offset: Any, loss: Loss | str | None):
-        rows = self.rows = as_dataset(X, y, sample_weight, offset)
-        if rows.is_partitioned:
-            raise TypeError("cross-validation needs its rows in memory: load them, or fit and score the parts yourself")
-        if isinstance(rows, ArrayData) and not isinstance(X, LazySample):
-            y, sample_weight, offset = rows.y, rows.sample_weight, rows.offset
-        self.method, self.arguments = method, (X, y, sample_weight, offset)
-        own = method.strategy.loss
-        self.loss = as_loss(loss) if loss is not None else ZeroOne() if isinstance(own, Perceptron) else own
+    def __init__(self, method: Method, call: Call) -> None:
+        self.method, self.call, own = method, call, method.strategy.loss
+        self.loss = as_loss(call.loss) if call.loss is not None else ZeroOne() if isinstance(own, Perceptron) else own
 
     @staticmethod
-    def of(method: Method, *arguments: Any) -> "Learner":
+    def of(method: Method, call: Call) -> "Learner":
         exact = isinstance(check_method(method)._scores, Finite) or method._beta
-        if exact and isinstance(arguments[0], LazySample):
+        if exact and isinstance(call.X, LazySample):
             raise TypeError("to cross-validate a Finite model or a Beta prior, pass arrays, as in sample.arrays()")
-        return (Learner if exact else ViewLearner)(method, *arguments)
+        return (Learner if exact else ViewLearner)(method, call)
 
     @cached_property
     def whole(self) -> Fit:
         """The fit to all rows."""
-        X, y, sample_weight, offset = self.arguments
-        return self.method.fit(X, y, sample_weight=sample_weight, offset=offset, progress=False)
+        return self.method.fit(self.call.rows, progress=False)
 
     @property
-    def classes(self) -> Any:
+    def classes(self) -> Classes:
         return self.whole.classes
 
     @property
@@ -117,53 +97,43 @@ class Learner:
         model = self.method._scores
         return len(model) if isinstance(model, Finite) else 1
 
+    @property
+    def size(self) -> int:
+        """How many numbers a fit solves for."""
+        return 1
+
+    def sharing_reads(self) -> AbstractContextManager[None]:
+        return with_width(width_for(self.call.rows, self.size))
+
     @cached_property
-    def population(self) -> Population:
-        X, y, sample_weight, _ = self.arguments
-        if isinstance(X, LazySample):
-            return Population(X.n)
-        classes, counts = self.classes, isinstance(sample_weight, Counts)
-        weight = None if sample_weight is None else weights(sample_weight)
-        if classes is None and self.link != "logit":
-            return Population(len(y), weight, counts)
-        if classes is None:
-            targets = coded("y", y, sample_weight).numbers
-        else:
-            targets = vector("y", np.asarray(encode(y, classes, len(classes) == 2, sample_weight)))
-        if classes is None or (targets.dtype.kind == "f" and ((targets > 0) & (targets < 1)).any()):
-            trials = {"classes": np.array([0, 1]), "proportions": targets} if counts else {}
-            return Population(len(targets), weight, counts, **trials)
-        codes = (targets > 0 if len(classes) == 2 else targets).astype(np.min_scalar_type(len(classes)))
-        return Population(len(codes), weight, counts, classes, codes)
+    def all_rows(self) -> Subset:
+        rows, X = self.call.rows, self.call.X
+        if isinstance(rows, Shared):
+            return Filtered.all_of(rows, self.classes, self.link)
+        population = (
+            Population(X.n) if isinstance(X, LazySample) else Population.of(rows.in_memory(), self.classes, self.link)
+        )
+        return Listed(rows, population, population.whole)
 
-    def split(self, folds: Any, seed: int, within: Part | None = None) -> Splits:
-        return split(folds, self.population, *self.arguments[:2], seed, within)
+    def split(self, folds: Any, seed: int, within: Subset | None = None) -> Splits:
+        return split(folds, within or self.all_rows, (self.call.X, self.call.y), seed, within is None)
 
-    def _masked(self, part: Part) -> tuple[Any, Any]:
-        """The targets and the weights that make all the rows stand for this part."""
-        y, population = self.arguments[1], self.population
-        times = np.bincount(part.rows, part.counts, population.size)
-        if part.counts is None:
-            return y, times if population.weights is None else times * population.weights
-        if part.y is not None:
-            y = np.bincount(part.rows, part.counts * part.y, population.size) / np.maximum(times, 1)
-        return y, Counts(times)
+    def statistics(self, splits: Splits, lams: int) -> FoldStatistics | None:
+        """Those of the folds, if they pay for a path of so many fits in each."""
+        return None
 
-    def fit(self, part: Part) -> Hypothesis:
+    def fit(self, rows: Subset, statistics: Statistics | None = None) -> Hypothesis:
         """Fits these rows alone. It is a `Fit`, unless they have one class and so need none."""
-        (X, _, _, offset), (y, sample_weight) = self.arguments, self._masked(part)
         members = self.method.model.hypotheses if isinstance(self.method.model, Finite) else ()
-        if self.population.codes is None or any(getattr(f, "classes", None) is not None for f in members):
-            return self.method.fit(X, y, sample_weight=sample_weight, offset=offset, progress=False)
-        # The part may lack a class, and its labels would then get other codes than those of all rows.
-        fit = self.method.fit(X, self.population.codes, sample_weight=sample_weight, offset=offset, progress=False)
-        return replace(fit, classes=self.classes)
+        if self.classes is None or any(getattr(f, "classes", None) is not None for f in members):
+            return self.method.fit(rows.masked(), progress=False)
+        # The rows may lack a class, and their labels would then get other codes than those of all rows.
+        return replace(self.method.fit(rows.masked(as_codes=True), progress=False), classes=self.classes)
 
-    def score(self, pool: Pool, f: Hypothesis, part: Part) -> tuple[float, float]:
-        """Adds the validation losses of the rows to the pool. Returns their mean and weight."""
-        (X, _, _, offset), (y, sample_weight) = self.arguments, self._masked(part)
-        kernel, (data, params, shift, _) = prepare(self.loss, f, as_dataset(X, y, sample_weight, offset))
-        return pool.add((kernel, data, params, shift))
+    def score(self, f: Hypothesis, rows: Subset) -> Pool:
+        """The validation losses of the rows."""
+        kernel, (data, params, shift, _) = prepare(self.loss, f, rows.masked())
+        return _pooled(kernel, data, params, shift)
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
@@ -174,14 +144,14 @@ class Learner:
 class ViewLearner(Learner):
     """Fits and scores views of the rows, which copy nothing of X."""
 
-    def __init__(self, method: Method, X: Any, y: Any, sample_weight: Any, offset: Any, loss: Loss | str | None):
-        super().__init__(method, X, y, sample_weight, offset, loss)
-        # Under Auto a sparse X is held by rows, which views need.
-        posed = Problem.pose(Method(method.model, method.strategy), self.rows)
-        self.problem = posed if method.algorithm == Auto() else replace(posed, method=method)
+    def __init__(self, method: Method, call: Call) -> None:
+        super().__init__(method, call)
+        # Views need a sparse X to be held by rows, as it is under the default algorithm. Given steps choose the basis.
         if getattr(method.algorithm, "step", None):
-            by_rows = as_dataset(X.tocsr(), y, sample_weight, offset) if hasattr(X, "tocsr") else self.rows
+            by_rows = replace(call.rows.in_memory(), X=call.X.tocsr()) if hasattr(call.X, "tocsr") else call.rows
             self.problem = Problem.pose(method, by_rows)
+        else:
+            self.problem = replace(Problem.pose(Method(method.model, method.strategy), call.rows), method=method)
         self.strategy, self.strength = method.strategy, 1.0
         self.validation(None)  # refuses a loss that does not suit the model
 
@@ -190,7 +160,7 @@ class ViewLearner(Learner):
         return solve(self.problem, None, False)
 
     @property
-    def classes(self) -> Any:
+    def classes(self) -> Classes:
         return self.problem.classes
 
     @property
@@ -200,6 +170,10 @@ class ViewLearner(Learner):
     @cached_property
     def parameters(self) -> int:
         return self.problem.data.columns + getattr(self.method._scores, "intercept", True)
+
+    @property
+    def size(self) -> int:
+        return self.parameters * self.problem.outputs
 
     @property
     def has_fitted_basis(self) -> bool:
@@ -225,58 +199,71 @@ class ViewLearner(Learner):
         srm = self.strategy.as_srm(inputs.n, inputs.weight)
         return srm if self.strength == 1 else replace(srm, lam=self.strength * srm.lam)  # type: ignore[operator]
 
-    def view(self, part: Part, present: NDArray[np.bool_] | None = None) -> Data:
-        """The inputs of these rows. Given `present`, softmax targets and offsets are those of these classes alone."""
-        y, outputs = part.y, None
-        if present is not None and self.problem.link == "softmax" and not present.all():
-            y = (np.cumsum(present, dtype=np.float64) - 1)[self.population.strata(part)]
-            outputs = np.flatnonzero(present).tolist()
-        rows, weight = part.rows.view(np.uintp), self.population.weight(part)
-        return _fastrisk.subset(self.problem.inputs, rows, part.n, part.counts, y, outputs, weight)
-
-    def on(self, part: Part | None) -> Problem:
+    def on(self, rows: Subset | None) -> Problem:
         """The problem of these rows alone, or of all: with their classes and basis, and with lam rescaled."""
-        if part is None:
+        if rows is None:
             return self.problem
-        population = self.population
-        present = population.present(part)
-        inputs = self.view(part, present)
-        problem = replace(self.problem, inputs=inputs, srm=self.srm(inputs))
+        # The rows may know the classes of another candidate, where this one has none.
+        present = None if self.all_rows.classes is None else rows.present
+        lacks_classes, is_softmax = present is not None and not present.all(), self.link == Link.SOFTMAX
+        problem = rows.restrict(self.problem, present if lacks_classes and is_softmax else None)
+        problem = replace(problem, srm=self.srm(problem.inputs), level_shares=LevelShares())
         if self.has_fitted_basis:
+            inputs = problem.dataset.inputs_of(problem.inputs)
             problem = replace(problem, basis=choose_basis(problem.method, problem.srm, inputs, problem.schema))
-        if present is None or population.classes is None or present.all():
+        if not lacks_classes or rows.classes is None:
             return problem
-        classes = population.classes[present]
-        return replace(problem, classes=classes, outputs=len(classes) if problem.link == "softmax" else 1)
+        classes = rows.classes[present]
+        return replace(problem, classes=classes, outputs=len(classes) if is_softmax else 1)
 
-    def fit(self, part: Part) -> Hypothesis:
-        problem = self.on(part)
-        return only_class(problem) or solve(problem, None, False)
+    def statistics(self, splits: Splits, lams: int) -> FoldStatistics | None:
+        # Folds can add up their statistics only if they share a basis.
+        if self.has_fitted_basis or not splits.is_partition or not statistics_pay(self.problem, splits.count, lams):
+            return None
 
-    def score(self, pool: Pool, f: Hypothesis, part: Part) -> tuple[float, float]:
-        return self.score_all([pool], [f], part)[0]
+        def measure(fold: int) -> Statistics | None:
+            return Statistics.measure(splits.test(fold).restrict(self.problem).data)
 
-    def score_all(self, pools: list[Pool], fits: Sequence[Hypothesis], part: Part) -> list[tuple[float, float]]:
+        found = [own for own in together([partial(measure, fold) for fold in range(splits.count)]) if own]
+        return FoldStatistics(found) if len(found) == splits.count else None
+
+    def fit(self, rows: Subset, statistics: Statistics | None = None) -> Hypothesis:
+        problem = self.on(rows)
+        return only_class(problem) or solve(with_statistics(problem, statistics), None, False)
+
+    def score(self, f: Hypothesis, rows: Subset) -> Pool:
+        return self.score_all([f], rows)[0]
+
+    def score_all(self, fits: Sequence[Hypothesis], rows: Subset) -> list[Pool]:
         """As `score`, for fits to the same rows that share their features and their family."""
         scorers = [cast(Parametric, f._scorer) for f in fits]
-        known, classes = scorers[0].classes, self.population.classes
+        known, classes = scorers[0].classes, self.all_rows.classes
         if known is None or classes is None or len(known) == len(classes):
-            return self._add_losses(pools, scorers, part)
+            return self._losses(scorers, rows)
         size = margin(self.method.strategy.loss, self.loss)
-        results = self._add_losses(pools, [widened(f, classes, size) for f in scorers], part)
-        unknown = classes[self.population.present(part)]
+        pools = self._losses([widened(f, classes, size) for f in scorers], rows)
+        unknown = classes[rows.present]
         unknown = unknown[~np.isin(unknown, known)]
-        if len(unknown) and not all(risk < INFINITE_RISK for risk, _ in results):
+        if len(unknown) and not all(pool.result()[0] < INFINITE_RISK for pool in pools):
             raise InfiniteLossError(unknown.tolist(), self.loss)
-        return results
+        return pools
 
-    def _add_losses(self, pools: list[Pool], scorers: list[Parametric], part: Part) -> list[tuple[float, float]]:
-        pairs = zip(pools, scorers, strict=True)
+    def _features(self, f: Parametric, rows: Subset) -> Data:
+        return replace(rows.restrict(self.problem), basis=f.basis).data
+
+    def _losses(self, scorers: list[Parametric], rows: Subset) -> list[Pool]:
         if any(f.needs_frame for f in scorers):
-            return [Learner.score(self, pool, f, part) for pool, f in pairs]
-        kernel = self.validation(scorers[0])
-        data = replace(self.problem, inputs=self.view(part), basis=scorers[0].basis).data
-        return [pool.add((kernel, data, *_parameters(f, data))) for pool, f in pairs]
+            return together([partial(Learner.score, self, f, rows) for f in scorers])
+        kernel, data = self.validation(scorers[0]), self._features(scorers[0], rows)
+        return together([partial(_pooled, kernel, data, *_parameters(f, data)) for f in scorers])
+
+    def mean_losses(self, scorers: list[Parametric], rows: Subset, statistics: Statistics | None) -> list[float]:
+        """The means of `score_all`, for hypotheses that know every class and level. `statistics` are of the rows."""
+        kernel, data = self.validation(scorers[0]), self._features(scorers[0], rows)
+        hypotheses = [_parameters(f, data) for f in scorers]
+        if statistics is not None:
+            return _fastrisk.mean_losses(kernel, statistics.beside(data), hypotheses)
+        return in_chains(partial(_fastrisk.mean_losses, kernel, data), hypotheses)
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
@@ -290,6 +277,19 @@ class ViewLearner(Learner):
                 raise located from None
             solve(self.problem, None, False)
             raise
+
+
+def _pooled(kernel: Kernel, data: Data, params: Floats, shift: Floats | None) -> Pool:
+    pool = Pool()
+    pool.add((kernel, data, params, shift))
+    return pool
+
+
+def merged(pools: Sequence[Pool]) -> Pool:
+    total = Pool()
+    for pool in pools:
+        total.merge(pool)
+    return total
 
 
 def _parameters(f: Parametric, data: Data) -> tuple[Floats, Floats | None]:

@@ -1,20 +1,28 @@
-"""Leave-one-out from one fit: a Newton step for each row, and refits where that is not good enough."""
+"""Leave-one-out from one fit: a formula or a Newton step for each row, and refits where those are not good enough."""
 
 import math
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from fastrisk import _fastrisk
 from fastrisk._fastrisk import Kernel, Pool
 from fastrisk._fit import Fit
 from fastrisk._fitting.problem import Problem
 from fastrisk._hypotheses import Hypothesis
 from fastrisk._inference.curvature import Curvature, free_parameters
+from fastrisk._links import Link
 from fastrisk._progress import steps
 from fastrisk._selection.absent_classes import naming_fold
 from fastrisk._selection.learners import Learner, ViewLearner
-from fastrisk._selection.rows import Indices, Part, Population
+from fastrisk._selection.rows import Indices
+from fastrisk._selection.subsets import Listed, Subset
+from fastrisk._solution import Solution
 from fastrisk._strategies import MAP
+from fastrisk._values import Floats
 from fastrisk.families import StudentT
 from fastrisk.losses import Huber, SquaredHinge, _BuiltIn
 
@@ -23,56 +31,124 @@ FEW_ROWS = 500
 MOST_REFITS = 20_000
 MOST_PARAMETERS = 4096
 """The most free parameters for the one step, which takes a square matrix of them."""
+MOST_LEVERAGE = 0.3
+"""A step that is only approximate is not trusted for a row of higher leverage."""
+MOST_MOVE = 2.0
+"""Nor for one whose log-odds or log mean it moves by more."""
+FULL_LEVERAGE = 1 - 1e-6
+"""Above it, 1 − the leverage has too few digits to divide by."""
+EXACT, APPROXIMATE, REFITTED = "exact leave-one-out", "approximate leave-one-out", "leave-one-out by refitting"
 
 
-def leave_one_out(learner: Learner, fit: Hypothesis, within: Part | None, progress: bool | None) -> tuple[Pool, str]:
-    """The pooled losses, and how they were found. `fit` is the learner's fit to the rows `within`, or to all."""
-    part, pool = within or learner.population.whole, Pool()
-    if part.n < 2:
+class LeftOut(NamedTuple):
+    """One candidate's losses."""
+
+    losses: Pool
+    refits: Indices
+    """The entries that one fit does not serve."""
+    how: str
+
+    @property
+    def scheme(self) -> str:
+        return f"{self.how}, {len(self.refits):,} refitted" if len(self.refits) and self.how != REFITTED else self.how
+
+
+def rows_to_leave_out(learner: Learner, within: Subset | None) -> Listed:
+    rows = (within or learner.all_rows).listed("leave-one-out")
+    if rows.n < 2:
         raise ValueError("leave-one-out needs at least two rows")
-    lone = _alone_in_their_class(learner.population, part)
-    stepped = None
-    if isinstance(learner, ViewLearner) and isinstance(fit, Fit):
-        stepped = _step(learner, fit, part, lone, pool)
-    if stepped is None:
-        others, scheme = np.delete(np.arange(len(part.rows)), lone), "leave-one-out by refitting"
-    else:
-        others, scheme = stepped
-    refits = np.concatenate([lone, others])
-    if stepped and len(refits):
-        scheme += f", {len(refits):,} refitted"
-    if len(refits) > MOST_REFITS:
+    return rows
+
+
+def leave_one_out(learner: Learner, fit: Hypothesis, rows: Listed, progress: bool | None) -> LeftOut:
+    """`fit` is the learner's fit to the rows."""
+    found = None
+    if isinstance(learner, ViewLearner) and learner.problem.is_least_squares:
+        found = by_ridge(learner, _on(learner, rows), np.ones(1), rows)[0]
+
+    def score(train: Subset, test: Subset, _: list[int]) -> list[Pool]:
+        return [learner.score(learner.fit(train), test)]
+
+    return refit([found[1] if found else by_step(learner, fit, rows)], rows, score, progress)[0]
+
+
+def refit(
+    candidates: list[LeftOut],
+    rows: Listed,
+    score: Callable[[Subset, Subset, list[int]], list[Pool]],
+    progress: bool | None,
+) -> list[LeftOut]:
+    """Completes each candidate's losses. `score` takes training rows, a test row, and the candidates that need them."""
+    if (most := max(len(candidate.refits) for candidate in candidates)) > MOST_REFITS:
         raise ValueError(
-            f"leave-one-out would need {len(refits):,} refits here, and the limit is {MOST_REFITS:,}: its shortcut "
+            f"leave-one-out would need {most:,} refits here, and the limit is {MOST_REFITS:,}: its shortcut "
             f"needs a smooth convex loss, a converged fit with no rival minimiser, and at most {MOST_PARAMETERS:,} "
             "parameters. Use folds=10"
         )
-    # A refit never starts from `fit`. Where many hypotheses are within the tolerance, it would keep the row's trace.
-    for entry in steps(refits.tolist(), progress):
-        with naming_fold(int(part.rows[entry])):
-            learner.score(pool, learner.fit(part.less_one(entry)), part.take(np.array([entry])))
-    return pool, scheme
+    needing = defaultdict(list)
+    for index, candidate in enumerate(candidates):
+        for entry in candidate.refits.tolist():
+            needing[entry].append(index)
+    # No refit starts from a fit to all rows. Among many hypotheses within the tolerance, it would keep the row's trace.
+    for entry, indices in steps(needing.items(), progress) if needing else ():
+        train, test = rows.of(rows.part.less_one(entry)), rows.of(rows.part.take(np.array([entry])))
+        with naming_fold(int(rows.part.rows[entry])):
+            for index, pool in zip(indices, score(train, test, indices), strict=True):
+                candidates[index].losses.merge(pool)
+    return candidates
 
 
-def _alone_in_their_class(population: Population, part: Part) -> Indices:
+def _on(learner: ViewLearner, rows: Listed) -> Problem:
+    """The problem whose rows are the entries."""
+    is_all = rows is learner.all_rows and rows.entries == rows.population.size and rows.part.y is None
+    return learner.on(None if is_all else rows)
+
+
+def by_ridge(
+    learner: ViewLearner, problem: Problem, lams: Floats, rows: Listed
+) -> list[tuple[Solution, LeftOut] | None]:
+    """At each multiple of the problem's lam that the spectral route serves: the fit to the rows, and its losses."""
+    data, standardize = problem.data, problem.srm.standardize
+    # Each row has a say in the scales of the columns, which the formula keeps.
+    if not problem.is_least_squares or (standardize and rows.entries <= FEW_ROWS):
+        return [None] * len(lams)
+    fitting = problem.kernel, data, problem.constraints(data.columns), problem.method.algorithm._recipe()
+    scoring = learner.validation(None), _lam_ratio(learner, rows.n), MOST_LEVERAGE if standardize else 1.0
+    with problem.naming_columns():
+        found = _fastrisk.ridge_left_out(*fitting, lams.tolist(), *scoring)
+
+    def entries(refits: list[int]) -> Indices:
+        places = np.array(refits, np.intp)
+        return places if data.rows == rows.entries else np.searchsorted(rows.part.rows, places)
+
+    how = APPROXIMATE if standardize else EXACT
+    return [own and (Solution(**own[0]), LeftOut(own[1], entries(own[2]), how)) for own in found]
+
+
+def by_step(learner: Learner, fit: Hypothesis, rows: Listed) -> LeftOut:
+    """The losses of the entries that one Newton step from the fit serves, which may be none."""
+    lone, stepped = _alone_in_their_class(rows), None
+    entries = np.delete(np.arange(rows.entries), lone)
+    if isinstance(learner, ViewLearner) and isinstance(fit, Fit):
+        stepped = _step(learner, fit, rows, entries)
+    found = stepped or LeftOut(Pool(), entries, REFITTED)
+    return found._replace(refits=np.concatenate([lone, found.refits]))
+
+
+def _alone_in_their_class(rows: Listed) -> Indices:
     """The entries without which a class is missing. No finite step leads to that fit."""
-    strata = population.strata(part)
+    strata = rows.population.strata(rows.part)
     if strata is None:
         return np.empty(0, np.intp)
-    return np.flatnonzero((np.bincount(strata, part.counts) == 1)[strata])
+    return np.flatnonzero((np.bincount(strata, rows.part.counts) == 1)[strata])
 
 
-def _step(learner: ViewLearner, fit: Fit, part: Part, skipped: Indices, pool: Pool) -> tuple[Indices, str] | None:
-    """Adds the entries that one step serves to the pool, but for the `skipped`.
-
-    Returns the others and the scheme, or None if it serves none.
-    """
-    f, kind, size = fit._parametric(), learner.problem.family or learner.method.strategy.loss, len(part.rows)
+def _step(learner: ViewLearner, fit: Fit, rows: Listed, entries: Indices) -> LeftOut | None:
+    """For these of the entries, or None if the step serves none."""
+    f, kind, size = fit._parametric(), learner.problem.family or learner.method.strategy.loss, rows.entries
     if isinstance(kind, StudentT):
         return None
-    population = learner.population
-    is_all = part is population.whole and size == population.size and part.y is None
-    problem = replace(learner.on(None if is_all else part), basis=f.basis)
+    problem = replace(_on(learner, rows), basis=f.basis)
     data = problem.data
     constraints, shape = problem.constraints(data.columns), problem.kernel.shape
     free = free_parameters(f.params, constraints)
@@ -92,15 +168,16 @@ def _step(learner: ViewLearner, fit: Fit, part: Part, skipped: Indices, pool: Po
     )
     if not _has_unique_scores(problem, fit, at):
         return None
-    entries = np.delete(np.arange(size), skipped)
-    if len(skipped):
-        data = replace(problem, inputs=learner.view(part.take(entries), population.present(part))).data
+    if len(entries) < size:
+        outputs = rows.present if problem.outputs < learner.problem.outputs else None
+        data = replace(problem, inputs=rows.of(rows.part.take(entries)).restrict(learner.problem, outputs).inputs).data
     penalty = [at.penalty_share.tolist(), (at.penalty_gradient @ at.basis).tolist()]
-    limits = [1 - 1e-6, math.inf] if exact else [0.3, math.inf if problem.link == "identity" else 2.0]
+    most_move = math.inf if exact or problem.link == Link.IDENTITY else MOST_MOVE
+    limits, pool = [FULL_LEVERAGE if exact else MOST_LEVERAGE, most_move], Pool()
     scored = problem.kernel, data, f.params, f.shift
-    arguments = at.columns, at.basis, penalty, at.weight, _lam_ratio(learner, part.n), limits
+    arguments = at.columns, at.basis, penalty, at.weight, _lam_ratio(learner, rows.n), limits
     left = np.array(pool.add_left_out(scored, learner.validation(fit), *arguments), np.intp)
-    return entries[left], "exact leave-one-out" if exact else "approximate leave-one-out"
+    return LeftOut(pool, entries[left], EXACT if exact else APPROXIMATE)
 
 
 def _has_unique_scores(problem: Problem, fit: Fit, at: Curvature) -> bool:

@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import numbers
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastrisk import _fastrisk
 from fastrisk._data.adapters import as_dataset
 from fastrisk._fit import Fit
 from fastrisk._fitting.problem import Problem
 from fastrisk._method import Method
 from fastrisk._plots import axes
 from fastrisk._risk import Weights
-from fastrisk._selection.compression import Moments
-from fastrisk._selection.learners import check_method, read_path, solve_path, with_lam
+from fastrisk._selection.lockstep import with_width
+from fastrisk._selection.partitioned import shared, width_for
 from fastrisk._selection.plots import plot_path
-from fastrisk._values import Floats, whole
-
-MOST_LAMS = 100_000
+from fastrisk._selection.solving import Lams, check_method, fit_path, summarised, with_lam
+from fastrisk._values import Floats
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,30 +76,6 @@ class Path:
         return f"<Path: {len(self)} fits ({converged} converged), lam from {self.lams[0]:.3g} to {self.lams[-1]:.3g}>"
 
 
-def grid(lams: Any, problem: Problem) -> Floats:
-    """The given values in descending order, or that many from the null fit down. The problem's lam is 1."""
-    if isinstance(lams, numbers.Integral):
-        if (count := whole("lams", lams, 1)) > MOST_LAMS:
-            raise ValueError(f"lams asks for {count:,} values, and the limit is {MOST_LAMS:,}")
-        data = problem.data
-        with problem.naming_columns():
-            top, bottom = _fastrisk.lam_range(problem.kernel, data, problem.outputs, problem.constraints(data.columns))
-        return np.geomspace(top, bottom, count)
-    values = np.asarray(lams)
-    if values.ndim != 1 or values.dtype.kind not in "iuf" or not values.size:
-        raise ValueError(f"lams must be a count or a non-empty list of numbers, not {lams!r}")
-    if not (valid := np.isfinite(values) & (values >= 0)).all():
-        raise ValueError(
-            f"lams has {values[valid.argmin()]} at position {valid.argmin()}: each must be finite and not negative"
-        )
-    return -np.sort(-values.astype(float))
-
-
-def fit_path(problem: Problem, lams: Floats, moments: Moments | None, progress: bool | None) -> list[Fit]:
-    solutions = moments and moments.solve(problem, lams)
-    return read_path(problem, lams, solutions or solve_path(problem, problem.data, lams, progress))
-
-
 def path(
     method: Method,
     X: Any,
@@ -117,7 +90,7 @@ def path(
 
     Args:
         method: A method with `SRM` or `MAP`. Its own lam, which it may omit, is ignored.
-        X: The inputs.
+        X: The inputs. On Parquet and Dask, the lams share each read.
         y: The targets.
         lams: The values, or how many to space evenly in log lam, from the least that zeroes the coefficients.
         sample_weight: Weights, or `Counts`.
@@ -132,7 +105,8 @@ def path(
         >>> fr.path(lasso, [-1, 1], [-2, 2], lams=3).lams.round(3)
         array([4.  , 0.4 , 0.04])
     """
-    problem = Problem.pose(with_lam(check_method(method), 1.0), as_dataset(X, y, sample_weight, offset))
-    values, origin = grid(lams, problem), Moments.origin_of(problem)
-    moments = None if origin is None else Moments.of(problem.data, origin)
-    return Path(values, tuple(fit_path(problem, values, moments, progress)))
+    rows, wanted = shared(as_dataset(X, y, sample_weight, offset)), Lams.of(lams)
+    problem = summarised(Problem.pose(with_lam(check_method(method), 1.0), rows), wanted.count)
+    values = wanted.grid(problem)
+    with with_width(width_for(rows, (problem.data.columns + 1) * problem.outputs)):
+        return Path(values, tuple(fit_path(problem, values, progress)))

@@ -1,16 +1,24 @@
-"""The rows of a data set as cross-validation sees them. Nothing here reads X."""
+"""Rows in memory, or those of one partition, as cross-validation sees them. Nothing here reads X."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrisk._data.arrays import Counts, vector, weights
+from fastrisk._data.dataset import Classes
+from fastrisk._data.labels import coded, encode
+from fastrisk._data.memory import ArrayData
+from fastrisk._links import Link
 from fastrisk._values import Floats
 
 Indices = NDArray[np.intp]
 Copies = NDArray[np.int64]
+
+OUTCOMES = np.array([0, 1])
+"""The classes of the single trials that proportions with `Counts` stand for."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +66,22 @@ class Population:
     proportions: NDArray[Any] | None = None
     """In place of `codes`, each row's share of successes among its `Counts` of trials."""
 
+    @classmethod
+    def of(cls, rows: ArrayData, classes: Classes, link: Link | None) -> Self:
+        """For a method that has found these classes."""
+        y, sample_weight = rows.y, rows.sample_weight
+        weight, counts = None if sample_weight is None else weights(sample_weight), isinstance(sample_weight, Counts)
+        if classes is None and link != Link.LOGIT:
+            return cls(len(y), weight, counts)
+        if classes is None:
+            targets = coded("y", y, sample_weight).numbers
+        else:
+            targets = vector("y", np.asarray(encode(y, classes, len(classes) == 2, sample_weight)))
+        if classes is None or (targets.dtype.kind == "f" and ((targets > 0) & (targets < 1)).any()):
+            return cls(len(targets), weight, True, OUTCOMES, None, targets) if counts else cls(len(targets), weight)
+        codes = (targets > 0 if len(classes) == 2 else targets).astype(np.min_scalar_type(len(classes)))
+        return cls(len(codes), weight, counts, classes, codes)
+
     @cached_property
     def whole(self) -> Part:
         return self.part(np.arange(self.size))
@@ -77,12 +101,11 @@ class Population:
             return part.n
         return float(self.weights[part.rows].sum(dtype=float))
 
-    @cached_property
-    def efficiency(self) -> float:
+    def efficiency(self, part: Part) -> float:
         """Kish's effective sample size under plain weights, as a share of the rows."""
-        if self.weights is None or self.counts:
+        if self.weights is None or self.counts or not part.n:
             return 1.0
-        relative = self.weights[self.whole.rows] / np.float64(self.weights.max())
+        relative = self.weights[part.rows] / np.float64(self.weights[part.rows].max())
         return float(relative.mean() ** 2 / np.mean(relative**2))
 
     def strata(self, part: Part) -> NDArray[Any] | None:
@@ -96,9 +119,19 @@ class Population:
         if self.classes is None:
             return None
         if part.y is not None:
-            return np.array([part.y.min() < 1, part.y.max() > 0])
+            return np.array([(part.y < 1).any(), (part.y > 0).any()])
         assert self.codes is not None
         return np.bincount(self.codes[part.rows], minlength=len(self.classes)) > 0
+
+    def masked(self, rows: ArrayData, part: Part, as_codes: bool) -> ArrayData:
+        """All the rows, with the targets and the weights that make them stand for this part."""
+        y = self.codes if as_codes and self.codes is not None else rows.y
+        times = np.bincount(part.rows, part.counts, self.size)
+        if part.counts is None:
+            return replace(rows, y=y, sample_weight=times if self.weights is None else times * self.weights)
+        if part.y is not None:
+            y = np.bincount(part.rows, part.counts * part.y, self.size) / np.maximum(times, 1)
+        return replace(rows, y=y, sample_weight=Counts(times))
 
 
 def _single_trials(rows: Indices, trials: Copies, proportions: NDArray[Any]) -> Part:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,16 +14,15 @@ from numpy.typing import ArrayLike
 from fastrisk._fastrisk import Pool
 from fastrisk._hypotheses import Hypothesis
 from fastrisk._method import Method
-from fastrisk._progress import steps
 from fastrisk._results import Risk, Shape
 from fastrisk._risk import Weights
 from fastrisk._selection import variance
 from fastrisk._selection.absent_classes import naming_fold
-from fastrisk._selection.dealing import Dealt, Splits
 from fastrisk._selection.folds import is_leave_one_out
-from fastrisk._selection.learners import Learner
-from fastrisk._selection.leave_one_out import leave_one_out
-from fastrisk._selection.rows import Part, Population
+from fastrisk._selection.learners import Call, Learner, merged
+from fastrisk._selection.leave_one_out import leave_one_out, rows_to_leave_out
+from fastrisk._selection.lockstep import together
+from fastrisk._selection.subsets import Dealt, Splits, Subset
 from fastrisk.losses import Loss
 
 
@@ -97,46 +97,63 @@ class HeldOut:
         return CrossValidated._from_tally(tally, self.n, inflation=inflation, scheme=self.scheme, folds=self.risks)
 
 
+class _Fold(NamedTuple):
+    losses: Pool
+    training: Pool | None
+    training_size: int
+    tests: int
+    parameters: int
+
+
 def over_splits(
-    population: Population, splits: Splits, train: Callable[[Part], tuple[Learner, Hypothesis]], progress: bool | None
+    rows: Subset, splits: Splits, train: Callable[[Subset, int], tuple[Learner, Hypothesis]], progress: bool | None
 ) -> HeldOut:
-    """The losses of whatever `train` makes of each fold's training rows."""
-    losses, training, is_measured = Pool(), Pool(), False
-    risks, training_sizes, parameters = [], [], 0
-    tested, tests = np.zeros(population.size, bool), 0
-    for fold in steps(range(splits.count), progress):
-        rows, test = splits.train(fold), splits.test(fold)
-        learner, f = train(rows)
+    """The losses of whatever `train` makes of each fold's training rows and its number."""
+    efficiency = rows.efficiency
+
+    def run(fold: int) -> _Fold:
+        training_rows, test = splits.train(fold), splits.test(fold)
+        learner, f = train(training_rows, fold)
+        is_measured = variance.needs_training_risk(learner.parameters, training_rows, efficiency)
         with naming_fold(fold):
-            risks.append(learner.score(losses, f, test)[0])
-        if variance.needs_training_risk(learner.parameters, rows, population.efficiency):
-            learner.score(training, f, rows)
-            is_measured = True
-        training_sizes.append(rows.n)
-        parameters = max(parameters, learner.parameters)
-        tested[test.rows] = True
-        tests += test.n
-    # Dealing tests no copy of a row twice. Given splits take all the copies of a row, and may.
-    n = tests if isinstance(splits, Dealt) else population.part(np.flatnonzero(tested)).n
+            pools = together([partial(learner.score, f, own) for own in [test] + [training_rows] * is_measured])
+        return _Fold(pools[0], pools[1] if is_measured else None, training_rows.n, test.n, learner.parameters)
+
+    folds, tested = together([partial(run, fold) for fold in range(splits.count)], progress), splits.tested()
+    training = [fold.training for fold in folds if fold.training]
     return HeldOut(
-        losses,
-        training if is_measured else None,
+        merged([fold.losses for fold in folds]),
+        merged(training) if training else None,
         splits.scheme,
-        tuple(risks),
-        n,
-        tests / n,
-        float(np.mean(training_sizes)),
-        parameters,
-        population.efficiency,
+        tuple(fold.losses.result()[0] for fold in folds),
+        tested,
+        sum(fold.tests for fold in folds) / tested,
+        float(np.mean([fold.training_size for fold in folds])),
+        max(fold.parameters for fold in folds),
+        efficiency,
     )
 
 
 def _over_rows(learner: Learner, progress: bool | None) -> HeldOut:
-    fit, population, training = learner.whole, learner.population, None
-    losses, scheme = leave_one_out(learner, fit, None, progress)
-    if variance.needs_training_risk(learner.parameters, population.whole, population.efficiency):
-        learner.score(training := Pool(), fit, population.whole)
-    return HeldOut(losses, training, scheme, (), fit.n, 1, fit.n - 1, learner.parameters, population.efficiency)
+    rows, training = rows_to_leave_out(learner, None), None
+    fit = learner.whole
+    found = leave_one_out(learner, fit, rows, progress)
+    if variance.needs_training_risk(learner.parameters, rows, rows.efficiency):
+        training = learner.score(fit, rows)
+    return HeldOut(found.losses, training, found.scheme, (), fit.n, 1, fit.n - 1, learner.parameters, rows.efficiency)
+
+
+def _over_folds(learner: Learner, folds: Any, seed: int, progress: bool | None) -> CrossValidated:
+    splits = learner.split(folds, seed)
+    statistics = learner.statistics(splits, 1)
+
+    def train(rows: Subset, fold: int) -> tuple[Learner, Hypothesis]:
+        return learner, learner.fit(rows, statistics.without(fold) if statistics else None)
+
+    held = over_splits(learner.all_rows, splits, train, progress)
+    if isinstance(splits, Dealt) and variance.needs_nesting(learner, held.optimism, held.stderr):
+        return held.result(variance.by_nesting(learner, splits.count, held.stderr, seed, progress))
+    return held.result()
 
 
 def cross_validate(
@@ -155,7 +172,7 @@ def cross_validate(
 
     Args:
         method: What to fit in each fold. A prior, or a lam that depends on n, is rescaled to the fold.
-        X: The inputs, in memory.
+        X: The inputs. On Parquet and Dask the folds share each read, and `folds` is a count or a fraction.
         y: The targets.
         folds: A count, a fraction to hold out, `"loo"`, a list of (train, test) indices, or a splitter, whose
             `split` gets X, y and `groups=None`. A count or a fraction shuffles the rows, stratified for a classifier.
@@ -174,12 +191,8 @@ def cross_validate(
         >>> round(risk.value, 3), risk.scheme
         (1.811, 'exact leave-one-out')
     """
-    learner = Learner.of(method, X, y, sample_weight, offset, loss)
-    with learner.locating_errors():
+    learner = Learner.of(method, Call.of(X, y, sample_weight, offset, loss))
+    with learner.locating_errors(), learner.sharing_reads():
         if is_leave_one_out(folds):
             return _over_rows(learner, progress).result()
-        splits = learner.split(folds, seed)
-        held = over_splits(learner.population, splits, lambda rows: (learner, learner.fit(rows)), progress)
-    if isinstance(splits, Dealt) and variance.needs_nesting(learner, held.optimism, held.stderr):
-        return held.result(variance.by_nesting(learner, splits.count, held.stderr, seed, progress))
-    return held.result()
+        return _over_folds(learner, folds, seed, progress)

@@ -5,6 +5,7 @@ correlated, and the more so the more the fits follow their own rows.
 """
 
 import math
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -12,10 +13,9 @@ import numpy as np
 from fastrisk._errors import DivergenceError, without_convergence_warnings
 from fastrisk._fastrisk import Pool
 from fastrisk._models import Finite
-from fastrisk._progress import steps
-from fastrisk._selection.dealing import Dealt, deal
-from fastrisk._selection.learners import Learner
-from fastrisk._selection.rows import Part
+from fastrisk._selection.learners import Learner, merged
+from fastrisk._selection.lockstep import together
+from fastrisk._selection.subsets import Dealt, Subset
 from fastrisk.losses import ZeroOne
 
 SMALL = 10_000
@@ -31,18 +31,18 @@ WIDE_LEVERAGE = 0.4
 their variance is 1.3 to 2.3 times the independent one."""
 
 
-def is_small(parameters: int, part: Part) -> bool:
-    return parameters * len(part.rows) <= SMALL
+def is_small(parameters: int, rows: Subset) -> bool:
+    return parameters * rows.entries <= SMALL
 
 
-def needs_training_risk(parameters: int, train: Part, efficiency: float) -> bool:
+def needs_training_risk(parameters: int, train: Subset, efficiency: float) -> bool:
     return is_small(parameters, train) or parameters > NEGLIGIBLE_LEVERAGE * efficiency * train.n
 
 
 def needs_nesting(learner: Learner, optimism: float, stderr: float) -> bool:
     """Leverage describes losses that vary smoothly with the rows. Error rates and finite choices jump."""
     jumps = isinstance(learner.loss, ZeroOne) or isinstance(learner.method._scores, Finite)
-    return jumps and optimism > CLOSE * stderr > 0 and is_small(learner.parameters, learner.population.whole)
+    return jumps and optimism > CLOSE * stderr > 0 and is_small(learner.parameters, learner.all_rows)
 
 
 def from_optimism(held_out: float, training: float, spread: float, parameters: int, rows: float) -> float:
@@ -68,15 +68,15 @@ def by_nesting(learner: Learner, folds: int, stderr: float, seed: int, progress:
 
     It sees what leverage does not, such as a classifier that noise flips. `stderr` is that of independent losses.
     """
-    population, repetitions = learner.population, MOST_FITS // math.comb(folds + 1, 2)
-    part, rng = population.whole, np.random.default_rng([seed, 1])
-    if folds < 3 or not repetitions or part.n < 2 * folds:
+    rows, repetitions = learner.all_rows, MOST_FITS // math.comb(folds + 1, 2)
+    if folds < 3 or not repetitions or rows.n < 2 * folds:
         return 1.0
-    squared_errors = []
+    rng = np.random.default_rng([seed, 1])
     try:
         with without_convergence_warnings():
-            for _ in steps(range(repetitions), progress):
-                squared_errors += _squared_errors(learner, deal(part, population.strata(part), folds, rng))
+            squared_errors = together(
+                [lambda: _squared_errors(learner, Dealt(rows, folds, rng))] * repetitions, progress
+            )
     except (ValueError, DivergenceError):
         return 1.0  # the method fails on the smaller folds, as when they lack a class, so they tell nothing
     factor = (folds - 1) / folds * float(np.mean(squared_errors)) / stderr**2
@@ -85,16 +85,19 @@ def by_nesting(learner: Learner, folds: int, stderr: float, seed: int, progress:
 
 def _squared_errors(learner: Learner, splits: Dealt) -> list[float]:
     """For each fold, an unbiased estimate of the squared error of cross-validation on the other folds."""
-    tests, inner = [splits.test(fold) for fold in range(splits.count)], [Pool() for _ in range(splits.count)]
-    for first, second in combinations(range(splits.count), 2):
-        f = learner.fit(splits.train(first, second))
-        learner.score(inner[first], f, tests[second])
-        learner.score(inner[second], f, tests[first])
+    folds = range(splits.count)
+    tests = [splits.test(fold) for fold in folds]
+
+    def without(left_out: tuple[int, ...]) -> dict[int, Pool]:
+        f = learner.fit(splits.train(*left_out))
+        return {fold: learner.score(f, tests[fold]) for fold in left_out}
+
+    keys = [*combinations(folds, 2), *combinations(folds, 1)]
+    losses = dict(zip(keys, together([partial(without, key) for key in keys]), strict=True))
     errors = []
-    for fold, test in enumerate(tests):
-        outer = Pool()
-        learner.score(outer, learner.fit(splits.train(fold)), test)
-        value, stderr = outer.result()
-        difference = inner[fold].result()[0] - value
+    for fold in folds:
+        inner = merged([losses[min(fold, other), max(fold, other)][other] for other in folds if other != fold])
+        value, stderr = losses[(fold,)][fold].result()
+        difference = inner.result()[0] - value
         errors.append(difference * difference - stderr * stderr)
     return errors

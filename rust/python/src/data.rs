@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fastrisk_core::data::{self, Column, Compressed, Encoding, Frame, Framed, Mapped, Source, Table};
-use fastrisk_core::query::{Dataset, Local};
+use fastrisk_core::query::{Dataset, Local, SufficientStatistics, Summarised};
 use fastrisk_core::{Mat, Result};
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
@@ -104,6 +104,7 @@ impl FeatureMap {
 
 /// Rows with their targets, weights and offsets.
 #[pyclass(frozen, module = "fastrisk._fastrisk")]
+#[derive(Clone)]
 pub struct Data {
     pub source: Arc<dyn Source>,
     /// Whether a weight stands for that many equal rows.
@@ -115,14 +116,16 @@ pub struct Data {
     /// The sum of the weights.
     #[pyo3(get)]
     pub weight: f64,
-    remote: Option<Remote>,
+    pub remote: Option<Remote>,
+    /// If they are known, they answer most queries under squared loss.
+    pub statistics: Option<Arc<SufficientStatistics>>,
 }
 
 impl Data {
     /// Rows of equal weight.
     pub fn of(source: Arc<dyn Source>) -> Self {
         let rows = source.shape().rows;
-        Self { n: rows as u64, weight: rows as f64, counts: false, source, remote: None }
+        Self { n: rows as u64, weight: rows as f64, counts: false, source, remote: None, statistics: None }
     }
 
     /// The rows, for work that must read them in this process.
@@ -132,9 +135,11 @@ impl Data {
 
     /// Lends the dataset that answers passes over these rows.
     pub fn with_dataset<T>(&self, job: impl FnOnce(&dyn Dataset) -> Result<T>) -> Result<T> {
-        match &self.remote {
-            Some(remote) => job(remote),
-            None => job(&Local(&*self.source)),
+        let local = Local(&*self.source);
+        let rows: &dyn Dataset = if let Some(remote) = &self.remote { remote } else { &local };
+        match &self.statistics {
+            Some(statistics) => job(&Summarised::new(rows, statistics)),
+            None => job(rows),
         }
     }
 }
@@ -174,7 +179,7 @@ impl Data {
             Some(frame) => Arc::new(Framed::new(table, frame)),
             None => Arc::new(table),
         };
-        Ok(Self { source, counts, n, weight, remote: None })
+        Ok(Self { source, counts, n, weight, remote: None, statistics: None })
     }
 
     /// `rows` rows that are shaped like those of `like`, and that `ask` can reach.
@@ -182,7 +187,7 @@ impl Data {
     fn partitioned(ask: Py<PyAny>, like: &Self, rows: usize, n: u64, weight: f64, counts: bool) -> Self {
         let source = Arc::new(Absent { rows, like: like.source.clone() });
         let remote = Some(Remote { ask: Arc::new(ask), maps: Vec::new(), source: source.clone() });
-        Self { source, counts, n, weight, remote }
+        Self { source, counts, n, weight, remote, statistics: None }
     }
 
     /// The same rows, with their features in place of their inputs.
@@ -193,7 +198,7 @@ impl Data {
             remote.maps.push(map.0.clone());
             remote.source = source.clone();
         }
-        Self { source, remote, ..*self }
+        Self { source, remote, statistics: None, ..*self }
     }
 
     #[getter]

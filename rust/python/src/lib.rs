@@ -11,6 +11,7 @@ mod loss;
 mod remote;
 mod risk;
 mod select;
+mod statistics;
 mod study;
 
 use pyo3::prelude::*;
@@ -33,11 +34,13 @@ mod _fastrisk {
     #[pymodule_export]
     use crate::loss::Kernel;
     #[pymodule_export]
-    use crate::remote::answer;
+    use crate::remote::{answer, merge_answers};
     #[pymodule_export]
     use crate::risk::{classes, gradient, moments, pearson, probabilities, risk, scores};
     #[pymodule_export]
-    use crate::select::{Pool, dense_columns, eigen, hessian, lam_range, path};
+    use crate::select::{Pool, dense_columns, lam_range, mean_losses, path, ridge_left_out};
+    #[pymodule_export]
+    use crate::statistics::Statistics;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -100,3 +100,12 @@ pub fn answer(py: Python, kernel: &Kernel, data: &Data, message: &[u8]) -> PyRes
     let sums = attend(py, Some(false), |watch| Local(&*source).answer(&*kernel.0, &query.query(), watch))?;
     postcard::to_stdvec(&(source.shape().rows, sums)).map_err(garbled)
 }
+
+/// The reply that two consecutive partitions would give as one.
+#[pyfunction]
+pub fn merge_answers(first: &[u8], later: &[u8]) -> PyResult<Vec<u8>> {
+    let (rows, mut sums): (usize, Partial) = postcard::from_bytes(first).map_err(garbled)?;
+    let (later_rows, later): (usize, Partial) = postcard::from_bytes(later).map_err(garbled)?;
+    sums.merge_partition(later, rows);
+    postcard::to_stdvec(&(rows + later_rows, sums)).map_err(garbled)
+}

@@ -1,15 +1,15 @@
-//! Paths, folds, and the passes behind standard errors and leave-one-out.
+//! Paths, pools of losses, and leave-one-out.
 
 use std::sync::Arc;
 
 use fastrisk_core::data::Source;
-use fastrisk_core::fit::Problem;
+use fastrisk_core::fit::{Problem, Solution};
 use fastrisk_core::loss::Range;
 use fastrisk_core::query::influence::{self, Curvature, Scorer};
 use fastrisk_core::query::{Query, Tally, Want};
 use fastrisk_core::select;
-use fastrisk_core::{Error, Mat, Side};
-use numpy::{IntoPyArray, PyArray1, PyUntypedArray, PyUntypedArrayMethods};
+use fastrisk_core::{Error, Mat};
+use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -21,28 +21,20 @@ use crate::loss::Kernel;
 use crate::risk::{Estimate, estimate, run};
 
 type Array<'py> = Bound<'py, PyUntypedArray>;
-type Floats<'py> = Bound<'py, PyArray1<f64>>;
 
 fn matrix(array: &Array) -> PyResult<Mat<f64>> {
     let (entries, shape) = (values(Some(array))?, array.shape());
     Ok(Mat::from_fn(shape[0], shape[shape.len() - 1], |i, j| entries[i * shape[shape.len() - 1] + j]))
 }
 
-/// A symmetric matrix, flattened, from its lower triangle.
-fn mirrored<'py>(py: Python<'py>, lower: &Mat<f64>) -> Floats<'py> {
-    let size = lower.nrows();
-    let entries = (0..size * size).map(|at| (at / size, at % size)).map(|(i, j)| lower[(i.max(j), i.min(j))]);
-    entries.collect::<Vec<_>>().into_pyarray(py)
-}
-
 /// A kernel, a data set, and the parameters and shift of a hypothesis.
 #[derive(FromPyObject)]
-pub struct Scored<'py>(Bound<'py, Kernel>, Bound<'py, Data>, Array<'py>, Option<Array<'py>>);
+pub struct BoundHypothesis<'py>(Bound<'py, Kernel>, Bound<'py, Data>, Array<'py>, Option<Array<'py>>);
 
 /// What a `Scorer` borrows.
 struct Held<'a>(&'a Kernel, Arc<dyn Source>, Vec<f64>, Vec<f64>);
 
-impl Scored<'_> {
+impl BoundHypothesis<'_> {
     fn hold(&self) -> PyResult<Held<'_>> {
         Ok(Held(self.0.get(), self.1.get().local()?, values(Some(&self.2))?, values(self.3.as_ref())?))
     }
@@ -102,39 +94,61 @@ pub fn path<'py>(
     solutions.into_iter().map(|solution| describe(py, solution)).collect()
 }
 
-/// The total weight, and the weighted sums of the loss, its gradient, and its Hessian over `columns` times `basis`.
+/// The mean loss of each hypothesis, given as its parameters and its shift.
 #[pyfunction]
-pub fn hessian<'py>(
-    scored: Scored<'py>,
-    columns: Vec<usize>,
-    basis: Option<Array>,
-) -> PyResult<(f64, f64, Floats<'py>, Floats<'py>)> {
-    let (py, kernel, data) = (scored.0.py(), scored.0.get(), scored.1.get());
-    let (params, shift, basis) =
-        (values(Some(&scored.2))?, values(scored.3.as_ref())?, basis.as_ref().map(matrix).transpose()?);
-    let sums = attend(py, None, |watch| {
+pub fn mean_losses(
+    py: Python,
+    kernel: &Kernel,
+    data: &Data,
+    hypotheses: Vec<(Array, Option<Array>)>,
+) -> PyResult<Vec<f64>> {
+    let copied = |(params, shift): &(Array, Option<Array>)| Ok((values(Some(params))?, values(shift.as_ref())?));
+    let hypotheses: Vec<(Vec<f64>, Vec<f64>)> = hypotheses.iter().map(copied).collect::<PyResult<_>>()?;
+    attend(py, Some(false), |watch| {
         data.with_dataset(|dataset| {
-            let want = Want::Hessian { columns: &columns, basis: basis.as_ref().map(Mat::as_ref) };
-            let query = Query::new(want, &params, params.len() / (dataset.shape().columns + 1));
-            let sums = dataset.answer(&*kernel.0, &Query { shift: &shift, ..query }, watch)?;
-            sums.overflow.map_or(Ok(sums), |row| Err(Error::overflow(row)))
+            let mean = |(params, shift): &(Vec<f64>, Vec<f64>)| {
+                let query = Query::new(Want::Value, params, params.len() / (dataset.shape().columns + 1));
+                let sums = dataset.answer(&*kernel.0, &Query { shift, ..query }, watch)?;
+                sums.overflow.map_or(Ok(sums.loss.mean()), |row| Err(Error::overflow(row)))
+            };
+            hypotheses.iter().map(mean).collect()
         })
-    })?;
-    let (weight, hessian) = (sums.loss.weight(), mirrored(py, &sums.matrix.unwrap_or_else(Mat::new)));
-    let total = if weight > 0.0 { sums.loss.mean() * weight } else { 0.0 };
-    Ok((weight, total, sums.vector.into_pyarray(py), hessian))
+    })
 }
 
-/// The eigenvalues of a small symmetric matrix, ascending, and its eigenvectors as flattened rows.
-/// NumPy's routine would leave BLAS threads spinning on the cores that the next pass needs.
+/// A solution, the leave-one-out losses that it gives, and the rows that need a refit.
+type LeftOut<'py> = (Bound<'py, PyDict>, Pool, Vec<usize>);
+
+/// Leave-one-out of a ridge at each of `lams` times the constraints. `None` where the spectral route cannot serve.
 #[pyfunction]
-pub fn eigen<'py>(py: Python<'py>, symmetric: Array) -> PyResult<(Floats<'py>, Floats<'py>)> {
-    let symmetric = matrix(&symmetric)?;
-    let found = attend(py, Some(false), |_| {
-        symmetric.self_adjoint_eigen(Side::Lower).map_err(|_| Error::Input("the matrix cannot be factorised".into()))
+#[allow(clippy::too_many_arguments)]
+pub fn ridge_left_out<'py>(
+    py: Python<'py>,
+    kernel: &Kernel,
+    data: &Data,
+    constraints: Constraints,
+    recipe: Recipe,
+    lams: Vec<f64>,
+    validation: &Kernel,
+    ratio: f64,
+    most_leverage: f64,
+) -> PyResult<Vec<Option<LeftOut<'py>>>> {
+    let (penalty, Constraints { intercept, standardize, .. }) = (constraints.penalty(1)?, constraints);
+    let schedule = |first: usize, out: &mut [f64]| recipe.fill_steps(first, out);
+    let (settings, source) = (recipe.settings(&schedule)?, data.local()?);
+    let scoring =
+        select::Validation { source: &*source, loss: &*validation.0, counts: data.counts, ratio, most_leverage };
+    let found = attend(py, Some(false), |watch| {
+        data.with_dataset(|dataset| {
+            let problem = Problem { dataset, loss: &*kernel.0, outputs: 1, intercept, penalty, standardize };
+            select::leave_one_out(problem, &lams, &settings, &scoring, watch)
+        })
     })?;
-    let vectors: Vec<f64> = found.U().col_iter().flat_map(|vector| vector.iter().copied()).collect();
-    Ok((PyArray1::from_iter(py, found.S().column_vector().iter().copied()), vectors.into_pyarray(py)))
+    let present = |(solution, left_out): (Solution, select::LeftOut)| {
+        let pool = Pool { tally: left_out.losses, counts: data.counts, range: Some(validation.0.traits().range) };
+        Ok((describe(py, solution)?, pool, left_out.refits))
+    };
+    found.into_iter().map(|found| found.map(present).transpose()).collect()
 }
 
 /// Losses gathered from several passes, as if from one.
@@ -167,10 +181,10 @@ impl Pool {
         Self::default()
     }
 
-    fn add(&mut self, py: Python, scored: Scored) -> PyResult<(f64, f64)> {
-        let (data, params, shift) = (scored.1.get(), values(Some(&scored.2))?, values(scored.3.as_ref())?);
-        let sums = run(py, &*scored.0.get().0, data, Want::Risk { counts: data.counts }, &params, &shift)?;
-        Ok(self.absorb(&sums.loss, data.counts, scored.0.get().0.traits().range))
+    fn add(&mut self, py: Python, hypothesis: BoundHypothesis) -> PyResult<(f64, f64)> {
+        let (data, params, shift) = (hypothesis.1.get(), values(Some(&hypothesis.2))?, values(hypothesis.3.as_ref())?);
+        let sums = run(py, &*hypothesis.0.get().0, data, Want::Risk { counts: data.counts }, &params, &shift)?;
+        Ok(self.absorb(&sums.loss, data.counts, hypothesis.0.get().0.traits().range))
     }
 
     /// Adds losses of equal weight that lie within `bounds`.
@@ -196,7 +210,7 @@ impl Pool {
     }
 
     /// Adds the first's losses less the second's.
-    fn add_difference(&mut self, py: Python, first: Scored, second: Scored) -> PyResult<(f64, f64)> {
+    fn add_difference(&mut self, py: Python, first: BoundHypothesis, second: BoundHypothesis) -> PyResult<(f64, f64)> {
         let (held, counts) = ([first.hold()?, second.hold()?], first.1.get().counts);
         let tally = attend(py, None, |watch| influence::paired(&held[0].scorer(), &held[1].scorer(), counts, watch))?;
         let [ours, theirs] = held.map(|held| held.0.0.traits().range);
@@ -207,7 +221,7 @@ impl Pool {
     #[allow(clippy::too_many_arguments)]
     fn add_left_out(
         &mut self,
-        scored: Scored,
+        hypothesis: BoundHypothesis,
         validation: &Kernel,
         columns: Vec<usize>,
         basis: Array,
@@ -216,7 +230,7 @@ impl Pool {
         ratio: f64,
         limits: [f64; 2],
     ) -> PyResult<Vec<usize>> {
-        let (py, held, basis, counts) = (basis.py(), scored.hold()?, matrix(&basis)?, scored.1.get().counts);
+        let (py, held, basis, counts) = (basis.py(), hypothesis.hold()?, matrix(&basis)?, hypothesis.1.get().counts);
         let at = Curvature {
             columns: &columns,
             basis: basis.as_ref(),

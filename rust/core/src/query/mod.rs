@@ -15,6 +15,7 @@ mod rows;
 mod sandwich;
 mod scores;
 mod sparse_row;
+mod sufficient;
 mod tally;
 mod trials;
 mod wire;
@@ -30,6 +31,7 @@ pub use rows::{RowTerms, Submatrix, combine_rows};
 pub use sandwich::OuterProducts;
 pub use scores::{classes, probabilities, scores, transposed_matrix};
 pub(crate) use sparse_row::SparseRow;
+pub use sufficient::{SufficientStatistics, Summarised, is_squared};
 pub use tally::Tally;
 pub use wire::OwnedQuery;
 
@@ -101,6 +103,11 @@ pub trait Dataset: Sync {
 
     /// The rows, if they can be read in this process. Without them each pass is a costly round, and none is sampled.
     fn source(&self) -> Option<&dyn Source>;
+
+    /// If it answers from stored sums, the passes over the rows that it has taken so far.
+    fn stored_passes(&self) -> Option<usize> {
+        None
+    }
 
     /// Whether a query with a stride reads only its sample.
     fn can_sample(&self) -> bool {

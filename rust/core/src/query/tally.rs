@@ -131,13 +131,26 @@ impl Tally {
         dispatch!(|simd| Self::of(simd, values, &[], Some(false)))
     }
 
+    /// For `count` values of which only the total weight and the weighted sum are known.
+    pub fn of_total(count: usize, weight: f64, total: f64) -> Self {
+        Self { count, weight: Compensated(weight, 0.0), total: Compensated(total, 0.0), ..Self::default() }
+    }
+
     #[inline]
     pub fn merge(&mut self, other: &Self) {
         self.count += other.count;
         self.weight.add(other.weight);
         self.total.add(other.total);
+        if self.cumulant.sums[0] > 0.0 || other.cumulant.sums[0] > 0.0 {
+            self.cumulant = *self.cubed();
+            self.cumulant.merge(other.cubed());
+        }
         self.variance.merge(&other.variance);
-        self.cumulant.merge(&other.cumulant);
+    }
+
+    /// The powers under the masses of the third cumulant.
+    fn cubed(&self) -> &Powers {
+        if self.cumulant.sums[0] > 0.0 { &self.cumulant } else { &self.variance }
     }
 
     pub fn weight(&self) -> f64 {
@@ -161,8 +174,7 @@ impl Tally {
 
     /// The skewness of the mean: that of the values over √n. It is zero if they are constant or their cubes overflow.
     pub fn skewness(&self) -> f64 {
-        let cumulant = if self.cumulant.sums[0] > 0.0 { &self.cumulant } else { &self.variance };
-        let (squares, cubes) = (self.variance.about(self.mean())[2], cumulant.about(self.mean())[3]);
+        let (squares, cubes) = (self.variance.about(self.mean())[2], self.cubed().about(self.mean())[3]);
         let skewness = cubes / squares / squares.sqrt();
         // Only rounding can take it beyond 1.
         if skewness.is_finite() { skewness.clamp(-1.0, 1.0) } else { 0.0 }

@@ -1,0 +1,226 @@
+//! The spectral route for ridge regression: one reduction of XᵀX, or of XXᵀ if that is smaller, serves every strength
+//! and every left-out row. A strength that it cannot solve to rounding is left to the ordinary solvers.
+//!
+//! Columns with no penalty are projected out, and the others scaled so that the objective is risk + lam·‖v‖².
+
+mod band;
+mod left_out;
+mod rows;
+mod tall;
+mod wide;
+
+use std::cell::Cell;
+
+use faer::{Mat, MatRef, Side};
+
+use self::band::Band;
+pub use self::left_out::{LeftOut, Validation};
+use self::tall::Tall;
+use self::wide::Wide;
+use super::cost::reduction_pays;
+use crate::certify::{DualPoint, Ending, Evidence, Status, Tolerance, Verdict, bound, default_tol, verdict};
+use crate::fit::{Algorithm, Problem, Record, Session, Settings, Solution};
+use crate::objective::{Objective, Point};
+use crate::query::is_squared;
+use crate::{Result, Watch};
+
+/// A fit is solved to rounding if it is within this share of its minimum, which leaves its scores eleven digits.
+const SOLVED: f64 = 1e-22;
+/// Eigenvalues below this share of the largest have too few digits to tell how near a fit is, or to show the rank.
+const RESOLVED: f64 = 1e-11;
+/// Each column with no penalty must keep this share of its square beside the others, or projecting them out is inexact.
+const LEAST_PIVOT: f64 = 1e-5;
+/// Strengths that are solved together, as the columns of one matrix product.
+const BATCH: usize = 64;
+
+/// The columns that can move, where the one past the last is the intercept's.
+struct Columns {
+    free: Vec<usize>,
+    penalised: Vec<usize>,
+    /// For each penalised column, v over its coefficient.
+    scales: Vec<f64>,
+}
+
+impl Columns {
+    fn of(objective: &Objective) -> Self {
+        let ridge = objective.penalty.ridge();
+        let (penalised, free): (Vec<usize>, _) = objective.movable_columns().into_iter().partition(|j| ridge[*j] > 0.0);
+        Self { free, scales: penalised.iter().map(|j| (0.5 * ridge[*j]).sqrt()).collect(), penalised }
+    }
+}
+
+/// L⁻ᵀ, where L·Lᵀ is the Gram matrix of the free columns. It makes them orthonormal. `None` if they are nearly dependent.
+fn whitener(gram: MatRef<f64>) -> Option<Mat<f64>> {
+    let mut inverse = Mat::identity(gram.nrows(), gram.nrows());
+    if gram.nrows() > 0 {
+        let factor = gram.llt(Side::Lower).ok()?;
+        factor.L().transpose().solve_upper_triangular_in_place(&mut inverse);
+    }
+    let keeps_digits = |j: usize| LEAST_PIVOT * gram[(j, j)] * inverse.row(j).squared_norm_l2() <= 1.0;
+    (0..gram.nrows()).all(keeps_digits).then_some(inverse)
+}
+
+/// The reduced matrix, with the size of the sums from which it was formed.
+struct Reduced {
+    band: Band,
+    norm: f64,
+}
+
+impl Reduced {
+    /// `largest` is the largest diagonal entry before the free columns were projected out.
+    fn new(matrix: Mat<f64>, largest: f64, for_left_out: bool, watch: &Watch) -> Result<Option<Self>> {
+        if !(largest > 0.0 && matrix.is_all_finite()) {
+            return Ok(None);
+        }
+        let band = if for_left_out { Band::tridiagonal(matrix, watch)? } else { Band::new(matrix, watch)? };
+        Ok(Some(Self { norm: band.norm().max(largest), band }))
+    }
+}
+
+/// A solution about the shift, with the dual point that certifies it.
+type Candidate = Option<(Point, DualPoint)>;
+
+enum Route {
+    Tall(Tall),
+    Wide(Wide),
+}
+
+struct Ridge<'a> {
+    /// Under the penalty of strength 1.
+    objective: &'a Objective<'a>,
+    /// The fit of the intercept alone.
+    null: Point,
+    route: Route,
+}
+
+impl Ridge<'_> {
+    fn reduced(&self) -> &Reduced {
+        match &self.route {
+            Route::Tall(tall) => &tall.reduced,
+            Route::Wide(wide) => &wide.reduced,
+        }
+    }
+
+    /// The rank, if it is full beyond doubt.
+    fn rank(&self, columns: &Columns) -> Option<usize> {
+        let (Reduced { band, norm }, statistics) = (self.reduced(), self.objective.statistics);
+        let noise =
+            columns.penalised.iter().zip(&columns.scales).map(|(j, scale)| (statistics.noise[*j] / scale).powi(2));
+        let free = if matches!(self.route, Route::Tall(_)) { columns.free.len() } else { 0 };
+        let is_full = band.exceeds(RESOLVED * norm + 4.0 * noise.sum::<f64>());
+        is_full.then(|| band.size() + free - usize::from(statistics.intercept))
+    }
+
+    fn fits(&self, columns: &Columns, lams: &[f64], tol: f64) -> Result<Vec<Option<Solution>>> {
+        let (rank, report) = (self.rank(columns), self.objective.watch.reporter());
+        let least = if rank.is_some() { 0.0 } else { RESOLVED * self.reduced().norm };
+        let served = lams.iter().take_while(|lam| **lam > least).count();
+        let mut fits = Vec::with_capacity(lams.len());
+        for batch in lams[..served].chunks(BATCH) {
+            report(fits.len() as f64 / lams.len() as f64);
+            let candidates = match &self.route {
+                Route::Tall(tall) => tall.solve(self.objective, columns, &self.null, batch)?,
+                Route::Wide(wide) => wide.solve(self.objective, columns, &self.null, batch)?,
+            };
+            for (lam, candidate) in batch.iter().zip(candidates) {
+                fits.push(candidate.map_or(Ok(None), |candidate| self.certified(*lam, candidate, rank, tol))?);
+            }
+        }
+        fits.resize(lams.len(), None);
+        Ok(fits)
+    }
+
+    /// The solution, if its dual point proves it converged.
+    fn certified(
+        &self,
+        lam: f64,
+        (point, dual): (Point, DualPoint),
+        rank: Option<usize>,
+        tol: f64,
+    ) -> Result<Option<Solution>> {
+        let objective = &Objective { penalty: &self.objective.penalty.scaled(lam), ..*self.objective };
+        let (null, start) = (|| Ok(self.null.value), Cell::new(0.0));
+        let tolerance = Tolerance::new(tol, &null, &start);
+        let bound = bound(objective, &point, Evidence::Dual(dual), &tolerance)?;
+        let Verdict { status, gap, certified } =
+            verdict(objective, &point, (&bound, f64::INFINITY), Ending::Reached, &tolerance)?;
+        let record =
+            |value| Record { objective: value, passes: objective.meter.passes(), seconds: objective.meter.seconds() };
+        Ok((status == Status::Converged).then(|| Solution {
+            rounding: objective.value_noise(&point),
+            history: vec![record(self.null.value), record(point.value)],
+            params: point.params,
+            shift: objective.shift().to_vec(),
+            objective: point.value,
+            risk: point.risk,
+            status,
+            gap,
+            certified,
+            rank,
+            stages: vec!["spectral"],
+        }))
+    }
+}
+
+/// Runs `job` with the fit at each strength, or returns `None` if this route does not suit the problem.
+fn with_fits<T>(
+    problem: Problem,
+    (lams, for_left_out): (&[f64], bool),
+    settings: &Settings,
+    watch: &Watch,
+    job: impl FnOnce(&Ridge, &Columns, Vec<Option<Solution>>) -> Result<T>,
+) -> Result<Option<T>> {
+    let (shape, tol) = (problem.dataset.shape(), settings.tol.unwrap_or(default_tol(problem.loss.traits().kind)));
+    let penalised = problem.penalty.ridge().iter().filter(|ridge| **ridge > 0.0).count();
+    let is_wide = shape.rows <= penalised && problem.dataset.source().is_some();
+    let suits = matches!(settings.algorithm, Algorithm::Auto)
+        && settings.budget != Some(0)
+        && is_squared(problem.loss)
+        && problem.penalty.is_smooth()
+        && penalised > 0
+        && lams.first().is_some_and(|lam| *lam > 0.0)
+        && reduction_pays(&shape, is_wide, if for_left_out { shape.rows } else { 1 }, lams.len());
+    if !suits {
+        return Ok(None);
+    }
+    crate::afford(lams.len().saturating_mul(3 * problem.penalty.size()))?;
+    let (session, unit) = Session::open(problem, settings, watch)?;
+    session.lend(&unit, |objective| {
+        let (columns, null) = (Columns::of(objective), objective.evaluate(objective.first_guess())?);
+        let route = match is_wide {
+            _ if !null.value.is_finite() => None,
+            true => Wide::new(objective, &columns, &null, for_left_out)?.map(Route::Wide),
+            false => Tall::new(objective, &columns, for_left_out)?.map(Route::Tall),
+        };
+        let Some(ridge) = route.map(|route| Ridge { objective, null, route }) else { return Ok(None) };
+        job(&ridge, &columns, ridge.fits(&columns, lams, tol)?).map(Some)
+    })
+}
+
+/// The fit at each of the descending strengths that this route can solve. The problem's penalty has strength 1.
+pub fn path(problem: Problem, lams: &[f64], settings: &Settings, watch: &Watch) -> Result<Vec<Option<Solution>>> {
+    let fits = with_fits(problem, (lams, false), settings, watch, |_, _, fits| Ok(fits))?;
+    Ok(fits.unwrap_or_else(|| vec![None; lams.len()]))
+}
+
+/// As `path`, with each row's loss under the fit without it.
+pub fn leave_one_out(
+    problem: Problem,
+    lams: &[f64],
+    settings: &Settings,
+    validation: &Validation,
+    watch: &Watch,
+) -> Result<Vec<Option<(Solution, LeftOut)>>> {
+    let found = with_fits(problem, (lams, true), settings, watch, |ridge, columns, fits| {
+        let is_served = |k: &usize| fits[*k].as_ref().is_some_and(|fit| validation.is_accurate(ridge, lams[*k], fit));
+        let served: Vec<usize> = (0..lams.len()).filter(is_served).collect();
+        let strengths: Vec<f64> = served.iter().map(|k| lams[*k]).collect();
+        let mut left_out = vec![None; lams.len()];
+        served
+            .into_iter()
+            .zip(validation.run(ridge, columns, &strengths)?)
+            .for_each(|(k, own)| left_out[k] = Some(own));
+        Ok(fits.into_iter().zip(left_out).map(|(fit, left_out)| fit.zip(left_out)).collect())
+    })?;
+    Ok(found.unwrap_or_else(|| vec![None; lams.len()]))
+}
