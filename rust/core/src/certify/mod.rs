@@ -4,12 +4,14 @@
 
 mod duality;
 mod local;
+mod null_space;
 mod rank;
 mod separation;
 mod status;
 mod tolerance;
 
 pub use self::duality::{DualPoint, ModelStep, gap_by_ridge};
+pub use self::null_space::NullSpace;
 pub use self::rank::{Rank, dependent_columns, is_well_conditioned};
 pub use self::separation::may_separate;
 pub use self::status::{Ending, Status, Verdict, is_separated_by, verdict};

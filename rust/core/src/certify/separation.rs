@@ -9,7 +9,7 @@ use faer::{Col, Mat};
 use crate::Result;
 use crate::kernel::add_to_triangle;
 use crate::loss::{Domain, Form, Kind};
-use crate::objective::{Objective, Point, cg};
+use crate::objective::{Accuracy, Elimination, Objective, Point, cg};
 use crate::penalty::Penalty;
 use crate::query::{Want, Weighting};
 
@@ -22,6 +22,8 @@ const MOST_ROUNDS: usize = 12;
 const RESIDUE: f64 = 1e-10;
 /// The damping of a projection by QR. Its root lies between the rounding of the factor and any true singular value.
 const DAMPING: f64 = 1e-24;
+/// That of a projection by a Gram matrix, which has squared the rounding.
+const GRAM_DAMPING: f64 = 1e-12;
 const PROJECTION: cg::Effort = cg::Effort { reduction: 1e-7, iterations: 1000 };
 /// A column is named if it can move a score by this share of the largest move.
 const NAMED_SHARE: f64 = 1e-4;
@@ -108,6 +110,8 @@ fn project(held_rows: &Objective, direction: &mut [f64], moving: &[bool]) -> Res
         }
         (0..places.len()).for_each(|a| direction[parameters[places[a]]] = scaled[a] / size(a));
         squares
+    } else if Elimination::pays(held_rows) {
+        project_by_elimination(held_rows, direction, moving)?
     } else {
         let squares = held_rows.weighted_squares(direction, Weighting::Curvature)?;
         let inverse = |(square, moving): (&f64, &bool)| if *moving && *square > 0.0 { 1.0 / square } else { 0.0 };
@@ -123,6 +127,21 @@ fn project(held_rows: &Objective, direction: &mut [f64], moving: &[bool]) -> Res
         }
     }
     Ok(())
+}
+
+/// Inverse iteration as in `project`, with residuals from the rows. Returns the mean squares of the held rows.
+fn project_by_elimination(held_rows: &Objective, direction: &mut [f64], moving: &[bool]) -> Result<Vec<f64>> {
+    let (hessian, candidate) = (held_rows.factor_hessian(direction)?, direction.to_vec());
+    let squares = hessian.diagonal();
+    let damping = |(square, moving): (&f64, &bool)| (*moving && *square > 0.0).then_some(GRAM_DAMPING * square);
+    let mut system =
+        Elimination::new(held_rows, hessian, &squares.iter().zip(moving).map(damping).collect::<Vec<_>>())?;
+    for _ in 0..2 {
+        let gradient = held_rows.hessian_product(&candidate, direction)?;
+        let solved = system.solve(held_rows, &gradient, Accuracy { reduction: PROJECTION.reduction, residual: 0.0 })?;
+        direction.iter_mut().zip(solved.step).for_each(|(entry, step)| *entry += step);
+    }
+    Ok(squares)
 }
 
 fn columns_of(objective: &Objective, mut direction: Vec<f64>, reach: f64) -> Vec<usize> {

@@ -1,9 +1,13 @@
 //! CSR and CSC matrices, read in place.
 
-use super::{Array, Design, DesignScratch, Dtype, Rows, Shape};
+use super::{Array, Design, DesignScratch, Dtype, Factors, Rows, Shape};
 use crate::kernel::{Block, Floats, Indices, Sparse};
 use crate::simd::{dispatch, prefetch};
 use crate::{Error, Result, Watch, parallel};
+
+/// A matrix is searched for factors if it has enough columns for them to matter, and rows short enough to eliminate them.
+const FEWEST_LEVELS: usize = 256;
+const MOST_ENTRIES_A_ROW: usize = 16;
 
 pub struct Compressed {
     starts: Array,
@@ -14,6 +18,7 @@ pub struct Compressed {
     by_rows: bool,
     /// Whether the indices of every line strictly ascend.
     canonical: bool,
+    factors: Factors,
 }
 
 /// Signed indices are read as unsigned, which makes a negative one too large.
@@ -87,7 +92,24 @@ impl Compressed {
         };
         let mut canonical = true;
         parallel::ordered(pieces, watch, check, |ascending| canonical &= ascending)?;
-        Ok(Self { starts, indices, values, rows, columns, by_rows, canonical })
+        let matrix = Self { starts, indices, values, rows, columns, by_rows, canonical, factors: Factors::default() };
+        Ok(Self { factors: matrix.find_factors().unwrap_or_default(), ..matrix })
+    }
+
+    fn find_factors(&self) -> Option<Factors> {
+        let (starts, indices, values) = self.parts();
+        let is_one = move |at: usize| match values {
+            Floats::F32(all) => all[at] == 1.0,
+            Floats::F64(all) => all[at] == 1.0,
+        };
+        let entries = starts.at(self.starts.rows - 1);
+        let may_have = self.by_rows
+            && self.canonical
+            && (FEWEST_LEVELS..entries).contains(&self.columns)
+            && entries <= MOST_ENTRIES_A_ROW * self.rows
+            && (0..FEWEST_LEVELS).any(is_one);
+        let row = |row: usize| (starts.at(row)..starts.at(row + 1)).map(move |at| (indices.at(at), is_one(at)));
+        may_have.then(|| Factors::found_in(self.columns, (0..self.rows).map(row)))
     }
 
     pub fn is_canonical(&self) -> bool {
@@ -109,8 +131,8 @@ impl Design for Compressed {
             (false, true) => (256 * self.columns / entries.max(1)).max(4096),
             (false, false) => self.rows,
         };
-        let Self { rows, columns, by_rows: picks, .. } = *self;
-        Shape { rows, columns, dense_columns: 0, entries, block_rows, picks, ..self.values.shape() }
+        let Self { rows, columns, by_rows: picks, factors, .. } = *self;
+        Shape { rows, columns, dense_columns: 0, entries, block_rows, picks, factors, ..self.values.shape() }
     }
 
     fn block<'s>(&'s self, rows: &Rows, scratch: &'s mut DesignScratch) -> Block<'s> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Array, Batch, Design, DesignScratch, Dtype, Rows, Scratch, Shape, Source, Table, room};
+use super::{Array, Batch, Design, DesignScratch, Dtype, Factors, Rows, Scratch, Shape, Source, Table, room};
 use crate::kernel::{Block, Dense, Floats, SparseScratch};
 use crate::simd::sum;
 use crate::{BadValue, Error, Result};
@@ -158,7 +158,9 @@ impl Frame {
         let roundings = columns.iter().filter(|column| column.width > 0).map(Column::epsilon);
         let epsilon = roundings.reduce(f64::min).unwrap_or(f64::EPSILON);
         let stored = Shape::dense(rows, dense_columns + full_entries + sparse_entries, false);
-        let shape = Shape { columns: width, dense_columns, epsilon, ..stored };
+        let coded = columns.iter().zip(&firsts).filter(|(column, _)| matches!(column.encoding, Encoding::Codes(_)));
+        let factors = Factors::declared(coded.map(|(column, first)| *first..first + column.width as usize).collect());
+        let shape = Shape { columns: width, dense_columns, epsilon, factors, ..stored };
         Ok(Self { columns, firsts, leading, full, full_entries, sparse, shape })
     }
 
@@ -187,19 +189,24 @@ impl Frame {
         sparse.lines.extend((0..count).map(|i| i * stride..i * stride));
         sparse.indices.resize(count * stride, 0);
         sparse.values.resize(count * stride, 0.0);
+        let (lines, indices, values) = (&mut sparse.lines[..], &mut sparse.indices[..], &mut sparse.values[..]);
         for j in &self.full {
             let (column, first) = (&self.columns[*j], (self.firsts[*j] - self.shape.dense_columns) as u32);
             let read = &mut read[..count * column.values.columns];
             column.values.copy(rows, false, read);
-            for (component, run) in read.chunks_exact(count).enumerate() {
-                for (line, value) in sparse.lines.iter_mut().zip(run) {
-                    let (place, value) = match &column.encoding {
-                        Encoding::Codes(places) => (places.get(*value as u32 as usize).copied().flatten(), 1.0),
-                        _ => (Some(component as u32), *value),
-                    };
+            if let Encoding::Codes(places) = &column.encoding {
+                for (line, code) in lines.iter_mut().zip(&*read) {
+                    let place = places.get(*code as u32 as usize).copied().flatten();
                     // Writing always, and keeping it or not, spares a branch that no processor could predict.
-                    (sparse.indices[line.end], sparse.values[line.end]) = (first + place.unwrap_or(0), value);
+                    (indices[line.end], values[line.end]) = (first + place.unwrap_or(0), 1.0);
                     line.end += usize::from(place.is_some());
+                }
+                continue;
+            }
+            for (index, run) in (first..).zip(read.chunks_exact(count)) {
+                for (line, value) in lines.iter_mut().zip(run) {
+                    (indices[line.end], values[line.end]) = (index, *value);
+                    line.end += 1;
                 }
             }
         }

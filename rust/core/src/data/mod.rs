@@ -2,6 +2,7 @@
 
 mod array;
 mod compressed;
+mod factors;
 mod features;
 mod frame;
 pub(crate) mod portable;
@@ -12,6 +13,7 @@ use std::ops::Range;
 
 pub use array::{Array, Buffer, Dtype};
 pub use compressed::Compressed;
+pub use factors::Factors;
 pub use features::{FeatureMap, Mapped};
 pub use frame::{Column, Encoding, Frame, Framed};
 pub use subset::{Fold, Subset};
@@ -64,6 +66,7 @@ pub struct Shape {
     pub epsilon: f64,
     /// Whether the columns are a polynomial's terms.
     pub are_powers: bool,
+    pub factors: Factors,
 }
 
 impl Shape {
@@ -93,6 +96,7 @@ impl Shape {
             foreign: false,
             epsilon: f64::EPSILON,
             are_powers: false,
+            factors: Factors::default(),
         }
     }
 }

@@ -18,6 +18,8 @@ const DUAL_PASSES: f64 = 40.0;
 const NEWTON_CG_PASSES: f64 = 3000.0;
 /// What L-BFGS typically needs on text.
 const SPARSE_LBFGS_PASSES: f64 = 150.0;
+/// Work that takes a few seconds, which the rank of nearly dependent columns is worth.
+const RANK_WORK: f64 = 1e10;
 /// An iteration of Newton-CG on such a problem takes about this many passes.
 const PASSES_A_NEWTON_CG_ITERATION: f64 = 150.0;
 /// L-BFGS iterations, and then Newton-CG iterations, on a sparse problem before a working set takes over.
@@ -45,6 +47,10 @@ pub enum Stage {
     Kernel {
         is_single_precision: bool,
     },
+    /// Newton's method with the widest factor eliminated. It may leave a doubtful rank to the next stage.
+    Elimination {
+        can_hand_over: bool,
+    },
     /// This and the next hand over when the work of the `alternative` would pay.
     DualCoordinateAscent {
         alternative: f64,
@@ -70,6 +76,7 @@ impl Stage {
             Self::Newton { .. } => "newton",
             Self::RowSpace => "row_space",
             Self::Kernel { .. } => "kernel_newton",
+            Self::Elimination { .. } => "elimination",
             Self::DualCoordinateAscent { .. } => "dual_coordinate_ascent",
             Self::Lbfgs { .. } | Self::PreconditionedLbfgs { .. } => "lbfgs",
             Self::NewtonCg { .. } => "newton_cg",
@@ -117,6 +124,10 @@ fn under_a_smooth_penalty(problem: &Summary) -> Vec<Stage> {
     let is_worth = |passes: f64, price: f64| is_auto && passes * pass + NEGLIGIBLE_WORK < price;
 
     let mut dearest_first = Vec::from_iter(price.is_finite().then_some(surest));
+    let (eliminates, can_hand_over) = (is_auto && problem.suits_elimination, price < RANK_WORK);
+    if eliminates && can_hand_over && problem.kind != Kind::Kinked {
+        return vec![Stage::Elimination { can_hand_over }, surest];
+    }
     if price.is_infinite() || is_worth(NEWTON_CG_PASSES, price) {
         dearest_first.push(Stage::NewtonCg { iterations: (price / pass / PASSES_A_NEWTON_CG_ITERATION) as usize });
     }
@@ -125,11 +136,15 @@ fn under_a_smooth_penalty(problem: &Summary) -> Vec<Stage> {
         dearest_first.extend([false, true].map(|is_single_precision| Stage::Kernel { is_single_precision }));
     }
     let has_ridge = problem.ridge == Coverage::All;
+    if eliminates {
+        dearest_first.push(Stage::Elimination { can_hand_over });
+    }
     if problem.kind == Kind::Kinked {
         if has_ridge && problem.can_sample && is_worth(DUAL_PASSES, price) {
             dearest_first.push(Stage::DualCoordinateAscent { alternative: price.min(NEWTON_CG_PASSES * pass) });
         }
-    } else if (has_ridge || problem.kernel_price().is_infinite())
+    } else if !eliminates
+        && (has_ridge || problem.kernel_price().is_infinite())
         && is_worth(if has_ridge { RIDGE_PASSES } else { UNPENALISED_PASSES }, price)
     {
         dearest_first.push(Stage::PreconditionedLbfgs { alternative: price });

@@ -11,8 +11,8 @@ use crate::linalg::Precision;
 use crate::loss::{Kind, by_name};
 use crate::objective::{Objective, Origin, RowSpace};
 use crate::solver::{
-    DualCoordinateAscent, Goal, Hessians, KernelNewton, Lbfgs, Monitor, Newton, NewtonCg, Outcome, PreconditionedLbfgs,
-    Projector, Relaxation, Solver, first_width, follow, minimise,
+    DualCoordinateAscent, EliminatingNewton, Goal, Hessians, KernelNewton, Lbfgs, Monitor, Newton, NewtonCg, Outcome,
+    PreconditionedLbfgs, Projector, Relaxation, Solver, first_width, follow, minimise,
 };
 
 /// One row in this many is enough to tell a start that has gone wrong from the first guess.
@@ -169,6 +169,13 @@ fn run_solver(
             let outcome = monitor.within(LBFGS_ITERATIONS, run)?;
             let is_independent = solver.has_independent_columns(objective, &outcome.point);
             return without_a_matrix(objective, outcome, is_independent, alternative, goal);
+        }
+        Stage::Elimination { can_hand_over } => {
+            let mut solver = EliminatingNewton::new(can_hand_over);
+            let outcome = minimise(&mut solver, objective, (params, width), goal, monitor)?;
+            let (rank, null_space) = (solver.rank(), solver.into_null_space());
+            let projector = Rc::new(move |params: &mut Vec<f64>| null_space.project(params));
+            return Ok(Solved { projector: Some(projector), ..Solved::of(outcome, rank) });
         }
         Stage::Newton { capacity } => {
             newton.capacity = capacity;

@@ -1,7 +1,7 @@
 //! What a plan knows of a problem, and what the exact methods would cost on it.
 
 use crate::loss::{Kind, Link};
-use crate::objective::{MATRIX_SPEED, Objective};
+use crate::objective::{Elimination, MATRIX_SPEED, Objective};
 use crate::solver::{Hessians, KernelNewton, Newton};
 
 /// A pass over partitions reads and decodes them, which takes about this many passes in memory.
@@ -43,6 +43,8 @@ pub struct Summary {
     /// Whether the start is only a guess.
     pub is_cold: bool,
     pub hessians: Hessians,
+    /// Whether eliminating a factor is the cheapest way to a Newton step.
+    pub suits_elimination: bool,
     /// How many f64 there is memory for.
     pub memory: f64,
 }
@@ -72,6 +74,7 @@ impl Summary {
             can_sample: objective.can_copy_rows(),
             is_cold,
             hessians,
+            suits_elimination: Elimination::pays(objective),
             memory: crate::affordable(Newton::values(layout.size())),
         }
     }

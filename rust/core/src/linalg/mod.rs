@@ -4,6 +4,7 @@
 //! the same bits, and a cancellation is heard between strips.
 
 mod cholesky;
+mod laplacian;
 mod rough;
 
 use faer::linalg::matmul::matmul;
@@ -12,6 +13,7 @@ use faer::traits::RealField;
 use faer::{Accum, MatMut, MatRef, Par};
 
 pub use self::cholesky::Cholesky;
+pub use self::laplacian::{ApproximateCholesky, Graph, scrambled};
 pub use self::rough::{Precision, RoughFactor};
 use crate::{Result, Watch, parallel};
 

@@ -3,16 +3,20 @@
 pub mod cg;
 mod columns;
 mod descent;
+mod elimination;
 mod meter;
 mod preconditioner;
 mod rounding;
 mod row_space;
 mod work;
 
+use std::sync::Arc;
+
 use faer::Mat;
 
 pub use self::columns::{ColumnStatistics, Needs};
 pub use self::descent::Descent;
+pub use self::elimination::{Accuracy, Elimination, SolvedStep};
 pub use self::meter::Meter;
 pub use self::preconditioner::{Grade, Preconditioner};
 pub use self::rounding::VALUE_ROUNDING;
@@ -22,7 +26,7 @@ use crate::data::Shape;
 use crate::loss::{Form, Kind, Link, Loss, Smoothing, by_name};
 use crate::model::Layout;
 use crate::penalty::Penalty;
-use crate::query::{Dataset, Partial, Query, Want, Weighting};
+use crate::query::{Dataset, FactorHessian, Partial, Query, Want, Weighting};
 use crate::simd::axpy;
 use crate::{Result, Watch};
 
@@ -60,6 +64,7 @@ pub struct Point {
     pub weight: f64,
     /// The Hessian of the risk, if it was asked for.
     pub hessian: Option<Mat<f64>>,
+    pub factor_hessian: Option<Arc<FactorHessian>>,
 }
 
 impl Point {
@@ -220,6 +225,7 @@ impl<'a> Objective<'a> {
         let matrix_work = match want {
             Want::Hessian { columns, .. } => self.hessian_work(columns.len() * self.layout.outputs),
             Want::HessianRoot(columns) => QR_COST * self.hessian_work(columns.len() * self.layout.outputs),
+            Want::FactorHessian(_) => Elimination::price(self),
             Want::Gram(columns) => self.hessian_work(columns.len()),
             Want::GramRoot(columns) => QR_COST * self.hessian_work(columns.len()),
             _ => 0.0,
@@ -264,6 +270,7 @@ impl<'a> Objective<'a> {
             curvature: sums.curvature / weight,
             weight,
             hessian: sums.matrix.map(|sum| symmetric(sum, 1.0 / weight)),
+            factor_hessian: sums.factor_hessian.map(|sums| Arc::new(sums.finish(1.0 / weight))),
         });
         let is_finite =
             sums.overflow.is_none() && point.value.is_finite() && point.gradient.iter().all(|g| g.is_finite());

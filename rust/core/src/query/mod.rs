@@ -2,8 +2,10 @@
 
 mod check;
 mod dual;
+mod factors;
 mod gradient;
 pub mod influence;
+mod lines;
 mod masked;
 mod matrices;
 mod moments;
@@ -23,6 +25,7 @@ mod wire;
 use faer::MatRef;
 
 pub use dual::{DualCheck, DualSums};
+pub use factors::FactorHessian;
 pub use masked::{FAR_BELOW, Masked};
 pub use moments::Weighting;
 pub use partial::Partial;
@@ -35,7 +38,7 @@ pub use sufficient::{SufficientStatistics, Summarised, is_squared};
 pub use tally::Tally;
 pub use wire::OwnedQuery;
 
-use crate::data::{Shape, Source};
+use crate::data::{Factors, Shape, Source};
 use crate::loss::{Form, Loss};
 use crate::{Error, Result, Watch};
 
@@ -54,6 +57,8 @@ pub enum Want<'a> {
     /// As `Hessian`, with an upper triangular R whose RᵀR is the Hessian.
     /// It costs several Hessians, and squares no condition number.
     HessianRoot(&'a [usize]),
+    /// As `Gradient`, and in `factor_hessian` the Hessian over all columns. It needs one score a row.
+    FactorHessian(Factors),
     /// The Hessian times this direction, in `vector`.
     Product(&'a [f64]),
     /// In `matrix`, the lower triangle of XᵀX over these columns.

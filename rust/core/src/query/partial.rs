@@ -2,7 +2,7 @@
 
 use faer::Mat;
 
-use super::{DualSums, RaySums, Tally};
+use super::{DualSums, FactorHessian, RaySums, Tally};
 use crate::kernel::{Moments, add_to_triangle};
 use crate::loss::Signs;
 use crate::simd::axpy;
@@ -20,6 +20,7 @@ pub struct Partial {
     pub matrix: Option<Mat<f64>>,
     /// Whether `matrix` is a triangular factor, and not a sum.
     pub is_triangle: bool,
+    pub factor_hessian: Option<FactorHessian>,
     /// Of `OuterProducts`: Σ x·xᵀ over the rows of leverage 1, if there are any.
     #[serde(with = "crate::data::portable")]
     pub full_leverage: Option<Mat<f64>>,
@@ -59,6 +60,10 @@ impl Partial {
         self.saturated = (self.saturated.0 + later.saturated.0, self.saturated.1 + later.saturated.1);
         match (&mut self.full_leverage, later.full_leverage) {
             (Some(own), Some(later)) => *own += later,
+            (own, later) => *own = own.take().or(later),
+        }
+        match (&mut self.factor_hessian, later.factor_hessian) {
+            (Some(own), Some(later)) => own.merge(later),
             (own, later) => *own = own.take().or(later),
         }
         self.is_triangle |= later.is_triangle;

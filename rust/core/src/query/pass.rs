@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use super::check::{blame, is_clean};
+use super::factors::{self, FactorAccumulator};
 use super::gradient::{add_pullback, add_weight, apply_curvature, weigh, weigh_terms};
 use super::influence::Scorer;
 use super::masked::{FAR_BELOW, Masked};
@@ -31,6 +32,8 @@ struct Buffers {
     slope: Vec<f64>,
     curvature: Vec<f64>,
     tile: Tile,
+    /// Only while a piece is summed for `Want::FactorHessian`.
+    factors: Option<FactorAccumulator>,
 }
 
 thread_local!(static KEPT: Cell<Option<Box<(Scratch, Buffers, Tile)>>> = const { Cell::new(None) });
@@ -41,7 +44,7 @@ fn sizes(query: &Query, shape: &Shape) -> (usize, usize, usize) {
     match query.want {
         Want::Hessian { columns, .. } | Want::HessianRoot(columns) => (columns.len() * query.outputs, parameters, 0),
         Want::Gram(columns) | Want::GramRoot(columns) => (columns.len(), 0, 0),
-        Want::Gradient | Want::Product(_) | Want::Dual(_) => (0, parameters, 0),
+        Want::Gradient | Want::FactorHessian(_) | Want::Product(_) | Want::Dual(_) => (0, parameters, 0),
         Want::Moments => (0, 0, shape.columns + 2),
         Want::WeightedMoments(_) => (0, 0, parameters / query.outputs),
         Want::Value | Want::Risk { .. } | Want::Ray | Want::OuterProducts(_) => (0, 0, 0),
@@ -61,6 +64,8 @@ fn plan(shape: &Shape, loss: &dyn Loss, query: &Query) -> Plan {
     let row_cost = (entries + 8) * outputs + side * side.min(entries * outputs + 1) / 8;
     // Each piece has a matrix to clear and merge, which is worth more of them only while threads would be idle.
     let matrix_cost = side * side * (shape.rows / query.stride / 1000).clamp(1, 8);
+    let (of_row, of_piece) = if let Want::FactorHessian(_) = query.want { factors::costs(shape) } else { (0, 0) };
+    let (row_cost, matrix_cost) = (row_cost + of_row, matrix_cost + of_piece);
     let mut plan = Plan::new(shape, query.stride, block_rows, row_cost, vector + 4 * moments + matrix_cost);
     if loss.is_foreign() {
         plan.pieces = 1;
@@ -92,6 +97,9 @@ pub fn run(source: &dyn Source, loss: &dyn Loss, query: &Query, watch: &Watch) -
             }
             _ => None,
         };
+        if let Want::FactorHessian(factors) = want {
+            buffers.factors = Some(FactorAccumulator::new(&shape, factors)?);
+        }
         let mut total = Partial { is_triangle, moments: vec![Moments::default(); moments], ..Partial::default() };
         if vector > 0 {
             // Until the piece ends, the vector has slack, so that the kernels write whole cache lines.
@@ -119,6 +127,7 @@ pub fn run(source: &dyn Source, loss: &dyn Loss, query: &Query, watch: &Watch) -
             plan.each_block(piece, source, watch, |rows, _| check_finite(&source.batch(rows, scratch)?.x, rows))?;
         }
         total.matrix = accumulator.map(Accumulator::finish);
+        total.factor_hessian = buffers.factors.take().map(FactorAccumulator::finish);
         KEPT.set(is_kept.then_some(kept));
         Ok((piece, total))
     };
@@ -280,6 +289,7 @@ impl Pass<'_> {
                 add_pullback((self.model, batch), (slope, (outputs == 1).then_some(slope_total)), (stream, tile), sums)
             }
         }
+        buffers.factors.iter_mut().for_each(|factors| factors.add(&batch.x, shift, curvature));
         match accumulator {
             Some(matrix) if outputs == 1 => matrix.add(&self.columns_of(batch), shift, curvature, &[]),
             Some(matrix) => {

@@ -4,6 +4,7 @@ use faer::{Mat, MatRef};
 use serde::{Deserialize, Serialize};
 
 use super::{DualCheck, OuterProducts, Partial, Query, Want, Weighting};
+use crate::data::Factors;
 use crate::loss::Form;
 
 #[derive(Serialize, Deserialize)]
@@ -12,6 +13,7 @@ enum OwnedWant {
     Risk(bool),
     Gradient,
     Hessian(Vec<usize>, #[serde(with = "crate::data::portable")] Option<Mat<f64>>),
+    FactorHessian(Factors),
     Product(Vec<f64>),
     Dual(Vec<f64>, Option<Vec<f64>>),
     Ray,
@@ -47,6 +49,7 @@ impl OwnedQuery {
             Want::Risk { counts } => OwnedWant::Risk(counts),
             Want::Gradient => OwnedWant::Gradient,
             Want::Hessian { columns, basis } => OwnedWant::Hessian(columns.into(), basis.map(|basis| basis.to_owned())),
+            Want::FactorHessian(factors) => OwnedWant::FactorHessian(factors),
             Want::Product(direction) => OwnedWant::Product(direction.into()),
             Want::Dual(check) => OwnedWant::Dual(check.step.into(), check.measured_at.map(Vec::from)),
             Want::Ray => OwnedWant::Ray,
@@ -75,6 +78,7 @@ impl OwnedQuery {
             OwnedWant::Risk(counts) => Want::Risk { counts: *counts },
             OwnedWant::Gradient => Want::Gradient,
             OwnedWant::Hessian(columns, basis) => Want::Hessian { columns, basis: basis.as_ref().map(Mat::as_ref) },
+            OwnedWant::FactorHessian(factors) => Want::FactorHessian(*factors),
             OwnedWant::Product(direction) => Want::Product(direction),
             OwnedWant::Dual(step, at) => Want::Dual(DualCheck { step, measured_at: at.as_deref() }),
             OwnedWant::Ray => Want::Ray,

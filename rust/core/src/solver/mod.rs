@@ -3,6 +3,7 @@
 mod continuation;
 mod coordinate;
 mod dual;
+mod elimination;
 mod forecast;
 mod gradient;
 mod kernel_newton;
@@ -21,6 +22,7 @@ pub mod stochastic;
 pub use self::continuation::{Relaxation, follow};
 pub use self::coordinate::CoordinateDescent;
 pub use self::dual::DualCoordinateAscent;
+pub use self::elimination::EliminatingNewton;
 pub use self::gradient::{Fista, GradientDescent, Schedule, Step};
 pub use self::kernel_newton::KernelNewton;
 pub use self::lbfgs::Lbfgs;

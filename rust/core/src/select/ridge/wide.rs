@@ -143,7 +143,16 @@ impl Wide {
                 params[*j] += of_free[(a, k)];
                 gradient[*j] = -2.0 * lam * imbalances[(a, k)];
             }
-            let about_mean = Point { params, value, risk, gradient, slope_squares: 4.0 * risk, hessian: None, ..*null };
+            let about_mean = Point {
+                params,
+                value,
+                risk,
+                gradient,
+                slope_squares: 4.0 * risk,
+                hessian: None,
+                factor_hessian: None,
+                ..*null
+            };
             let mut point = objective.translate_point(&about_mean, Origin::Mean);
             let noise = (0..point.params.len()).map(|i| objective.slope_noise(&point, i)).collect();
             let dual =

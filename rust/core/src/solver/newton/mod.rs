@@ -127,7 +127,8 @@ impl Newton {
     }
 
     fn remember(&mut self, objective: &Objective, point: &Point) {
-        let point = Point { params: point.params.clone(), gradient: point.gradient.clone(), hessian: None, ..*point };
+        let (params, gradient) = (point.params.clone(), point.gradient.clone());
+        let point = Point { params, gradient, hessian: None, factor_hessian: None, ..*point };
         self.last = Some((objective.without_penalty(point), objective.stride, objective.form));
     }
 
