@@ -8,6 +8,7 @@ from pytest import approx
 from scipy import sparse
 from scipy.optimize import linprog
 from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import lsqr
 from scipy.special import expit
 from sources import SOURCES, arguments
 
@@ -132,7 +133,7 @@ def test_weights_and_offsets(loss, rng):
     assert_complete(fit, dense_newton(loss, one_hot(X, fit), y, weight, offset), 25)
 
 
-@pytest.mark.parametrize("lam", [1e-2, 1e-7])
+@pytest.mark.parametrize("lam", [1e-3, 1e-7])
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
 def test_a_ridge(loss, lam, rng):
     X, scores = table(rng, careers(rng))
@@ -269,3 +270,11 @@ def test_median_regression_against_a_linear_programme(rng):
     dual = linprog(-y / ROWS, A_eq=A.T, b_eq=np.zeros(A.shape[1]), bounds=(-1, 1))
     assert (fit.solver, fit.status, fit.certified) == (("elimination",), "converged", True)
     assert fit.objective == approx(-dual.fun, rel=1e-6)
+
+
+def test_thousands_of_irregular_dependences_still_give_the_least_norm(rng):
+    X, scores = table(rng, crossed(rng, 3000, 3000, 2500, rows=10_000))
+    y, A = targets(rng, "squared", scores), sparse.csr_array(pd.get_dummies(X.iloc[:, 2:], dtype="int8"), dtype=float)
+    fit = fr.Method(fr.Linear(intercept=False), fr.ERM("squared")).fit(A, y)
+    assert (fit.solver, fit.status, fit.certified) == (("elimination",), "converged", True)
+    assert fit.coef == approx(lsqr(A, y, atol=1e-14, btol=1e-14)[0], abs=1e-6)

@@ -174,6 +174,9 @@ fn run_solver(
             let mut solver = EliminatingNewton::new(can_hand_over);
             let outcome = minimise(&mut solver, objective, (params, width), goal, monitor)?;
             let (rank, null_space) = (solver.rank(), solver.into_null_space());
+            if !null_space.is_complete {
+                return without_a_matrix(objective, outcome, Some(false), f64::INFINITY, goal);
+            }
             let projector = Rc::new(move |params: &mut Vec<f64>| null_space.project(params));
             return Ok(Solved { projector: Some(projector), ..Solved::of(outcome, rank) });
         }

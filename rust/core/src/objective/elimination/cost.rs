@@ -17,9 +17,12 @@ const SCANNING_WORK: f64 = 20.0;
 const NOTICEABLE_WORK: f64 = 4e6;
 /// A dense Hessian is factorised this often for each elimination that it would spare: in least squares, and otherwise.
 const DENSE_MATRICES: (f64, f64) = (2.0, 5.0);
-/// A step that costs more passes than this is no faster than a method without a Hessian: in general, and where a ridge
-/// helps that method and the fit needs several steps.
-const MOST_PASSES: (f64, f64) = (100.0, 25.0);
+/// A step that costs more passes than this is no faster than a method without a Hessian.
+const MOST_PASSES: f64 = 100.0;
+/// Under a ridge, such a method takes about this many passes times the root of the condition number.
+const RIDGE_PASSES: f64 = 20.0;
+/// Newton's method takes about this many steps, where least squares takes one.
+const NEWTON_STEPS: f64 = 5.0;
 
 /// The work of keeping and factorising a dense matrix.
 fn dense_work(side: usize) -> f64 {
@@ -48,8 +51,11 @@ impl Elimination {
         }
         // A dense Hessian may come from a sample, so only the matrix itself is sure to cost it anything.
         let (price, is_quadratic) = (Self::price(objective), objective.kind() == Kind::Quadratic);
-        let has_ridge = objective.penalty.ridge()[layout.coefficients()].iter().all(|ridge| *ridge > 0.0);
-        let most_passes = if has_ridge && !is_quadratic { MOST_PASSES.1 } else { MOST_PASSES.0 };
+        // Only the ridge resists raising all levels of one factor and lowering those of another.
+        let ridges = &objective.penalty.ridge()[layout.coefficients()];
+        let condition = if ridges.contains(&0.0) { f64::INFINITY } else { 1.0 + 1.0 / ridges.iter().sum::<f64>() };
+        let steps = if is_quadratic { 1.0 } else { NEWTON_STEPS };
+        let most_passes = MOST_PASSES.min(RIDGE_PASSES * condition.sqrt() / steps);
         let matrices = if is_quadratic { DENSE_MATRICES.0 } else { DENSE_MATRICES.1 };
         price + NOTICEABLE_WORK < matrices * dense_work(layout.size()) && price < most_passes * objective.pass_work()
     }
