@@ -26,6 +26,7 @@ pub mod penalty;
 pub mod data;
 
 pub mod kernel;
+
 pub mod linalg;
 
 pub mod parallel;
@@ -35,6 +36,9 @@ mod memory;
 mod watch;
 
 mod error;
+
+#[cfg(test)]
+mod examples;
 
 pub use error::{BadValue, Error, Result};
 pub use faer::{Mat, Side};

@@ -144,3 +144,6 @@ pub fn bound_in_one_pass(objective: &Objective, point: &Point) -> Result<Bound> 
     }
     Ok(ModelStep::by_conjugate_gradients(objective, point, true)?.bound(objective, point)?.0)
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,8 +1,9 @@
 //! The numerical rank and the null space of the columns.
 
 use faer::linalg::solvers::{ColPivQr, Solve, SolveLstsq};
-use faer::{Col, ColRef, Mat, MatRef, Side};
+use faer::{Col, Mat, MatRef};
 
+use crate::linalg::{Cholesky, generic_vector};
 use crate::objective::{MATRIX_SPEED, Objective};
 use crate::query::Want;
 use crate::{Error, Result, Watch};
@@ -12,19 +13,21 @@ use crate::{Error, Result, Watch};
 const WELL_CONDITIONED: f64 = 1e-10;
 /// A sample with this many rows for each column shows most sets of columns to be independent.
 const ROWS_A_COLUMN: usize = 100;
-/// Eigenvalues of a correlation matrix above this have kept half of their digits.
-const TRUSTED_EIGENVALUE: f64 = 1e-8;
+/// Pivots of a correlation matrix, and weights of a dependence, above this have kept half of their digits.
+const TRUSTED: f64 = 1e-8;
+/// Added to that matrix's diagonal, it keeps the pivot of a dependent column positive.
+const PIVOT_DAMPING: f64 = 1e-12;
 /// Above this many multiplications a QR factorisation of all rows is worth avoiding.
 const COSTLY: f64 = 1e9;
 /// In a dependence among columns scaled by their noise, a smaller weight is rounding.
 const NEGLIGIBLE_WEIGHT: f64 = 1e-4;
 
 /// Whether `matrix` stays positive definite after losing ten digits and `noise` from its diagonal.
-pub fn is_well_conditioned(mut matrix: Mat<f64>, noise: impl Fn(usize) -> f64) -> bool {
+pub fn is_well_conditioned(mut matrix: Mat<f64>, noise: impl Fn(usize) -> f64, watch: &Watch) -> Result<bool> {
     for i in 0..matrix.nrows() {
         matrix[(i, i)] -= WELL_CONDITIONED * matrix[(i, i)] + 4.0 * noise(i);
     }
-    matrix.llt(Side::Lower).is_ok()
+    Ok(Cholesky::new(matrix, watch)?.is_some())
 }
 
 /// One column of a matrix for each combination of them that is no larger than their noise.
@@ -59,8 +62,7 @@ impl Rank {
             columns: columns.to_vec(),
             null_space: None,
         };
-        let Some(root) = root_unless_independent(objective, columns)? else { return Ok(found) };
-        objective.meter.charge(0.0, 20.0 * (size as f64).powi(3) / MATRIX_SPEED)?;
+        let Some(gram) = gram_unless_independent(objective, columns)? else { return Ok(found) };
         let noise: Vec<f64> = columns.iter().map(|j| statistics.noise[*j].max(f64::MIN_POSITIVE)).collect();
         let unconstrained = penalty.unconstrained();
         let is_free = |c: &usize| {
@@ -68,12 +70,11 @@ impl Rank {
             // A ridge below the rounding of the data decides nothing but the least norm.
             unconstrained[i] || penalty.is_smooth() && penalty.ridge()[i] < curvature * noise[*c].powi(2)
         };
-        let (all, free): (Vec<usize>, Vec<usize>) = ((0..size).collect(), (0..size).filter(is_free).collect());
-        let dependences = Dependences::among(root.as_ref(), &noise, &free, objective.watch)?;
-        let nullity = match free.len() == size {
-            true => dependences.pivots.len(),
-            false => Dependences::among(root.as_ref(), &noise, &all, objective.watch)?.pivots.len(),
-        };
+        let free: Vec<usize> = (0..size).filter(is_free).collect();
+        let is_costly = objective.shape().rows as f64 * (size as f64).powi(2) > COSTLY;
+        let exact = if is_costly { Dependences::if_exact(objective, columns, &gram, &free)? } else { None };
+        let (dependences, nullity) =
+            exact.map_or_else(|| Dependences::by_singular_values(objective, columns, &noise, &free), Ok)?;
         found.rank = (size - nullity).saturating_sub(intercepts);
         found.aliased = dependences.pivots.iter().map(|c| columns[*c]).collect();
         found.is_ambiguous = dependences.is_ambiguous;
@@ -95,59 +96,19 @@ impl Rank {
     }
 }
 
-/// A square root of the Gram matrix, or `None` if the columns are plainly independent.
-fn root_unless_independent(objective: &Objective, columns: &[usize]) -> Result<Option<Mat<f64>>> {
+/// The Gram matrix, or `None` if the columns are plainly independent.
+fn gram_unless_independent(objective: &Objective, columns: &[usize]) -> Result<Option<Mat<f64>>> {
     let (rows, noise) = (objective.shape().rows, |c: usize| objective.statistics.noise[columns[c]].powi(2));
     let stride = rows / (ROWS_A_COLUMN * columns.len().max(1));
     if columns.is_empty()
         || stride >= 4
             && objective.dataset.can_sample()
-            && is_well_conditioned(objective.sampled(stride).gram(columns)?.0, noise)
+            && is_well_conditioned(objective.sampled(stride).gram(columns)?.0, noise, objective.watch)?
     {
         return Ok(None);
     }
     let gram = objective.gram(columns)?.0;
-    if is_well_conditioned(gram.clone(), noise) {
-        return Ok(None);
-    }
-    if rows as f64 * (columns.len() as f64).powi(2) > COSTLY
-        && let Some(root) = root_if_exactly_dependent(objective, columns, &gram)?
-    {
-        return Ok(Some(root));
-    }
-    objective.root(Want::GramRoot(columns), &vec![0.0; objective.layout.size()]).map(Some)
-}
-
-/// A square root of the Gram matrix, if each of its tiny eigenvalues proves on the data to be an exact dependence.
-/// That is the usual case, as with nested categories, and costs far less than a QR factorisation of all rows.
-fn root_if_exactly_dependent(objective: &Objective, columns: &[usize], gram: &Mat<f64>) -> Result<Option<Mat<f64>>> {
-    let size = columns.len();
-    let scale: Vec<f64> = (0..size).map(|c| gram[(c, c)].sqrt().max(f64::MIN_POSITIVE)).collect();
-    let scaled = Mat::from_fn(size, size, |a, b| gram[(a, b)] / scale[a] / scale[b]);
-    let Ok(eigen) = objective.watch.outlast(4 * size.pow(3), move || scaled.self_adjoint_eigen(Side::Lower))? else {
-        return Ok(None);
-    };
-    let tiny = eigen.S().column_vector().iter().take_while(|value| **value < TRUSTED_EIGENVALUE).count();
-    let root = Mat::from_fn(size, size, |k, c| if k < tiny { 0.0 } else { eigen.S()[k].sqrt() * eigen.U()[(c, k)] });
-    let (mut null, trusted) = (eigen.U().subcols(0, tiny).to_owned(), eigen.U().subcols(tiny, size - tiny));
-    let times_gram = |v: ColRef<f64>| -> Result<Col<f64>> {
-        let mut direction = vec![0.0; objective.layout.columns + 1];
-        (0..size).for_each(|c| direction[columns[c]] = v[c] / scale[c]);
-        let product = objective.gram_product(&direction)?;
-        Ok(Col::from_fn(size, |c| product[columns[c]] / scale[c]))
-    };
-    for k in 0..tiny {
-        // One step of iterative refinement removes the Gram matrix's own rounding from the vector.
-        let error = trusted.transpose() * times_gram(null.col(k))?;
-        let v = null.col(k) - trusted * Col::from_fn(size - tiny, |i| error[i] / eigen.S()[tiny + i]);
-        let noise: f64 = (0..size).map(|c| (v[c] * objective.statistics.noise[columns[c]] / scale[c]).powi(2)).sum();
-        if v.transpose() * times_gram(v.as_ref())? > 0.25 * noise {
-            return Ok(None);
-        }
-        null.col_mut(k).copy_from(v);
-    }
-    let root = &root - (&root * &null) * null.transpose();
-    Ok(Some(Mat::from_fn(size, size, |k, c| root[(k, c)] * scale[c])))
+    Ok((!is_well_conditioned(gram.clone(), noise, objective.watch)?).then_some(gram))
 }
 
 /// The combinations of some columns that are no larger than their noise.
@@ -160,6 +121,86 @@ struct Dependences {
 }
 
 impl Dependences {
+    /// Those among the `free` columns, and the number among all, from a QR factorisation of the rows.
+    fn by_singular_values(
+        objective: &Objective,
+        columns: &[usize],
+        noise: &[f64],
+        free: &[usize],
+    ) -> Result<(Self, usize)> {
+        let root = objective.root(Want::GramRoot(columns), &vec![0.0; objective.layout.size()])?;
+        objective.meter.charge(0.0, 20.0 * (columns.len() as f64).powi(3) / MATRIX_SPEED)?;
+        let dependences = Self::among(root.as_ref(), noise, free, objective.watch)?;
+        let nullity = match free.len() == columns.len() {
+            true => dependences.pivots.len(),
+            false => dependent_columns(root.as_ref(), noise, objective.watch)?.len(),
+        };
+        Ok((dependences, nullity))
+    }
+
+    /// The same from Cholesky's pivots, if each tiny one proves on the data to be an exact dependence.
+    /// That is the usual case, as with nested categories, and costs far less.
+    fn if_exact(
+        objective: &Objective,
+        columns: &[usize],
+        gram: &Mat<f64>,
+        free: &[usize],
+    ) -> Result<Option<(Self, usize)>> {
+        let (size, watch, is_free) = (columns.len(), objective.watch, |c: &usize| free.binary_search(c).is_ok());
+        objective.meter.charge(0.0, (size as f64).powi(3) / MATRIX_SPEED)?;
+        let scale: Vec<f64> = (0..size).map(|c| gram[(c, c)].sqrt().max(f64::MIN_POSITIVE)).collect();
+        let correlations = |rows: &[usize], others: &[usize]| {
+            Mat::from_fn(rows.len(), others.len(), |a, b| {
+                gram[(rows[a], others[b])] / scale[rows[a]] / scale[others[b]]
+            })
+        };
+        // A column is compared with those before it, so the free ones come first.
+        let order: Vec<usize> = free.iter().copied().chain((0..size).filter(|c| !is_free(c))).collect();
+        let mut damped = correlations(&order, &order);
+        (0..size).for_each(|a| damped[(a, a)] += PIVOT_DAMPING);
+        let Some(pivots) = Cholesky::new(damped, watch)? else { return Ok(None) };
+        let places = |is_kept: bool| {
+            (0..size).filter(|a| (pivots.factor()[(*a, *a)].powi(2) > TRUSTED) == is_kept).map(|a| order[a]).collect()
+        };
+        let (kept, dependent): (Vec<usize>, Vec<usize>) = (places(true), places(false));
+        let noise = |c: usize| objective.statistics.noise[columns[c]] / scale[c];
+        if !is_well_conditioned(correlations(&kept, &kept), |a| noise(kept[a]).powi(2), watch)? {
+            return Ok(None);
+        }
+        let Some(factor) = Cholesky::new(correlations(&kept, &kept), watch)? else { return Ok(None) };
+        let mut weights = correlations(&kept, &dependent);
+        factor.solve(weights.as_mut());
+        let mut vectors = Mat::zeros(size, dependent.len());
+        for (k, c) in dependent.iter().enumerate() {
+            vectors[(*c, k)] = 1.0 / scale[*c];
+            for (a, other) in kept.iter().enumerate().filter(|(a, _)| weights[(*a, k)].abs() > TRUSTED) {
+                vectors[(*other, k)] = -weights[(a, k)] / scale[*other];
+            }
+        }
+
+        // A generic combination of them is exact only if each is. Iterative refinement first removes the matrix's rounding.
+        let times_gram = |vector: &Col<f64>| -> Result<Col<f64>> {
+            let mut direction = vec![0.0; objective.layout.columns + 1];
+            (0..size).for_each(|c| direction[columns[c]] = vector[c]);
+            let product = objective.gram_product(&direction)?;
+            Ok(Col::from_fn(size, |c| product[columns[c]]))
+        };
+        let mut generic = &vectors * Col::from_iter(generic_vector(dependent.len()));
+        let product = times_gram(&generic)?;
+        let mut error = Col::from_fn(kept.len(), |a| product[kept[a]] / scale[kept[a]]);
+        factor.solve(error.as_mat_mut());
+        kept.iter().enumerate().for_each(|(a, c)| generic[*c] -= error[a] / scale[*c]);
+        let rounding: f64 = (0..size).map(|c| (generic[c] * scale[c] * noise(c)).powi(2)).sum();
+        if generic.transpose() * times_gram(&generic)? > 0.25 * rounding {
+            return Ok(None);
+        }
+        let pivots: Vec<usize> = dependent.iter().copied().filter(is_free).collect();
+        Ok(Some((
+            Self { vectors: vectors.subcols(0, pivots.len()).to_owned(), pivots, is_ambiguous: false },
+            dependent.len(),
+        )))
+    }
+
     fn among(root: MatRef<f64>, noise: &[f64], chosen: &[usize], watch: &Watch) -> Result<Self> {
         let none = Self { vectors: Mat::zeros(root.ncols(), 0), pivots: Vec::new(), is_ambiguous: false };
         if chosen.is_empty() {

@@ -24,7 +24,7 @@ pub fn has_dependent_columns(dataset: &dyn Dataset, watch: &Watch) -> Result<boo
     let sums = dataset.answer(loss, &Query { stride, ..Query::new(Want::Gram(&columns), &zeros, 1) }, watch)?;
     let gram = sums.matrix.expect("asked for");
     let noise = |j: usize| if j < layout.columns { (2.0 * dataset.epsilon(j)).powi(2) * gram[(j, j)] } else { 0.0 };
-    if is_well_conditioned(gram.clone(), noise) {
+    if is_well_conditioned(gram.clone(), noise, watch)? {
         return Ok(false);
     }
 

@@ -85,7 +85,7 @@ impl Curvature {
         if let Some(statistics) = &statistics {
             let curvature = sums.curvature / weight;
             let noise = |a: usize| curvature * statistics.noise[column_at(places[a])].powi(2);
-            if !is_well_conditioned(part(&hessian, &places), noise) {
+            if !is_well_conditioned(part(&hessian, &places), noise, watch)? {
                 found.aliased = aliased_columns(fitted, (statistics, &penalty), &columns, curvature, watch)?;
                 places.retain(|place| !found.aliased.contains(&column_at(*place)));
             }

@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use faer::linalg::matmul::triangular::{self, BlockStructure};
-use faer::{Accum, Mat, MatRef, Par};
+use faer::{Mat, MatRef};
 
 use crate::simd::{Simd, V, dispatch, prefetch};
+use crate::{Watch, linalg};
 
+/// It hires any threads that the pass has left idle. The pass looks for a cancellation between its blocks.
 pub fn add_gram(gram: &mut Mat<f64>, a: MatRef<'_, f64>) {
-    let (lower, full) = (BlockStructure::TriangularLower, BlockStructure::Rectangular);
-    triangular::matmul(gram, lower, Accum::Add, a.transpose(), full, a, full, 1.0, Par::Seq);
+    linalg::add_gram(gram.as_mut(), 1.0, a, &Watch::new(&|_| true)).expect("nothing cancels it");
 }
 
 /// Adds the products of `I` columns from `left` with `J` registers of columns from `top`.

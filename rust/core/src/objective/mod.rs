@@ -147,7 +147,9 @@ impl<'a> Objective<'a> {
         let penalised = self.penalty.penalised();
         let can_move = |j: &usize| {
             let first = self.layout.parameters_of(*j).start;
-            penalised[first] || !self.statistics.is_void[*j] && !self.penalty.is_fixed(first)
+            // A ridge keeps the coefficient of an empty column at zero.
+            let is_idle = self.penalty.is_smooth() && self.statistics.is_void[*j] && self.statistics.square[*j] == 0.0;
+            penalised[first] && !is_idle || !self.statistics.is_void[*j] && !self.penalty.is_fixed(first)
         };
         (0..=self.layout.columns).filter(can_move).collect()
     }

@@ -9,6 +9,8 @@ use crate::simd::{dispatch, inlined, map};
 
 /// Rows gathered before a matrix product, which is efficient only on many.
 const GATHERED: usize = 192;
+/// A matrix with a longer side is not in cache, so it takes twice as many rows at a time.
+pub const LARGE_SIDE: usize = 256;
 
 pub struct Accumulator<'a> {
     columns: &'a [usize],
@@ -62,7 +64,10 @@ impl<'a> Accumulator<'a> {
                 return self.add_sparse(block, shift, weights);
             }
         }
-        let gathered = if self.is_triangle { GATHERED.max(4 * self.columns.len()) } else { GATHERED };
+        let gathered = match self.is_triangle {
+            true => GATHERED.max(4 * self.columns.len()),
+            false => GATHERED * if self.matrix.ncols() > LARGE_SIDE { 2 } else { 1 },
+        };
         if self.capacity == 0 {
             self.capacity = 2 * gathered;
             self.tile.reset(block, self.capacity, self.columns.len());

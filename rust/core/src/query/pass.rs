@@ -7,7 +7,7 @@ use super::factors::{self, FactorAccumulator};
 use super::gradient::{add_pullback, add_weight, apply_curvature, weigh, weigh_terms};
 use super::influence::Scorer;
 use super::masked::{FAR_BELOW, Masked};
-use super::matrices::Accumulator;
+use super::matrices::{Accumulator, LARGE_SIDE};
 use super::plan::Plan;
 use super::trials::Trials;
 use super::{DualCheck, Partial, Query, Tally, Want, dual, moments, ray};
@@ -63,7 +63,8 @@ fn plan(shape: &Shape, loss: &dyn Loss, query: &Query) -> Plan {
     };
     let row_cost = (entries + 8) * outputs + side * side.min(entries * outputs + 1) / 8;
     // Each piece has a matrix to clear and merge, which is worth more of them only while threads would be idle.
-    let matrix_cost = side * side * (shape.rows / query.stride / 1000).clamp(1, 8);
+    let matrix_cost =
+        side * side * (shape.rows / query.stride / 1000).clamp(1, 8) * if side > LARGE_SIDE { 4 } else { 1 };
     let (of_row, of_piece) = if let Want::FactorHessian(_) = query.want { factors::costs(shape) } else { (0, 0) };
     let (row_cost, matrix_cost) = (row_cost + of_row, matrix_cost + of_piece);
     let mut plan = Plan::new(shape, query.stride, block_rows, row_cost, vector + 4 * moments + matrix_cost);

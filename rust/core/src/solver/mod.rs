@@ -101,3 +101,6 @@ pub trait Solver {
         Ok(None)
     }
 }
+
+#[cfg(test)]
+mod tests;

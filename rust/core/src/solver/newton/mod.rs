@@ -87,7 +87,7 @@ impl Newton {
         let Model { gauge, rank, .. } = &self.model;
         self.known_rank = rank.as_ref().map(|rank| rank.rank).or(self.known_rank);
         if self.known_rank.is_none() && !self.has_working_set {
-            if gauge.current.is_some() && self.model.is_well_conditioned(objective, point, false) {
+            if gauge.current.is_some() && self.model.is_well_conditioned(objective, point, false)? {
                 self.known_rank = Some(gauge.columns().len() - usize::from(objective.statistics.intercept));
             } else if objective.is_small() {
                 self.known_rank = Some(Rank::new(objective, gauge.columns(), point.typical_curvature())?.rank);
@@ -101,7 +101,7 @@ impl Newton {
         // Where the loss has flat parts, its Hessian says nothing about the columns.
         while !objective.kind().is_piecewise() {
             self.model.gauge.ensure(objective, point)?;
-            if self.model.is_well_conditioned(objective, point, true) {
+            if self.model.is_well_conditioned(objective, point, true)? {
                 if objective.penalty.ridge().iter().all(|ridge| *ridge == 0.0) {
                     self.known_rank =
                         Some(self.model.gauge.columns().len() - usize::from(objective.statistics.intercept));
@@ -243,7 +243,7 @@ impl Solver for Newton {
             self.model.gauge.current = None;
         }
         let proposal = self.model.minimise(objective, point, Purpose::Proof)?;
-        Ok(Evidence::Model(self.model.evidence(objective, point, proposal, !self.has_working_set)))
+        Ok(Evidence::Model(self.model.evidence(objective, point, proposal, !self.has_working_set)?))
     }
 
     fn improve_evidence(&mut self) -> bool {

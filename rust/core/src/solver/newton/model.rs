@@ -1,10 +1,9 @@
 //! Newton's quadratic model: which parameters it has, and how little damping it needs.
 
-use faer::Side;
-
 use super::hessian::Gauge;
 use crate::Result;
 use crate::certify::{self, ModelStep, Rank, is_well_conditioned};
+use crate::linalg::Cholesky;
 use crate::loss::Kind;
 use crate::objective::{Objective, Point};
 use crate::solver::quadratic::{Damping, GRAM_FLOOR, Proposal, Subproblem};
@@ -60,7 +59,7 @@ impl Model {
     }
 
     /// Whether the columns are clearly independent under the Hessian, with or without help from the ridge.
-    pub fn is_well_conditioned(&self, objective: &Objective, point: &Point, with_ridge: bool) -> bool {
+    pub fn is_well_conditioned(&self, objective: &Objective, point: &Point, with_ridge: bool) -> Result<bool> {
         let layout = objective.layout;
         let is_last_class = |i: usize| layout.has_class_shift() && (i + 1).is_multiple_of(layout.outputs);
         let (places, parameters) = self.select(objective, |i| !is_last_class(i));
@@ -68,20 +67,19 @@ impl Model {
         if with_ridge {
             parameters.iter().enumerate().for_each(|(a, i)| gram[(a, a)] += objective.penalty.ridge()[*i]);
         }
-        is_well_conditioned(gram, |a| {
-            point.curvature * objective.statistics.noise[layout.column_of(parameters[a])].powi(2)
-        })
+        let noise = |a: usize| point.curvature * objective.statistics.noise[layout.column_of(parameters[a])].powi(2);
+        is_well_conditioned(gram, noise, objective.watch)
     }
 
     /// Whether no direction among the parameters without a penalty is flat.
-    fn is_definite(&self, objective: &Objective, point: &Point) -> bool {
+    fn is_definite(&self, objective: &Objective, point: &Point) -> Result<bool> {
         let (penalised, redundant) = (objective.penalty.penalised(), self.redundant(objective));
         let (places, parameters) = self.select(objective, |i| !penalised[i] && !redundant[i]);
         let mut gram = self.gauge.hessian().measured.part(&places, 1.0).into_gram();
         for (a, i) in parameters.into_iter().enumerate() {
             gram[(a, a)] -= ModelStep::FLAT * point.typical_curvature() * objective.mean_square(i);
         }
-        gram.llt(Side::Lower).is_ok()
+        Ok(Cholesky::new(gram, objective.watch)?.is_some())
     }
 
     /// Minimises the model. Where the least damping of a Gram matrix holds the step back, it measures a triangular
@@ -132,7 +130,13 @@ impl Model {
     }
 
     /// The model's minimiser as evidence. `is_whole` says that it has every column that can move.
-    pub fn evidence(&self, objective: &Objective, point: &Point, proposal: Proposal, is_whole: bool) -> ModelStep {
+    pub fn evidence(
+        &self,
+        objective: &Objective,
+        point: &Point,
+        proposal: Proposal,
+        is_whole: bool,
+    ) -> Result<ModelStep> {
         let (known, Proposal { step, to, decrease }) = (self.gauge.hessian(), proposal);
         let parameters = objective.layout.parameters_of_all(self.gauge.columns());
         let own_step: Vec<f64> = parameters.iter().map(|i| step[*i]).collect();
@@ -147,7 +151,7 @@ impl Model {
         for (noise, _) in noise.iter_mut().zip(self.redundant(objective)).filter(|(_, is_redundant)| *is_redundant) {
             *noise = f64::INFINITY;
         }
-        ModelStep {
+        Ok(ModelStep {
             step,
             to,
             decrease,
@@ -155,9 +159,9 @@ impl Model {
             stride: known.stride,
             gradient_change: is_whole.then_some(change),
             noise,
-            is_definite: certify::may_separate(objective) && self.is_definite(objective, point),
+            is_definite: certify::may_separate(objective) && self.is_definite(objective, point)?,
             is_estimate: !self.was_held_back && matches!(objective.kind(), Kind::NonConvex | Kind::Opaque),
             has_ambiguous_rank: self.rank.as_ref().is_some_and(|rank| rank.is_ambiguous),
-        }
+        })
     }
 }

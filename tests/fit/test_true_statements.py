@@ -1,0 +1,138 @@
+"""A status and a gap are statements about the minimum. Each of these cases has an independent answer."""
+
+import time
+
+import fastrisk as fr
+import numpy as np
+import pytest
+from fastrisk.algorithms import GD, LBFGS, SGD, Auto, CoordinateDescent, Newton
+from pytest import approx
+from scipy import sparse
+from support import close, fit, params, problem, sparse_problem
+
+MISSING = 99999999.0
+
+
+@pytest.mark.parametrize("far", [1e5, MISSING, 1e12])
+@pytest.mark.parametrize("loss", ["logistic", "squared_hinge", "hinge", "exponential"])
+def test_a_far_row_on_its_own_side_only_adds_a_loss_of_zero(loss, far):
+    X, y = problem(loss, 300, 3)
+    near = fit(loss, X, y)
+    row = [np.copysign(far, near.coef[0]), 0, 0]
+    found = fit(loss, np.vstack([X, row]), np.append(y, 1))
+    assert found.status == "converged"
+    assert found.objective == approx(near.objective * 300 / 301, rel=1e-6)
+
+
+def test_a_far_row_with_no_count_is_not_separation():
+    X, y = problem("poisson", 300, 3)
+    near = fit("poisson", X, y)
+    found = fit("poisson", np.vstack([X, [-np.copysign(MISSING, near.coef[0]), 0, 0]]), np.append(y, 0))
+    assert (found.status, params(found)) == ("converged", approx(params(near), abs=1e-4))
+
+
+@pytest.mark.parametrize("levels", [50, 3000])
+def test_a_level_of_one_class_is_separation_at_any_size(levels):
+    level = np.arange(levels).repeat(4)
+    y = np.where(level == 7, 1, np.arange(len(level)) % 2)
+    X = sparse.csr_array((np.ones(len(y)), (np.arange(len(y)), level)))
+    with pytest.warns(fr.ConvergenceWarning, match="separation"):
+        assert fit("logistic", X, y, model=fr.Linear(intercept=False)).status == "no_minimizer"
+
+
+@pytest.mark.parametrize("algorithm", [Auto(), Newton(), LBFGS()], ids=repr)
+def test_a_high_start_does_not_loosen_the_tolerance(algorithm):
+    X, y = problem("poisson", 200, 2)
+    best = fit("poisson", X, y)
+    found = fit("poisson", X, y, algorithm=algorithm, start=fr.Linear().at([8, 8], 5))
+    assert found.objective - best.objective < 1e-9 and found.gap < 1e-9
+
+
+def test_bounds_far_from_zero_do_not_overflow_the_start():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 1000, 300)
+    X, y = np.column_stack([x, x + rng.standard_normal(300)]), rng.poisson(1, 300)
+    found = fit("poisson", X, y, model=fr.Linear(lower=[1, -np.inf]))
+    assert (found.status, found.coef[0]) == ("converged", 1)
+    assert found.objective == approx(fit("poisson", X[:, 1], y, offset=x, start=fr.Linear().at([-1])).objective)
+
+
+def test_the_sparse_support_vector_machine_begins_at_its_start():
+    X, y = sparse_problem("hinge", 3000, 5000, 10)
+    first = fit("hinge", X, y, "l2", 1e-3)
+    again = fit("hinge", X, y, "l2", 1e-3, start=first)
+    assert again.history["objective"][0] == approx(first.objective, rel=1e-12)
+
+
+@pytest.mark.parametrize("loss", ["hinge", "absolute"])
+def test_the_grid_of_a_kinked_loss_begins_at_the_least_lam_that_zeroes_the_model(loss):
+    X, y = problem(loss, 120, 4)
+    top = fr.path(fr.Method(fr.Linear(), fr.SRM(loss, "l1")), X, np.round(y), 3).lams[0]
+    assert not fit(loss, X, np.round(y), "l1", 1.001 * top).coef.any()
+    assert fit(loss, X, np.round(y), "l1", 0.95 * top).coef.any()
+
+
+class LogCosh(fr.losses.Loss):
+    def value(self, y, z):
+        return np.logaddexp(z - y, y - z)
+
+    def derivative(self, y, z):
+        return np.tanh(z - y)
+
+
+class Cosine(fr.losses.Loss):
+    def value(self, y, z):
+        return np.cos(z - y)
+
+    def derivative(self, y, z):
+        return -np.sin(z - y)
+
+
+def test_a_users_loss_is_the_same_far_from_zero():
+    X, y = problem("squared", 200, 2)
+    far = fit(LogCosh(), X, y + 1000)
+    assert (far.status, far.coef) == ("converged", approx(fit(LogCosh(), X, y).coef, abs=1e-4))
+
+
+@pytest.mark.filterwarnings("ignore::fastrisk.ConvergenceWarning")
+def test_a_users_loss_does_not_converge_at_its_maximum():
+    found = fit(Cosine(), np.linspace(-1, 1, 20), np.zeros(20))
+    assert found.status != "converged" or found.objective < 0.9
+
+
+@pytest.mark.parametrize("algorithm", [GD(max_iter=5, tol=0), LBFGS(max_iter=5, tol=0)], ids=repr)
+def test_a_few_steps_on_a_kink_are_a_few_steps(algorithm):
+    X, y = problem("hinge", 500, 100, correlation=0.5)
+    found = fit("hinge", X, y, "l2", 1e-4, algorithm=algorithm)
+    assert (len(found.solver), found.status, found.certified) == (1, "stopped", False)
+    assert found.passes < 30 and found.objective > 1.001 * fit("hinge", X, y, "l2", 1e-4).objective
+
+
+def test_coordinate_descent_needs_more_steps_than_newton_on_correlated_columns():
+    X, y = problem("squared", 300, 40, correlation=0.9999)
+    by_coordinates, newton = (fit("squared", X, y, algorithm=one(max_iter=1)) for one in (CoordinateDescent, Newton))
+    assert by_coordinates.objective > 1.001 * newton.objective
+
+
+@pytest.mark.parametrize("algorithm", [GD, SGD, Auto])
+def test_a_callback_is_off_the_clock(algorithm):
+    X, y = problem("logistic", 50, 2)
+    calls = []
+
+    def callback(state):
+        time.sleep(0.02)
+        calls.append(state)
+        return len(calls) == 3
+
+    began = time.perf_counter()
+    found = fit("logistic", X, y, algorithm=algorithm(callback=callback))
+    assert found.history["seconds"][-1] <= time.perf_counter() - began - 0.02 * len(calls)
+
+
+@pytest.mark.parametrize("model", [fr.Linear(), fr.Polynomial(4)], ids=repr)
+def test_writing_out_the_default_tolerance_changes_nothing(model):
+    X, y = problem("squared", 400, 2)
+    methods = [fr.Method(model, fr.SRM("squared", "l1"), algorithm) for algorithm in (Auto(), Auto(tol=1e-10))]
+    plain, written = (fr.select(method, X, y, 8) for method in methods)
+    close(written.scores, plain.scores, 0)
+    assert written.best.passes == plain.best.passes
