@@ -1,8 +1,8 @@
 //! A factorisation that only steers a solver, and so may be in single precision (Carson and Higham 2018).
 
+use faer::Mat;
 use faer::traits::RealField;
 use faer::traits::math_utils::{eps, from_f64};
-use faer::{Col, Mat};
 
 use super::Cholesky;
 use crate::simd::dot;
@@ -54,19 +54,26 @@ impl<T: Precision> RoughFactor<T> {
         Ok(None)
     }
 
-    /// Replaces a vector by the matrix's inverse times it.
-    pub fn solve(&self, vector: &mut [f64]) {
-        vector.iter_mut().zip(&self.scales).for_each(|(entry, scale)| *entry *= scale);
-        self.solve_scaled(vector);
-        vector.iter_mut().zip(&self.scales).for_each(|(entry, scale)| *entry *= scale);
+    /// Replaces some interleaved vectors by the matrix's inverse times them.
+    pub fn solve(&self, vectors: &mut [f64]) {
+        let count = vectors.len() / self.scales.len().max(1);
+        let rescale = |vectors: &mut [f64]| {
+            let rows = vectors.chunks_exact_mut(count.max(1)).zip(&self.scales);
+            rows.for_each(|(row, scale)| row.iter_mut().for_each(|entry| *entry *= scale));
+        };
+        rescale(vectors);
+        self.solve_scaled(vectors, count);
+        rescale(vectors);
     }
 
-    fn solve_scaled(&self, vector: &mut [f64]) {
+    fn solve_scaled(&self, vectors: &mut [f64], count: usize) {
         // Single precision has a narrow range.
-        let largest = vector.iter().fold(f64::MIN_POSITIVE, |largest, entry| largest.max(entry.abs()));
-        let mut column = Col::<T>::from_fn(vector.len(), |i| from_f64(vector[i] / largest));
-        self.cholesky.solve(column.as_mat_mut());
-        vector.iter_mut().zip(column.iter()).for_each(|(entry, solved)| *entry = largest * (*solved).into());
+        let largest = vectors.iter().fold(f64::MIN_POSITIVE, |largest, entry| largest.max(entry.abs()));
+        let mut columns =
+            Mat::<T>::from_fn(self.scales.len(), count, |i, k| from_f64(vectors[i * count + k] / largest));
+        self.cholesky.solve(columns.as_mut());
+        let solved = columns.row_iter().flat_map(|row| row.iter());
+        vectors.iter_mut().zip(solved).for_each(|(entry, solved)| *entry = largest * (*solved).into());
     }
 
     /// About the least eigenvalue of the matrix with a unit diagonal, or `None` if rounding hides it.
@@ -74,7 +81,7 @@ impl<T: Precision> RoughFactor<T> {
         let (mut vector, mut eigenvalue) = (super::generic_vector(self.scales.len()), 1.0);
         for _ in 0..ROUNDS {
             let before = dot(&vector, &vector);
-            self.solve_scaled(&mut vector);
+            self.solve_scaled(&mut vector, 1);
             eigenvalue = (before / dot(&vector, &vector)).sqrt();
         }
         (eigenvalue > CLEAR * self.damping).then_some(eigenvalue)

@@ -61,10 +61,15 @@ impl Layout {
     /// Adds `sign` × the scores of the point `x` to the intercepts. An empty `x` is zero.
     pub fn move_intercepts(self, params: &mut [f64], x: &[f64], sign: f64) {
         let (coefficients, intercepts) = params.split_at_mut(self.coefficients().end);
-        for (k, intercept) in intercepts.iter_mut().enumerate() {
-            let own = coefficients.iter().skip(k).step_by(self.outputs);
-            *intercept += sign * x.iter().zip(own).map(|(x, w)| x * w).sum::<f64>();
+        let mut scores = vec![0.0; if x.is_empty() { 0 } else { self.outputs }];
+        if let [score] = &mut scores[..] {
+            *score = x.iter().zip(&*coefficients).map(|(x, w)| x * w).sum();
+        } else {
+            for (own, x) in coefficients.chunks_exact(self.outputs).zip(x) {
+                scores.iter_mut().zip(own).for_each(|(score, w)| *score += x * w);
+            }
         }
+        intercepts.iter_mut().zip(scores).for_each(|(intercept, score)| *intercept += sign * score);
     }
 
     /// Changes a gradient as adding `sign` × `x` to every row would.

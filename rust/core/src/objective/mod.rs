@@ -27,7 +27,7 @@ use crate::loss::{Form, Kind, Link, Loss, Smoothing, by_name};
 use crate::model::Layout;
 use crate::penalty::Penalty;
 use crate::query::{Dataset, FactorHessian, Partial, Query, Want, Weighting};
-use crate::simd::axpy;
+use crate::simd::{axpy, sum};
 use crate::{Result, Watch};
 
 /// A triangular factor of the rows costs about this many Gram matrices.
@@ -274,8 +274,7 @@ impl<'a> Objective<'a> {
             hessian: sums.matrix.map(|sum| symmetric(sum, 1.0 / weight)),
             factor_hessian: sums.factor_hessian.map(|sums| Arc::new(sums.finish(1.0 / weight))),
         });
-        let is_finite =
-            sums.overflow.is_none() && point.value.is_finite() && point.gradient.iter().all(|g| g.is_finite());
+        let is_finite = sums.overflow.is_none() && point.value.is_finite() && sum(&point.gradient).is_finite();
         Ok(Point { value: if is_finite { point.value } else { f64::INFINITY }, ..point })
     }
 

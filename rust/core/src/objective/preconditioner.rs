@@ -15,7 +15,7 @@ const SINGLE_SPEED: f64 = 2.0;
 const SCORING_PASSES: f64 = 0.7;
 const COPYING_WORK: f64 = 2.0;
 /// Clearing, scaling and solving with an entry of a matrix take about as long as this many entries of a pass.
-const ENTRY_WORK: f64 = 5.0;
+const ENTRY_WORK: f64 = 12.0;
 
 /// How good a preconditioner to make.
 #[derive(Clone, Copy)]
@@ -129,8 +129,9 @@ impl Preconditioner {
     pub fn apply(&self, objective: &Objective, vector: &mut Vec<f64>) {
         let (layout, slopes) = (objective.layout, &mut std::mem::replace(vector, vec![0.0; objective.layout.size()]));
         layout.move_gradient(slopes, objective.correction(), 1.0);
-        for (k, block) in self.blocks.iter().cycle().take(layout.outputs).enumerate() {
-            let parameters = self.columns.iter().map(|j| layout.parameters_of(*j).start + k);
+        let served = layout.outputs / self.blocks.len();
+        for (k, block) in self.blocks.iter().enumerate() {
+            let parameters = self.columns.iter().flat_map(|j| layout.parameters_of(*j).skip(k).take(served));
             let mut own: Vec<f64> = parameters.clone().map(|i| slopes[i]).collect();
             block.solve(&mut own);
             parameters.zip(own).for_each(|(i, entry)| vector[i] = entry);

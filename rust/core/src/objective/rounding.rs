@@ -12,17 +12,18 @@ use crate::query::Weighting;
 pub const VALUE_ROUNDING: f64 = 4.0 * f64::EPSILON;
 
 impl Objective<'_> {
-    /// The rounding error of a typical score, given the mean square of each parameter's column.
+    /// The rounding error of a typical score, given the mean square of each column.
     fn score_noise(&self, params: &[f64], mean_square: impl Fn(usize) -> f64) -> f64 {
         let offset = &self.statistics.offset;
-        let products: f64 = params.iter().enumerate().map(|(i, w)| w * w * mean_square(i)).sum();
+        let of_column = |(j, own): (usize, &[f64])| own.iter().map(|w| w * w).sum::<f64>() * mean_square(j);
+        let products: f64 = params.chunks_exact(self.layout.outputs).enumerate().map(of_column).sum();
         // A logarithm or an exponential rounds its argument by about ε, however small that is.
         let link = f64::from(self.loss.traits().link != Link::Identity);
         2.0 * f64::EPSILON * (products + link + offset.mean().powi(2) + offset.variance()).sqrt()
     }
 
     fn typical_score_noise(&self, params: &[f64]) -> f64 {
-        self.score_noise(params, |i| self.statistics.square[self.layout.column_of(i)])
+        self.score_noise(params, |j| self.statistics.square[j])
     }
 
     fn has_sharp_kinks(&self) -> bool {
@@ -43,7 +44,7 @@ impl Objective<'_> {
     fn measured_score_noise(&self, point: &Point, weighting: Weighting) -> Result<f64> {
         let squares = self.weighted_squares(&point.params, weighting)?;
         let total = squares[self.layout.intercepts().start].max(f64::MIN_POSITIVE);
-        Ok(self.score_noise(&point.params, |i| squares[i] / total))
+        Ok(self.score_noise(&point.params, |j| squares[self.layout.parameters_of(j).start] / total))
     }
 
     /// As `parameter_rounding`, from the rows that bear on it.

@@ -9,6 +9,8 @@ mod group;
 
 pub use group::Group;
 
+use crate::simd::{dispatch, fold, inlined};
+
 #[derive(Clone, Default, Debug)]
 pub struct Penalty {
     /// Σ l2·θ²/2
@@ -115,8 +117,8 @@ impl Penalty {
     }
 
     pub fn value(&self, params: &[f64]) -> f64 {
-        let ridge: f64 = params.iter().zip(&self.l2).map(|(w, l2)| 0.5 * l2 * w * w).sum();
-        ridge + self.nonsmooth_value(params)
+        let [squares] = dispatch!(|simd| fold(simd, [params, &self.l2], inlined!(|[w, l2]| [l2 * w * w])));
+        0.5 * squares + self.nonsmooth_value(params)
     }
 
     pub fn nonsmooth_value(&self, params: &[f64]) -> f64 {

@@ -11,7 +11,7 @@ use super::{Progress, Solver, Traits};
 use crate::certify::{DualPoint, Evidence};
 use crate::data::{Rows, Scratch};
 use crate::kernel::Block;
-use crate::loss::{Smoothing, Terms};
+use crate::loss::{Kind, Smoothing, Terms};
 use crate::objective::{Objective, Point};
 use crate::query::{FAR_BELOW, combine_rows};
 use crate::simd::dot;
@@ -22,9 +22,10 @@ const ROW_BY_ROW: f64 = 3.0;
 /// Rows are fetched this many at a time, and each is prefetched so many rows before its turn.
 const BLOCK: usize = 256;
 const AHEAD: usize = 2;
-/// A step visits at most this many times the rows, and ends once a sweep gains the second share of its first.
-const VISITS: usize = 4;
-const QUIET: f64 = 1e-3;
+/// A step visits at most this many times the rows. Measuring the gap after it costs about two sweeps.
+const VISITS: usize = 8;
+/// It ends once a sweep gains what should leave a gap within the aim, but between these shares of the first's gain.
+const QUIET: (f64, f64) = (1e-6, 0.03);
 /// The active set is renewed after this many sweeps.
 const SHRINK_EVERY: usize = 4;
 /// A proximal term gives a typical row a width of this many residuals.
@@ -75,6 +76,8 @@ pub struct DualCoordinateAscent {
     alternative: f64,
     forecast: Forecast,
     is_outgrown: bool,
+    /// The share of the gap that may be left.
+    wanted: f64,
     dual_point: Option<DualPoint>,
     total_weight: f64,
     /// For each parameter the inverse of its ridge or of its proximal weight.
@@ -220,6 +223,7 @@ impl Solver for DualCoordinateAscent {
         let dual_point = self.dual_point(objective, point)?;
         let gap = self.dual_point.insert(dual_point).estimate(objective, point);
         let outlook = self.forecast.note(objective.meter.work(), gap, aim);
+        self.wanted = aim / gap;
         self.is_outgrown = outlook.is_some_and(|outlook| outlook.pays(self.alternative));
         Ok(gap)
     }
@@ -230,6 +234,8 @@ impl Solver for DualCoordinateAscent {
         }
         let (mut order, mut shuffled): (Vec<usize>, _) = ((0..self.slopes.len()).collect(), Vec::new());
         let (mut first_gain, mut visits) = (None, VISITS * order.len());
+        // At a kink the gap is about the root of what the dual has left to gain.
+        let quiet = self.wanted.powi(if objective.kind() == Kind::Kinked { 2 } else { 1 }).clamp(QUIET.0, QUIET.1);
         // After one sweep of all rows, further ones visit only those that may still move.
         while visits >= order.len() && !order.is_empty() {
             Shuffle::new(order.len(), 0, self.sweeps).fill(0..order.len(), &mut shuffled);
@@ -240,7 +246,7 @@ impl Solver for DualCoordinateAscent {
             if first_gain.is_none() || self.sweeps.is_multiple_of(SHRINK_EVERY) {
                 order = active;
             }
-            if gain <= QUIET * *first_gain.get_or_insert(gain) {
+            if gain <= quiet * *first_gain.get_or_insert(gain) {
                 break;
             }
         }
