@@ -102,33 +102,6 @@ def test_any_chunks_without_a_cluster(pair):
     assert got.predict(parts).compute() == approx(want.predict(matrix))
 
 
-@pytest.mark.parametrize("by_class", [False, True])
-def test_pilots_save_rounds_and_change_no_answer(by_class):
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(20_000, 3))
-    y = X @ [9, -6, 0] + rng.logistic(size=len(X)) > 0
-    order = np.argsort(y) if by_class else np.arange(len(y))
-    got = fit("logistic", da.from_array(X[order], 4000), y[order])
-    assert got.objective == approx(fit("logistic", X, y).objective, rel=1e-9)
-    # Partitions of one class have no fit of their own, and then Newton's method starts from zero.
-    assert (got.passes <= 5) != by_class
-
-
-@pytest.mark.parametrize("loss", ["logistic", "poisson"])
-def test_rare_levels_leave_the_pilots_a_start(loss):
-    rng = np.random.default_rng(0)
-    levels = np.eye(6)[np.minimum(rng.integers(0, 100, 8000), 5)]  # dependent, with the intercept
-    X = np.column_stack([levels, rng.normal(size=8000)])
-    y = 2 * X[:, -1] + rng.logistic(size=8000) > 1
-    y[:2000][X[:2000, 0] == 1] = False
-    parts = da.from_array(X, (2000, -1))
-    got, want = fit(loss, parts, y), fit(loss, X, y)
-    assert params(got) == approx(params(want), abs=1e-4)
-    assert got.history["objective"][0] == approx(want.objective, rel=0.01)
-    with pytest.warns(fr.ConvergenceWarning, match="no minimiser"):
-        assert fit(loss, parts, y * (X[:, 0] == 0)).status == "no_minimizer"
-
-
 def test_predictions_are_lazy_arrays():
     parts, result = da.from_array(matrix, (chunks, -1)), fit("softmax", matrix, rows.kind)
     proba = result.predict_proba(parts)

@@ -82,17 +82,6 @@ def test_files_as_other_tools_write_them(tmp_path):
         assert (len(result.coef), result.objective) == (5, approx(want))
 
 
-def test_a_pilot_saves_passes_and_changes_no_answer(tmp_path, monkeypatch):
-    long = table(40_000)
-    long.to_parquet(tmp_path / "rows.parquet", row_group_size=1000)
-    scan = fr.scan_parquet(tmp_path / "rows.parquet", "count", columns=INPUTS)
-    cold = fit("poisson", scan)
-    monkeypatch.setattr(parquet, "SAMPLE_VALUES", 40_000)
-    warm = fit("poisson", scan)
-    assert warm.objective == approx(cold.objective, rel=1e-10)
-    assert warm.passes < cold.passes <= 8
-
-
 @pytest.mark.parametrize(
     ("name", "value", "message"),
     [

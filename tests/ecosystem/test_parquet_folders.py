@@ -133,14 +133,6 @@ def test_a_nan_is_no_category(tmp_path):
         fit("squared", fr.scan_parquet(tmp_path, "y", categorical="k"))
 
 
-def test_a_pilot_reads_keys_and_categories(tmp_path, monkeypatch):
-    table = pd.concat([grouped([1, 2, 10])] * 100).assign(zone=np.arange(9000) // 3 % 4)
-    table.to_parquet(tmp_path, partition_cols=["k"], index=False)
-    monkeypatch.setattr(parquet, "SAMPLE_VALUES", 4000)
-    got = fit("squared", fr.scan_parquet(tmp_path, "y", categorical=["k", "zone"]))
-    assert_same(got, fit("squared", table[["x", "zone", "k"]].astype({"k": "category", "zone": "category"}), table.y))
-
-
 def test_a_delta_table_is_read_only_as_a_list_of_files(tmp_path):
     root, table = tmp_path / "table", grouped(["a", "b"])
     table.to_parquet(root, partition_cols=["k"])

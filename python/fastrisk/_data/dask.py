@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrisk._data.alignment import aligned, by_rows, cut, known_lengths
+from fastrisk._data.alignment import aligned, by_rows, known_lengths
 from fastrisk._data.arrays import Counts
 from fastrisk._data.refusals import ROW_ERRORS
 from fastrisk._data.shuffles import is_array
-from fastrisk._data.stores import SAMPLE_VALUES, Part, Store, attempt
+from fastrisk._data.stores import Part, Store, attempt
 from fastrisk._extras import require
 
 GATHERED = 64
@@ -31,14 +31,6 @@ def _client() -> Any:
 
 def _part(*blocks: Any) -> Part:
     return Part(*blocks)
-
-
-def _on_head(job: Callable[[Part], Any], least_rows: int, part: Part) -> list[Any]:
-    """The job's result on the first rows, if there are enough."""
-    rows = max(least_rows, SAMPLE_VALUES // 4 // (math.prod(part.X.shape[1:]) + 1))
-    if part.X.shape[0] < least_rows:
-        return []
-    return [job(Part(*(None if values is None else cut(values, 0, rows) for values in part[:4])))]
 
 
 def _no_rows(result: NDArray[Any] | None) -> NDArray[Any] | None:
@@ -108,12 +100,6 @@ class Collections(Store):
 
     def map(self, job: Callable[[Part], Any], columns: Sequence[str] | None, targets: bool) -> Iterator[Any]:
         return self._round(_Task(job, targets), range(len(self.parts)))
-
-    def samples(self, job: Callable[[Part], Any], columns: Sequence[str] | None, least_rows: int) -> list[Any]:
-        store = self.narrowed(columns)
-        spread = {round(place) for place in np.linspace(0, len(store.parts) - 1, 4)}
-        found = store._round(_Task(partial(_on_head, job, least_rows), True), sorted(spread))
-        return [result for results in found for result in results]
 
     def _round(self, task: "_Task", places: Iterable[int]) -> Iterator[Any]:
         if client := _client():

@@ -116,7 +116,3 @@ class Dataset(ABC):
         `columns` names those of X that the job needs, and None means all.
         """
         yield job(self)
-
-    def on_subsamples(self, job: Callable[[Data], T], outputs: int, least_rows: int) -> list[T | None]:
-        """The job's result on a few subsamples, or None for one that has bad data. Only partitions give any."""
-        return []

@@ -19,7 +19,7 @@ from fastrisk._data.columns import describe
 from fastrisk._data.folders import Found, Key, Paths, discover
 from fastrisk._data.partitions import Partitioned
 from fastrisk._data.schema import listed
-from fastrisk._data.stores import SAMPLE_VALUES, Part, Store, each
+from fastrisk._data.stores import Part, Store, each
 from fastrisk._extras import require
 
 BATCH_VALUES = 1 << 22
@@ -264,21 +264,6 @@ class Files(Store):
             out[first : first + len(result)] = result
             first += len(result)
         return out
-
-    def samples(self, job: Callable[[Part], Any], columns: Sequence[str] | None, least_rows: int) -> list[Any]:
-        import pyarrow as pa
-
-        inputs, names = self._wanted(columns, True)
-        groups = [(file, group) for file in self.files for group, rows in enumerate(file.groups) if rows]
-        rows, total = SAMPLE_VALUES // self.files[0].row_values(names), sum(sum(file.groups) for file in self.files)
-        if not least_rows <= rows <= total / 4:
-            return []
-        count = min(len(groups), max(16, rows * len(groups) // total))
-        picked = [groups[round(place)] for place in np.linspace(0, len(groups) - 1, count)]
-        heads = [next(self._tables(file, names, rows // count + 1, [group])).select(names) for file, group in picked]
-        if any(head.schema != heads[0].schema for head in heads):
-            return []
-        return [job(self._part(pa.concat_tables(heads), inputs, True))]
 
 
 def _call(function: Callable[..., NDArray[Any]], part: Part) -> NDArray[Any]:

@@ -118,14 +118,6 @@ class Reading:
     def predict(self, job: Callable[[ArrayData], T], X: Any, offset: Any) -> T:
         return job(memory_data(X, offset=offset if self.offset is None else self.offset))
 
-    def attempt(self, job: Callable[[Data], T], outputs: int, part: Part) -> T | None:
-        """None if the rows are empty or bad. A full pass meets the same fault, and knows its row."""
-        try:
-            data = self.data(part, outputs)
-            return job(data) if data.n else None
-        except (TypeError, ValueError):
-            return None
-
     def answer(self, steps: list[tuple[Any, ...]], message: bytes, outputs: int, part: Part) -> bytes:
         return _fastrisk.answer(compiled_loss(steps), self.data(part, outputs), message)
 
@@ -140,6 +132,8 @@ class Partitioned(Dataset):
     reads_targets: bool = True
 
     is_partitioned = True
+    lends_rows = True
+    """Whether a fit may copy some rows into memory, to save reads."""
 
     @classmethod
     def of(cls, store: Store) -> Self:
@@ -251,9 +245,6 @@ class Partitioned(Dataset):
         """Joins the job's results, which have an entry for each row. It reads only the columns of the schema."""
         return self.store.rowwise(partial(self.reading.predict, job), self.read_as(schema=schema).columns)
 
-    def on_subsamples(self, job: Callable[[Data], T], outputs: int, least_rows: int) -> list[T | None]:
-        return self.store.samples(partial(self.reading.attempt, job, outputs), self.columns, least_rows)
-
     def _ask(self, steps: list[tuple[Any, ...]], message: bytes, outputs: int) -> Iterator[bytes]:
         job = partial(self.reading.answer, steps, message, outputs)
         return each(self._in_use, job, self.columns, self.reads_targets)
@@ -270,7 +261,7 @@ class Partitioned(Dataset):
             like = Data(1, design(type(header)(row) if is_sparse(header) else row), None)
         assert whole.census is not None
         rows, n, weight = whole.census.rows, whole.census.n, whole.census.weight
-        return Data.partitioned(whole._ask, like, rows, n, weight, self.store.counts)
+        return Data.partitioned(whole._ask, like, rows, n, weight, self.store.counts, self.lends_rows)
 
     def scored_by(self, function: ScoreFunction) -> tuple[Data, int]:
         counted = self.counted()

@@ -10,9 +10,6 @@ from numpy.typing import NDArray
 from fastrisk._data.arrays import check_indexes, check_rows
 from fastrisk._data.refusals import ROW_ERRORS
 
-SAMPLE_VALUES = 1 << 23
-"""About how many values a sample holds."""
-
 
 class Part(NamedTuple):
     """Some consecutive rows, in memory."""
@@ -48,10 +45,6 @@ class Store(ABC):
     @abstractmethod
     def rowwise(self, function: Callable[..., NDArray[Any]], columns: Sequence[str] | None) -> Any:
         """Joins the results of `function(X, offset=offset)`, which has an entry for each row."""
-
-    @abstractmethod
-    def samples(self, job: Callable[[Part], Any], columns: Sequence[str] | None, least_rows: int) -> list[Any]:
-        """The job's result on a few samples from all over the data, or on none if they would not be worth it."""
 
 
 def attempt(name: str, job: Callable[[Part], Any], part: Part) -> tuple[int, Any]:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,32 +12,14 @@ from fastrisk._fastrisk import Data, Kernel
 from fastrisk._fit import Fit
 from fastrisk._fitting.convergence import convergence_warning, divergence
 from fastrisk._fitting.problem import Problem
-from fastrisk._fitting.start import given_start, pilot, with_weak_prior
-from fastrisk._solution import Constraints, Solution
+from fastrisk._fitting.start import given_start
+from fastrisk._solution import Solution
 from fastrisk._values import Floats
-from fastrisk.algorithms import Auto, State
+from fastrisk.algorithms import State
 from fastrisk.families import StudentT
-from fastrisk.losses import Perceptron, _BuiltIn
 
 PUBLIC_STATUS: dict[str, Any] = {"stalled": "stopped", "collapsed": "no_minimizer"}
 """The engine's finer statuses, which only the warnings tell apart, and the names under which a `Fit` shows them."""
-
-
-def _pilot(problem: Problem) -> Floats | None:
-    loss, algorithm = problem.srm.loss, problem.method.algorithm
-    if not problem.dataset.is_partitioned or algorithm != Auto(tol=algorithm.tol, callback=algorithm.callback):
-        return None
-    # Least squares ends in one step from anywhere. A user's loss may have several minima, so its start must stay.
-    if problem.is_least_squares or isinstance(loss, Perceptron) or not isinstance(loss, _BuiltIn):
-        return None
-    method = replace(problem.method, strategy=problem.srm, algorithm=Auto())
-    portable = replace(problem, method=method, inputs=None, dataset=None, described=None)  # type: ignore[arg-type]
-    return pilot(partial(_on_sample, portable), problem.dataset, problem.data, problem.outputs, problem.link)
-
-
-def _on_sample(problem: Problem, inputs: Data) -> Solution:
-    data = replace(problem, inputs=inputs).data
-    return _minimise(problem, data, with_weak_prior(problem.constraints(data.columns), data), None, None, False)
 
 
 class _Callback:
@@ -46,12 +27,12 @@ class _Callback:
 
     def __init__(self, problem: Problem, data: Data) -> None:
         self.problem, self.data, self.has_halted = problem, data, False
-        self.factor, self.constant = 1.0, 0.0
+        self.factor, self.constant, self.is_calibrated = 1.0, 0.0, False
 
     def __call__(self, iteration: int, objective: float, passes: float, seconds: float, params: Floats) -> bool:
         callback, f = self.problem.method.algorithm.callback, self.problem.hypothesis(params)
         assert callback is not None
-        if iteration == 1:
+        if not self.is_calibrated:
             self._calibrate(params)
         objective = self.factor * objective + self.constant
         answer = callback(State(iteration, objective, passes, seconds, f.coef, f.intercept))
@@ -59,7 +40,7 @@ class _Callback:
         return self.has_halted
 
     def _calibrate(self, params: Floats) -> None:
-        family = self.problem.family
+        family, self.is_calibrated = self.problem.family, True
         if family and family._is_complete:
             self.factor, base = family._terms()[0], _fastrisk.risk(self.problem.kernel, self.data, params)[0]
             self.constant = family._log_loss(base, self.data, params, None) - self.factor * base
@@ -70,13 +51,13 @@ class _Callback:
 
 def solve(problem: Problem, start: Any, progress: bool | None) -> Fit:
     """The fit, with a warning if it fell short."""
-    data = problem.data
-    if start is None:
-        first = _pilot(problem)
-    else:
-        first = given_start(start, problem.hypothesis(np.zeros((data.columns + 1, problem.outputs))))
+    data, recipe = problem.data, problem.method.algorithm._recipe()
+    if start is not None:
+        start = given_start(start, problem.hypothesis(np.zeros((data.columns + 1, problem.outputs))))
     callback = None if problem.method.algorithm.callback is None else _Callback(problem, data)
-    solution = _minimise(problem, data, problem.constraints(data.columns), first, callback, progress)
+    arguments = problem.outputs, problem.constraints(data.columns), recipe, start, callback, progress
+    with problem.naming_columns():
+        solution = Solution(**_fastrisk.fit(_kernel(problem), data, *arguments))
     fit = read(problem, solution)
     if message := convergence_warning(fit, solution, callback is not None and callback.has_halted):
         warn(message, ConvergenceWarning)
@@ -88,14 +69,6 @@ def _kernel(problem: Problem) -> Kernel:
     if isinstance(problem.family, StudentT) and problem.family.scale is None:
         return Kernel.student_t(problem.family.df)
     return problem.kernel
-
-
-def _minimise(
-    problem: Problem, data: Data, constraints: Constraints, first: Floats | None, observe: Any, progress: bool | None
-) -> Solution:
-    arguments = constraints, problem.method.algorithm._recipe(), first, observe, progress
-    with problem.naming_columns():
-        return Solution(**_fastrisk.fit(_kernel(problem), data, problem.outputs, *arguments))
 
 
 def read(problem: Problem, solution: Solution) -> Fit:

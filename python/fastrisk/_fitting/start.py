@@ -1,21 +1,11 @@
-"""Where a fit begins: at the user's hypothesis, or for data in partitions, at fits to a few of its rows."""
+"""The user's start, as the engine takes it."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fastrisk._data.binding import moments
-from fastrisk._data.dataset import Dataset
-from fastrisk._fastrisk import Data
 from fastrisk._hypotheses import Hypothesis, Parametric
-from fastrisk._links import Link
-from fastrisk._solution import Constraints, Solution
 from fastrisk._values import Floats
-
-PRIOR_SD = 4.0
-"""Of an indicator's effect on the score."""
 
 
 def given_start(start: Any, like: Parametric) -> Floats:
@@ -38,35 +28,3 @@ def given_start(start: Any, like: Parametric) -> Floats:
         return params if like.schema is None else like.schema.to_engine(params)
     coef = np.linalg.solve(like.basis.to_user[1:], params[:-1])
     return np.vstack([coef, params[-1] - like.basis.to_user[0] @ coef])
-
-
-def with_weak_prior(given: Constraints, data: Data) -> Constraints:
-    """On each indicator, since in a sample a rare one often has no finite coefficient."""
-    mean, variance, low, high = moments(data)[:, :-1]
-    two_valued = (variance > 0) & (variance > 0.999 * (mean - low) * (high - mean))
-    prior = np.where(two_valued, (high - low) ** 2, 0) / (data.n * PRIOR_SD**2)
-    return given._replace(l2=given.l2 + prior / np.where(two_valued & given.standardize, variance, 1))
-
-
-def _fit(solve: Callable[[Data], Solution], outputs: int, inputs: Data) -> tuple[Floats, Floats] | None:
-    """The parameters in the engine's order, and a point among the rows."""
-    solution = solve(inputs)
-    params = solution.params.reshape(-1, outputs)
-    centre = solution.shift if solution.shift.size else np.zeros(len(params) - 1)
-    params[-1] -= centre @ params[:-1]
-    return (params, np.append(centre, 1)) if solution.status == "converged" else None
-
-
-def pilot(solve: Callable[[Data], Solution], rows: Dataset, data: Data, outputs: int, link: Link) -> Floats | None:
-    """The mean of the solutions on some samples, if they agree. It saves rounds, and changes no answer."""
-    least_rows = 30 * (data.columns + 1) * outputs
-    if data.rows < 2 * least_rows:
-        return None
-    fits = rows.on_subsamples(partial(_fit, solve, outputs), outputs, least_rows)
-    found = [fit for fit in fits if fit is not None]
-    if not found or len(found) < len(fits):
-        return None
-    mean: Floats = np.mean([params for params, _ in found], axis=0)
-    # Partitions that cover different ranges of a column can give a mean that is far off on all of them.
-    agree = link == Link.IDENTITY or all(abs(centre @ (params - mean)).max() < 1 for params, centre in found)
-    return mean if agree else None

@@ -76,14 +76,13 @@ class _SharedStore(Store):
     def rowwise(self, function: Any, columns: Sequence[str] | None) -> Any:
         return self.store.rowwise(function, columns)
 
-    def samples(self, job: Callable[[Part], Any], columns: Sequence[str] | None, least_rows: int) -> list[Any]:
-        """A fold has none: each would be a read of its own, and would hold rows of the other folds."""
-        return self.store.samples(job, columns, least_rows) if self.kept is None else []
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Shared(Partitioned):
     store: _SharedStore
+
+    lends_rows = False
+    """The fits of a lockstep run at once, and would each hold rows of their own."""
 
     def _ask(self, steps: list[tuple[Any, ...]], message: bytes, outputs: int) -> Iterator[bytes]:
         question = Question(self.store.kept, self.reading, outputs, self.reads_targets, steps, message)

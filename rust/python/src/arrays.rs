@@ -2,27 +2,10 @@
 
 use std::sync::Arc;
 
-use fastrisk_core::data::{Array, Dtype};
+use fastrisk_core::data::{Array, Dtype, Strided};
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-
-/// The memory that an array spans, kept alive by a reference to the array.
-struct Span {
-    _owner: Py<PyUntypedArray>,
-    address: usize,
-    len: usize,
-}
-
-impl AsRef<[u8]> for Span {
-    #[allow(unsafe_code)]
-    fn as_ref(&self) -> &[u8] {
-        // SAFETY: the span runs from the array's lowest to its highest byte, all in one allocation, which NumPy neither
-        // frees nor moves while `_owner` refers to it. As with NumPy's own functions, callers must not write to an
-        // array during a call.
-        unsafe { std::slice::from_raw_parts(std::ptr::with_exposed_provenance(self.address), self.len) }
-    }
-}
 
 /// A view of a vector, as one column, or of a matrix.
 pub fn view(array: &Bound<PyUntypedArray>) -> PyResult<Array> {
@@ -48,15 +31,14 @@ pub fn view(array: &Bound<PyUntypedArray>) -> PyResult<Array> {
     };
     // NumPy leaves the stride of an axis of one entry arbitrary.
     (0..2).filter(|axis| shape[*axis] <= 1).for_each(|axis| strides[axis] = size as isize);
-    let reach = [0, 1].map(|axis| strides[axis] * shape[axis].saturating_sub(1) as isize);
-    let start = reach.iter().map(|bytes| bytes.min(&0).unsigned_abs()).sum();
-    let len = if array.is_empty() { 0 } else { reach.iter().map(|bytes| bytes.unsigned_abs()).sum::<usize>() + size };
+    // SAFETY: `array` is a live NumPy array of this shape and these strides. NumPy neither frees nor moves its entries
+    // while a reference to it is held. As with NumPy's own functions, callers must not write to them during a call.
     #[allow(unsafe_code)]
-    // SAFETY: `array` is a live NumPy array, and this reads one field of it.
-    let first = unsafe { (*numpy::npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data }.expose_provenance();
-    let buffer = Arc::new(Span { _owner: array.clone().unbind(), address: first - start, len });
-    let swapped = descriptor.is_native_byteorder() == Some(false);
-    Ok(Array { buffer, start, rows: shape[0], columns: shape[1], strides, dtype, swapped })
+    let memory = unsafe {
+        let first = (*numpy::npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data;
+        Strided::new(Arc::new(array.clone().unbind()), first.cast(), shape, strides, size)
+    };
+    Ok(Array::new(memory, dtype, descriptor.is_native_byteorder() == Some(false)))
 }
 
 /// A copy of a small array as f64, row after row. `None` gives an empty vector.

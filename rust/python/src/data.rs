@@ -184,9 +184,17 @@ impl Data {
 
     /// `rows` rows that are shaped like those of `like`, and that `ask` can reach.
     #[staticmethod]
-    fn partitioned(ask: Py<PyAny>, like: &Self, rows: usize, n: u64, weight: f64, counts: bool) -> Self {
+    fn partitioned(
+        ask: Py<PyAny>,
+        like: &Self,
+        rows: usize,
+        n: u64,
+        weight: f64,
+        counts: bool,
+        lends_rows: bool,
+    ) -> Self {
         let source = Arc::new(Absent { rows, like: like.source.clone() });
-        let remote = Some(Remote { ask: Arc::new(ask), maps: Vec::new(), source: source.clone() });
+        let remote = Some(Remote { ask: Arc::new(ask), maps: Vec::new(), source: source.clone(), lends_rows });
         Self { source, counts, n, weight, remote, statistics: None }
     }
 

@@ -43,6 +43,7 @@ pub struct Remote {
     pub maps: Vec<Arc<FeatureMap>>,
     /// The absent rows, after the maps.
     pub source: Arc<dyn Source>,
+    pub lends_rows: bool,
 }
 
 fn garbled(error: postcard::Error) -> PyErr {
@@ -88,6 +89,10 @@ impl Dataset for Remote {
 
     fn source(&self) -> Option<&dyn Source> {
         None
+    }
+
+    fn lends_rows(&self) -> bool {
+        self.lends_rows
     }
 }
 

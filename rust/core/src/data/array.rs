@@ -1,15 +1,10 @@
 //! A strided matrix of any numeric type. Floats in C or Fortran order are read in place, the rest a block at a time.
 
-use std::sync::Arc;
-
 use bytemuck::Pod;
 
-use super::{Design, DesignScratch, Rows, Shape, room};
+use super::{Design, DesignScratch, Rows, Shape, Strided, room};
 use crate::kernel::{Block, Dense, Floats, NARROW};
 use crate::simd::{Float, dispatch, prefetch};
-
-/// Bytes that outlive every array over them.
-pub type Buffer = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Dtype {
@@ -27,9 +22,7 @@ pub enum Dtype {
 
 #[derive(Clone)]
 pub struct Array {
-    pub buffer: Buffer,
-    /// The byte at which entry (0, 0) starts.
-    pub start: usize,
+    pub(super) memory: Strided,
     pub rows: usize,
     pub columns: usize,
     /// Bytes to the next row and to the next column.
@@ -39,32 +32,29 @@ pub struct Array {
     pub swapped: bool,
 }
 
-struct Owned(Vec<f64>);
-
-impl AsRef<[u8]> for Owned {
-    fn as_ref(&self) -> &[u8] {
-        bytemuck::cast_slice(&self.0)
-    }
-}
-
 impl Array {
+    /// The entries of `memory` must have the size of `dtype`.
+    pub fn new(memory: Strided, dtype: Dtype, swapped: bool) -> Self {
+        let ([rows, columns], strides) = (memory.shape(), memory.strides());
+        Self { memory, rows, columns, strides, dtype, swapped }
+    }
+
     /// Takes over `values`, which hold the matrix column by column.
     pub fn from_columns(values: Vec<f64>, rows: usize) -> Self {
-        let (columns, strides) = (values.len() / rows, [8, 8 * rows as isize]);
-        Self { buffer: Arc::new(Owned(values)), start: 0, rows, columns, strides, dtype: Dtype::F64, swapped: false }
+        let shape = [rows, values.len() / rows];
+        Self::new(Strided::owning(values, shape, false), Dtype::F64, false)
     }
 
-    fn bytes(&self) -> &[u8] {
-        (*self.buffer).as_ref()
+    /// Takes over `values`, which hold the matrix row by row.
+    pub fn from_rows(values: Vec<f64>, rows: usize) -> Self {
+        let shape = [rows, values.len() / rows];
+        Self::new(Strided::owning(values, shape, true), Dtype::F64, false)
     }
 
-    fn position(&self, row: usize, column: usize) -> usize {
-        self.start.wrapping_add_signed(row as isize * self.strides[0] + column as isize * self.strides[1])
-    }
-
-    /// The memory from the start of `row`, if it is aligned for `T` and in this machine's byte order.
+    /// The memory from the start of `row`, if it has no gaps, and is aligned for `T` and in this machine's byte order.
     pub(super) fn typed<T: Pod>(&self, row: usize) -> Option<&[T]> {
-        let bytes = self.bytes().get(self.position(row, 0)..).filter(|_| !self.swapped)?;
+        let bytes =
+            self.memory.packed()?.get(row.wrapping_mul(self.strides[0] as usize)..).filter(|_| !self.swapped)?;
         bytemuck::try_cast_slice(bytes).ok()
     }
 
@@ -132,33 +122,28 @@ impl Array {
     }
 
     fn convert<const N: usize>(&self, rows: &Rows, by_rows: bool, out: &mut [f64], read: impl Fn([u8; N]) -> f64) {
-        let bytes = self.bytes();
-        let entry = |at: usize| read(*bytes[at..].first_chunk().expect("entries lie within the buffer"));
-        let line = |start: usize, step: isize, out: &mut [f64]| {
-            if step == N as isize {
-                let line: &[[u8; N]] = bytes[start..][..out.len() * N].as_chunks().0;
-                // What follows a contiguous line is most often the next one wanted.
-                (0..line.len() * N)
-                    .step_by(64)
-                    .for_each(|at| prefetch(line.as_ptr_range().end.cast::<u8>().wrapping_add(at)));
+        let memory = &self.memory;
+        let line = |from: [usize; 2], axis: usize, out: &mut [f64]| match memory.line::<N>(from, axis, out.len()) {
+            Some(line) => {
+                // Rows are most often wanted in order, so the next line is the next row, or what follows in the column.
+                let next = if axis == 1 { memory.address(from[0] + 1, 0) } else { line.as_ptr_range().end.cast() };
+                (0..line.len() * N).step_by(64).for_each(|at| prefetch(next.wrapping_add(at)));
                 dispatch!(|_| out.iter_mut().zip(line).for_each(|(out, bytes)| *out = read(*bytes)));
-            } else {
-                (0..).zip(out).for_each(|(i, out)| *out = entry(start.wrapping_add_signed(i * step)));
             }
+            None if axis == 0 => (from[0]..).zip(out).for_each(|(i, out)| *out = read(memory.entry(i, from[1]))),
+            None => (from[1]..).zip(out).for_each(|(j, out)| *out = read(memory.entry(from[0], j))),
         };
         if by_rows {
             let lines = out.chunks_exact_mut(self.columns).enumerate();
-            return lines.for_each(|(i, out)| line(self.position(rows.at(i), 0), self.strides[1], out));
+            return lines.for_each(|(i, out)| line([rows.at(i), 0], 1, out));
         }
         for (j, out) in out.chunks_exact_mut(rows.count()).enumerate() {
             match rows {
-                Rows::Range(range) => line(self.position(range.start, j), self.strides[0], out),
+                Rows::Range(range) => line([range.start, j], 0, out),
                 Rows::Picked(rows) => {
-                    let (first, step) = (self.position(0, j), self.strides[0]);
                     for (out, row) in out.iter_mut().zip(*rows) {
-                        let at = first.wrapping_add_signed(*row as isize * step);
-                        prefetch(bytes.as_ptr().wrapping_add(at).wrapping_offset(2 * self.strides[1]));
-                        *out = entry(at);
+                        prefetch(memory.address(*row, j + 2));
+                        *out = read(memory.entry(*row, j));
                     }
                 }
             }
@@ -241,7 +226,7 @@ impl Design for Array {
         if self.copies_by_rows() && self.in_place(0, 1).is_some_and(|dense| dense.by_rows) {
             return;
         }
-        let (base, step) = (self.bytes().as_ptr(), self.strides[1]);
+        let step = self.strides[1];
         // One hint a cache line, and one for the row's end. The processor follows a long row by itself.
         let skip = (64 / step.unsigned_abs().max(1)).max(1);
         // A copy by columns fetches each column two ahead of itself.
@@ -253,7 +238,7 @@ impl Design for Array {
                 continue;
             }
             fetched = Some(*row);
-            let start = base.wrapping_add(self.position(*row, 0));
+            let start = self.memory.address(*row, 0);
             let mut column = 0;
             while column < last {
                 prefetch(start.wrapping_offset(column as isize * step));

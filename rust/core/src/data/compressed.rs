@@ -160,7 +160,7 @@ impl Design for Compressed {
         let starts = self.parts().0;
         for row in rows {
             for array in [&self.indices, &self.values] {
-                let (base, size) = ((*array.buffer).as_ref().as_ptr(), array.strides[0].unsigned_abs());
+                let (base, size) = (array.memory.address(0, 0), array.strides[0].unsigned_abs());
                 let bytes = starts.at(*row) * size..starts.at(row + 1) * size;
                 bytes.step_by(64).take(8).for_each(|at| prefetch(base.wrapping_add(at)));
             }

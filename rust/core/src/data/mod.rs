@@ -2,20 +2,24 @@
 
 mod array;
 mod compressed;
+mod extract;
 mod factors;
 mod features;
 mod frame;
 pub(crate) mod portable;
+mod strided;
 mod subset;
 mod table;
 
 use std::ops::Range;
 
-pub use array::{Array, Buffer, Dtype};
+pub use array::{Array, Dtype};
 pub use compressed::Compressed;
+pub use extract::{Extract, Extracted};
 pub use factors::Factors;
 pub use features::{FeatureMap, Mapped};
 pub use frame::{Column, Encoding, Frame, Framed};
+pub use strided::Strided;
 pub use subset::{Fold, Subset};
 pub use table::Table;
 

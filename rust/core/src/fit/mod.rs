@@ -2,6 +2,7 @@
 
 mod dependence;
 mod least_norm;
+mod near_kink;
 mod plan;
 mod scale;
 mod session;
@@ -15,7 +16,7 @@ pub use crate::certify::Status;
 use crate::loss::{Kind, Loss};
 use crate::objective::Origin;
 use crate::penalty::Penalty;
-use crate::query::Dataset;
+use crate::query::{Dataset, Sampled};
 pub use crate::solver::stochastic::{Batches, Rule};
 pub use crate::solver::{Callback, Record, Schedule, Step};
 use crate::{Error, Result, Watch};
@@ -126,7 +127,12 @@ pub struct Solution {
 
 pub fn fit(problem: Problem, settings: &Settings, watch: &Watch) -> Result<Solution> {
     let report = watch.reporter();
-    let (session, penalty) = Session::open(problem, settings, watch)?;
+    // Least squares ends in one step from anywhere, and so has no use for a sample.
+    let wants_sample = matches!((settings.algorithm, settings.start), (Algorithm::Auto, None))
+        && !matches!(problem.loss.traits().kind, Kind::Quadratic | Kind::Perceptron);
+    let sampled = Sampled::new(problem.dataset);
+    let dataset = if wants_sample && problem.dataset.lends_rows() { &sampled } else { problem.dataset };
+    let (session, penalty) = Session::open(Problem { dataset, ..problem }, settings, watch)?;
     let start = settings
         .start
         .map(|start| session.lend(&penalty, |objective| objective.translate(start.to_vec(), Origin::Zero)));

@@ -37,6 +37,8 @@ pub enum Stage {
     /// A start for a weak penalty on wide data, from ever weaker multiples of it. From zero, far more columns would
     /// enter than there are rows, and they could leave only one at a time.
     PenaltyPath,
+    /// For a loss with kinks on partitions: Newton's method on the rows near a kink, and the means of the others.
+    NearKink,
     /// Newton's method, with at most this many parameters in its working set.
     Newton {
         capacity: usize,
@@ -73,6 +75,7 @@ impl Stage {
             Self::RobustStart => "robust_start",
             Self::Subsample => "subsample",
             Self::PenaltyPath => "penalty_path",
+            Self::NearKink => "near_kink",
             Self::Newton { .. } => "newton",
             Self::RowSpace => "row_space",
             Self::Kernel { .. } => "kernel_newton",
@@ -96,11 +99,14 @@ fn starts(problem: &Summary, first_solver: Stage) -> Vec<Stage> {
     let is_auto = problem.hessians == Hessians::Subsampled && problem.can_sample;
     let is_tall =
         matches!(first_solver, Stage::Newton { .. }) && problem.rows >= SAMPLE_GROWTH * problem.least_sample();
+    let is_held = problem.held_rows >= problem.least_sample();
+    let is_near_kink = is_held && problem.kind == Kind::Kinked && problem.parameters() <= CAPACITY;
     [
         (Stage::BoundsPath, !problem.allows_zero && matches!(problem.kind, Kind::Smooth { .. })),
         (Stage::RobustStart, problem.kind == Kind::NonConvex && problem.link == Link::Identity),
-        (Stage::Subsample, is_auto && is_tall && problem.kind != Kind::Quadratic),
+        (Stage::Subsample, (is_auto || is_held) && is_tall && problem.kind != Kind::Quadratic || is_near_kink),
         (Stage::PenaltyPath, needs_a_penalty_path(problem)),
+        (Stage::NearKink, is_near_kink),
     ]
     .into_iter()
     .filter_map(|(stage, applies)| applies.then_some(stage))

@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use super::least_norm;
 use super::plan::{CAPACITY, SAMPLE_GROWTH, Stage, plan};
 use super::summary::Summary;
+use super::{least_norm, near_kink};
 use crate::Result;
 use crate::certify::{Bound, Ending, Rank};
 use crate::linalg::Precision;
@@ -69,7 +69,13 @@ pub fn solve(
             params = better;
             continue;
         }
-        let mut solved = run_solver(stage, objective, (params.clone(), &mut width), newton, goal, monitor)?;
+        let mut solved = match stage {
+            Stage::NearKink => match near_a_kink(objective, (&params, width), goal, monitor)? {
+                Some(solved) => solved,
+                None => continue,
+            },
+            _ => run_solver(stage, objective, (params.clone(), &mut width), newton, goal, monitor)?,
+        };
         names.push(stage.name());
         names.append(&mut solved.stages);
         bound.absorb(solved.outcome.bound);
@@ -101,7 +107,8 @@ fn improve_start(
     let (mut guess, mut relaxations) = (guess.to_vec(), Vec::new());
     match stage {
         Stage::Subsample => {
-            let strides = std::iter::successors(Some(SAMPLE_GROWTH), |stride| Some(SAMPLE_GROWTH * stride));
+            let finest = objective.dataset.held_sample().map_or(SAMPLE_GROWTH, |sample| sample.stride);
+            let strides = std::iter::successors(Some(finest), |stride| Some(SAMPLE_GROWTH * stride));
             relaxations.extend(
                 strides.take_while(|stride| summary.rows / stride >= summary.least_sample()).map(Relaxation::Sample),
             );
@@ -237,6 +244,23 @@ fn with_kernel<T: Precision>(
     let solver = &mut KernelNewton::<T>::new();
     let outcome = run_about(Origin::Shift, solver, objective, params, goal, monitor)?;
     Ok(Solved::of(outcome, solver.rank(objective)))
+}
+
+fn near_a_kink(
+    objective: &Objective,
+    (params, width): (&[f64], f64),
+    goal: Goal,
+    monitor: &mut Monitor,
+) -> Result<Option<Solved>> {
+    let (stage, mut rank, mut projector) = (Stage::Newton { capacity: CAPACITY }, None, None);
+    let mut solve = |reduced: &Objective, start: Vec<f64>, goal: Goal, monitor: &mut Monitor| {
+        let newton = &mut Newton::new(Hessians::Subsampled, CAPACITY);
+        let solved = run_solver(stage, reduced, (start, &mut { width }), newton, goal, monitor)?;
+        (rank, projector) = (solved.rank, solved.projector);
+        Ok(solved.outcome)
+    };
+    let outcome = near_kink::minimise(objective, params, &mut solve, goal, monitor)?;
+    Ok(outcome.map(|outcome| Solved { outcome, rank, projector, stages: Vec::new() }))
 }
 
 /// Runs a solver about the origin that suits it, and returns its outcome about the objective's.

@@ -40,6 +40,8 @@ pub struct Summary {
     /// Whether the rows are in this process, and whether they can also be picked at will.
     pub is_local: bool,
     pub can_sample: bool,
+    /// Of rows in partitions, how many are held in memory as a sample.
+    pub held_rows: usize,
     /// Whether the start is only a guess.
     pub is_cold: bool,
     pub hessians: Hessians,
@@ -72,6 +74,7 @@ impl Summary {
             allows_zero: penalty.allows_zero(),
             is_local: dataset.source().is_some(),
             can_sample: objective.can_copy_rows(),
+            held_rows: dataset.held_sample().map_or(0, |sample| shape.rows / sample.stride),
             is_cold,
             hessians,
             suits_elimination: Elimination::pays(objective),

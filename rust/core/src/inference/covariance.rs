@@ -125,7 +125,7 @@ fn outer_products(
 ) -> Result<(Mat<f64>, Option<Mat<f64>>)> {
     let shape = fitted.problem.dataset.shape();
     // A leverage needs a dense row in the basis anyway.
-    let gains = !by_leverage || SparseRow::pays(shape.entries, shape.columns);
+    let gains = !by_leverage || SparseRow::pays(shape.entries, shape.dense_columns, shape.columns);
     let is_raw = gains && at.is_well_conditioned && fitted.problem.outputs == 1;
     let inverse = if is_raw && by_leverage { dense::gram(at.basis.transpose(), watch)? } else { Mat::new() };
     let basis = if is_raw { inverse.as_ref() } else { at.basis.as_ref() };

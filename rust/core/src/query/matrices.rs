@@ -60,7 +60,7 @@ impl<'a> Accumulator<'a> {
         let rows = block.rows();
         if let Some(sparse) = block.sparse.filter(|_| self.basis.is_none() && self.outputs == 1 && !self.is_triangle) {
             let entries = block.dense.columns + sparse.lines.iter().map(|line| line.len()).sum::<usize>() / rows;
-            if SparseRow::pays(entries, block.columns()) {
+            if SparseRow::pays(entries, block.dense.columns, block.columns()) {
                 return self.add_sparse(block, shift, weights);
             }
         }

@@ -14,8 +14,10 @@ mod pass;
 mod plan;
 mod ray;
 mod rows;
+mod sampled;
 mod sandwich;
 mod scores;
+mod selection;
 mod sparse_row;
 mod sufficient;
 mod tally;
@@ -31,8 +33,10 @@ pub use moments::Weighting;
 pub use partial::Partial;
 pub use ray::RaySums;
 pub use rows::{RowTerms, Submatrix, combine_rows};
+pub use sampled::{HeldSample, Sampled, hold};
 pub use sandwich::OuterProducts;
 pub use scores::{classes, probabilities, scores, transposed_matrix};
+pub use selection::{Aggregate, NearKink, Selected, Selection, scrambled};
 pub(crate) use sparse_row::SparseRow;
 pub use sufficient::{SufficientStatistics, Summarised, is_squared};
 pub use tally::Tally;
@@ -75,6 +79,8 @@ pub enum Want<'a> {
     Ray,
     /// In `matrix`, the lower triangle of the middle of a sandwich covariance.
     OuterProducts(OuterProducts<'a>),
+    /// In `selected`, some of the rows themselves.
+    Select(&'a Selection),
 }
 
 #[derive(Clone, Copy)]
@@ -117,6 +123,16 @@ pub trait Dataset: Sync {
     /// Whether a query with a stride reads only its sample.
     fn can_sample(&self) -> bool {
         self.shape().picks && self.source().is_some()
+    }
+
+    /// Whether the rows are in partitions, from which a fit may copy some into memory.
+    fn lends_rows(&self) -> bool {
+        false
+    }
+
+    /// Of rows in partitions, a sample in memory that answers the queries with a stride.
+    fn held_sample(&self) -> Option<&HeldSample> {
+        None
     }
 }
 

@@ -2,7 +2,7 @@
 
 use faer::Mat;
 
-use super::{DualSums, FactorHessian, RaySums, Tally};
+use super::{DualSums, FactorHessian, RaySums, Selected, Tally};
 use crate::kernel::{Moments, add_to_triangle};
 use crate::loss::Signs;
 use crate::simd::axpy;
@@ -31,6 +31,7 @@ pub struct Partial {
     pub least_loss: f64,
     pub dual: DualSums,
     pub ray: RaySums,
+    pub selected: Selected,
     /// The first row whose inputs are finite but whose score is not. The other sums then mean nothing.
     pub overflow: Option<usize>,
     pub signs: Signs,
@@ -45,6 +46,7 @@ impl Partial {
         self.least_loss += later.least_loss;
         self.dual.merge(later.dual);
         self.ray.merge(later.ray);
+        self.selected.merge(later.selected);
         self.overflow = self.overflow.or(later.overflow);
         self.signs.merge(later.signs);
         if self.vector.is_empty() {

@@ -10,7 +10,7 @@ use super::masked::{FAR_BELOW, Masked};
 use super::matrices::{Accumulator, LARGE_SIDE};
 use super::plan::Plan;
 use super::trials::Trials;
-use super::{DualCheck, Partial, Query, Tally, Want, dual, moments, ray};
+use super::{DualCheck, Partial, Query, Selection, Tally, Want, dual, moments, ray, selection};
 use crate::data::{Batch, Rows, SLACK, Scratch, Shape, Source, check_finite, misalignment, room};
 use crate::kernel::{Block, Moments, Stream, Tile};
 use crate::loss::{Form, Loss, Recession, Smoothing, Terms, Traits};
@@ -47,7 +47,7 @@ fn sizes(query: &Query, shape: &Shape) -> (usize, usize, usize) {
         Want::Gradient | Want::FactorHessian(_) | Want::Product(_) | Want::Dual(_) => (0, parameters, 0),
         Want::Moments => (0, 0, shape.columns + 2),
         Want::WeightedMoments(_) => (0, 0, parameters / query.outputs),
-        Want::Value | Want::Risk { .. } | Want::Ray | Want::OuterProducts(_) => (0, 0, 0),
+        Want::Value | Want::Risk { .. } | Want::Ray | Want::OuterProducts(_) | Want::Select(_) => (0, 0, 0),
     }
 }
 
@@ -76,8 +76,15 @@ fn plan(shape: &Shape, loss: &dyn Loss, query: &Query) -> Plan {
 
 pub fn run(source: &dyn Source, loss: &dyn Loss, query: &Query, watch: &Watch) -> Result<Partial> {
     let Query { want, params, outputs, shift, form, .. } = *query;
-    if let Want::OuterProducts(products) = want {
-        return products.run(&Scorer { source, loss, params, shift }, watch);
+    let scorer = &Scorer { source, loss, params, shift };
+    match want {
+        Want::OuterProducts(products) => return products.run(scorer, watch),
+        Want::Select(Selection::NearKink(near)) => return near.run(scorer, watch),
+        Want::Select(Selection::Sample(stride)) => {
+            let moments = run(source, loss, &Query { want: Want::Moments, ..*query }, watch)?;
+            return Ok(Partial { selected: selection::sample(scorer, *stride, outputs, watch)?, ..moments });
+        }
+        _ => {}
     }
     let (shape, recession) = (source.shape(), Recession(loss));
     let loss = if form == Form::Recession { &recession } else { loss };

@@ -109,7 +109,8 @@ impl OuterProducts<'_> {
     pub(super) fn run(&self, scorer: &Scorer, watch: &Watch) -> Result<Partial> {
         if self.is_raw {
             let shape = scorer.source.shape();
-            let is_sparse = self.total_weight.is_some() || SparseRow::pays(shape.entries, shape.columns);
+            let is_sparse =
+                self.total_weight.is_some() || SparseRow::pays(shape.entries, shape.dense_columns, shape.columns);
             return if is_sparse { self.run_sparse(scorer, watch) } else { self.run_dense(scorer, watch) };
         }
         let (bases, size) = (scorer.split_by_output(self.basis), self.basis.ncols());

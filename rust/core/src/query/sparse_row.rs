@@ -3,33 +3,51 @@
 use faer::{Mat, MatRef};
 
 use crate::kernel::Block;
+use crate::simd::dispatch;
+
+/// Dense values are multiplied in runs of this many, which is a cache line.
+const RUN: usize = 8;
+/// What a product of two dense values costs here, and any other product, in those of a matrix product.
+const DENSE_COST: f64 = 4.0;
+const SCATTERED_COST: f64 = 25.0;
 
 #[derive(Default)]
 pub struct SparseRow {
     /// Each column's place among the chosen ones.
     places: Vec<Option<u32>>,
-    /// Places and values. The places ascend.
+    /// How many of the chosen columns are dense. They have the first places.
+    dense_count: usize,
+    /// Their values, then zeros up to a whole number of runs.
+    dense: Vec<f64>,
+    /// The other places and values. The places ascend.
     entries: Vec<(usize, f64)>,
 }
 
 impl SparseRow {
-    /// Whether rows of so many entries are faster this way. A scattered product costs some thirty dense ones.
-    pub fn pays(entries: usize, columns: usize) -> bool {
-        5 * entries < columns
+    /// Whether rows of so many entries, of which `dense` are dense, are faster this way than by a matrix product.
+    pub fn pays(entries: usize, dense: usize, columns: usize) -> bool {
+        let [all, dense, columns] = [entries, dense.min(entries), columns].map(|count| (count as f64).powi(2));
+        DENSE_COST * dense + SCATTERED_COST * (all - dense) < columns
     }
 
     /// Reads `columns` of a block that is stored by rows. They must be the same in every call.
     #[inline]
     pub fn read(&mut self, block: &Block, row: usize, shift: &[f64], columns: &[usize]) {
-        let Self { places, entries } = self;
+        let (Self { places, dense_count, dense, entries }, width) = (self, block.dense.columns);
         if places.is_empty() {
             places.resize(block.columns() + 1, None);
             (0..).zip(columns).for_each(|(place, j)| places[*j] = Some(place));
+            *dense_count = columns.partition_point(|j| *j < width);
+            dense.resize(dense_count.next_multiple_of(RUN), 0.0);
+        }
+        for (out, j) in dense.iter_mut().zip(&columns[..*dense_count]) {
+            *out = block.dense.get(row, *j) - shift.get(*j).unwrap_or(&0.0);
         }
         entries.clear();
-        let mut keep = |j: usize, x| entries.extend(places[j].map(|place| (place as usize, x)));
-        block.each_in_row(row, shift, &mut keep);
-        keep(block.columns(), 1.0);
+        let mut keep = |j: usize, x| entries.extend(places[width + j].map(|place| (place as usize, x)));
+        let sparse = Block { sparse: block.sparse, ..Block::empty(block.rows()) };
+        sparse.each_in_row(row, shift.get(width..).unwrap_or_default(), &mut keep);
+        keep(sparse.columns(), 1.0);
         // A user's matrix may hold its entries in any order, and more than once.
         if !entries.is_sorted_by(|a, b| a.0 < b.0) {
             entries.sort_by_key(|(place, _)| *place);
@@ -40,18 +58,36 @@ impl SparseRow {
         }
     }
 
-    /// Adds weight·x·xᵀ to the lower triangle.
+    /// Adds weight·x·xᵀ to the lower triangle. It may write above the diagonal.
     #[inline]
     pub fn add_square(&self, weight: f64, matrix: &mut Mat<f64>) {
+        if self.dense_count > 0 {
+            dispatch!(|_| self.add_dense_columns(weight, matrix));
+        }
         for (at, (place, x)) in self.entries.iter().enumerate() {
             let (column, scaled) = (matrix.col_as_slice_mut(*place), weight * x);
             self.entries[at..].iter().for_each(|(other, x)| column[*other] += scaled * x);
         }
     }
 
+    #[inline(always)]
+    fn add_dense_columns(&self, weight: f64, matrix: &mut Mat<f64>) {
+        for (place, x) in self.dense[..self.dense_count].iter().enumerate() {
+            let (column, scaled, top) = (matrix.col_as_slice_mut(place), weight * x, place / RUN * RUN);
+            let (runs, rest) = column[top..].as_chunks_mut::<RUN>();
+            let (values, done) = (self.dense[top..].as_chunks::<RUN>().0, runs.len());
+            for (run, values) in runs.iter_mut().zip(values) {
+                *run = std::array::from_fn(|i| run[i] + scaled * values[i]);
+            }
+            rest.iter_mut().zip(values.get(done).into_iter().flatten()).for_each(|(out, x)| *out += scaled * x);
+            self.entries.iter().for_each(|(other, x)| column[*other] += scaled * x);
+        }
+    }
+
     /// xᵀ·matrix·x
     pub fn quadratic_form(&self, matrix: MatRef<f64>) -> f64 {
-        let times_column = |j: usize| self.entries.iter().map(|(i, x)| x * matrix[(*i, j)]).sum::<f64>();
-        self.entries.iter().map(|(j, x)| x * times_column(*j)).sum()
+        let all = || self.dense[..self.dense_count].iter().copied().enumerate().chain(self.entries.iter().copied());
+        let times_column = |j: usize| all().map(|(i, x)| x * matrix[(i, j)]).sum::<f64>();
+        all().map(|(j, x)| x * times_column(j)).sum()
     }
 }

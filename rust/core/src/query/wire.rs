@@ -3,7 +3,7 @@
 use faer::{Mat, MatRef};
 use serde::{Deserialize, Serialize};
 
-use super::{DualCheck, OuterProducts, Partial, Query, Want, Weighting};
+use super::{DualCheck, OuterProducts, Partial, Query, Selection, Want, Weighting};
 use crate::data::Factors;
 use crate::loss::Form;
 
@@ -22,6 +22,7 @@ enum OwnedWant {
     HessianRoot(Vec<usize>),
     Gram(Vec<usize>),
     GramRoot(Vec<usize>),
+    Select(Selection),
     OuterProducts {
         columns: Vec<usize>,
         #[serde(with = "crate::data::portable")]
@@ -53,6 +54,7 @@ impl OwnedQuery {
             Want::Product(direction) => OwnedWant::Product(direction.into()),
             Want::Dual(check) => OwnedWant::Dual(check.step.into(), check.measured_at.map(Vec::from)),
             Want::Ray => OwnedWant::Ray,
+            Want::Select(selection) => OwnedWant::Select(selection.clone()),
             Want::Moments => OwnedWant::Moments,
             Want::WeightedMoments(weighting) => OwnedWant::WeightedMoments(weighting),
             Want::HessianRoot(columns) => OwnedWant::HessianRoot(columns.into()),
@@ -82,6 +84,7 @@ impl OwnedQuery {
             OwnedWant::Product(direction) => Want::Product(direction),
             OwnedWant::Dual(step, at) => Want::Dual(DualCheck { step, measured_at: at.as_deref() }),
             OwnedWant::Ray => Want::Ray,
+            OwnedWant::Select(selection) => Want::Select(selection),
             OwnedWant::Moments => Want::Moments,
             OwnedWant::WeightedMoments(weighting) => Want::WeightedMoments(*weighting),
             OwnedWant::HessianRoot(columns) => Want::HessianRoot(columns),

@@ -87,7 +87,7 @@ impl<'a> Monitor<'a> {
     }
 
     /// Checks the point from which a solver begins, and records it if it is the fit's first.
-    pub(super) fn start(&mut self, objective: &Objective, point: Point) -> Result<Point> {
+    pub fn start(&mut self, objective: &Objective, point: Point) -> Result<Point> {
         if !point.value.is_finite() {
             return Err(Error::Input(
                 "the objective overflows at the start: rescale y, the offset or the start".into(),
