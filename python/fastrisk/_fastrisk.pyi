@@ -63,7 +63,13 @@ class Data:
     ) -> Data: ...
     @staticmethod
     def partitioned(
-        ask: Callable[[Any, bytes, int], Iterable[bytes]], like: Data, rows: int, n: int, weight: float, counts: bool, lends_rows: bool
+        ask: Callable[[Any, bytes, int], Iterable[bytes]],
+        like: Data,
+        rows: int,
+        n: int,
+        weight: float,
+        counts: bool,
+        lends_rows: bool,
     ) -> Data: ...
     def mapped(self, map: FeatureMap) -> Data: ...
     @property

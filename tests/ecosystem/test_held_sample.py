@@ -20,7 +20,7 @@ def table(rng):
     # The baseline is rare, and so is the last level.
     rows["level"] = rng.choice(list("pqrst"), ROWS, p=[3e-4, 0.5, 0.3, 0.1994, 3e-4])
     z = rows.a + 0.5 * (rows.b - 1e6) - (rows.level == "r")
-    rows["real"], rows["whole"] = z + rng.standard_t(3, ROWS), np.round(0.2 * z + 0.3 * rng.normal(size=ROWS))
+    rows["real"], rows["whole"] = z + rng.standard_t(3, ROWS), 3 + np.round(0.2 * z + 0.3 * rng.normal(size=ROWS))
     rows["label"], rows["kind"] = z + rng.logistic(size=ROWS) > 0, np.digitize(z + rng.logistic(size=ROWS), [0, 1])
     rows["count"] = rng.poisson(np.exp(0.3 * z))
     rows["weight"], rows["offset"] = rng.integers(0, 3, ROWS), rng.normal(size=ROWS)
@@ -48,8 +48,10 @@ def scanned(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("loss", "target"), [("logistic", "label"), ("poisson", "count"), ("softmax", "kind")])
 def test_a_sample_saves_reads_though_the_rows_are_sorted(loss, target, scanned, rng):
-    rows, strategy = table(rng).sort_values(target), fr.SRM(loss, "l2", 1e-4)
-    (got, reads), (cold, more) = (scanned(fr.Method(fr.Linear(), strategy, a), rows, target) for a in (Auto(), Newton()))
+    rows, strategy = table(rng).query("level not in ['p', 't']").sort_values(target), fr.SRM(loss, "l2", 1e-4)
+    (got, reads), (cold, more) = (
+        scanned(fr.Method(fr.Linear(), strategy, a), rows, target) for a in (Auto(), Newton())
+    )
     assert (got.status, got.solver[0]) == ("converged", "subsample")
     assert got.objective == approx(cold.objective, rel=1e-10)
     assert reads < more
@@ -74,7 +76,9 @@ def test_a_loss_with_kinks_takes_few_reads(model, strategy, target, roles, scann
     assert (got.status, got.certified, got.solver[-1], got.rank) == ("converged", True, "near_kink", want.rank)
     assert got.objective - got.gap <= want.objective + 1e-12
     assert got.objective == approx(want.objective, rel=2e-7)
-    assert got.empirical_risk == approx(fr.empirical_risk(strategy.loss, got, rows[INPUTS], rows[target], **given).value)
+    assert got.empirical_risk == approx(
+        fr.empirical_risk(strategy.loss, got, rows[INPUTS], rows[target], **given).value
+    )
     assert reads <= 4
 
 

@@ -6,7 +6,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from ecosystem_cases import INPUTS, METHODS, Quartic, fit, params, table
-from fastrisk._data import parquet
 from pytest import approx
 
 # In this order, no file has every class or every level.

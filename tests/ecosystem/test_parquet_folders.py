@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from ecosystem_cases import fit, params
-from fastrisk._data import parquet
 from pytest import approx
 
 

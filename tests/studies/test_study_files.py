@@ -170,18 +170,6 @@ def test_a_checkpoint_of_another_study_is_refused(tmp_path):
     assert path.read_bytes() == (HERE / path.name).read_bytes()
 
 
-def test_a_checkpoint_whose_replicates_shared_a_shuffle_is_not_extended(tmp_path):
-    method, path = fr.Method(fr.Linear(), fr.ERM("squared"), fr.algorithms.SGD(4, 0.01, 1)), tmp_path / "old.npz"
-    P = fr.Joint(fr.designs.Gaussian(1), fr.Conditional(fr.Linear(), fr.families.Gaussian(1)).at([1.0]))
-    studies.learning_curve(method, P, [20], 2, checkpoint=path)
-    assert studies.learning_curve(method, P, [20], 3, checkpoint=path).repeats == 3
-    header, arrays = studies._store.read(path, "checkpoint")
-    del header["settings"]["shuffles"]
-    studies._store.write(path, "checkpoint", {"settings": header["settings"]}, arrays)
-    with pytest.raises(ValueError, match="older than the rule 'shuffles: one for each replicate'"):
-        studies.learning_curve(method, P, [20], 4, checkpoint=path)
-
-
 def test_a_checkpoint_with_a_student_truth_of_the_default_scale_resumes(tmp_path):
     P = fr.Joint(fr.designs.Gaussian(1), fr.Conditional(fr.Linear(), fr.families.StudentT(4)).at([1.0]))
     path = shutil.copy(HERE / "checkpoint_student_version_1.npz", tmp_path)

@@ -86,7 +86,8 @@ def read(problem: Problem, solution: Solution) -> Fit:
     if problem.family and problem.family._is_complete:
         factor, risk = problem.family._terms()[0], problem.family._log_loss(risk, problem.data, f.params, f.shift)
     objectives, passes, seconds = solution.history.reshape(-1, 3).T
-    objectives = factor * objectives + (risk - factor * solution.risk)
+    if family:
+        objectives = factor * objectives + (risk - factor * solution.risk)
     return Fit(
         problem.method,
         f,

@@ -11,6 +11,23 @@ from fastrisk.studies import _store
 from fastrisk.studies._settings import checkpoint_spelling
 
 PAUSE_SECONDS = 0.5
+"""The least time between two writes."""
+WRITING_SHARE = 0.1
+"""Writing takes at most this share of the time."""
+RULES = 2
+"""In the header. A file without it was begun when replicates shared a shuffle and `StudentT(df)` had a scale of 1."""
+SAME = 1e-12
+"""Fingerprints match within this relative difference, which allows for another processor's rounding."""
+SAME_FIT = 1e-6
+"""The same for a fingerprint of a fit, if the solver of an earlier version made the stored one."""
+
+
+def old_settings(path: _store.PathLike | None) -> dict[str, str] | None:
+    """The settings of a checkpoint from before the present `RULES`, if that is what the path holds."""
+    if path is None or not os.path.exists(path):
+        return None
+    header = _store.read(path, "checkpoint")[0]
+    return None if "rules" in header else header["settings"]
 
 
 class Progress(NamedTuple):
@@ -19,26 +36,31 @@ class Progress(NamedTuple):
 
 
 class Checkpoint:
-    def __init__(self, path: _store.PathLike, settings: dict[str, str], probes: list[float], rows: Floats) -> None:
+    def __init__(
+        self, path: _store.PathLike, settings: dict[str, str], fingerprint: list[float], rows: Floats, is_old: bool
+    ) -> None:
+        """`is_old` keeps the file marked as following the old rules."""
+        self.rules = {} if is_old else {"rules": RULES}
         self.path, self.rows = os.fspath(path), rows
         self.settings = {name: checkpoint_spelling(text) for name, text in settings.items()}
-        self.probes, self.saved, self.due = np.array(probes), 0, 0.0
+        self.fingerprint, self.saved, self.due = np.array(fingerprint), 0, 0.0
 
-    def resume(self, empty: Progress) -> Progress:
+    def resume(self, empty: Progress, tolerance: float) -> Progress:
         if not os.path.exists(self.path):
             self.save(empty)  # finds out now whether it can be written
             return empty
         header, arrays = _store.read(self.path, "checkpoint")
         with _store.blaming(self.path, "checkpoint"):
-            settings, rows, totals, probes = header["settings"], arrays["rows"], arrays["totals"], arrays["probes"]
+            settings, rows, totals, fingerprint = header["settings"], arrays["rows"], arrays["totals"], arrays["probes"]
             _store.expect("arrays", all(map(_store.is_real, arrays.values())))
+            _store.expect("header", type(rules := header.get("rules", RULES)) is int and rules == RULES)
         refusal = f"the checkpoint {self.path!r} is from other settings, and is left as it is"
         for name, value in self.settings.items():
-            if name not in settings:
-                raise ValueError(f"{refusal}: it is older than the rule '{name}: {value}', so start a new file")
-            if settings[name] != value:
-                raise ValueError(f"{refusal}: its {name} is {settings[name]}, not {value}")
-        if probes.shape != self.probes.shape or not np.allclose(probes, self.probes, 1e-12, 0, equal_nan=True):
+            if settings.get(name) != value:
+                raise ValueError(f"{refusal}: its {name} is {settings.get(name)}, not {value}")
+        if fingerprint.shape != self.fingerprint.shape or not np.allclose(
+            fingerprint, self.fingerprint, tolerance, 0, equal_nan=True
+        ):
             raise ValueError(f"{refusal}: the data, the coefficients or one of the functions differs")
         with _store.blaming(self.path, "checkpoint"):
             _store.expect("rows", rows.shape[1:] == self.rows.shape[1:] and totals.shape == empty.totals.shape)
@@ -49,7 +71,6 @@ class Checkpoint:
 
     def save(self, state: Progress) -> None:
         began = time.monotonic()
-        arrays = {"rows": self.rows[: state.done], "totals": state.totals, "probes": self.probes}
-        _store.write(self.path, "checkpoint", {"settings": self.settings}, arrays)
-        # Writing takes at most a tenth of the time.
-        self.saved, self.due = state.done, began + max(10 * (time.monotonic() - began), PAUSE_SECONDS)
+        arrays = {"rows": self.rows[: state.done], "totals": state.totals, "probes": self.fingerprint}
+        _store.write(self.path, "checkpoint", {"settings": self.settings, **self.rules}, arrays)
+        self.saved, self.due = state.done, began + max((time.monotonic() - began) / WRITING_SHARE, PAUSE_SECONDS)

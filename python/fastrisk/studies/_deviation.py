@@ -23,7 +23,7 @@ from fastrisk.losses import Loss, ZeroOne, as_loss
 from fastrisk.studies._laws import tail_note
 from fastrisk.studies._result import Law, Study
 from fastrisk.studies._runner import Job, run
-from fastrisk.studies._settings import as_sizes, cargo, probes, settings
+from fastrisk.studies._settings import as_sizes, fingerprint, payload_size, settings
 from fastrisk.studies._store import PathLike
 from fastrisk.studies._tallies import Tallies, members, reduced
 
@@ -36,7 +36,7 @@ class _Stretches(Job):
     def __init__(self, loss: Loss, hypotheses: list[Hypothesis], P: Joint | Empirical, cuts: NDArray[Any], seed: int):
         self.loss, self.seed, self.cuts = loss, seed, cuts.tolist()
         self.given, self.reduced = (P, hypotheses), reduced(P, hypotheses)
-        self.cargo = cargo(P)
+        self.payload_size = payload_size(P)
 
     def stretch(self, replicate: int, step: int) -> tuple[int, int, int]:
         return replicate, self.cuts[step], self.cuts[step + 1]
@@ -45,8 +45,8 @@ class _Stretches(Job):
     def tallies(self) -> Tallies:
         return Tallies(self.loss, self.reduced[1], self.reduced[0], self.seed)
 
-    def probes(self) -> Any:
-        return probes(self.given[0], self.loss, self.given[1], [])
+    def fingerprint(self) -> Any:
+        return fingerprint(self.given[0], self.loss, self.given[1], [])
 
 
 class _Means(_Stretches):

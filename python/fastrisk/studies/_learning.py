@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastrisk._data.labels import encode
-from fastrisk._errors import without_convergence_warnings
+from fastrisk._errors import warn, without_convergence_warnings
 from fastrisk._links import Link
 from fastrisk._method import Method
 from fastrisk._models import Conditional, Constant, Finite, Linear
@@ -26,12 +26,13 @@ from fastrisk._strategies import ERM
 from fastrisk._values import Floats, whole
 from fastrisk.families import StudentT
 from fastrisk.losses import Log, Loss, as_loss
-from fastrisk.studies._judges import DataJudge, Errors, Judge
+from fastrisk.studies._evaluators import EmpiricalEvaluator, Errors, JointEvaluator
 from fastrisk.studies._laws import learning_laws, tail_note
+from fastrisk.studies._old_rules import OldRules
 from fastrisk.studies._replicates import Fitted, fitter
 from fastrisk.studies._result import STATUSES, Study
 from fastrisk.studies._runner import Job, run
-from fastrisk.studies._settings import as_size, as_sizes, cargo, describe, probes, settings
+from fastrisk.studies._settings import as_size, as_sizes, describe, fingerprint, payload_size, settings
 from fastrisk.studies._store import PathLike
 from fastrisk.studies._tallies import members
 
@@ -56,7 +57,9 @@ class _Fits(Job):
 
     width = 6
 
-    def __init__(self, cells: list[tuple[Method, int]], P: Any, loss: Any, seed: int, draws: int | None) -> None:
+    def __init__(
+        self, cells: list[tuple[Method, int]], P: Any, loss: Any, seed: int, draws: int | None, rules: OldRules
+    ) -> None:
         for method, _ in cells:
             if not isinstance(method, Method):
                 raise TypeError(f"a study fits a Method(model, strategy), not {method!r}")
@@ -68,16 +71,19 @@ class _Fits(Job):
         self.cells, self.steps, self.P, self.seed = cells, len(cells), as_distribution(P), whole("seed", seed, 0)
         self.loss = as_loss(cells[0][0].strategy.loss if loss is None else loss)
         self.draws = None if draws is None else whole("draws", draws, 2)
-        self.cargo, self.identity = cargo(self.P), uuid.uuid4()
+        self.payload_size, self.identity = payload_size(self.P), uuid.uuid4()
         self.notes: list[str] = []
+        self.rules, self.follows_old_rules = rules, any(rules)
+        if note := rules.note():
+            self.notes.append(note)
         self.least = math.nan
         seen: list[tuple[Any, Loss]] = []
         for method, _ in cells:
             if (method.model, method.strategy.loss) not in seen:
                 seen.append((method.model, method.strategy.loss))
-                self._rehearse(method)
+                self._dry_run(method)
 
-    def _rehearse(self, method: Method) -> None:
+    def _dry_run(self, method: Method) -> None:
         """Refuses what has no meaning before any replicate runs, and finds what excess risk is measured from."""
         if isinstance(self.P, Empirical):
             loss = self.loss if isinstance(method._scores, Finite) else method.strategy.loss
@@ -95,13 +101,13 @@ class _Fits(Job):
 
     @cached_property
     def fitters(self) -> list[Callable[[list[int]], Fitted]]:
-        return [fitter(method, n, self.loss, self.P, self.seed) for method, n in self.cells]
+        return [fitter(method, n, self.loss, self.P, self.seed, self.rules.shares_shuffles) for method, n in self.cells]
 
     @cached_property
-    def judge(self) -> Judge | DataJudge:
+    def evaluator(self) -> JointEvaluator | EmpiricalEvaluator:
         if isinstance(self.P, Empirical):
-            return DataJudge(self.loss, self.P, self.least)
-        return Judge(self.loss, self.P, self.draws, _floors(self.identity))
+            return EmpiricalEvaluator(self.loss, self.P, self.least)
+        return JointEvaluator(self.loss, self.P, self.draws, _floors(self.identity))
 
     @cached_property
     def errors(self) -> Errors:
@@ -115,28 +121,27 @@ class _Fits(Job):
             part, own = rows[first :: self.steps], units[first :: self.steps]
             fitted = self.fitters[own[0] % self.steps]([unit // self.steps for unit in own])
             with np.errstate(all="ignore"):
-                part[:, 0], part[:, 1], part[:, 2:5] = fitted.status, fitted.risk, self.judge(fitted)
+                part[:, 0], part[:, 1], part[:, 2:5] = fitted.status, fitted.risk, self.evaluator(fitted)
                 for i in range(len(part) if self.summed else 0):
                     errors = self.errors(fitted.hypothesis(i))
                     part[i, 5], part[i, self.width :] = (errors**2).sum(), errors
         return rows
 
     def conventions(self) -> dict[str, str]:
-        """Settings that older checkpoints lack. Their replicates followed other rules, and must not be mixed in."""
-        found = {}
-        for method, _ in self.cells:
-            if method.algorithm._recipe().shuffle_seed is not None:
-                found["shuffles"] = "one for each replicate"
-        return found
+        """The rule for shuffles, as a setting, so that replicates under different rules are never mixed."""
+        shuffles = any(method.algorithm._recipe().shuffle_seed is not None for method, _ in self.cells)
+        return {"shuffles": "one for each replicate"} if shuffles and not self.rules.shares_shuffles else {}
 
-    def probes(self) -> Any:
-        return probes(self.P, self.loss, [], self.cells)
+    def fingerprint(self) -> Any:
+        return fingerprint(self.P, self.loss, [], self.cells)
 
     def study(
         self, rows: Floats, axis: str, grid: NDArray[Any], labels: tuple[str, ...], parts: dict[str, Floats]
     ) -> Study:
         status, empirical, expected, excess, errors, _ = rows.transpose(2, 0, 1).copy()
         notes = list(self.notes)
+        if note := self.rules.note():
+            warn(note)
         if isinstance(self.P, Empirical):
             notes.insert(0, f"Excess risk is measured from {self.least:.6g}, the least risk of a fit to all rows.")
         if (errors > 0).any():
@@ -208,7 +213,9 @@ def learning_curve(
         array([0.1 , 0.01])
     """
     grid, repeats = as_sizes(sizes), whole("repeats", repeats, 1)
-    job = _Fits([(method, n) for n in grid.tolist()], P, loss, seed, draws)
+    rules = OldRules.of(checkpoint, [method])
+    method = rules.applied(method)
+    job = _Fits([(method, n) for n in grid.tolist()], P, loss, seed, draws, rules)
     given = {"method": method, "P": P, "sizes": grid.tolist(), "seed": job.seed, "loss": job.loss, "draws": job.draws}
     job.settings = settings("learning_curve", **given) | job.conventions()
     return job.study(run(job, repeats, progress, checkpoint, executor)[0], "n", grid, (), {})
@@ -282,7 +289,9 @@ def complexity(
     if not np.iterable(methods) or not (methods := list(methods)):
         raise TypeError(f"methods must be a list of at least one Method, not {methods!r}")
     n, repeats = as_size("n", n), whole("repeats", repeats, 1)
-    job = _Fits([(method, n) for method in methods], P, loss, seed, draws)
+    rules = OldRules.of(checkpoint, methods)
+    methods = list(map(rules.applied, methods))
+    job = _Fits([(method, n) for method in methods], P, loss, seed, draws, rules)
     job.settings = settings("complexity", methods=methods, P=P, n=n, seed=job.seed, loss=job.loss, draws=job.draws)
     job.settings |= job.conventions()
     links = {_link(method) for method in methods} | {P.truth.link if isinstance(P, Joint) else None}

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from fastrisk._data.arrays import Counts, is_dask
 from fastrisk._data.dataset import Dataset
 from fastrisk._data.samples import LazySample
-from fastrisk._errors import DivergenceError, without_convergence_warnings
+from fastrisk._errors import DivergenceError, warn, without_convergence_warnings
 from fastrisk._fit import Fit
 from fastrisk._method import Method
 from fastrisk._models import Model
@@ -21,6 +21,8 @@ from fastrisk._population.scoring import parametric
 from fastrisk._strategies import Strategy
 from fastrisk._values import Floats, whole
 from fastrisk.algorithms import Algorithm, Auto
+from fastrisk.studies._checkpoint import SAME_FIT, old_settings
+from fastrisk.studies._old_rules import OldRules
 from fastrisk.studies._replicates import reseeded
 from fastrisk.studies._result import STATUSES, Study
 from fastrisk.studies._runner import Job, run
@@ -29,6 +31,9 @@ from fastrisk.studies._store import PathLike
 
 POINTS = 512
 """The most records of a run that are kept."""
+REFERENCE_TOL = 1e-14
+"""Of the fit from which suboptimality is measured."""
+_OLD_RUNS = "The checkpoint is from an earlier version, whose algorithms made the runs that it already held."
 
 
 class _Runs(Job):
@@ -59,7 +64,7 @@ class _Runs(Job):
             row[4:].reshape(3, POINTS)[:, : history.shape[1]] = history
         return rows
 
-    def probes(self) -> list[float]:
+    def fingerprint(self) -> list[float]:
         schedules = [method.algorithm._recipe().schedule for method in self.methods]
         # The minimum is blind to the units of the columns and the order of the rows, which the algorithms are not.
         found, X = [self.best.objective, self.best.empirical_risk], self.data["X"]
@@ -116,13 +121,18 @@ def optimizers(
     if not (methods := [Method(model, strategy, algorithm) for algorithm in chosen]):
         raise ValueError("algorithms is empty")
     repeats, seed = whole("repeats", repeats, 1), whole("seed", seed, 0)
+    is_old = old_settings(checkpoint) is not None
+    rules = OldRules(has_unit_scale=OldRules.of(checkpoint, methods).has_unit_scale)
+    methods = list(map(rules.applied, methods))
     data: dict[str, Any] = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
     with without_convergence_warnings():
-        best = Method(model, strategy, Auto(tol=1e-14)).fit(**data, progress=False)
+        best = Method(methods[0].model, strategy, Auto(tol=REFERENCE_TOL)).fit(**data, progress=False)
     if best.status == "no_minimizer":
         raise ValueError("this objective has no minimiser, so there is no suboptimality: add a penalty or a prior")
     job = _Runs(methods, data, seed, best)
     job.settings = settings("optimizers", methods=methods, n=best.n, seed=seed)
+    if is_old:
+        job.follows_old_rules, job.fingerprint_tolerance = True, SAME_FIT
     rows = run(job, repeats, progress, checkpoint, executor)[0]
     traces = rows[..., 4:].reshape(repeats, len(methods), 3, POINTS)
     least = np.fmin.reduce(traces[:, :, 0], axis=None, initial=best.objective)
@@ -130,8 +140,11 @@ def optimizers(
     traces[:, :, 0] -= least
     quantities = {"suboptimality": rows[..., 1] - least, "passes": rows[..., 2], "seconds": rows[..., 3]}
     kind = "the least objective found" if best.status == "stationary" else "the minimum"
-    notes = (f"Suboptimality is measured from {kind}, {least:.12g}, which is known to {resolution:.1g}.",)
+    notes = [f"Suboptimality is measured from {kind}, {least:.12g}, which is known to {resolution:.1g}."]
+    if is_old:
+        notes += filter(None, [_OLD_RUNS, rules.note()])
+        warn(" ".join(notes[1:]))
     labels = tuple(map(str, algorithms)) if named else tuple(describe(method.algorithm) for method in methods)
     parts = {"traces": traces, "resolution": np.array(resolution)}
     quantities["status"] = STATUSES[rows[..., 0].astype(int)]
-    return Study(job.settings, "algorithm", np.arange(len(methods)), quantities, {}, notes, False, labels, parts)
+    return Study(job.settings, "algorithm", np.arange(len(methods)), quantities, {}, tuple(notes), False, labels, parts)

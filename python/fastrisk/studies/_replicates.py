@@ -16,6 +16,7 @@ from fastrisk._fitting.features import choose_basis
 from fastrisk._fitting.problem import Problem
 from fastrisk._fitting.solving import solve
 from fastrisk._hypotheses import Hypothesis
+from fastrisk._links import Link
 from fastrisk._method import Method
 from fastrisk._models import Constant, Finite
 from fastrisk._pairing import kernel_for
@@ -31,6 +32,13 @@ from fastrisk.studies._result import STATUSES
 from fastrisk.studies._tallies import Tallies, members
 
 NO_MINIMIZER, DIVERGED = 3, 4
+"""Places in `STATUSES`."""
+ERROR_SHARE = 1e-3
+"""A fit's tolerance is at most this share of 1/n, which is the order of its excess risk."""
+POSING_ROWS = 32, 4096
+"""The fewest and the most rows of the sample from which the replicates' shared basis is chosen."""
+SEARCHED_RISKS = 2**20
+"""How many risks of a finite class are held at a time."""
 
 
 class Fitted(NamedTuple):
@@ -51,8 +59,8 @@ def tightened(method: Method, n: int) -> Method:
     algorithm, family = method.algorithm, getattr(method.model, "family", None)
     is_kinked = isinstance(family, Laplace) if family else method.strategy.loss._kernel().shape == "kinked"
     default = 1e-7 if is_kinked else 1e-10
-    if (default if algorithm.tol is None else algorithm.tol) > 1e-3 / n:
-        algorithm = replace(algorithm, tol=1e-3 / n)
+    if (default if algorithm.tol is None else algorithm.tol) > ERROR_SHARE / n:
+        algorithm = replace(algorithm, tol=ERROR_SHARE / n)
     return Method(method.model, method.strategy.as_srm(n), algorithm)
 
 
@@ -68,10 +76,15 @@ def _shuffle_seed(own: int, seed: int, replicate: int) -> int:
     return (own + (seed << 32) + replicate) % 2**63
 
 
-def fitter(method: Method, n: int, loss: Loss, P: Joint | Empirical, seed: int) -> Callable[[list[int]], Fitted]:
+def fitter(
+    method: Method, n: int, loss: Loss, P: Joint | Empirical, seed: int, shares_shuffles: bool
+) -> Callable[[list[int]], Fitted]:
+    """With `shares_shuffles`, every replicate takes the algorithm's own seed, as those of an old checkpoint did."""
     if isinstance(method._scores, Finite):
         return _Search(method, n, loss, P, seed)
-    return (_OneByOne if method._beta else _Engine)(method, n, loss, P, seed)
+    if method._beta:
+        return _OneByOne(method, n, loss, P, seed)
+    return _Engine(method, n, loss, P, seed, shares_shuffles)
 
 
 class _OneByOne:
@@ -100,7 +113,7 @@ class _Search:
     def __call__(self, replicates: list[int]) -> Fitted:
         winners, risks = [], []
         for group in np.array_split(
-            replicates, min(len(replicates) * len(self.hypotheses) // 2**20 + 1, len(replicates))
+            replicates, min(len(replicates) * len(self.hypotheses) // SEARCHED_RISKS + 1, len(replicates))
         ):
             found = [tallies([(r, 0, self.n) for r in group.tolist()])[..., 0] for tallies in self.tallies]
             winners.extend(best := found[0].argmin(axis=1))
@@ -111,13 +124,18 @@ class _Search:
 class _Engine(_OneByOne):
     """All replicates in one call, in parallel. They share one basis."""
 
-    def __init__(self, method: Method, n: int, loss: Loss, P: Joint | Empirical, seed: int) -> None:
+    def __init__(
+        self, method: Method, n: int, loss: Loss, P: Joint | Empirical, seed: int, shares_shuffles: bool
+    ) -> None:
         super().__init__(tightened(method, n), n, loss, P, seed)
+        self.shares_shuffles = shares_shuffles
         if isinstance(P, Empirical):
             posed = Problem.pose(self.method, as_dataset(P.X, P.y))
             self.inputs = Sampler.picks(posed.inputs, True)
         else:
-            posed = Problem.pose(self.method, as_dataset(Sample(P, min(max(n, 32), 4096), 0, RESERVED_REPLICATE)))
+            posed = Problem.pose(
+                self.method, as_dataset(Sample(P, min(max(n, POSING_ROWS[0]), POSING_ROWS[1]), 0, RESERVED_REPLICATE))
+            )
             self.inputs = P._sampler()
         self.problem, features = posed, posed.data.columns
         self.sampler = with_features(self.inputs, posed.hypothesis(np.zeros(posed.outputs)), posed.inputs.columns)
@@ -125,7 +143,9 @@ class _Engine(_OneByOne):
 
     def alone(self, replicate: int) -> tuple[int, float, Hypothesis | None]:
         inputs = self.inputs.sample(self.n, self.seed, replicate)
-        method = replace(self.method, algorithm=reseeded(self.method.algorithm, self.seed, replicate))
+        method = self.method
+        if not self.shares_shuffles:
+            method = replace(method, algorithm=reseeded(method.algorithm, self.seed, replicate))
         basis = choose_basis(method, self.problem.srm, inputs, self.problem.schema)
         problem = replace(self.problem, method=method, inputs=inputs, basis=basis)
         try:
@@ -140,7 +160,7 @@ class _Engine(_OneByOne):
         return STATUSES.tolist().index(fit.status), risk, f
 
     def _lacks_levels(self, replicate: int) -> bool:
-        """Whether its sample misses a level of a frame's column, which only a single fit knows how to score."""
+        """Whether its sample misses a level of a frame's column, and so needs a rule of its own for that level."""
         schema = self.problem.schema
         if schema is None or schema.is_numeric:
             return False
@@ -154,12 +174,14 @@ class _Engine(_OneByOne):
         generated = isinstance(self.P, Joint) or basis is not None
         recipe = self.method.algorithm._recipe()
         own = recipe.shuffle_seed
-        seeded = [(r, None if own is None else _shuffle_seed(own, self.seed, r)) for r in replicates]
+        seeded = [
+            (r, own if own is None or self.shares_shuffles else _shuffle_seed(own, self.seed, r)) for r in replicates
+        ]
         arguments = generated, problem.kernel, problem.outputs, self.constraints, recipe
         found = _fastrisk.replicate_fits(self.sampler, (self.n, self.seed, seeded), *arguments)
         status, risks, ranks, params, shifts = np.split(found.reshape(len(replicates), -1), [1, 2, 3, 3 + self.size], 1)
         status, risks = status[:, 0].astype(int), risks[:, 0]
-        if self.loss != self.method.strategy.loss or (family and problem.link in ("identity", "log")):
+        if self.loss != self.method.strategy.loss or (family and problem.link in (Link.IDENTITY, Link.LOG)):
             kernel = kernel_for(self.loss, problem.link, problem.outputs, family)
             for i in np.flatnonzero(status != DIVERGED).tolist():
                 data = self.sampler.sample(self.n, self.seed, replicates[i])
@@ -167,7 +189,7 @@ class _Engine(_OneByOne):
         redone: dict[int, Hypothesis | None] = dict.fromkeys(np.flatnonzero(status == DIVERGED).tolist())
         again = np.array([self._lacks_levels(replicate) for replicate in replicates])
         if isinstance(basis, PolynomialBasis) and basis.to_user is not None and problem.srm.lam == 0:
-            # Where many polynomials fit equally well, a single fit knows how to choose the least.
+            # The shared basis does not give the least norm on dependent terms, so such a sample is posed on its own.
             again |= ranks[:, 0] < shifts.shape[1]
         for i in np.flatnonzero(again).tolist():
             status[i], risks[i], redone[i] = self.alone(replicates[i])

@@ -16,12 +16,24 @@ from fastrisk._population.distributions import RESERVED_REPLICATE, require_memor
 from fastrisk._progress import PATIENCE, Bar
 from fastrisk._runtime import get_threads
 from fastrisk._values import Floats, whole
-from fastrisk.studies._checkpoint import Checkpoint, Progress
+from fastrisk.studies._checkpoint import SAME, Checkpoint, Progress
 from fastrisk.studies._store import PathLike
 
 Chunks = Generator[Floats, None, None]
 CHUNK_SECONDS = 0.5
+"""The time of a chunk of units, after which progress is shown and may be saved."""
 LONG_SECONDS = 10.0
+"""A replicate that takes longer is worth a checkpoint of its own."""
+CHUNK_VALUES = 2**22
+"""The most numbers in the results of a chunk."""
+CHUNK_GROWTH = 64
+"""A chunk is at most this many times all before it, whose time predicts its own."""
+TASKS = 8, 128
+"""The fewest and the most tasks for an executor."""
+SENT_VALUES = 2**25
+"""Within those, the tasks are so few that together they carry at most this many values of data."""
+MOST_WAITING = 256
+"""Of the tasks that are submitted and not yet collected."""
 
 
 class Job(ABC):
@@ -33,7 +45,10 @@ class Job(ABC):
     summed = 0
     """The further numbers, of which only the sum over replicates is kept."""
     settings: dict[str, str]
-    cargo = 0
+    follows_old_rules = False
+    """Whether it extends a checkpoint that was begun under defaults that have since changed."""
+    fingerprint_tolerance = SAME
+    payload_size = 0
     """How many values of data go with each task to an executor."""
 
     @abstractmethod
@@ -41,7 +56,7 @@ class Job(ABC):
         """A row for each unit."""
 
     @abstractmethod
-    def probes(self) -> list[float]:
+    def fingerprint(self) -> list[float]:
         """Numbers that tell apart what `settings` cannot: data, and the behaviour of the user's functions."""
 
     def __call__(self, units: range) -> Floats:
@@ -66,9 +81,13 @@ def run(
     total = int(repeats) * job.steps
     require_memory("the results", 4 * (total * job.width + job.steps * job.summed), "ask for fewer repeats")
     rows, state = np.empty((total, job.width)), Progress(0, np.zeros((job.steps, job.summed)))
-    file = None if checkpoint is None else Checkpoint(checkpoint, job.settings, job.probes(), rows)
-    state = file.resume(state) if file else state
-    most, left = max(2**22 // (job.width + job.summed), 1), range(state.done, total)
+    file = (
+        None
+        if checkpoint is None
+        else Checkpoint(checkpoint, job.settings, job.fingerprint(), rows, job.follows_old_rules)
+    )
+    state = file.resume(state, job.fingerprint_tolerance) if file else state
+    most, left = max(CHUNK_VALUES // (job.width + job.summed), 1), range(state.done, total)
     bar, began = Bar(bool(progress)), time.monotonic()
     chunks = _locally(job, left, most) if executor is None else _spread(job, left, most, executor)
     try:
@@ -96,7 +115,7 @@ def _locally(job: Job, units: range, most: int) -> Chunks:
         done += size
         seconds = max(time.monotonic() - began, 1e-6) / done
         # Until a whole replicate is done, the next step may cost far more than the last.
-        size = min(int(CHUNK_SECONDS / seconds), done if done < job.steps else 64 * done)
+        size = min(int(CHUNK_SECONDS / seconds), done if done < job.steps else CHUNK_GROWTH * done)
         # Threads share out the replicates of one step, unless those are so long that each needs its checkpoint.
         if done >= job.steps and seconds * job.steps < LONG_SECONDS:
             size = max(size, get_threads() * job.steps)
@@ -104,14 +123,14 @@ def _locally(job: Job, units: range, most: int) -> Chunks:
 
 
 def _spread(job: Job, units: range, most: int, executor: Executor) -> Chunks:
-    tasks = min(max(2**25 // (job.cargo + 1), 8), 128)
+    tasks = min(max(SENT_VALUES // (job.payload_size + 1), TASKS[0]), TASKS[1])
     size = min(max(-(-len(units) // tasks), 1), most)
     chunks = (units[first : first + size] for first in range(0, len(units), size))
     waiting: deque[Future[Floats]] = deque()
     try:
         for chunk in chunks:
             waiting.append(executor.submit(job, chunk))
-            if len(waiting) >= 256:
+            if len(waiting) >= MOST_WAITING:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()

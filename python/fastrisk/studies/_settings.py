@@ -35,7 +35,7 @@ def as_sizes(sizes: Any) -> NDArray[np.int64]:
     return np.array(checked, np.int64)
 
 
-def cargo(P: Joint | Empirical) -> int:
+def payload_size(P: Joint | Empirical) -> int:
     """How many values of data a distribution holds."""
     X: Any = P.X if isinstance(P, Empirical) else getattr(P.design, "X", ())
     return int(X.nnz if is_sparse(X) else math.prod(X.shape if hasattr(X, "shape") else np.shape(X)))
@@ -75,7 +75,7 @@ def _checksum(value: Any) -> float:
     return zlib.crc32(checkpoint_spelling(repr(value)).encode())
 
 
-def _loss_probes(loss: Loss, targets: Any) -> list[Any]:
+def _loss_fingerprint(loss: Loss, targets: Any) -> list[Any]:
     """A user's loss and its slope, at scores of both signs."""
     scores = np.sinh(np.linspace(-3.1, 3.3, 64))
     if isinstance(loss, _BuiltIn):
@@ -86,7 +86,7 @@ def _loss_probes(loss: Loss, targets: Any) -> list[Any]:
     return [np.arcsinh(np.nan_to_num(values)) for values in found]
 
 
-def probes(P: Joint | Empirical, loss: Loss, hypotheses: list[Hypothesis], cells: list[tuple[Method, int]]) -> Any:
+def fingerprint(P: Joint | Empirical, loss: Loss, hypotheses: list[Hypothesis], cells: list[tuple[Method, int]]) -> Any:
     """Digests of the data, and of what every function that the user gave returns."""
     found: list[Any]
     if isinstance(P, Empirical):
@@ -103,6 +103,6 @@ def probes(P: Joint | Empirical, loss: Loss, hypotheses: list[Hypothesis], cells
         found.append(lam(n) if callable(lam := getattr(method.strategy, "lam", 0)) else 0)
         found.append(steps(0, 1000) if (steps := method.algorithm._recipe().schedule) else 0)
     for own in [loss, *(method.strategy.loss for method, _ in cells)]:
-        found.extend(_loss_probes(own, targets))
+        found.extend(_loss_fingerprint(own, targets))
     meanings = [_checksum((f.link, f.family)) for f in hypotheses]
     return [digest(values) for values in found] + [digest(f.decision(X)) for f in hypotheses] + meanings

@@ -45,7 +45,9 @@ pub fn minimise(
     goal: Goal,
     monitor: &mut Monitor,
 ) -> Result<Option<Outcome>> {
-    let Some(sample) = objective.dataset.held_sample() else { return Ok(None) };
+    // The null model has none of the data's columns.
+    let has_columns = objective.layout.columns == objective.dataset.shape().columns;
+    let Some(sample) = objective.dataset.held_sample().filter(|_| has_columns) else { return Ok(None) };
     let most_rows = MOST_VALUES / Extract::row_size(&objective.shape(), 1);
     let Some(band) = band(objective, sample, centre, most_rows)? else { return Ok(None) };
     let mut query = NearKink { centre: centre.to_vec(), band, trials: Vec::new(), most_rows };

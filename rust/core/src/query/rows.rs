@@ -122,7 +122,7 @@ impl Submatrix<'_> {
     /// The lower triangle of the products of its columns.
     pub fn gram<T: RealField>(&self, watch: &Watch) -> Result<Mat<T>> {
         let (shape, size) = (self.source.shape(), self.columns.len());
-        if SparseRow::pays(shape.entries, shape.columns) {
+        if SparseRow::pays(shape.entries, shape.dense_columns, shape.columns) {
             return self.sparse_gram(watch);
         }
         let (mut gram, mut panel) = (Mat::zeros(size, size), Mat::zeros(size, PANEL.min(self.rows.len())));

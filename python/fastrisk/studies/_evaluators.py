@@ -19,9 +19,12 @@ from fastrisk.losses import Loss
 from fastrisk.studies._replicates import DIVERGED, Fitted
 
 LOST = (math.inf, math.inf, 0.0)
+"""The expected risk, excess risk and standard error of a fit that diverged."""
+DRAWS, COSTLY_DRAWS = 1 << 15, 1 << 12
+"""The default Monte Carlo rows for each fit, and those where each row needs a quadrature of its own."""
 
 
-class Judge:
+class JointEvaluator:
     """Under a `Joint`. Every fit meets the same Monte Carlo rows, if any are needed."""
 
     def __init__(self, loss: Loss, P: Joint, draws: int | None, floors: dict[Any, float]) -> None:
@@ -38,7 +41,7 @@ class Judge:
 
     def integrator(self, is_costly: bool) -> Integrator:
         if is_costly not in self.integrators:
-            self.integrators[is_costly] = Integrator(self.P, self.draws or 1 << (12 if is_costly else 15), 0)
+            self.integrators[is_costly] = Integrator(self.P, self.draws or (COSTLY_DRAWS if is_costly else DRAWS), 0)
         return self.integrators[is_costly]
 
     def bayes(self, point: Pointwise) -> float:
@@ -68,14 +71,14 @@ class Judge:
         return each_distinct(self.one, fitted)
 
 
-def each_distinct(judge: Any, fitted: Fitted) -> Floats:
-    """A finite class has the same winner again and again."""
+def each_distinct(evaluate: Any, fitted: Fitted) -> Floats:
+    """Evaluates each distinct hypothesis once, since the fits of a finite class often choose the same."""
     hypotheses = [fitted.hypothesis(i) for i in range(len(fitted.status))]
-    verdicts = {key: judge(f) for key, f in {id(f): f for f in hypotheses}.items()}
-    return np.array([verdicts[id(f)] for f in hypotheses])
+    risks = {key: evaluate(f) for key, f in {id(f): f for f in hypotheses}.items()}
+    return np.array([risks[id(f)] for f in hypotheses])
 
 
-class DataJudge:
+class EmpiricalEvaluator:
     """Under an `Empirical`, from the least risk that the study's models reach on all its rows."""
 
     def __init__(self, loss: Loss, P: Empirical, least: float) -> None:
@@ -103,7 +106,7 @@ class Errors:
             weights = np.full(len(y), 1 / len(y))
         else:
             noise = noise_of(P._family)
-            self.X, weights = Integrator(P, draws or 1 << 15, 0).nodes(is_linear and P.truth.link == Link.IDENTITY)
+            self.X, weights = Integrator(P, draws or DRAWS, 0).nodes(is_linear and P.truth.link == Link.IDENTITY)
             t = P.truth.decision(self.X)
             self.target, self.noise = noise.mean(t), float(weights @ noise.variance(t))
         self.roots = np.sqrt(weights)
