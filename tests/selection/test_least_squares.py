@@ -151,3 +151,17 @@ def test_any_number_of_threads_gives_the_same_bits(shape, rng):
         found.append(np.r_[path.coefs.ravel(), chosen.scores])
     assert np.array_equal(*found)
     assert path.coefs[66] == approx(case.solve(path.lams[66], case.weights)[:-1], abs=1e-8)
+
+
+@pytest.mark.parametrize("spoil", ["none", "rare column", "heavy far row"])
+def test_a_sample_centres_many_rows_only_if_it_is_like_them(spoil, rng):
+    X, weights = rng.standard_normal((40_000, 3)) * [1, 10, 0.1] + 1e6, np.ones(40_000)
+    y = (X - 1e6) @ [1, 0.1, 10] + rng.standard_normal(40_000)
+    if spoil == "rare column":
+        X[:, 0] = np.arange(40_000) == 12_345
+    if spoil == "heavy far row":
+        X[12_345, 0], weights[12_345] = 2e6, 1e12
+    lasso = fr.Method(fr.Linear(), fr.SRM("squared", "l1", standardize=True))
+    for fit in fr.path(lasso, X, y, 4, sample_weight=weights).fits[1:]:
+        alone = fit.method.fit(X, y, sample_weight=weights)
+        assert fit.objective == approx(alone.objective, rel=1e-9) and (fit.passes == 1) == (spoil == "none")

@@ -55,6 +55,11 @@ impl Moments {
         }
     }
 
+    /// The moments of `count` rows of total `weight`, with this mean and variance, and the range of this sample of them.
+    pub fn widened_to(&self, count: usize, weight: f64, mean: f64, variance: f64) -> Self {
+        Self { count, weight, pivot: mean, first: 0.0, second: weight * variance, ..*self }
+    }
+
     /// With zeros for the entries that a sparse column does not store. `full` is a column that stores all.
     pub fn with_zeros(mut self, full: &Self) -> Self {
         self.merge(&Self::of(0.0, (full.weight - self.weight).max(0.0), full.count - self.count));

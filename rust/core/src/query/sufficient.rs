@@ -17,6 +17,9 @@ use crate::{Result, Watch};
 const MOST_CANCELLATION: f64 = 256.0;
 /// The same for a product with the Hessian. It only gives a direction, so half of the digits are enough.
 const MOST_PRODUCT_CANCELLATION: f64 = 1e8;
+/// A sample of this many rows centres dense columns well enough, and spares a pass if it skips most rows.
+const SAMPLE_ROWS: usize = 4096;
+const LEAST_STRIDE: usize = 8;
 
 /// Whether this is the built-in squared loss.
 pub fn is_squared(loss: &dyn Loss) -> bool {
@@ -36,11 +39,15 @@ struct Anchor {
 pub struct SufficientStatistics {
     /// The answer to `Want::Moments`.
     moments: Vec<Moments>,
-    /// The mean of each column, or zero for a sparse one with entries left out.
+    /// About the mean of each column, or zero for a sparse one with entries left out.
     shift: Vec<f64>,
     /// Σ w·x·xᵀ over the shifted columns and a column of ones. Both triangles are filled.
     gram: Mat<f64>,
     anchor: Anchor,
+    /// The rows of positive weight.
+    count: usize,
+    /// Those that it took to measure them.
+    passes: usize,
 }
 
 /// The shift for rows with these moments, and the parameters of their mean.
@@ -51,17 +58,42 @@ fn centre(moments: &[Moments]) -> (Vec<f64>, Vec<f64>) {
 }
 
 impl SufficientStatistics {
-    /// Takes two passes. It is `None` if a sum is not finite, which a fit to the rows will explain.
+    /// It is `None` if a sum is not finite, which a fit to the rows will explain.
     pub fn measure(rows: &dyn Dataset, watch: &Watch) -> Result<Option<Self>> {
-        let (squared, size) = (by_name("squared", &[])?, rows.shape().columns + 1);
-        let moments = rows.answer(&*squared, &Query::new(Want::Moments, &vec![0.0; size], 1), watch)?.moments;
+        let (squared, shape) = (by_name("squared", &[])?, rows.shape());
+        let zeros = vec![0.0; shape.columns + 1];
+        let moments = |stride: usize| {
+            rows.answer(&*squared, &Query { stride, ..Query::new(Want::Moments, &zeros, 1) }, watch)
+                .map(|sums| sums.moments)
+        };
+        let stride = shape.rows / SAMPLE_ROWS;
+        if stride >= LEAST_STRIDE && shape.dense_columns == shape.columns && rows.can_sample() {
+            let sample = moments(stride)?;
+            // Only all the rows can show that a column is constant.
+            if sample[..=shape.columns].iter().all(|column| column.low < column.high)
+                && let Some(statistics) = Self::centred_by(sample, rows, &*squared, watch)?
+                && statistics.is_centred()
+            {
+                return Ok(Some(statistics.with_own_moments()));
+            }
+        }
+        Ok(Self::centred_by(moments(1)?, rows, &*squared, watch)?.map(|statistics| Self { passes: 2, ..statistics }))
+    }
+
+    fn centred_by(
+        moments: Vec<Moments>,
+        rows: &dyn Dataset,
+        squared: &dyn Loss,
+        watch: &Watch,
+    ) -> Result<Option<Self>> {
+        let size = rows.shape().columns + 1;
         let (shift, params) = centre(&moments);
         if !shift.iter().chain(&params).all(|mean| mean.is_finite()) {
             return Ok(None);
         }
         let columns: Vec<usize> = (0..size).collect();
         let query = Query::new(Want::Hessian { columns: &columns, basis: None }, &params, 1);
-        let sums = rows.answer(&*squared, &Query { shift: &shift, ..query }, watch)?;
+        let sums = rows.answer(squared, &Query { shift: &shift, ..query }, watch)?;
         let mut gram = sums.matrix.expect("asked for");
         for j in 0..size {
             for i in j..size {
@@ -71,7 +103,33 @@ impl SufficientStatistics {
         }
         let anchor = Anchor { params, loss: sums.loss.mean() * sums.loss.weight(), gradient: sums.vector };
         let is_finite = anchor.loss.is_finite() && (0..size).all(|j| gram[(j, j)].is_finite());
-        Ok(is_finite.then_some(Self { moments, shift, gram, anchor }))
+        Ok(is_finite.then_some(Self { moments, shift, gram, anchor, count: sums.loss.count, passes: 1 }))
+    }
+
+    fn weight(&self) -> f64 {
+        self.gram[(self.columns(), self.columns())]
+    }
+
+    /// The mean of a shifted column, and its variance.
+    fn spread(&self, j: usize) -> (f64, f64) {
+        let mean = self.gram[(j, self.columns())] / self.weight();
+        (mean, self.gram[(j, j)] / self.weight() - mean * mean)
+    }
+
+    /// Whether each shift is within a standard deviation of its mean, so that no variance has cancelled.
+    fn is_centred(&self) -> bool {
+        (0..self.columns()).map(|j| self.spread(j)).all(|(mean, variance)| mean * mean < variance)
+    }
+
+    /// Replaces a sample's means and variances of the columns by those of all rows. The rest may stay the sample's:
+    /// ranges and the moments of y only guide a solver under squared loss.
+    fn with_own_moments(self) -> Self {
+        let widened = |(j, sample): (usize, &Moments)| {
+            let own = self.shift.get(j).map(|shift| (shift + self.spread(j).0, self.spread(j).1));
+            let (mean, variance) = own.unwrap_or((sample.mean(), sample.variance()));
+            sample.widened_to(self.count, self.weight(), mean, variance)
+        };
+        Self { moments: self.moments.iter().enumerate().map(widened).collect(), ..self }
     }
 
     /// Those of the union of disjoint sets of rows. Each set was centred on its own mean, and moving it to the common
@@ -93,7 +151,9 @@ impl SufficientStatistics {
             axpy(1.0, &own.gradient, &mut anchor.gradient);
             anchor.loss += own.loss;
         }
-        Self { moments, shift, gram, anchor }
+        let count = first.count + others.iter().map(|other| other.count).sum::<usize>();
+        let passes = others.iter().fold(first.passes, |most, other| most.max(other.passes));
+        Self { moments, shift, gram, anchor, count, passes }
     }
 
     pub fn columns(&self) -> usize {
@@ -135,8 +195,7 @@ impl SufficientStatistics {
 
     /// Sums of these rows with only their tally, for this total loss.
     fn tally(&self, loss: f64) -> Partial {
-        let y = &self.moments[self.columns()];
-        Partial { loss: Tally::of_total(y.count, y.weight, loss), ..Partial::default() }
+        Partial { loss: Tally::of_total(self.count, self.weight(), loss), ..Partial::default() }
     }
 }
 
@@ -145,7 +204,7 @@ struct State {
     anchor: Anchor,
     /// The last point that was asked for.
     last: Anchor,
-    /// Over the rows, with the two that measured the statistics.
+    /// Over the rows, with those that measured the statistics.
     passes: usize,
 }
 
@@ -181,7 +240,8 @@ impl Coordinates {
 
 impl<'a> Summarised<'a> {
     pub fn new(rows: &'a dyn Dataset, statistics: &'a SufficientStatistics) -> Self {
-        let state = State { anchor: statistics.anchor.clone(), last: statistics.anchor.clone(), passes: 2 };
+        let state =
+            State { anchor: statistics.anchor.clone(), last: statistics.anchor.clone(), passes: statistics.passes };
         Self { rows, statistics, state: Mutex::new(state) }
     }
 
@@ -214,7 +274,7 @@ impl<'a> Summarised<'a> {
         if (continued - at.loss).abs() <= 4.0 * f64::EPSILON * size {
             at.loss = continued;
         }
-        let weight = self.statistics.moments[self.statistics.columns()].weight;
+        let weight = self.statistics.weight();
         let vector = coordinates.moved_gradient(&at.gradient, 1.0);
         let sums =
             Partial { vector, slope_squares: 4.0 * at.loss, curvature: 2.0 * weight, ..self.statistics.tally(at.loss) };

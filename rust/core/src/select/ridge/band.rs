@@ -11,7 +11,8 @@ use faer::linalg::matmul::matmul;
 use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Accum, Mat, MatMut, MatRef, Par};
 
-use crate::simd::{axpy, dispatch, dot};
+use crate::linalg::cut_columns;
+use crate::simd::{Simd, V, axpy, dispatch, dot};
 use crate::{Result, Watch, parallel};
 
 /// Columns that one thread takes at a time. The cuts do not depend on the number of threads, so neither do the bits.
@@ -19,7 +20,7 @@ const PIECE: usize = 64;
 /// Reflections that are applied as one matrix product, and the right-hand sides that one thread takes at a time.
 const PANEL: usize = 32;
 /// Rows whose recurrences advance together, within the first-level cache.
-const ABREAST: usize = 64;
+const ABREAST: usize = 32;
 
 /// A product of Householder reflections of the rows from `first` on, as I − scaled·vectorsᵀ.
 struct Reflections {
@@ -180,15 +181,8 @@ impl Band {
 
     /// Multiplies `matrix` by Q, or by Qᵀ.
     fn rotate(&self, is_transposed: bool, matrix: &mut Mat<f64>, watch: &Watch) -> Result<()> {
-        let (mut rest, mut pieces) = (matrix.as_mut(), Vec::new());
-        while rest.ncols() > 0 {
-            let width = rest.ncols().min(PANEL);
-            let (piece, others) = rest.split_at_col_mut(width);
-            pieces.push(piece);
-            rest = others;
-        }
         let count = self.reflections.len();
-        parallel::each(pieces, watch, |mut piece| {
+        parallel::each(cut_columns(matrix.as_mut(), PANEL), watch, |(_, mut piece)| {
             for k in 0..count {
                 self.reflections[if is_transposed { k } else { count - 1 - k }].apply(is_transposed, piece.rb_mut());
             }
@@ -257,25 +251,54 @@ impl Band {
     pub fn inverse_forms(&self, rows: MatRef<f64>, side: &[f64], shifts: &[f64]) -> Vec<[f64; 2]> {
         assert_eq!(self.entries.nrows(), 2);
         let mut forms = Vec::with_capacity(shifts.len());
-        for (first, shifts) in (0..).step_by(ABREAST).zip(shifts.chunks(ABREAST)) {
-            let [mut inverse, mut own, mut other, mut square, mut cross] = [[0.0; ABREAST]; 5];
-            let count = shifts.len().min(ABREAST);
-            dispatch!(|_| for (k, side) in side.iter().enumerate() {
-                let (diagonal, beside) = (self.entries[(0, k)], if k > 0 { self.entries[(1, k - 1)] } else { 0.0 });
-                let column = rows.col(k).try_as_col_major().expect("the rows are stored by columns").as_slice();
-                let (column, shifts) = (&column[first..][..count], &shifts[..count]);
-                for i in 0..count {
-                    let multiplier = beside * inverse[i];
-                    inverse[i] = 1.0 / (diagonal + shifts[i] - multiplier * beside);
-                    own[i] = column[i] - multiplier * own[i];
-                    other[i] = side - multiplier * other[i];
-                    square[i] += own[i] * inverse[i] * own[i];
-                    cross[i] += own[i] * inverse[i] * other[i];
-                }
+        for (first, own_shifts) in (0..).step_by(ABREAST).zip(shifts.chunks(ABREAST)) {
+            let count = own_shifts.len();
+            let (mut sums, mut column, mut shifts) =
+                (Substitution::default(), [0.0; ABREAST], [own_shifts[0]; ABREAST]);
+            shifts[..count].copy_from_slice(own_shifts);
+            dispatch!(|simd| for (k, side) in side.iter().enumerate() {
+                let stored = rows.col(k).try_as_col_major().expect("the rows are stored by columns").as_slice();
+                column[..count].copy_from_slice(&stored[first..][..count]);
+                let beside = if k > 0 { self.entries[(1, k - 1)] } else { 0.0 };
+                sums.advance(simd, [self.entries[(0, k)], beside, *side], &column, &shifts);
             });
-            forms.extend((0..count).map(|i| [square[i], cross[i]]));
+            forms.extend((0..count).map(|i| [sums.square[i], sums.cross[i]]));
         }
         forms
+    }
+}
+
+/// The state of `inverse_forms` for rows that advance together.
+#[derive(Default)]
+struct Substitution {
+    inverse_pivot: [f64; ABREAST],
+    /// The last entries of L⁻¹u and of L⁻¹·side.
+    own: [f64; ABREAST],
+    other: [f64; ABREAST],
+    square: [f64; ABREAST],
+    cross: [f64; ABREAST],
+}
+
+impl Substitution {
+    #[inline(always)]
+    fn advance<S: Simd>(
+        &mut self,
+        simd: S,
+        [diagonal, beside, side]: [f64; 3],
+        column: &[f64; ABREAST],
+        shifts: &[f64; ABREAST],
+    ) {
+        for at in (0..ABREAST).step_by(V::<S>::LANES) {
+            let multiplier = V::load(simd, &self.inverse_pivot[at..]) * -beside;
+            let inverse_pivot = 1.0 / multiplier.mul_add(beside, V::load(simd, &shifts[at..]) + diagonal);
+            let own = multiplier.mul_add(V::load(simd, &self.own[at..]), V::load(simd, &column[at..]));
+            let other = multiplier.mul_add(V::load(simd, &self.other[at..]), side);
+            (own * inverse_pivot).mul_add(own, V::load(simd, &self.square[at..])).store(&mut self.square[at..]);
+            (own * inverse_pivot).mul_add(other, V::load(simd, &self.cross[at..])).store(&mut self.cross[at..]);
+            inverse_pivot.store(&mut self.inverse_pivot[at..]);
+            own.store(&mut self.own[at..]);
+            other.store(&mut self.other[at..]);
+        }
     }
 }
 

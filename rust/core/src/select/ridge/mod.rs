@@ -77,8 +77,8 @@ impl Reduced {
     }
 }
 
-/// A solution about the shift, with the dual point that certifies it.
-type Candidate = Option<(Point, DualPoint)>;
+/// Takes a strength, its point about the shift, and a dual point. Gives the solution if they prove it converged.
+type Certify<'a> = &'a (dyn Fn(f64, Point, DualPoint) -> Result<Option<Solution>> + Sync);
 
 enum Route {
     Tall(Tall),
@@ -115,22 +115,19 @@ impl Ridge<'_> {
         let (rank, report) = (self.rank(columns), self.objective.watch.reporter());
         let least = if rank.is_some() { 0.0 } else { RESOLVED * self.reduced().norm };
         let served = lams.iter().take_while(|lam| **lam > least).count();
+        let certify: Certify = &|lam, point, dual| self.certified(lam, (point, dual), rank, tol);
         let mut fits = Vec::with_capacity(lams.len());
         for batch in lams[..served].chunks(BATCH) {
             report(fits.len() as f64 / lams.len() as f64);
-            let candidates = match &self.route {
-                Route::Tall(tall) => tall.solve(self.objective, columns, &self.null, batch)?,
-                Route::Wide(wide) => wide.solve(self.objective, columns, &self.null, batch)?,
-            };
-            for (lam, candidate) in batch.iter().zip(candidates) {
-                fits.push(candidate.map_or(Ok(None), |candidate| self.certified(*lam, candidate, rank, tol))?);
-            }
+            fits.extend(match &self.route {
+                Route::Tall(tall) => tall.solve(self.objective, columns, &self.null, batch, certify)?,
+                Route::Wide(wide) => wide.solve(self.objective, columns, &self.null, batch, certify)?,
+            });
         }
         fits.resize(lams.len(), None);
         Ok(fits)
     }
 
-    /// The solution, if its dual point proves it converged.
     fn certified(
         &self,
         lam: f64,

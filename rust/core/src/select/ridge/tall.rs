@@ -2,9 +2,10 @@
 
 use faer::Mat;
 
-use super::{Candidate, Columns, Reduced, SOLVED, whitener};
+use super::{Certify, Columns, Reduced, SOLVED, whitener};
 use crate::Result;
 use crate::certify::DualPoint;
+use crate::fit::Solution;
 use crate::linalg::add_product;
 use crate::objective::{Objective, Point, moved};
 use crate::simd::dot;
@@ -30,7 +31,9 @@ impl Tall {
         let Some(whitener) = whitener(of_free.as_ref()) else { return Ok(None) };
         let size = penalised.len();
         let overlaps = Mat::from_fn(size, free.len(), |a, b| gram[(penalised[a], free[b])] / scales[a]) * &whitener;
-        let mut matrix = Mat::from_fn(size, size, |a, b| gram[(penalised[a], penalised[b])] / (scales[a] * scales[b]));
+        let inverses: Vec<f64> = scales.iter().map(|scale| 1.0 / scale).collect();
+        let mut matrix =
+            Mat::from_fn(size, size, |a, b| gram[(penalised[a], penalised[b])] * (inverses[a] * inverses[b]));
         let largest = matrix.diagonal().column_vector().norm_max();
         add_product(matrix.as_mut(), -1.0, overlaps.as_ref(), overlaps.transpose(), watch)?;
         let reduced = Reduced::new(matrix, largest, for_left_out, watch)?;
@@ -74,14 +77,15 @@ impl Tall {
         columns: &Columns,
         null: &Point,
         lams: &[f64],
-    ) -> Result<Vec<Candidate>> {
+        certify: Certify,
+    ) -> Result<Vec<Option<Solution>>> {
         let evaluate = |k: usize, params: Vec<f64>| {
             Objective { penalty: &objective.penalty.scaled(lams[k]), ..*objective }.evaluate(params)
         };
         let first = self.steps(objective, columns, &[null], lams)?;
         let mut open: Vec<(usize, Vec<f64>)> =
             (0..lams.len()).map(|k| (k, moved(&null.params, 1.0, first.col_as_slice(k)))).collect();
-        let mut candidates: Vec<Candidate> = lams.iter().map(|_| None).collect();
+        let mut fits = vec![None; lams.len()];
         for _ in 0..MOST_STEPS {
             let mut points = Vec::new();
             for (k, params) in open.drain(..).filter(|(_, params)| params.iter().all(|w| w.is_finite())) {
@@ -100,12 +104,13 @@ impl Tall {
                 if -0.5 * dot(&point.gradient, step) <= SOLVED * point.value {
                     let noise = (0..step.len()).map(|i| objective.slope_noise(&point, i)).collect();
                     let slopes = moved(&point.gradient, 1.0, change);
-                    candidates[k] = Some((point, DualPoint { risk_gap: 0.5 * dot(step, change), slopes, noise, near }));
+                    fits[k] =
+                        certify(lams[k], point, DualPoint { risk_gap: 0.5 * dot(step, change), slopes, noise, near })?;
                 } else {
                     open.push((k, near));
                 }
             }
         }
-        Ok(candidates)
+        Ok(fits)
     }
 }

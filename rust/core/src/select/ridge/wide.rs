@@ -3,13 +3,17 @@
 //! With Z the scaled rows times the roots of their shares of the weight, c = (ZZᵀ + lam·I)⁻¹·y gives v = Zᵀc. The
 //! residuals should then be lam·c, and the square of what they miss that by is the duality gap.
 
+use std::sync::{Mutex, PoisonError};
+
+use faer::reborrow::ReborrowMut;
 use faer::{Mat, MatRef};
 
 use super::rows::{Targets, in_order, with_block};
-use super::{Candidate, Columns, Reduced, SOLVED, whitener};
+use super::{Certify, Columns, Reduced, SOLVED, whitener};
 use crate::Result;
 use crate::certify::DualPoint;
-use crate::linalg::{add_gram, add_product};
+use crate::fit::Solution;
+use crate::linalg::{add_gram, add_product, cut_columns};
 use crate::objective::{Objective, Origin, Point};
 
 /// Rows are copied out in blocks of about this many values, which stay in cache.
@@ -36,54 +40,45 @@ fn project_out(basis: MatRef<f64>, matrix: &mut Mat<f64>) {
     *matrix -= along;
 }
 
-/// The targets, Zᵀ and the transposed free columns. They are about the mean, since projecting that out would cancel.
+/// The targets, Zᵀ and the free columns. They are about the mean, since projecting that out would cancel.
 fn copy_rows(objective: &Objective, columns: &Columns, total_weight: f64) -> Result<(Targets, Mat<f64>, Mat<f64>)> {
-    let (source, statistics) = (objective.dataset.source().expect("checked before"), objective.statistics);
-    let shape = source.shape();
-    let mut left_to_subtract = statistics.shifted_mean.clone();
-    left_to_subtract.resize(shape.columns + 1, 0.0);
+    let source = objective.dataset.source().expect("checked before");
+    let (shape, mut means) = (source.shape(), objective.statistics.shifted_mean.clone());
+    means.resize(shape.columns + 1, 0.0);
     let inverse_scales: Vec<f64> = columns.scales.iter().map(|scale| 1.0 / scale).collect();
+    let mut penalised = Mat::zeros(columns.penalised.len(), shape.rows);
     let block_rows = shape.block_rows.max(BLOCK_VALUES / shape.columns);
+    let pieces: Vec<_> = cut_columns(penalised.as_mut(), block_rows).into_iter().map(Mutex::new).collect();
     let copy_block = |index: usize| {
-        with_block(
-            source,
-            index * block_rows..shape.rows.min((index + 1) * block_rows),
-            objective.shift(),
-            |x, targets| {
-                let roots: Vec<f64> = targets.weights.iter().map(|weight| (weight / total_weight).sqrt()).collect();
-                let entry = |j: usize, i: usize| roots[i] * (x[(i, j)] - left_to_subtract[j]);
-                let penalised = Mat::from_fn(columns.penalised.len(), x.nrows(), |a, i| {
-                    entry(columns.penalised[a], i) * inverse_scales[a]
-                });
-                Ok((targets, penalised, Mat::from_fn(columns.free.len(), x.nrows(), |a, i| entry(columns.free[a], i))))
-            },
-        )
+        let (first, piece) = &mut *pieces[index].lock().unwrap_or_else(PoisonError::into_inner);
+        with_block(source, *first..*first + piece.ncols(), objective.shift(), |x, targets| {
+            let mut free = Vec::new();
+            for ((row, place), weight) in x.row_iter().zip(&targets.places).zip(&targets.weights) {
+                let root = (weight / total_weight).sqrt();
+                let entry = |j: &usize| root * (row[*j] - means[*j]);
+                let out = piece.rb_mut().col_mut(place - *first).iter_mut();
+                out.zip(&columns.penalised).zip(&inverse_scales).for_each(|((out, j), scale)| *out = entry(j) * scale);
+                free.extend(columns.free.iter().map(entry));
+            }
+            Ok((targets, free))
+        })
     };
-    let mut all = Targets::default();
-    let [mut penalised, mut free] = [&columns.penalised, &columns.free].map(|kept| {
-        let mut matrix = Mat::with_capacity(kept.len(), shape.rows);
-        matrix.resize_with(kept.len(), 0, |_, _| 0.0);
-        matrix
-    });
-    in_order(
-        shape.rows.div_ceil(block_rows),
-        shape.foreign,
-        objective.watch,
-        copy_block,
-        |(targets, own, own_free)| {
-            let first = all.y.len();
-            all.append(targets);
-            penalised.resize_with(own.nrows(), all.y.len(), |a, i| own[(a, i - first)]);
-            free.resize_with(own_free.nrows(), all.y.len(), |a, i| own_free[(a, i - first)]);
-        },
-    )?;
+    let (mut all, mut free) = (Targets::default(), Vec::new());
+    in_order(pieces.len(), shape.foreign, objective.watch, copy_block, |(targets, own)| {
+        all.append(targets);
+        free.extend(own);
+    })?;
+    if all.places.len() < shape.rows {
+        penalised = Mat::from_fn(penalised.nrows(), all.places.len(), |a, i| penalised[(a, all.places[i])]);
+    }
+    let free = MatRef::from_row_major_slice(&free, all.places.len(), columns.free.len()).to_owned();
     Ok((all, penalised, free))
 }
 
 impl Wide {
     pub fn new(objective: &Objective, columns: &Columns, null: &Point, for_left_out: bool) -> Result<Option<Self>> {
         let (targets, penalised, free) = copy_rows(objective, columns, null.weight)?;
-        let (rows, free, watch) = (targets.y.len(), free.transpose().to_owned(), objective.watch);
+        let (rows, watch) = (targets.y.len(), objective.watch);
         let Some(whitener) = whitener((free.transpose() * &free).as_ref()) else { return Ok(None) };
         let basis = &free * &whitener;
         let mean = null.params[objective.layout.columns];
@@ -118,7 +113,8 @@ impl Wide {
         columns: &Columns,
         null: &Point,
         lams: &[f64],
-    ) -> Result<Vec<Candidate>> {
+        certify: Certify,
+    ) -> Result<Vec<Option<Solution>>> {
         let watch = objective.watch;
         let mut duals = self.reduced.band.solve(lams, self.side(), watch)?;
         project_out(self.basis.as_ref(), &mut duals);
@@ -130,8 +126,9 @@ impl Wide {
         residuals -= &self.free * &of_free;
         let imbalances = self.free.transpose() * &duals;
 
-        let candidate = |(k, lam): (usize, &f64)| {
-            let (risk, misses) = (residuals.col(k).squared_norm_l2(), residuals.col(k) - duals.col(k) * *lam);
+        let finish = |k: usize| {
+            let lam = lams[k];
+            let (risk, misses) = (residuals.col(k).squared_norm_l2(), residuals.col(k) - duals.col(k) * lam);
             let (value, risk_gap) = (risk + lam * scaled.col(k).squared_norm_l2(), misses.squared_norm_l2());
             // The ridge balances the slopes of the penalised columns exactly, since v was defined by that balance.
             let (mut params, mut gradient) = (vec![0.0; null.params.len()], vec![0.0; null.params.len()]);
@@ -157,8 +154,10 @@ impl Wide {
             let noise = (0..point.params.len()).map(|i| objective.slope_noise(&point, i)).collect();
             let dual =
                 DualPoint { risk_gap, slopes: std::mem::take(&mut point.gradient), noise, near: point.params.clone() };
-            (value.is_finite() && risk_gap <= SOLVED * value).then_some((point, dual))
+            if value.is_finite() && risk_gap <= SOLVED * value { certify(lam, point, dual) } else { Ok(None) }
         };
-        Ok(lams.iter().enumerate().map(candidate).collect())
+        let mut fits = Vec::with_capacity(lams.len());
+        in_order(lams.len(), objective.shape().foreign, watch, finish, |fit| fits.push(fit))?;
+        Ok(fits)
     }
 }
