@@ -149,6 +149,15 @@ def subset(
     total_weight: float | None = None,
 ) -> Data: ...
 def mean_losses(kernel: Kernel, data: Data, hypotheses: list[tuple[Floats, Floats | None]]) -> list[float]: ...
+def ridge_folds(
+    kernel: Kernel,
+    data: Data,
+    constraints: Constraints,
+    recipe: Recipe,
+    lams: list[float],
+    validation: Kernel,
+    folds: list[tuple[tuple[list[int], list[float]], tuple[list[int], list[float]], float]],
+) -> tuple[list[dict[str, Any] | None], list[list[float] | None]] | None: ...
 def ridge_left_out(
     kernel: Kernel,
     data: Data,

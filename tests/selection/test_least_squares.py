@@ -165,3 +165,16 @@ def test_a_sample_centres_many_rows_only_if_it_is_like_them(spoil, rng):
     for fit in fr.path(lasso, X, y, 4, sample_weight=weights).fits[1:]:
         alone = fit.method.fit(X, y, sample_weight=weights)
         assert fit.objective == approx(alone.objective, rel=1e-9) and (fit.passes == 1) == (spoil == "none")
+
+
+@pytest.mark.parametrize("option", ["weights", "counts"])
+@pytest.mark.filterwarnings("ignore:the best lam")
+def test_wide_folds_rescale_a_prior_and_nest_as_separate_fits_do(option, rng):
+    case = Case(SHAPES[1], option, rng)
+    method = fr.Method(fr.Conditional(fr.Linear(), fr.families.Gaussian(2.0)), fr.MAP(fr.priors.Gaussian(0.3)))
+    found, wanted = (
+        fr.select(replace(method, algorithm=algorithm), case.X, case.y, LAMS, 3, nested=3, **case.options)
+        for algorithm in (Auto(), fr.algorithms.Newton())
+    )
+    assert (found.best.solver, found.best.coef) == (("spectral",), approx(wanted.best.coef, abs=1e-8))
+    assert np.r_[found.scores, found.risk.folds] == approx(np.r_[wanted.scores, wanted.risk.folds], rel=1e-8)

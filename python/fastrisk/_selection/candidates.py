@@ -19,6 +19,7 @@ from fastrisk._selection.leave_one_out import LeftOut, by_ridge, by_step, leave_
 from fastrisk._selection.lockstep import together
 from fastrisk._selection.solving import Lams, fit_path, read_path, solve_path, summarised, with_lam, with_statistics
 from fastrisk._selection.subsets import Splits, Subset
+from fastrisk._selection.wide_folds import by_kernel
 from fastrisk._solution import Solution
 from fastrisk._strategies import SRM, Strategy
 from fastrisk._values import Floats
@@ -198,15 +199,23 @@ class Grid:
 
         def score(train: Subset, test: Subset, indices: list[int]) -> list[Pool]:
             problem = summarised(self.first.on(train), len(indices))
-            return self.first.score_all(self._fits(problem, self._rescaled(train)[indices])[0], test)
+            return self.first.score_all(self._fits(problem, self.lams[indices] * self._factor(train))[0], test)
 
         return refit([found[index] for index in range(len(self.lams))], rows, score, progress)
 
     def score(self, splits: Splits, progress: bool | None) -> tuple[Floats, Floats]:
-        return _combined(together([partial(self._score_fold, splits, fold) for fold in range(splits.count)], progress))
+        self.solutions, risks = by_kernel(self.first, self.problem, self.within, splits, self.lams, self._factor)
 
-    def _rescaled(self, train: Subset) -> Floats:
-        return self.lams * (_lam(self.strategy, train) / self.unit)
+        def score_fold(fold: int) -> FoldScores:
+            return (
+                FoldScores(splits.test(fold).weight, risks[fold]) if fold in risks else self._score_fold(splits, fold)
+            )
+
+        return _combined(together([partial(score_fold, fold) for fold in range(splits.count)], progress))
+
+    def _factor(self, train: Subset) -> float:
+        """What the grid is multiplied by for these training rows."""
+        return _lam(self.strategy, train) / self.unit
 
     def _fits(self, problem: Problem, lams: Floats) -> tuple[Sequence[Hypothesis], bool]:
         """The fits to some training rows, and whether their parameters alone say how they score any row."""
@@ -227,7 +236,7 @@ class Grid:
         learner, known, train, test = self.first, self.statistics, splits.train(fold), splits.test(fold)
         problem = with_statistics(learner.on(train), known.without(fold) if known else None)
         with naming_fold(fold):
-            fits, is_plain = self._fits(summarised(problem, len(self.lams)), self._rescaled(train))
+            fits, is_plain = self._fits(summarised(problem, len(self.lams)), self.lams * self._factor(train))
             if not is_plain or splits.count == 1:
                 return FoldScores.of(test, learner.score_all(fits, test))
             statistics = known.tests[fold] if known and learner.loss == Squared() else None

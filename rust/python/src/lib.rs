@@ -9,6 +9,7 @@ mod foreign;
 mod inference;
 mod loss;
 mod remote;
+mod ridge;
 mod risk;
 mod select;
 mod statistics;
@@ -36,9 +37,11 @@ mod _fastrisk {
     #[pymodule_export]
     use crate::remote::{answer, merge_answers};
     #[pymodule_export]
+    use crate::ridge::{ridge_folds, ridge_left_out};
+    #[pymodule_export]
     use crate::risk::{classes, gradient, moments, pearson, probabilities, risk, scores};
     #[pymodule_export]
-    use crate::select::{Pool, dense_columns, lam_range, mean_losses, path, ridge_left_out};
+    use crate::select::{Pool, dense_columns, lam_range, mean_losses, path};
     #[pymodule_export]
     use crate::statistics::Statistics;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fastrisk_core::data::Source;
-use fastrisk_core::fit::{Problem, Solution};
+use fastrisk_core::fit::Problem;
 use fastrisk_core::loss::Range;
 use fastrisk_core::query::influence::{self, Curvature, Scorer};
 use fastrisk_core::query::{Query, Tally, Want};
@@ -116,41 +116,6 @@ pub fn mean_losses(
     })
 }
 
-/// A solution, the leave-one-out losses that it gives, and the rows that need a refit.
-type LeftOut<'py> = (Bound<'py, PyDict>, Pool, Vec<usize>);
-
-/// Leave-one-out of a ridge at each of `lams` times the constraints. `None` where the spectral route cannot serve.
-#[pyfunction]
-#[allow(clippy::too_many_arguments)]
-pub fn ridge_left_out<'py>(
-    py: Python<'py>,
-    kernel: &Kernel,
-    data: &Data,
-    constraints: Constraints,
-    recipe: Recipe,
-    lams: Vec<f64>,
-    validation: &Kernel,
-    ratio: f64,
-    most_leverage: f64,
-) -> PyResult<Vec<Option<LeftOut<'py>>>> {
-    let (penalty, Constraints { intercept, standardize, .. }) = (constraints.penalty(1)?, constraints);
-    let schedule = |first: usize, out: &mut [f64]| recipe.fill_steps(first, out);
-    let (settings, source) = (recipe.settings(&schedule)?, data.local()?);
-    let scoring =
-        select::Validation { source: &*source, loss: &*validation.0, counts: data.counts, ratio, most_leverage };
-    let found = attend(py, Some(false), |watch| {
-        data.with_dataset(|dataset| {
-            let problem = Problem { dataset, loss: &*kernel.0, outputs: 1, intercept, penalty, standardize };
-            select::leave_one_out(problem, &lams, &settings, &scoring, watch)
-        })
-    })?;
-    let present = |(solution, left_out): (Solution, select::LeftOut)| {
-        let pool = Pool { tally: left_out.losses, counts: data.counts, range: Some(validation.0.traits().range) };
-        Ok((describe(py, solution)?, pool, left_out.refits))
-    };
-    found.into_iter().map(|found| found.map(present).transpose()).collect()
-}
-
 /// Losses gathered from several passes, as if from one.
 #[pyclass(module = "fastrisk._fastrisk")]
 #[derive(Default)]
@@ -161,6 +126,10 @@ pub struct Pool {
 }
 
 impl Pool {
+    pub fn of(tally: Tally, counts: bool, range: Range) -> Self {
+        Self { tally, counts, range: Some(range) }
+    }
+
     fn absorb(&mut self, tally: &Tally, counts: bool, range: Range) -> (f64, f64) {
         self.tally.merge(tally);
         self.counts = counts;

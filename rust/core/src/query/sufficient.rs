@@ -10,7 +10,7 @@ use super::{Dataset, DualSums, Partial, Query, Tally, Want};
 use crate::data::{Shape, Source};
 use crate::kernel::Moments;
 use crate::loss::{Form, Loss, by_name};
-use crate::simd::{axpy, dot};
+use crate::simd::{axpy, dispatch, dot};
 use crate::{Result, Watch};
 
 /// A loss is taken from the statistics only if its terms are at most this many times larger, which keeps 13 digits.
@@ -168,9 +168,11 @@ impl SufficientStatistics {
     /// Adds a column of the Gram matrix of rows that have gained `gap`.
     fn add_column(&self, j: usize, gap: &[f64], out: &mut [f64]) {
         let totals = self.gram.col_as_slice(self.columns());
-        axpy(1.0, self.gram.col_as_slice(j), out);
-        axpy(gap[j], totals, out);
-        axpy(totals[j] + gap[j] * totals[self.columns()], gap, out);
+        let (own_gap, moved_total) = (gap[j], totals[j] + gap[j] * self.weight());
+        let terms = self.gram.col_as_slice(j).iter().zip(totals).zip(gap);
+        dispatch!(|_| for (out, ((entry, total), gap)) in out.iter_mut().zip(terms) {
+            *out += entry + own_gap * total + moved_total * gap;
+        });
     }
 
     /// The Gram matrix times `step`, and the size of the terms in stepᵀ·Gram·step.

@@ -7,6 +7,8 @@ use crate::objective::{LOSS_COST, MATRIX_SPEED};
 const PASSES: (f64, f64) = (40.0, 10.0);
 /// Reducing a matrix to a band costs about this many times the cube of its side, in the units of a Gram matrix.
 const REDUCTION: f64 = 2.0;
+/// The statistics of all folds may hold this many values, or as many as the rows do.
+const SMALL_MEMORY: f64 = 3e7;
 
 /// The work of `paths` paths of `lams` fits each, by passes alone.
 fn passes_work(shape: &Shape, paths: usize, lams: usize) -> f64 {
@@ -21,11 +23,14 @@ fn gram_work(shape: &Shape) -> f64 {
 
 /// Whether to measure the sufficient statistics of `folds` sets of these rows, for as many paths of `lams` fits.
 pub fn statistics_pay(shape: &Shape, folds: usize, lams: usize) -> bool {
-    let values = folds as f64 * ((shape.columns + 1) as f64).powi(2);
-    let are_smaller_than_the_rows = values <= shape.rows as f64 * (shape.entries + 1) as f64;
+    let (matrix, stored) = (((shape.columns + 1) as f64).powi(2), shape.rows as f64 * (shape.entries + 1) as f64);
+    let values = folds as f64 * matrix;
+    // Each training set adds up the matrices of the other folds.
+    let union_work = folds as f64 * values;
     shape.columns > 0
-        && are_smaller_than_the_rows
-        && gram_work(shape) <= passes_work(shape, folds, lams)
+        && matrix <= stored
+        && values <= stored.max(SMALL_MEMORY)
+        && gram_work(shape) + union_work <= passes_work(shape, folds, lams)
         && crate::afford(4 * values as usize).is_ok()
 }
 
@@ -38,5 +43,5 @@ pub(super) fn reduction_pays(shape: &Shape, is_wide: bool, paths: usize, lams: u
         (columns, gram_work(shape), 0.0)
     };
     product + REDUCTION * side.powi(3) / MATRIX_SPEED <= passes_work(shape, paths, lams)
-        && crate::afford((5.0 * side * side + copied) as usize).is_ok()
+        && crate::afford((6.0 * side * side + copied) as usize).is_ok()
 }

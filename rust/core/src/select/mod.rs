@@ -6,7 +6,7 @@ mod ridge;
 
 pub use self::cost::statistics_pay;
 pub use self::path::lam_range;
-pub use self::ridge::{LeftOut, Validation, leave_one_out};
+pub use self::ridge::{Fold, LeftOut, Validation, WeightedRows, leave_one_out, over_folds};
 use crate::fit::{Problem, Settings, Solution};
 use crate::{Result, Watch};
 

@@ -8,7 +8,7 @@ use faer::Mat;
 use super::rows::{Targets, in_order, with_block};
 use super::tall::Tall;
 use super::wide::Wide;
-use super::{Columns, Reduced, Ridge, Route};
+use super::{Columns, LEAST_EIGENVALUE, Reduced, Ridge, Route};
 use crate::Result;
 use crate::data::Source;
 use crate::fit::Solution;
@@ -16,8 +16,6 @@ use crate::loss::{Loss, Smoothing, Terms};
 use crate::query::Tally;
 use crate::simd::dispatch;
 
-/// Eigenvalues above this share of the largest leave the residuals and the leverages nine digits.
-const LEAST_EIGENVALUE: f64 = 1e-7;
 /// A row is refitted if 1 − its leverage is below this share of the terms that give it.
 const LEAST_REMAINDER: f64 = 1e-6;
 /// So is a row with more than this share of the weight, since its own strength is far from the fit's.
@@ -160,18 +158,18 @@ impl Validation<'_> {
         lams: &[f64],
         collect: impl FnMut(Vec<LeftOut>) + Send,
     ) -> Result<()> {
-        let (band, watch) = (&wide.reduced.band, objective.watch);
+        let (band, watch) = (&wide.dual.reduced.band, objective.watch);
         let size = band.size();
         let (rotation, side) =
-            (band.out_of_basis(Mat::identity(size, size), watch)?, band.to_basis(wide.side(), watch)?);
+            (band.out_of_basis(Mat::identity(size, size), watch)?, band.to_basis(wide.dual.side(), watch)?);
         let score_block = |index: usize| {
             let span = index * BLOCK_ROWS.1..size.min((index + 1) * BLOCK_ROWS.1);
             let (rows, reduced) = (wide.targets.part(span.clone()), rotation.get(span.clone(), ..));
-            let squares: Vec<f64> = span.map(|i| wide.basis.row(i).squared_norm_l2()).collect();
+            let squares: Vec<f64> = span.map(|i| wide.dual.basis.row(i).squared_norm_l2()).collect();
             self.score((&rows, null.weight), lams, |strengths| {
                 let influence = |(i, [square, dual]): (usize, [f64; 2])| Influence {
                     residual: strengths[i] * dual / (rows.weights[i] / null.weight).sqrt(),
-                    remainder: strengths[i] * (square - squares[i] / (wide.filler + strengths[i])),
+                    remainder: strengths[i] * (square - squares[i] / (wide.dual.filler + strengths[i])),
                     size: strengths[i] * square,
                 };
                 let forms = band.inverse_forms(reduced, side.col_as_slice(0), strengths);

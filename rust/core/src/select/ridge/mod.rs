@@ -1,9 +1,10 @@
 //! The spectral route for ridge regression: one reduction of XᵀX, or of XXᵀ if that is smaller, serves every strength
-//! and every left-out row. A strength that it cannot solve to rounding is left to the ordinary solvers.
+//! and every left-out row, and one XXᵀ every fold. A strength that it cannot solve to rounding is left to the ordinary solvers.
 //!
 //! Columns with no penalty are projected out, and the others scaled so that the objective is risk + lam·‖v‖².
 
 mod band;
+mod folds;
 mod left_out;
 mod rows;
 mod tall;
@@ -14,12 +15,14 @@ use std::cell::Cell;
 use faer::{Mat, MatRef, Side};
 
 use self::band::Band;
+pub use self::folds::{Fold, WeightedRows};
 pub use self::left_out::{LeftOut, Validation};
 use self::tall::Tall;
 use self::wide::Wide;
 use super::cost::reduction_pays;
 use crate::certify::{DualPoint, Ending, Evidence, Status, Tolerance, Verdict, bound, default_tol, verdict};
 use crate::fit::{Algorithm, Problem, Record, Session, Settings, Solution};
+use crate::loss::Loss;
 use crate::objective::{Objective, Point};
 use crate::query::is_squared;
 use crate::{Result, Watch};
@@ -28,10 +31,20 @@ use crate::{Result, Watch};
 const SOLVED: f64 = 1e-22;
 /// Eigenvalues below this share of the largest have too few digits to tell how near a fit is, or to show the rank.
 const RESOLVED: f64 = 1e-11;
+/// Eigenvalues above this share of the largest leave nine digits to the scores of rows that were held out.
+const LEAST_EIGENVALUE: f64 = 1e-7;
 /// Each column with no penalty must keep this share of its square beside the others, or projecting them out is inexact.
 const LEAST_PIVOT: f64 = 1e-5;
 /// Strengths that are solved together, as the columns of one matrix product.
 const BATCH: usize = 64;
+
+/// What the reduction must serve beside the path.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Path,
+    LeftOut,
+    Folds(usize),
+}
 
 /// The columns that can move, where the one past the last is the intercept's.
 struct Columns {
@@ -68,11 +81,12 @@ struct Reduced {
 
 impl Reduced {
     /// `largest` is the largest diagonal entry before the free columns were projected out.
-    fn new(matrix: Mat<f64>, largest: f64, for_left_out: bool, watch: &Watch) -> Result<Option<Self>> {
+    fn new(matrix: Mat<f64>, largest: f64, purpose: Purpose, watch: &Watch) -> Result<Option<Self>> {
         if !(largest > 0.0 && matrix.is_all_finite()) {
             return Ok(None);
         }
-        let band = if for_left_out { Band::tridiagonal(matrix, watch)? } else { Band::new(matrix, watch)? };
+        let band =
+            if purpose == Purpose::LeftOut { Band::tridiagonal(matrix, watch)? } else { Band::new(matrix, watch)? };
         Ok(Some(Self { norm: band.norm().max(largest), band }))
     }
 }
@@ -97,7 +111,7 @@ impl Ridge<'_> {
     fn reduced(&self) -> &Reduced {
         match &self.route {
             Route::Tall(tall) => &tall.reduced,
-            Route::Wide(wide) => &wide.reduced,
+            Route::Wide(wide) => &wide.dual.reduced,
         }
     }
 
@@ -162,7 +176,7 @@ impl Ridge<'_> {
 /// Runs `job` with the fit at each strength, or returns `None` if this route does not suit the problem.
 fn with_fits<T>(
     problem: Problem,
-    (lams, for_left_out): (&[f64], bool),
+    (lams, purpose): (&[f64], Purpose),
     settings: &Settings,
     watch: &Watch,
     job: impl FnOnce(&Ridge, &Columns, Vec<Option<Solution>>) -> Result<T>,
@@ -170,13 +184,19 @@ fn with_fits<T>(
     let (shape, tol) = (problem.dataset.shape(), settings.tol.unwrap_or(default_tol(problem.loss.traits().kind)));
     let penalised = problem.penalty.ridge().iter().filter(|ridge| **ridge > 0.0).count();
     let is_wide = shape.rows <= penalised && problem.dataset.source().is_some();
+    let paths = match purpose {
+        Purpose::Path => 1,
+        Purpose::LeftOut => shape.rows,
+        Purpose::Folds(_) if !is_wide => return Ok(None),
+        Purpose::Folds(count) => count,
+    };
     let suits = matches!(settings.algorithm, Algorithm::Auto)
         && settings.budget != Some(0)
         && is_squared(problem.loss)
         && problem.penalty.is_smooth()
         && penalised > 0
         && lams.first().is_some_and(|lam| *lam > 0.0)
-        && reduction_pays(&shape, is_wide, if for_left_out { shape.rows } else { 1 }, lams.len());
+        && reduction_pays(&shape, is_wide, paths, lams.len());
     if !suits {
         return Ok(None);
     }
@@ -186,8 +206,8 @@ fn with_fits<T>(
         let (columns, null) = (Columns::of(objective), objective.evaluate(objective.first_guess())?);
         let route = match is_wide {
             _ if !null.value.is_finite() => None,
-            true => Wide::new(objective, &columns, &null, for_left_out)?.map(Route::Wide),
-            false => Tall::new(objective, &columns, for_left_out)?.map(Route::Tall),
+            true => Wide::new(objective, &columns, &null, purpose)?.map(Route::Wide),
+            false => Tall::new(objective, &columns, purpose)?.map(Route::Tall),
         };
         let Some(ridge) = route.map(|route| Ridge { objective, null, route }) else { return Ok(None) };
         job(&ridge, &columns, ridge.fits(&columns, lams, tol)?).map(Some)
@@ -196,7 +216,7 @@ fn with_fits<T>(
 
 /// The fit at each of the descending strengths that this route can solve. The problem's penalty has strength 1.
 pub fn path(problem: Problem, lams: &[f64], settings: &Settings, watch: &Watch) -> Result<Vec<Option<Solution>>> {
-    let fits = with_fits(problem, (lams, false), settings, watch, |_, _, fits| Ok(fits))?;
+    let fits = with_fits(problem, (lams, Purpose::Path), settings, watch, |_, _, fits| Ok(fits))?;
     Ok(fits.unwrap_or_else(|| vec![None; lams.len()]))
 }
 
@@ -208,7 +228,7 @@ pub fn leave_one_out(
     validation: &Validation,
     watch: &Watch,
 ) -> Result<Vec<Option<(Solution, LeftOut)>>> {
-    let found = with_fits(problem, (lams, true), settings, watch, |ridge, columns, fits| {
+    let found = with_fits(problem, (lams, Purpose::LeftOut), settings, watch, |ridge, columns, fits| {
         let is_served = |k: &usize| fits[*k].as_ref().is_some_and(|fit| validation.is_accurate(ridge, lams[*k], fit));
         let served: Vec<usize> = (0..lams.len()).filter(is_served).collect();
         let strengths: Vec<f64> = served.iter().map(|k| lams[*k]).collect();
@@ -220,4 +240,26 @@ pub fn leave_one_out(
         Ok(fits.into_iter().zip(left_out).map(|(fit, left_out)| fit.zip(left_out)).collect())
     })?;
     Ok(found.unwrap_or_else(|| vec![None; lams.len()]))
+}
+
+/// The fits of `path`, and for each fold that the route can serve, the mean loss of its test rows at each strength.
+pub type FoldRisks = (Vec<Option<Solution>>, Vec<Option<Vec<f64>>>);
+
+/// Cross-validation of wide data, whose folds share XXᵀ. `None` for other data, or if the scales depend on the fold.
+pub fn over_folds(
+    problem: Problem,
+    lams: &[f64],
+    settings: &Settings,
+    (folds, validation): (&[Fold], &dyn Loss),
+    watch: &Watch,
+) -> Result<Option<FoldRisks>> {
+    if problem.standardize {
+        return Ok(None);
+    }
+    with_fits(problem, (lams, Purpose::Folds(folds.len())), settings, watch, |ridge, _, fits| {
+        let Route::Wide(wide) = &ridge.route else { unreachable!("only wide data suits this purpose") };
+        let (score, mut risks) = (|k: usize| folds[k].risks(wide, lams, validation, watch), Vec::new());
+        rows::in_order(folds.len(), validation.is_foreign(), watch, score, |own| risks.push(own))?;
+        Ok((fits, risks))
+    })
 }

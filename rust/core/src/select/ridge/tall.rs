@@ -2,7 +2,7 @@
 
 use faer::Mat;
 
-use super::{Certify, Columns, Reduced, SOLVED, whitener};
+use super::{Certify, Columns, Purpose, Reduced, SOLVED, whitener};
 use crate::Result;
 use crate::certify::DualPoint;
 use crate::fit::Solution;
@@ -24,7 +24,7 @@ pub struct Tall {
 }
 
 impl Tall {
-    pub fn new(objective: &Objective, columns: &Columns, for_left_out: bool) -> Result<Option<Self>> {
+    pub fn new(objective: &Objective, columns: &Columns, purpose: Purpose) -> Result<Option<Self>> {
         let (Columns { free, penalised, scales }, watch) = (columns, objective.watch);
         let (gram, _) = objective.gram(&(0..objective.layout.size()).collect::<Vec<_>>())?;
         let of_free = Mat::from_fn(free.len(), free.len(), |a, b| gram[(free[a], free[b])]);
@@ -36,7 +36,7 @@ impl Tall {
             Mat::from_fn(size, size, |a, b| gram[(penalised[a], penalised[b])] * (inverses[a] * inverses[b]));
         let largest = matrix.diagonal().column_vector().norm_max();
         add_product(matrix.as_mut(), -1.0, overlaps.as_ref(), overlaps.transpose(), watch)?;
-        let reduced = Reduced::new(matrix, largest, for_left_out, watch)?;
+        let reduced = Reduced::new(matrix, largest, purpose, watch)?;
         Ok(reduced.map(|reduced| Self { gram, whitener, overlaps, reduced }))
     }
 

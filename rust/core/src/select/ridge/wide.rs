@@ -9,12 +9,12 @@ use faer::reborrow::ReborrowMut;
 use faer::{Mat, MatRef};
 
 use super::rows::{Targets, in_order, with_block};
-use super::{Certify, Columns, Reduced, SOLVED, whitener};
-use crate::Result;
+use super::{Certify, Columns, Purpose, Reduced, SOLVED, whitener};
 use crate::certify::DualPoint;
 use crate::fit::Solution;
 use crate::linalg::{add_gram, add_product, cut_columns};
 use crate::objective::{Objective, Origin, Point};
+use crate::{Result, Watch};
 
 /// Rows are copied out in blocks of about this many values, which stay in cache.
 const BLOCK_VALUES: usize = 1 << 15;
@@ -23,9 +23,16 @@ pub struct Wide {
     pub targets: Targets,
     /// Zᵀ
     penalised: Mat<f64>,
+    /// ZZᵀ
+    pub kernel: Mat<f64>,
+    pub dual: Dual,
+}
+
+/// The dual problem of some rows.
+pub struct Dual {
     /// The free columns and y, each times the roots of the shares.
-    free: Mat<f64>,
-    responses: Mat<f64>,
+    pub free: Mat<f64>,
+    pub responses: Mat<f64>,
     whitener: Mat<f64>,
     /// An orthonormal basis of the free columns.
     pub basis: Mat<f64>,
@@ -75,36 +82,63 @@ fn copy_rows(objective: &Objective, columns: &Columns, total_weight: f64) -> Res
     Ok((all, penalised, free))
 }
 
-impl Wide {
-    pub fn new(objective: &Objective, columns: &Columns, null: &Point, for_left_out: bool) -> Result<Option<Self>> {
-        let (targets, penalised, free) = copy_rows(objective, columns, null.weight)?;
-        let (rows, watch) = (targets.y.len(), objective.watch);
+impl Dual {
+    pub fn new(
+        mut kernel: Mat<f64>,
+        free: Mat<f64>,
+        responses: Mat<f64>,
+        purpose: Purpose,
+        watch: &Watch,
+    ) -> Result<Option<Self>> {
         let Some(whitener) = whitener((free.transpose() * &free).as_ref()) else { return Ok(None) };
-        let basis = &free * &whitener;
-        let mean = null.params[objective.layout.columns];
-        let responses =
-            Mat::from_fn(rows, 1, |i, _| (targets.weights[i] / null.weight).sqrt() * (targets.responses[i] - mean));
-
-        let mut lower = Mat::zeros(rows, rows);
-        add_gram(lower.as_mut(), 1.0, penalised.as_ref(), watch)?;
-        let mut kernel = Mat::from_fn(rows, rows, |i, j| lower[(i.max(j), i.min(j))]);
-        let diagonal = lower.diagonal().column_vector();
-        let (largest, filler) = (diagonal.norm_max(), diagonal.sum() / rows as f64);
+        let (basis, diagonal) = (&free * &whitener, kernel.diagonal().column_vector());
+        let (largest, filler) = (diagonal.norm_max(), diagonal.sum() / kernel.nrows() as f64);
         // With U the basis and P = I − UUᵀ, the matrix PKP + filler·UUᵀ is K − U·halfᵀ − half·Uᵀ.
         let mut half = &kernel * &basis;
-        half -=
-            &basis * (basis.transpose() * &half + Mat::<f64>::identity(basis.ncols(), basis.ncols()) * filler) * 0.5;
+        let inner = basis.transpose() * &half + Mat::<f64>::identity(basis.ncols(), basis.ncols()) * filler;
+        half -= &basis * inner * 0.5;
         let (left, right) = (faer::concat![[basis, half]], faer::concat![[half, basis]]);
         add_product(kernel.as_mut(), -1.0, left.as_ref(), right.transpose(), watch)?;
-        let reduced = Reduced::new(kernel, largest, for_left_out, watch)?;
-        Ok(reduced.map(|reduced| Self { targets, penalised, free, responses, whitener, basis, reduced, filler }))
+        let reduced = Reduced::new(kernel, largest, purpose, watch)?;
+        Ok(reduced.map(|reduced| Self { free, responses, whitener, basis, reduced, filler }))
     }
 
-    /// The right-hand side of the dual problem: y less what the free columns explain.
+    /// The right-hand side: y less what the free columns explain.
     pub fn side(&self) -> Mat<f64> {
         let mut side = self.responses.clone();
         project_out(self.basis.as_ref(), &mut side);
         side
+    }
+
+    /// A column c for each strength.
+    pub fn solve(&self, lams: &[f64], watch: &Watch) -> Result<Mat<f64>> {
+        let mut duals = self.reduced.band.solve(lams, self.side(), watch)?;
+        project_out(self.basis.as_ref(), &mut duals);
+        Ok(duals)
+    }
+
+    /// The coefficients of the free columns and the residuals, where the penalised columns give the scores left·right.
+    pub fn complete(&self, left: MatRef<f64>, right: MatRef<f64>, watch: &Watch) -> Result<[Mat<f64>; 2]> {
+        let mut residuals = Mat::from_fn(left.nrows(), right.ncols(), |i, _| self.responses[(i, 0)]);
+        add_product(residuals.as_mut(), -1.0, left, right, watch)?;
+        let of_free = &self.whitener * (self.basis.transpose() * &residuals);
+        residuals -= &self.free * &of_free;
+        Ok([of_free, residuals])
+    }
+}
+
+impl Wide {
+    pub fn new(objective: &Objective, columns: &Columns, null: &Point, purpose: Purpose) -> Result<Option<Self>> {
+        let (targets, penalised, free) = copy_rows(objective, columns, null.weight)?;
+        let (rows, mean) = (targets.y.len(), null.params[objective.layout.columns]);
+        let response = |i: usize| (targets.weights[i] / null.weight).sqrt() * (targets.responses[i] - mean);
+        let responses = Mat::from_fn(rows, 1, |i, _| response(i));
+        let mut lower = Mat::zeros(rows, rows);
+        add_gram(lower.as_mut(), 1.0, penalised.as_ref(), objective.watch)?;
+        let kernel = Mat::from_fn(rows, rows, |i, j| lower[(i.max(j), i.min(j))]);
+        lower.copy_from(&kernel);
+        let dual = Dual::new(lower, free, responses, purpose, objective.watch)?;
+        Ok(dual.map(|dual| Self { targets, penalised, kernel, dual }))
     }
 
     pub fn solve(
@@ -116,15 +150,11 @@ impl Wide {
         certify: Certify,
     ) -> Result<Vec<Option<Solution>>> {
         let watch = objective.watch;
-        let mut duals = self.reduced.band.solve(lams, self.side(), watch)?;
-        project_out(self.basis.as_ref(), &mut duals);
+        let duals = self.dual.solve(lams, watch)?;
         let mut scaled = Mat::zeros(columns.penalised.len(), lams.len());
         add_product(scaled.as_mut(), 1.0, self.penalised.as_ref(), duals.as_ref(), watch)?;
-        let mut residuals = Mat::from_fn(duals.nrows(), lams.len(), |i, _| self.responses[(i, 0)]);
-        add_product(residuals.as_mut(), -1.0, self.penalised.transpose(), scaled.as_ref(), watch)?;
-        let of_free = &self.whitener * (self.basis.transpose() * &residuals);
-        residuals -= &self.free * &of_free;
-        let imbalances = self.free.transpose() * &duals;
+        let [of_free, residuals] = self.dual.complete(self.penalised.transpose(), scaled.as_ref(), watch)?;
+        let imbalances = self.dual.free.transpose() * &duals;
 
         let finish = |k: usize| {
             let lam = lams[k];
