@@ -159,6 +159,7 @@ class Filtered(Subset):
             return Filtered(self.rows, Filter(self.kept.strata, dealt, chosen, is_test))
 
         # One round describes all the training and test sets.
+        keys: list[tuple[tuple[int, ...], bool]]
         keys = [((fold,), is_test) for fold in range(max(int(folds), 1)) for is_test in (False, True)]
         known = {key: picked(*key) for key in keys}
         found = self.rows.store.ask([methodcaller("describe", subset.kept) for subset in known.values()])

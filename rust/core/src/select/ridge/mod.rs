@@ -94,6 +94,7 @@ impl Reduced {
 /// Takes a strength, its point about the shift, and a dual point. Gives the solution if they prove it converged.
 type Certify<'a> = &'a (dyn Fn(f64, Point, DualPoint) -> Result<Option<Solution>> + Sync);
 
+#[allow(clippy::large_enum_variant)] // a call has only one
 enum Route {
     Tall(Tall),
     Wide(Wide),
