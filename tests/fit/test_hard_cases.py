@@ -243,3 +243,11 @@ def test_a_wide_quantile_lasso_has_the_zeros_of_its_linear_program(seed):
     y = X[:, 0] + rng.standard_normal(30)
     vertex = QuantileRegressor(alpha=1e-3).fit(X, y).coef_
     assert (fit(fr.losses.Quantile(0.5), X, y, "l1", 1e-3).coef != 0).tolist() == (vertex != 0).tolist()
+
+
+@pytest.mark.parametrize("n", [2000, 40_000])
+def test_the_median_of_mostly_zeros(n, rng):
+    X = rng.standard_normal((n, 2))
+    y = np.round(0.2 * X[:, 0] + 0.3 * rng.standard_normal(n))
+    found = fit("absolute", X, y)
+    assert (found.status, found.objective) == ("converged", approx(np.abs(y).mean(), rel=1e-12))

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from pytest import approx
 from scipy import sparse
+from scipy.sparse.linalg import lsqr
 from support import close, fit, params, problem, sparse_problem, with_ones
 
 
@@ -72,3 +73,9 @@ def test_empty_columns_need_no_matrix():
     y = np.arange(100.0)
     found = fit("squared", sparse.eye_array(100, 1_000_000, format="csr"), y, "l2", 0.02)
     close(params(found)[:101], np.append(y.mean(), (y - y.mean()) / 2), 1e-9)
+
+
+def test_an_exact_fit_without_a_matrix_has_the_least_norm():
+    X, y = sparse_problem("squared", 1500, 20_000, 8)
+    least = lsqr(X, y, atol=0, btol=0, conlim=0, iter_lim=2000)[0]
+    close(fit("squared", X, y, model=fr.Linear(intercept=False)).coef, least, 1e-7)

@@ -5,7 +5,7 @@ use crate::linalg::generic_vector;
 use crate::objective::{Objective, Origin, Point, cg};
 
 const EFFORT: cg::Effort = cg::Effort { reduction: 1e-12, iterations: 1000 };
-/// If the solve has not converged, the objective shows it by rising more than this share.
+/// If the solve has not converged, the objective shows it by rising more than this share of the first guess's.
 const RISE: f64 = 1e-12;
 /// A generic vector has a part of about 1 in each null direction. One that comes back to within this has none.
 const RECOVERED: f64 = 1e-4;
@@ -44,6 +44,7 @@ pub fn by_conjugate_gradients(objective: &Objective, point: Point) -> Result<Poi
         (0..layout.columns).for_each(|j| params[place(j)] = solved.step[j]);
     }
     let least = objective.evaluate(objective.translate(params, Origin::Mean))?;
-    let allowed = RISE * point.value.abs() + objective.value_noise(&point) / f64::EPSILON.powf(0.25);
+    let allowed = RISE * point.value.abs().max(objective.value(&objective.first_guess())?)
+        + objective.value_noise(&point) / f64::EPSILON.powf(0.25);
     Ok(if least.value <= point.value + allowed { least } else { point })
 }

@@ -22,6 +22,8 @@ const STAGE_ACCURACY: f64 = 0.1;
 const FIRST_ORDER_ACCURACY: f64 = 1e-3;
 /// So many stages may end stuck before the width counts as lost in rounding.
 const MOST_FAILURES: usize = 3;
+/// If most rows are still at their kink at this share of the objective, they are tied there and not dwarfed by outliers.
+const TIED: f64 = 1e-11;
 /// Huber's loss is first widened if its curved part is narrower than a typical residual by more than this.
 const NARROW_HUBER: f64 = 10.0;
 /// The relative accuracy of those wider stages.
@@ -155,21 +157,20 @@ fn narrow(
         // One over the density of the rows at the kink.
         spread = spread.or((0.0 < near && near < 0.5).then(|| *width / near));
 
-        let (target, is_reached) = match goal {
-            Goal::Rough(gap) => (gap, estimate <= gap),
-            Goal::Monitored => (VALUE_ROUNDING * point.value, false),
+        // `due` is the slack from which a stage is worth certifying.
+        let (target, due, is_reached) = match goal {
+            Goal::Rough(gap) => (gap, 0.0, estimate <= gap),
+            Goal::Monitored => (VALUE_ROUNDING * point.value, 0.0, false),
             Goal::Certified(tolerance) => {
-                let mut target = tolerance.target(objective, &point, slack, is_exacting)?;
+                let plain = tolerance.target(objective, &point, slack, is_exacting)?;
+                let mut target = plain;
                 if is_exacting && failures == 0 && 0.0 < near && near < 1.0 - f64::EPSILON.sqrt() {
-                    target = robust_target(
-                        objective,
-                        &point,
-                        target,
-                        spread.unwrap_or(width.max(score_spread(objective, &point))),
-                        tolerance,
-                    );
+                    let spread = spread.unwrap_or(width.max(score_spread(objective, &point)).max(TIED * point.value));
+                    target = robust_target(objective, &point, plain, spread, tolerance);
                 }
-                (target, (slack <= target || failures > 0) && tolerance.accepts(objective, &point, &bound)?)
+                // A bound is taken as soon as it can meet the tolerance, since a narrower width may be lost in rounding.
+                let is_met = tolerance.accepts(objective, &point, &bound)?;
+                (target, if is_met { target } else { plain }, is_met && (slack <= target || failures > 0))
             }
         };
         let is_lost = failures > MOST_FAILURES || *width < VALUE_ROUNDING.powi(2) * first_width(&point);
@@ -186,7 +187,7 @@ fn narrow(
             return Ok(Outcome { point, bound, estimate, ending });
         }
         params = point.params;
-        if let Some(share) = share.as_ref().filter(|_| slack <= SLACK_ALLOWED * target && !was_certified) {
+        if let Some(share) = share.as_ref().filter(|_| slack <= SLACK_ALLOWED * due && !was_certified) {
             stage_goal = Goal::Certified(share);
             continue;
         }
