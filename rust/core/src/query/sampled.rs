@@ -4,13 +4,16 @@ use std::sync::OnceLock;
 
 use super::{Dataset, Local, Partial, Query, Selection, Want};
 use crate::data::{Extract, Extracted, Shape, Source};
-use crate::loss::Loss;
+use crate::loss::{Kind, Loss};
 use crate::{Error, Result, Watch};
 
 /// The most values in the sample. They take 64 MB.
 const MOST_VALUES: usize = 1 << 23;
 /// The sample has at most one row in this many. A larger one would not save another round.
 const LEAST_STRIDE: usize = 8;
+/// With this many rows for each parameter, a smooth loss is two Newton steps from its minimum, and more rows rarely
+/// save one. Under a loss with kinks, a larger sample still narrows the band of rows to hold.
+const ROWS_A_PARAMETER: usize = 1500;
 
 /// One row in `stride`.
 pub struct HeldSample {
@@ -59,7 +62,11 @@ impl Dataset for Sampled<'_> {
             (None, Want::Moments) => {
                 let shape = self.shape();
                 let values = shape.rows.saturating_mul(Extract::row_size(&shape, query.outputs));
-                let stride = values.div_ceil(MOST_VALUES).max(LEAST_STRIDE);
+                let enough = match loss.traits().kind {
+                    Kind::Kinked => usize::MAX,
+                    _ => ROWS_A_PARAMETER * query.params.len(),
+                };
+                let stride = values.div_ceil(MOST_VALUES).max(shape.rows / enough).max(LEAST_STRIDE);
                 let want = Want::Select(&Selection::Sample(stride));
                 let mut sums = self.all.answer(loss, &Query { want, ..*query }, watch)?;
                 let rows = std::mem::take(&mut sums.selected.rows);

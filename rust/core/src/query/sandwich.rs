@@ -15,9 +15,9 @@ use crate::{Result, Watch};
 /// A row whose leverage is this close to 1 is fitted exactly: its residual is rounding, and says nothing of its variance.
 const FULL_LEVERAGE: f64 = 1e-8;
 /// The fewest rows in a block: for a matrix product to be efficient, and for a call of the user's loss or a sparse block.
-const BLOCK_ROWS: (usize, usize) = (192, 4096);
+const BLOCK_ROWS: (usize, usize) = (512, 4096);
 /// Clearing and merging a piece's matrix costs about as much as this many multiplications for each entry.
-const MERGE_COST: usize = 8;
+const MERGE_COST: usize = 32;
 
 /// A query for Σ w²·g·gᵀ, or Σ w·g·gᵀ for counts, where g is a row's gradient in `columns` times `basis`.
 #[derive(Clone, Copy)]
