@@ -3,6 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrisk._data.schema import Schema
 from fastrisk._models import Linear, Model
@@ -60,3 +61,25 @@ class Solution(NamedTuple):
     """The stages that ran, in order."""
     scale: float | None = None
     """That of Student's t, if it was estimated."""
+    support: NDArray[np.uintp] | None = None
+    """If given, `params` and `shift` have only these features, the last of which stands for the intercept."""
+
+    def whole(self) -> "Solution":
+        """The same solution with every feature."""
+        if self.support is None:
+            return self
+        params = scattered(self.params.reshape(len(self.support), -1), self.support)
+        shift = scattered_shift(self.shift, self.support) if self.shift.size else self.shift
+        return self._replace(params=params.ravel(), shift=shift, support=None)
+
+
+def scattered(rows: Floats, places: NDArray[np.uintp]) -> Floats:
+    """These rows at these ascending places, with zeros in between."""
+    whole = np.zeros((int(places[-1]) + 1, *rows.shape[1:]))
+    whole[places] = rows
+    return whole
+
+
+def scattered_shift(shift: Floats, support: NDArray[np.uintp]) -> Floats:
+    """As `scattered`, for values that the intercept lacks."""
+    return scattered(np.append(shift, 0), support)[:-1]

@@ -229,7 +229,7 @@ class Grid:
             and not problem.lacks_levels()
         )
         if is_plain:
-            return [problem.hypothesis(solution.params, solution.shift) for solution in solutions], True
+            return [problem.hypothesis(own.params, own.shift) for own in map(Solution.whole, solutions)], True
         return read_path(problem, lams, solutions), False
 
     def _score_fold(self, splits: Splits, fold: int) -> FoldScores:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from fastrisk._risk import Weights
 from fastrisk._selection.lockstep import with_width
 from fastrisk._selection.partitioned import shared, width_for
 from fastrisk._selection.plots import plot_path
-from fastrisk._selection.solving import Lams, check_method, fit_path, summarised, with_lam
+from fastrisk._selection.solving import Lams, StoredFit, check_method, solve_path, store_path, summarised, with_lam
 from fastrisk._values import Floats
 
 
@@ -25,9 +26,10 @@ from fastrisk._values import Floats
 class Path:
     """Fits along a descending grid of lam.
 
+    It keeps only the coefficients that are not zero, and builds `fits` and `coefs` when they are asked for.
+
     Attributes:
         lams: The grid.
-        fits: A `Fit` for each lam, with its own `status` and `gap`.
 
     Examples:
         >>> path = fr.path(fr.Method(fr.Linear(), fr.SRM("squared", "l1")), [-1, 1], [-2, 2], lams=[1, 2])
@@ -36,17 +38,22 @@ class Path:
     """
 
     lams: Floats
-    fits: tuple[Fit, ...]
+    _stored: tuple[StoredFit, ...]
+
+    @cached_property
+    def fits(self) -> tuple[Fit, ...]:
+        """A `Fit` for each lam, with its own `status` and `gap`."""
+        return tuple(stored.whole() for stored in self._stored)
 
     @property
     def coefs(self) -> Floats:
         """One row of coefficients for each lam."""
-        return np.array([fit.coef for fit in self.fits])
+        return np.array([stored.whole().coef for stored in self._stored])
 
     @property
     def intercepts(self) -> Floats:
         """The intercept for each lam."""
-        return np.array([fit.intercept for fit in self.fits])
+        return np.array([stored.whole().intercept for stored in self._stored])
 
     def plot(self, ax: Any = None) -> Any:
         """Draws each coefficient against lam.
@@ -62,7 +69,7 @@ class Path:
             >>> fr.path(lasso, [-1, 1], [-2, 2], lams=5).plot().get_ylabel()
             'coefficient'
         """
-        coefs, last = self.coefs, self.fits[-1]
+        coefs, last = self.coefs, self._stored[-1].fit
         names = last.feature_names or [f"x{j}" for j in range(coefs.shape[1])]
         if coefs.ndim == 3 and last.classes is not None:
             names = [f"{name} | {label}" for name in names for label in last.classes]
@@ -72,7 +79,7 @@ class Path:
         return len(self.lams)
 
     def __repr__(self) -> str:
-        converged = sum(fit.status in ("converged", "stationary") for fit in self.fits)
+        converged = sum(stored.fit.status in ("converged", "stationary") for stored in self._stored)
         return f"<Path: {len(self)} fits ({converged} converged), lam from {self.lams[0]:.3g} to {self.lams[-1]:.3g}>"
 
 
@@ -109,4 +116,4 @@ def path(
     problem = summarised(Problem.pose(with_lam(check_method(method), 1.0), rows), wanted.count)
     values = wanted.grid(problem)
     with with_width(width_for(rows, (problem.data.columns + 1) * problem.outputs)):
-        return Path(values, tuple(fit_path(problem, values, progress)))
+        return Path(values, tuple(store_path(problem, values, solve_path(problem, values, progress))))

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrisk import _fastrisk
 from fastrisk._bases import Basis
@@ -17,7 +18,7 @@ from fastrisk._fitting.problem import Problem
 from fastrisk._fitting.solving import read
 from fastrisk._method import Method
 from fastrisk._selection.lockstep import in_chains, together
-from fastrisk._solution import Solution
+from fastrisk._solution import Solution, scattered, scattered_shift
 from fastrisk._specification import Specification
 from fastrisk._strategies import SRM
 from fastrisk._values import Floats, whole
@@ -119,13 +120,35 @@ def solve_path(problem: Problem, lams: Floats, progress: bool | None = False) ->
     return solve(lams.tolist()) if isinstance(problem, Summarised) else in_chains(solve, lams.tolist(), progress)
 
 
-def read_path(problem: Problem, lams: Floats, solutions: list[Solution]) -> list[Fit]:
+@dataclass(frozen=True)
+class StoredFit:
+    """A fit whose hypothesis, if there is a `support`, has only those features. See `Solution.support`."""
+
+    fit: Fit
+    support: NDArray[np.uintp] | None
+
+    @classmethod
+    def of(cls, problem: Problem, solution: Solution) -> "StoredFit":
+        # A family scores the rows with the hypothesis, and levels add to its coefficients.
+        if problem.family or (problem.schema and not problem.schema.is_numeric):
+            solution = solution.whole()
+        return cls(read(problem, solution), solution.support)
+
+    def whole(self) -> Fit:
+        if self.support is None:
+            return self.fit
+        f = self.fit._parametric()
+        shift = None if f.shift is None else scattered_shift(f.shift, self.support)
+        return replace(self.fit, hypothesis=replace(f, params=scattered(f.params, self.support), shift=shift))
+
+
+def store_path(problem: Problem, lams: Floats, solutions: list[Solution]) -> list[StoredFit]:
     """The fits of a problem whose lam is 1, with one warning for all that fell short."""
     at_lams = (replace(problem, method=with_lam(problem.method, lam)) for lam in lams.tolist())
-    jobs = [partial(read, own, solution) for own, solution in zip(at_lams, solutions, strict=True)]
+    jobs = [partial(StoredFit.of, own, solution) for own, solution in zip(at_lams, solutions, strict=True)]
     # The first may measure the shares of the levels, which the others then know.
     fits = [jobs[0](), *together(jobs[1:])]
-    found = zip(lams.tolist(), fits, solutions, strict=True)
+    found = zip(lams.tolist(), (stored.fit for stored in fits), solutions, strict=True)
     messages = [
         f"at lam={lam:.3g}, {text}" for lam, fit, own in found if (text := convergence_warning(fit, own, False))
     ]
@@ -133,6 +156,10 @@ def read_path(problem: Problem, lams: Floats, solutions: list[Solution]) -> list
         more = f" ({len(messages) - 1} more fits on the path fell short too)" if messages[1:] else ""
         warn(messages[0] + more, ConvergenceWarning)
     return fits
+
+
+def read_path(problem: Problem, lams: Floats, solutions: list[Solution]) -> list[Fit]:
+    return [stored.whole() for stored in store_path(problem, lams, solutions)]
 
 
 def fit_path(problem: Problem, lams: Floats, progress: bool | None = False) -> list[Fit]:

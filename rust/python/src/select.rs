@@ -9,6 +9,7 @@ use fastrisk_core::query::influence::{self, Curvature, Scorer};
 use fastrisk_core::query::{Query, Tally, Want};
 use fastrisk_core::select;
 use fastrisk_core::{Error, Mat};
+use numpy::IntoPyArray;
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -91,7 +92,12 @@ pub fn path<'py>(
             select::path(problem, &lams, &settings, watch)
         })
     })?;
-    solutions.into_iter().map(|solution| describe(py, solution)).collect()
+    let with_support = |select::PathFit { solution, support }| {
+        let fields = describe(py, solution)?;
+        fields.set_item("support", support.map(|columns| columns.into_pyarray(py)))?;
+        Ok(fields)
+    };
+    solutions.into_iter().map(with_support).collect()
 }
 
 /// The mean loss of each hypothesis, given as its parameters and its shift.

@@ -73,7 +73,7 @@ impl DualPoint {
 }
 
 /// The gap that the gradient alone would give, if the parameters without a penalty had no slope.
-pub(super) fn gap_of_gradient(objective: &Objective, point: &Point) -> f64 {
+pub fn gap_of_gradient(objective: &Objective, point: &Point) -> f64 {
     let penalised = objective.penalty.penalised();
     let noise = |i: usize| if penalised[i] { objective.slope_noise(point, i) } else { f64::INFINITY };
     let noise = (0..penalised.len()).map(noise).collect();

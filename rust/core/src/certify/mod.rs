@@ -6,13 +6,15 @@ mod duality;
 mod local;
 mod null_space;
 mod rank;
+mod screening;
 mod separation;
 mod status;
 mod tolerance;
 
-pub use self::duality::{DualPoint, ModelStep, gap_by_ridge};
+pub use self::duality::{DualPoint, ModelStep, gap_by_ridge, gap_of_gradient};
 pub use self::null_space::NullSpace;
 pub use self::rank::{Rank, dependent_columns, is_well_conditioned};
+pub use self::screening::screened_bound;
 pub use self::separation::may_separate;
 pub use self::status::{Ending, Status, Verdict, is_separated_by, verdict};
 pub use self::tolerance::{Tolerance, default_tol};

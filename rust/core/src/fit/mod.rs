@@ -12,6 +12,7 @@ mod summary;
 pub use self::dependence::has_dependent_columns;
 pub use self::scale::fit_with_scale;
 pub use self::session::Session;
+pub(crate) use self::summary::Summary;
 pub use crate::certify::Status;
 use crate::loss::{Kind, Loss};
 use crate::objective::Origin;

@@ -45,6 +45,8 @@ pub enum Stage {
     },
     /// Newton's method in the span of the rows.
     RowSpace,
+    /// An active-set method on the columns that a nonsmooth penalty leaves in use.
+    WorkingSet,
     /// Newton's method with the kernel matrix of the rows.
     Kernel {
         is_single_precision: bool,
@@ -78,6 +80,7 @@ impl Stage {
             Self::NearKink => "near_kink",
             Self::Newton { .. } => "newton",
             Self::RowSpace => "row_space",
+            Self::WorkingSet => "working_set",
             Self::Kernel { .. } => "kernel_newton",
             Self::Elimination { .. } => "elimination",
             Self::DualCoordinateAscent { .. } => "dual_coordinate_ascent",
@@ -115,7 +118,8 @@ fn starts(problem: &Summary, first_solver: Stage) -> Vec<Stage> {
 
 fn needs_a_penalty_path(problem: &Summary) -> bool {
     let is_auto = problem.hessians == Hessians::Subsampled && problem.can_sample;
-    is_auto && problem.is_cold && !problem.is_penalty_smooth && problem.rows <= problem.columns.min(CAPACITY)
+    let is_wide = problem.rows <= problem.columns.min(CAPACITY);
+    is_auto && problem.is_cold && !problem.is_penalty_smooth && is_wide && !problem.prefers_working_set(false)
 }
 
 /// From the cheapest method to the surest. A method is left out if even its best case costs more than the next.
@@ -165,12 +169,13 @@ fn under_a_smooth_penalty(problem: &Summary) -> Vec<Stage> {
 
 fn under_a_nonsmooth_penalty(problem: &Summary) -> Vec<Stage> {
     let newton = Stage::Newton { capacity: CAPACITY };
+    let mut stages = Vec::from_iter(problem.prefers_working_set(false).then_some(Stage::WorkingSet));
     if problem.parameters() <= CAPACITY {
-        return vec![newton];
+        return [stages, vec![newton]].concat();
     }
-    let (mut stages, is_auto) = (Vec::new(), problem.hessians == Hessians::Subsampled);
+    let is_auto = problem.hessians == Hessians::Subsampled;
     let suits_dual = problem.kind == Kind::Kinked && problem.is_each_penalised && problem.can_sample;
-    if is_auto && !needs_a_penalty_path(problem) {
+    if is_auto && stages.is_empty() && !needs_a_penalty_path(problem) {
         if suits_dual && problem.ridge == Coverage::All {
             stages.push(Stage::DualCoordinateAscent { alternative: NEWTON_CG_PASSES * problem.pass() });
         }

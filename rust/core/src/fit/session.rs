@@ -32,7 +32,7 @@ pub struct Session<'a> {
     watch: &'a Watch<'a>,
     settings: Settings<'a>,
     /// The passes that the statistics took, until a fit has counted them.
-    uncounted_passes: Cell<f64>,
+    pub(crate) uncounted_passes: Cell<f64>,
     null_objective: Cell<Option<f64>>,
 }
 
@@ -66,7 +66,7 @@ impl<'a> Session<'a> {
         ))
     }
 
-    fn objective<'s>(&'s self, penalty: &'s Penalty, meter: &'s Meter) -> Objective<'s> {
+    pub(crate) fn objective<'s>(&'s self, penalty: &'s Penalty, meter: &'s Meter) -> Objective<'s> {
         let Self { dataset, loss, layout, watch, .. } = *self;
         let origin = if self.settings.algorithm.is_textbook() { Origin::Zero } else { Origin::Shift };
         Objective {
@@ -95,7 +95,7 @@ impl<'a> Session<'a> {
     }
 
     /// The least objective of the intercept alone.
-    fn null_objective(&self, objective: &Objective) -> Result<f64> {
+    pub(crate) fn null_objective(&self, objective: &Objective) -> Result<f64> {
         if let Some(known) = self.null_objective.get() {
             return Ok(known);
         }

@@ -12,7 +12,7 @@ use crate::loss::{Kind, by_name};
 use crate::objective::{Objective, Origin, RowSpace};
 use crate::solver::{
     DualCoordinateAscent, EliminatingNewton, Goal, Hessians, KernelNewton, Lbfgs, Monitor, Newton, NewtonCg, Outcome,
-    PreconditionedLbfgs, Projector, Relaxation, Solver, first_width, follow, minimise,
+    PreconditionedLbfgs, Projector, Relaxation, Solver, WorkingSet, first_width, follow, minimise,
 };
 
 /// One row in this many is enough to tell a start that has gone wrong from the first guess.
@@ -196,6 +196,7 @@ fn run_solver(
             let project = |rank: Rank| Rc::new(move |params: &mut Vec<f64>| rank.project(params, outputs)) as Projector;
             return Ok(Solved { outcome, rank, projector: newton.take_dependences().map(project), stages: Vec::new() });
         }
+        Stage::WorkingSet => (&mut WorkingSet::new(objective), Origin::Shift, usize::MAX),
         Stage::Lbfgs { iterations } => (&mut Lbfgs::default(), Origin::Mean, iterations),
         Stage::NewtonCg { iterations } => (&mut NewtonCg::default(), Origin::Mean, iterations),
         Stage::DualCoordinateAscent { alternative } => {

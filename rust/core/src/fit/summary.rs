@@ -2,8 +2,15 @@
 
 use crate::loss::{Kind, Link};
 use crate::objective::{Elimination, MATRIX_SPEED, Objective};
-use crate::solver::{Hessians, KernelNewton, Newton};
+use crate::solver::{Backing, Hessians, KernelNewton, Newton};
 
+/// The passes that an active-set method may take beyond Newton's: through ever weaker penalties, under bounds alone, and
+/// for each fit of a path.
+const WORKING_SET_PASSES: (f64, f64, f64) = (60.0, 20.0, 2.0);
+/// So many scores fit the second cache.
+const CACHED_SCORES: usize = 1 << 17;
+/// Below this work, Newton's method takes no longer than setting a working set up: for one fit, and for a path.
+const LEAST_WORKING_SET_WORK: (f64, f64) = (1e6, 1e5);
 /// A pass over partitions reads and decodes them, which takes about this many passes in memory.
 const READING: f64 = 40.0;
 /// Copying and scanning a matrix between factorisations takes about this much work for each of its entries.
@@ -33,6 +40,8 @@ pub struct Summary {
     pub kind: Kind,
     pub link: Link,
     pub is_penalty_smooth: bool,
+    /// Whether the penalty has L1 terms or groups.
+    pub selects: bool,
     pub ridge: Coverage,
     /// Whether every coefficient has a ridge or an L1 term of its own.
     pub is_each_penalised: bool,
@@ -42,6 +51,8 @@ pub struct Summary {
     pub can_sample: bool,
     /// Of rows in partitions, how many are held in memory as a sample.
     pub held_rows: usize,
+    /// Whether the loss and the data set allow `WorkingSet`.
+    pub allows_working_set: bool,
     /// Whether the start is only a guess.
     pub is_cold: bool,
     pub hessians: Hessians,
@@ -69,12 +80,14 @@ impl Summary {
             kind: objective.kind(),
             link: objective.loss.traits().link,
             is_penalty_smooth: penalty.is_smooth(),
+            selects: penalty.selects(),
             ridge,
             is_each_penalised: penalty.is_separable() && !penalty.penalised()[layout.coefficients()].contains(&false),
             allows_zero: penalty.allows_zero(),
             is_local: dataset.source().is_some(),
             can_sample: objective.can_copy_rows(),
             held_rows: dataset.held_sample().map_or(0, |sample| shape.rows / sample.stride),
+            allows_working_set: hessians == Hessians::Subsampled && Backing::suits(objective),
             is_cold,
             hessians,
             suits_elimination: Elimination::pays(objective),
@@ -109,6 +122,25 @@ impl Summary {
         let hessian = crate::objective::hessian_work(self.rows, self.entries, self.parameters(), self.outputs);
         let factorisation = size.powi(3) / 3.0 / MATRIX_SPEED + ENTRY_WORK * size * size;
         self.if_it_fits(Newton::values(self.parameters()), hessians * hessian + factorisations * factorisation)
+    }
+
+    /// Whether an active-set method should take less than Newton's method in all parameters.
+    pub fn prefers_working_set(&self, is_path: bool) -> bool {
+        // Read by columns, a sparse matrix scatters over the rows. Read by rows, it scatters over the columns.
+        let is_scattered = self.is_sparse && self.rows > self.columns && self.rows * self.outputs > CACHED_SCORES;
+        if !self.allows_working_set || is_scattered && !is_path {
+            return false;
+        }
+        let passes = match () {
+            () if is_path => WORKING_SET_PASSES.2,
+            () if self.selects => WORKING_SET_PASSES.0,
+            () => WORKING_SET_PASSES.1,
+        };
+        // Stored sums answer for far less than a pass.
+        let pass = if self.is_local { self.pass() } else { 0.0 };
+        let least = if is_path { LEAST_WORKING_SET_WORK.1 } else { LEAST_WORKING_SET_WORK.0 };
+        // With more columns than rows, Newton's method would need a path of penalties before it.
+        self.selects && self.columns >= self.rows || self.newton_price() > passes * pass + least
     }
 
     /// Whether there are more columns than rows, and the answer lies in the span of the rows.

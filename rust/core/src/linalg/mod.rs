@@ -6,6 +6,7 @@
 mod cholesky;
 mod laplacian;
 mod rough;
+mod updated;
 
 use faer::linalg::matmul::matmul;
 use faer::linalg::matmul::triangular::{self, BlockStructure};
@@ -15,6 +16,7 @@ use faer::{Accum, MatMut, MatRef, Par};
 pub use self::cholesky::Cholesky;
 pub use self::laplacian::{ApproximateCholesky, Graph, scrambled};
 pub use self::rough::{Precision, RoughFactor};
+pub use self::updated::UpdatedCholesky;
 use crate::{Result, Watch, parallel};
 
 /// The widest strip. Each packs its inputs anew, which costs a few percent at this width.

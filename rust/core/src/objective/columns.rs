@@ -163,6 +163,16 @@ impl ColumnStatistics {
         other
     }
 
+    /// Those of some ascending columns, which end with the intercept's.
+    pub fn restricted(&self, columns: &[usize]) -> Self {
+        let pick = |values: &[f64]| columns.iter().filter_map(|j| values.get(*j).copied()).collect();
+        let [shift, shifted_mean, variance, square, extent, noise] =
+            [&self.shift, &self.shifted_mean, &self.variance, &self.square, &self.extent, &self.noise]
+                .map(|all| pick(all));
+        let is_void = columns.iter().map(|j| self.is_void[*j]).collect();
+        Self { shift, shifted_mean, variance, square, extent, noise, is_void, ..*self }
+    }
+
     /// The standard deviation, or 1 for a constant column.
     pub fn deviation(&self, column: usize) -> f64 {
         let deviation = self.variance[column].sqrt();

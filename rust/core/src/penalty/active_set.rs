@@ -54,12 +54,15 @@ impl Penalty {
         if self.is_smooth {
             return f64::INFINITY;
         }
-        let length = |i: usize| {
-            let (w, d) = (params[i], direction[i]);
-            let to_bound = (self.bound_towards(i, d) - w) / d;
-            if self.l1[i] > 0.0 && w * d < 0.0 { to_bound.min(-w / d) } else { to_bound }
-        };
-        (0..params.len()).filter(|i| direction[*i] != 0.0).map(length).fold(f64::INFINITY, f64::min)
+        (0..params.len()).map(|i| self.next_kink(i, params[i], direction[i]).0).fold(f64::INFINITY, f64::min)
+    }
+
+    /// The length at which a parameter that moves this way meets its L1 term's kink or a bound, and its value there.
+    #[inline]
+    pub fn next_kink(&self, i: usize, value: f64, direction: f64) -> (f64, f64) {
+        let nears_zero = self.l1[i] > 0.0 && value * direction < 0.0;
+        let stop = if nears_zero { self.clamp(i, 0.0) } else { self.bound_towards(i, direction) };
+        (if direction == 0.0 { f64::INFINITY } else { (stop - value) / direction }, stop)
     }
 
     /// Stops each parameter of `to` at the first L1 kink or bound on its way from `from`.

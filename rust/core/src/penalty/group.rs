@@ -90,6 +90,15 @@ impl Group {
         }
     }
 
+    /// The norm's Hessian is diag(d) − v·vᵀ. This gives each member with its d and its v, and none at zero.
+    pub fn curvature<'a>(&'a self, params: &'a [f64]) -> impl Iterator<Item = (usize, f64, f64)> + 'a {
+        let norm = self.norm(params);
+        let terms = move |(i, weight): (usize, f64)| {
+            (i, weight * weight / norm, weight * (weight * params[i] / norm) / norm.sqrt())
+        };
+        self.entries().filter(move |_| norm > 0.0).map(terms)
+    }
+
     /// A square matrix over the members whose Gram matrix is the norm's Hessian at `params`, which must not be zero.
     pub fn hessian_root(&self, params: &[f64]) -> Mat<f64> {
         let norm = self.norm(params);

@@ -6,8 +6,10 @@
 mod active_set;
 mod conjugate;
 mod group;
+mod screen;
 
 pub use group::Group;
+pub use screen::Screen;
 
 use crate::simd::{dispatch, fold, inlined};
 

@@ -4,6 +4,7 @@ mod check;
 mod dual;
 mod factors;
 mod gradient;
+pub(crate) mod held;
 pub mod influence;
 mod lines;
 mod masked;
@@ -28,6 +29,7 @@ use faer::MatRef;
 
 pub use dual::{DualCheck, DualSums};
 pub use factors::FactorHessian;
+pub(crate) use gradient::weigh;
 pub use masked::{FAR_BELOW, Masked};
 pub use moments::Weighting;
 pub use partial::Partial;

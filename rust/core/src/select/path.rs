@@ -1,10 +1,14 @@
 //! Fits along a descending grid of penalty strengths, each starting from the one before.
 
-use crate::fit::{Problem, Session, Settings, Solution, Status};
+use super::screened::Screened;
+use super::stored::PathFit;
+use crate::certify::{default_tol, may_separate};
+use crate::fit::{Algorithm, Problem, Session, Settings, Solution, Status, Summary};
 use crate::loss::Kind;
-use crate::objective::{Objective, Origin, Point};
+use crate::objective::{Meter, Objective, Origin, Point};
 use crate::penalty::Penalty;
-use crate::{Result, Watch};
+use crate::solver::Hessians;
+use crate::{Error, Result, Watch};
 
 /// A strength this near the threshold is the threshold, as a grid has rounded it.
 const SAME: f64 = 1e-12;
@@ -71,7 +75,7 @@ pub fn lam_range(problem: Problem, watch: &Watch) -> Result<[f64; 2]> {
     }
     let [top, bottom] = session.lend(&unit, |objective| selecting_range(&objective.about(Origin::Mean), &null));
     if kind == Kind::Kinked && unit.allows_zero() && null.threshold > 0.0 {
-        let least = null.least_threshold(&session, &unit, crate::certify::default_tol(kind))?;
+        let least = null.least_threshold(&session, &unit, default_tol(kind))?;
         return Ok([least, bottom * least / top]);
     }
     Ok([top, bottom])
@@ -103,16 +107,56 @@ fn selecting_range(objective: &Objective, null: &Null) -> [f64; 2] {
 }
 
 /// The fit at each strength. The problem's penalty has strength 1.
-pub fn path(problem: Problem, lams: &[f64], settings: &Settings, watch: &Watch) -> Result<Vec<Solution>> {
-    let report = watch.reporter();
+pub fn path(problem: Problem, lams: &[f64], settings: &Settings, watch: &Watch) -> Result<Vec<PathFit>> {
+    let (report, tol) = (watch.reporter(), settings.tol.unwrap_or(default_tol(problem.loss.traits().kind)));
+    let outputs = problem.outputs;
     let (session, unit) = Session::open(problem, settings, watch)?;
-    let null = (unit.selects() && settings.algorithm.is_exact()).then(|| Null::fit(&session, &unit)).transpose()?;
+    let keep = |fits: &mut Vec<PathFit>, fit: PathFit| {
+        fits.push(fit);
+        report(fits.len() as f64 / lams.len() as f64);
+    };
+    let (meter, mut fits) = (Meter::default(), Vec::with_capacity(lams.len()));
+    let objective = session.objective(&unit, &meter);
+    let positive = &lams[..lams.partition_point(|lam| *lam > 0.0)];
+    let is_auto = matches!(settings.algorithm, Algorithm::Auto) && settings.budget.is_none();
+    let is_screened = is_auto
+        && unit.selects()
+        && !positive.is_empty()
+        && Summary::of(&objective, false, Hessians::Subsampled).prefers_working_set(true);
+    // Only the columns without a penalty can separate, and they do so at every strength or at none.
+    if is_screened && (!may_separate(&objective) || Null::fit(&session, &unit)?.solution.status == Status::Converged) {
+        meter.charge(session.uncounted_passes.take(), 0.0)?;
+        let screened = Screened::open(&session, &objective, tol, positive[0])
+            .and_then(|path| path.map_or(Ok(()), |mut path| path.run(positive, |fit| keep(&mut fits, fit))));
+        // Without room for copies of the columns, the other solvers still read them in place.
+        if !matches!(screened, Err(Error::Memory(_))) {
+            screened?;
+        }
+    }
+    one_by_one(&session, &unit, &lams[fits.len()..], settings, |solution| {
+        let is_sparse =
+            unit.selects() && 2 * solution.params.iter().filter(|w| **w != 0.0).count() < solution.params.len();
+        keep(&mut fits, if is_sparse { PathFit::sparse(solution, outputs, |j| j) } else { PathFit::whole(solution) });
+    })?;
+    Ok(fits)
+}
+
+/// A whole fit at each strength.
+fn one_by_one(
+    session: &Session,
+    unit: &Penalty,
+    lams: &[f64],
+    settings: &Settings,
+    mut emit: impl FnMut(Solution),
+) -> Result<()> {
+    let has_null = !lams.is_empty() && unit.selects() && settings.algorithm.is_exact();
+    let null = has_null.then(|| Null::fit(session, unit)).transpose()?;
     let null = null.filter(|null| null.solution.status == Status::Converged);
     let (mut start, mut newton) = (null.as_ref().map(|null| null.solution.params.clone()), session.newton());
-    crate::afford(lams.len().saturating_mul(3 * unit.size()))?;
-    let mut solutions = Vec::with_capacity(lams.len());
-    for (index, lam) in lams.iter().enumerate() {
-        report(index as f64 / lams.len() as f64);
+    if !unit.selects() {
+        crate::afford(lams.len().saturating_mul(3 * unit.size()))?;
+    }
+    for lam in lams {
         let is_minimiser =
             |null: &&Null| *lam >= null.threshold * (1.0 - SAME) && unit.nonsmooth_value(&null.point.params) == 0.0;
         let solution = match null.as_ref().filter(is_minimiser) {
@@ -121,7 +165,7 @@ pub fn path(problem: Problem, lams: &[f64], settings: &Settings, watch: &Watch) 
         };
         let is_finite = !matches!(solution.status, Status::NoMinimizer(_) | Status::Diverged);
         start = is_finite.then(|| solution.params.clone());
-        solutions.push(solution);
+        emit(solution);
     }
-    Ok(solutions)
+    Ok(())
 }

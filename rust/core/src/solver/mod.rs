@@ -1,5 +1,6 @@
 //! Solvers, which only take steps, and the one loop that runs them.
 
+mod active_set;
 mod continuation;
 mod coordinate;
 mod dual;
@@ -18,7 +19,9 @@ mod quadratic;
 mod run;
 mod smoothing;
 pub mod stochastic;
+mod working_set;
 
+pub use self::active_set::{Accuracy, ActiveSet};
 pub use self::continuation::{Relaxation, follow};
 pub use self::coordinate::CoordinateDescent;
 pub use self::dual::DualCoordinateAscent;
@@ -33,6 +36,7 @@ pub use self::observer::{Findings, Observer, Projector};
 pub use self::preconditioned::PreconditionedLbfgs;
 pub use self::run::{Goal, Outcome};
 pub use self::smoothing::{first_width, minimise};
+pub use self::working_set::{Backing, WorkingSet};
 use crate::Result;
 use crate::certify::Evidence;
 use crate::objective::{Descent, Objective, Point};
