@@ -28,7 +28,9 @@ lint: build .venv/group-test .venv/group-lint
 	cargo fmt --all --check
 	cargo clippy --release --locked --workspace --all-targets -- -D warnings
 
+# adelie declares an older NumPy than the other rivals need, and runs on the newer.
 bench: build .venv/group-bench
+	$(BIN)/python -m pip install -q --no-deps adelie
 	mkdir -p .benchmarks
 	$(BIN)/python -m pytest -q benches $(BENCH_ARGS) --benchmark-quiet --benchmark-json .benchmarks/latest.json
 	$(BIN)/python benches/report.py .benchmarks/latest.json docs/benchmarks.md
