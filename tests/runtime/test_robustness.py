@@ -57,7 +57,7 @@ def test_more_than_two_to_the_31_entries():
         "fit('squared', np.broadcast_to(np.random.rand(2000, 1), (2000, 10**5)), np.random.rand(2000))",
         "fit('squared', np.random.rand(3000, 9), np.random.rand(3000), fr.RandomFeatures(10**6))",
         "fr.Linear().at(np.ones((1, 10**5))).decision(np.ones(10**5))",
-        "fr.path(fr.Method(fr.Linear(), fr.SRM('squared', 'l1')), sparse.eye_array(9, 10**5), np.arange(9), 10**4)",
+        "fr.path(fr.Method(fr.Linear(), fr.SRM('squared', 'l1')), sparse.eye(9, 10**5), np.arange(9), 10**3).coefs",
     ],
 )
 def test_a_memory_cap_gives_an_error(call):

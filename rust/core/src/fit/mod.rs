@@ -7,12 +7,11 @@ mod plan;
 mod scale;
 mod session;
 mod stages;
-mod summary;
 
 pub use self::dependence::has_dependent_columns;
+pub(crate) use self::plan::Summary;
 pub use self::scale::fit_with_scale;
 pub use self::session::Session;
-pub(crate) use self::summary::Summary;
 pub use crate::certify::Status;
 use crate::loss::{Kind, Loss};
 use crate::objective::Origin;
@@ -117,8 +116,6 @@ pub struct Solution {
     pub status: Status,
     pub gap: f64,
     pub certified: bool,
-    /// A risk this small cannot be told from zero.
-    pub rounding: f64,
     /// Known when a solver has formed a matrix of all columns.
     pub rank: Option<usize>,
     pub history: Vec<Record>,

@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 
-use super::plan::CAPACITY;
 use super::stages::{self, Solved, run_about};
 use super::{Algorithm, Problem, Rule, Settings, Solution, Step};
 use crate::certify::{Ending, Tolerance, Verdict, default_tol, verdict};
@@ -91,7 +90,7 @@ impl<'a> Session<'a> {
     /// A solver to pass to `solve`. It carries what one fit has measured on to the next.
     pub fn newton(&self) -> Newton {
         let is_named = matches!(self.settings.algorithm, Algorithm::Newton);
-        Newton::new(if is_named { Hessians::Exact } else { Hessians::Subsampled }, CAPACITY)
+        Newton::new(if is_named { Hessians::Exact } else { Hessians::Subsampled })
     }
 
     /// The least objective of the intercept alone.
@@ -105,7 +104,7 @@ impl<'a> Session<'a> {
             if !guess.is_finite() || !null.statistics.intercept {
                 return Ok(guess);
             }
-            let newton = &mut Newton::new(Hessians::Subsampled, CAPACITY);
+            let newton = &mut Newton::new(Hessians::Subsampled);
             let mut point = stages::solve(null, None, newton, goal, monitor)?.outcome.point;
             if point.value < 0.5 * guess {
                 let goal = Goal::Rough(NULL_TOL * point.value.abs());
@@ -139,7 +138,7 @@ impl<'a> Session<'a> {
             let finer = tolerance.scaled(share.max(REFERENCE_TOL.1 * default_tol(objective.kind()) / tolerance.tol));
             let aside = Objective { meter, ..objective.about(Origin::Shift) };
             let mut monitor = Monitor::silent(Algorithm::Auto.default_budget(objective.kind(), 0));
-            let newton = &mut Newton::new(Hessians::Subsampled, CAPACITY);
+            let newton = &mut Newton::new(Hessians::Subsampled);
             match stages::solve(&aside, start, newton, Goal::Certified(&finer), &mut monitor) {
                 Ok(Solved { outcome, rank, projector, .. }) => {
                     let projector = projector.filter(|_| !algorithm.is_textbook());
@@ -166,8 +165,7 @@ impl<'a> Session<'a> {
         let history = monitor.finish(&objective, &point);
         let Verdict { status, gap, certified } =
             verdict(&uncounted, &point, (&outcome.bound, outcome.estimate), outcome.ending, &tolerance)?;
-        let (params, shift, rounding) =
-            (point.params.clone(), objective.shift().to_vec(), objective.value_noise(&point));
+        let (params, shift) = (point.params.clone(), objective.shift().to_vec());
         let solution = Solution {
             params,
             shift,
@@ -176,7 +174,6 @@ impl<'a> Session<'a> {
             status,
             gap,
             certified,
-            rounding,
             rank,
             history,
             stages,

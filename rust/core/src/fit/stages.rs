@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use super::plan::{CAPACITY, SAMPLE_GROWTH, Stage, plan};
-use super::summary::Summary;
+use super::plan::Summary;
+use super::plan::{SAMPLE_GROWTH, Stage, plan};
 use super::{least_norm, near_kink};
 use crate::Result;
 use crate::certify::{Bound, Ending, Rank};
@@ -144,14 +144,14 @@ fn improve_start(
             let absolute = by_name("absolute", &[])?;
             let robust = Objective { loss: &*absolute, ..*objective };
             let goal = Goal::Rough(ROBUST_ACCURACY * robust.value(&guess)?);
-            let (newton, monitor) =
-                (&mut Newton::new(Hessians::Subsampled, CAPACITY), &mut Monitor::silent(ROBUST_ITERATIONS));
+            let (newton, monitor) = (&mut Newton::new(Hessians::Subsampled), &mut Monitor::silent(ROBUST_ITERATIONS));
             return Ok(Some(solve(&robust, None, newton, goal, monitor)?.outcome.point.params));
         }
         _ => return Ok(None),
     }
     // What is measured on a sample, or under other bounds, is of no use on the real problem.
-    let mut own = Newton::new(Hessians::Subsampled, CAPACITY);
+    let mut own = Newton::new(Hessians::Subsampled);
+    (own.capacity, newton.capacity) = (summary.capacity(), summary.capacity());
     let mut params =
         follow(if stage == Stage::PenaltyPath { newton } else { &mut own }, objective, &relaxations, (&guess, width))?;
     params.iter_mut().enumerate().for_each(|(i, w)| *w = objective.penalty.clamp(i, *w));
@@ -253,9 +253,9 @@ fn near_a_kink(
     goal: Goal,
     monitor: &mut Monitor,
 ) -> Result<Option<Solved>> {
-    let (stage, mut rank, mut projector) = (Stage::Newton { capacity: CAPACITY }, None, None);
+    let (stage, mut rank, mut projector) = (Stage::Newton { capacity: usize::MAX }, None, None);
     let mut solve = |reduced: &Objective, start: Vec<f64>, goal: Goal, monitor: &mut Monitor| {
-        let newton = &mut Newton::new(Hessians::Subsampled, CAPACITY);
+        let newton = &mut Newton::new(Hessians::Subsampled);
         let solved = run_solver(stage, reduced, (start, &mut { width }), newton, goal, monitor)?;
         (rank, projector) = (solved.rank, solved.projector);
         Ok(solved.outcome)
@@ -294,7 +294,7 @@ fn in_row_space(
 ) -> Result<Solved> {
     let space = RowSpace::new(objective)?;
     let reduced = space.with_objective(objective, |reduced| {
-        let (start, newton) = (space.rotation.reduce(params), &mut Newton::new(hessians, CAPACITY));
+        let (start, newton) = (space.rotation.reduce(params), &mut Newton::new(hessians));
         monitor.hidden(|monitor| solve(reduced, Some(start), newton, goal, monitor))
     })?;
     let Solved { outcome, projector, .. } = reduced;

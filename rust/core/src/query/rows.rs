@@ -151,6 +151,8 @@ impl Submatrix<'_> {
     /// The lower triangle of the products of its rows.
     pub fn kernel<T: RealField>(&self, watch: &Watch) -> Result<Mat<T>> {
         let size = self.rows.len();
+        // The matrix is also scaled and factorised in a copy.
+        crate::afford(size.saturating_mul(self.columns.len() + 3 * size) / (size_of::<f64>() / size_of::<T>()))?;
         let (mut kernel, mut values) = (Mat::zeros(size, size), vec![from_f64(0.0); self.columns.len() * size]);
         let mut transposed = MatMut::from_column_major_slice_mut(&mut values, self.columns.len(), size);
         self.write_transposed(transposed.as_mut(), watch)?;

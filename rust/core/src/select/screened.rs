@@ -283,7 +283,6 @@ impl<'s> Screened<'s> {
             status: verdict.status,
             gap: verdict.gap,
             certified: verdict.certified,
-            rounding: objective.value_noise(point),
             rank: None,
             history: vec![record],
             stages: vec!["working_set"],

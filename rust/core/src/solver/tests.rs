@@ -28,8 +28,8 @@ fn stepped(solver: &mut dyn Solver, objective: &Objective, steps: usize) -> Vec<
 
 fn general_solvers() -> Vec<Box<dyn Solver>> {
     vec![
-        Box::new(Newton::new(Hessians::Exact, usize::MAX)),
-        Box::new(Newton::new(Hessians::Subsampled, usize::MAX)),
+        Box::new(Newton::new(Hessians::Exact)),
+        Box::new(Newton::new(Hessians::Subsampled)),
         Box::new(Lbfgs::default()),
         Box::new(NewtonCg::default()),
         Box::new(Fista::default()),
@@ -69,7 +69,7 @@ fn the_lasso_soft_thresholds_orthogonal_columns() {
 #[test]
 fn smoothing_finds_the_median_of_each_group() {
     let example = Example::new("absolute", &[&[0.0, 0.0, 0.0, 1.0, 1.0, 1.0]], &[1.0, 2.0, 70.0, -40.0, 5.0, 6.0]);
-    assert_near(&certified(&mut Newton::new(Hessians::Exact, usize::MAX), &example), &[3.0, 2.0], 1e-9);
+    assert_near(&certified(&mut Newton::new(Hessians::Exact), &example), &[3.0, 2.0], 1e-9);
 }
 
 /// Example 7.1 of Li Hang's *Statistical Learning Methods*.
@@ -78,7 +78,7 @@ fn a_weak_ridge_on_the_hinge_gives_the_widest_margin() {
     let example =
         Example { l2: 0.01, ..Example::new("hinge", &[&[3.0, 4.0, 1.0], &[3.0, 3.0, 1.0]], &[1.0, 1.0, -1.0]) };
     assert_near(&certified(&mut DualCoordinateAscent::new(f64::INFINITY), &example), &[0.5, 0.5, -2.0], 1e-3);
-    assert_near(&certified(&mut Newton::new(Hessians::Exact, usize::MAX), &example), &[0.5, 0.5, -2.0], 1e-6);
+    assert_near(&certified(&mut Newton::new(Hessians::Exact), &example), &[0.5, 0.5, -2.0], 1e-6);
 }
 
 /// The objective is (1 − w)² + w².

@@ -159,7 +159,6 @@ impl Ridge<'_> {
         let record =
             |value| Record { objective: value, passes: objective.meter.passes(), seconds: objective.meter.seconds() };
         Ok((status == Status::Converged).then(|| Solution {
-            rounding: objective.value_noise(&point),
             history: vec![record(self.null.value), record(point.value)],
             params: point.params,
             shift: objective.shift().to_vec(),

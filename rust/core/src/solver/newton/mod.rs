@@ -52,10 +52,10 @@ pub struct Newton {
 }
 
 impl Newton {
-    pub fn new(policy: Hessians, capacity: usize) -> Self {
+    pub fn new(policy: Hessians) -> Self {
         Self {
             model: Model::new(Gauge::new(policy)),
-            capacity,
+            capacity: usize::MAX,
             fallback: None,
             has_working_set: false,
             is_outgrown: false,

@@ -60,7 +60,8 @@ pub fn choose(objective: &Objective, point: &Point, current: &[usize], capacity:
         columns.extend(current.iter().filter(|j| urgency[**j] == 0.0).take(room - columns.len()));
         columns.sort_unstable();
     }
-    let is_full = columns.len() * outputs > capacity + capacity / 2 || in_use * outputs + LEAST_SPARE > capacity;
+    let is_full =
+        columns.len() * outputs > capacity.saturating_add(capacity / 2) || in_use * outputs + LEAST_SPARE > capacity;
     Choice { overflows: is_full && objective.layout.size() > capacity, columns: Some(columns), is_complete }
 }
 

@@ -1,11 +1,12 @@
 //! Which solvers run, and in what order. The plan is a function of the problem's `Summary` alone.
 
-use super::summary::{Coverage, Summary};
+mod summary;
+
+use self::summary::Coverage;
+pub use self::summary::Summary;
 use crate::loss::{Kind, Link};
 use crate::solver::Hessians;
 
-/// The most parameters in a dense Hessian, whose factorisation then takes a tenth of a second.
-pub const CAPACITY: usize = 2048;
 /// Each sample of a subsampled start is this many times the last.
 pub const SAMPLE_GROWTH: usize = 8;
 /// Work that takes a millisecond or two. No cheaper method is worth trying for it.
@@ -22,9 +23,12 @@ const SPARSE_LBFGS_PASSES: f64 = 150.0;
 const RANK_WORK: f64 = 1e10;
 /// An iteration of Newton-CG on such a problem takes about this many passes.
 const PASSES_A_NEWTON_CG_ITERATION: f64 = 150.0;
-/// L-BFGS iterations, and then Newton-CG iterations, on a sparse problem before a working set takes over.
+/// L-BFGS iterations, and then Newton-CG iterations, under a nonsmooth penalty before the next stage takes over.
 const LBFGS_ITERATIONS: usize = 400;
 const NEWTON_CG_ITERATIONS: usize = 100;
+/// On sparse rows Newton's method is tried first with this share of its capacity, if there are at most so many rows for
+/// each parameter of that capacity. More rows seldom leave so few columns in use.
+const SMALL_SUPPORT: (usize, usize) = (3, 8);
 
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Stage {
@@ -103,7 +107,7 @@ fn starts(problem: &Summary, first_solver: Stage) -> Vec<Stage> {
     let is_tall =
         matches!(first_solver, Stage::Newton { .. }) && problem.rows >= SAMPLE_GROWTH * problem.least_sample();
     let is_held = problem.held_rows >= problem.least_sample();
-    let is_near_kink = is_held && problem.kind == Kind::Kinked && problem.parameters() <= CAPACITY;
+    let is_near_kink = is_held && problem.kind == Kind::Kinked && problem.parameters() <= problem.capacity();
     [
         (Stage::BoundsPath, !problem.allows_zero && matches!(problem.kind, Kind::Smooth { .. })),
         (Stage::RobustStart, problem.kind == Kind::NonConvex && problem.link == Link::Identity),
@@ -118,80 +122,91 @@ fn starts(problem: &Summary, first_solver: Stage) -> Vec<Stage> {
 
 fn needs_a_penalty_path(problem: &Summary) -> bool {
     let is_auto = problem.hessians == Hessians::Subsampled && problem.can_sample;
-    let is_wide = problem.rows <= problem.columns.min(CAPACITY);
+    let is_wide = problem.rows <= problem.columns.min(problem.capacity());
     is_auto && problem.is_cold && !problem.is_penalty_smooth && is_wide && !problem.prefers_working_set(false)
+}
+
+/// Whether `Auto` should try a method of at least so many passes before it pays this price.
+fn is_worth(problem: &Summary, passes: f64, price: f64) -> bool {
+    problem.hessians == Hessians::Subsampled && passes * problem.pass() + NEGLIGIBLE_WORK < price
 }
 
 /// From the cheapest method to the surest. A method is left out if even its best case costs more than the next.
 fn under_a_smooth_penalty(problem: &Summary) -> Vec<Stage> {
-    let (newton, row_space, pass) = (problem.newton_price(), problem.row_space_price(), problem.pass());
     // Newton's method on more columns than rows would also have to analyse their dependences.
-    let (surest, mut price) = match row_space.is_finite() {
-        true => (Stage::RowSpace, row_space),
-        false => (Stage::Newton { capacity: CAPACITY }, newton),
+    let (surest, price) = match problem.row_space_price() {
+        price if price.is_finite() => (Stage::RowSpace, price),
+        _ => (Stage::Newton { capacity: usize::MAX }, problem.newton_price()),
     };
-    let is_auto = problem.hessians == Hessians::Subsampled;
-    let is_worth = |passes: f64, price: f64| is_auto && passes * pass + NEGLIGIBLE_WORK < price;
-
-    let mut dearest_first = Vec::from_iter(price.is_finite().then_some(surest));
-    let (eliminates, can_hand_over) = (is_auto && problem.suits_elimination, price < RANK_WORK);
-    if eliminates && can_hand_over && problem.kind != Kind::Kinked {
-        return vec![Stage::Elimination { can_hand_over }, surest];
-    }
-    if price.is_infinite() || is_worth(NEWTON_CG_PASSES, price) {
-        dearest_first.push(Stage::NewtonCg { iterations: (price / pass / PASSES_A_NEWTON_CG_ITERATION) as usize });
-    }
-    if is_worth(problem.kernel_price() / pass, price) {
-        price = problem.kernel_price();
-        dearest_first.extend([false, true].map(|is_single_precision| Stage::Kernel { is_single_precision }));
-    }
-    let has_ridge = problem.ridge == Coverage::All;
+    let eliminates = problem.hessians == Hessians::Subsampled && problem.suits_elimination;
+    let has_kernel = is_worth(problem, problem.kernel_price() / problem.pass(), price);
+    let mut stages = without_a_matrix(problem, if has_kernel { problem.kernel_price() } else { price });
     if eliminates {
-        dearest_first.push(Stage::Elimination { can_hand_over });
-    }
-    if problem.kind == Kind::Kinked {
-        if has_ridge && problem.can_sample && is_worth(DUAL_PASSES, price) {
-            dearest_first.push(Stage::DualCoordinateAscent { alternative: price.min(NEWTON_CG_PASSES * pass) });
+        let elimination = Stage::Elimination { can_hand_over: price < RANK_WORK };
+        if price < RANK_WORK && problem.kind != Kind::Kinked {
+            return vec![elimination, surest];
         }
-    } else if !eliminates
-        && (has_ridge || problem.kernel_price().is_infinite())
-        && is_worth(if has_ridge { RIDGE_PASSES } else { UNPENALISED_PASSES }, price)
-    {
-        dearest_first.push(Stage::PreconditionedLbfgs { alternative: price });
+        stages.retain(|stage| matches!(stage, Stage::DualCoordinateAscent { .. }));
+        stages.push(elimination);
+    }
+    if has_kernel {
+        stages.extend([true, false].map(|is_single_precision| Stage::Kernel { is_single_precision }));
+    }
+    if price.is_infinite() || is_worth(problem, NEWTON_CG_PASSES, price) {
+        stages.push(Stage::NewtonCg { iterations: (price / problem.pass() / PASSES_A_NEWTON_CG_ITERATION) as usize });
+    }
+    stages.extend(price.is_finite().then_some(surest));
+    stages
+}
+
+/// The first-order methods that are worth trying under a smooth penalty before a matrix of this price.
+fn without_a_matrix(problem: &Summary, price: f64) -> Vec<Stage> {
+    let has_ridge = problem.ridge == Coverage::All;
+    let dual = |passes_of_the_next: f64| {
+        let applies = has_ridge && problem.can_sample && is_worth(problem, DUAL_PASSES, price);
+        applies.then_some(Stage::DualCoordinateAscent { alternative: price.min(passes_of_the_next * problem.pass()) })
+    };
+    if problem.kind == Kind::Kinked {
+        return Vec::from_iter(dual(NEWTON_CG_PASSES));
     }
     // On sparse rows L-BFGS pays for every column at every step, and words of very unequal frequency slow it down.
     let is_squared_hinge = problem.kind == Kind::PiecewiseQuadratic && problem.link == Link::Margin;
-    if is_squared_hinge && problem.is_sparse && has_ridge && problem.can_sample && is_worth(DUAL_PASSES, price) {
-        dearest_first.push(Stage::DualCoordinateAscent { alternative: price.min(SPARSE_LBFGS_PASSES * pass) });
+    let mut stages = Vec::from_iter(dual(SPARSE_LBFGS_PASSES).filter(|_| is_squared_hinge && problem.is_sparse));
+    // Without a ridge, only the kernel matrix gives wide data its rank.
+    let needs_kernel = !has_ridge && problem.kernel_price().is_finite();
+    if !needs_kernel && is_worth(problem, if has_ridge { RIDGE_PASSES } else { UNPENALISED_PASSES }, price) {
+        stages.push(Stage::PreconditionedLbfgs { alternative: price });
     }
-    dearest_first.into_iter().rev().collect()
-}
-
-fn under_a_nonsmooth_penalty(problem: &Summary) -> Vec<Stage> {
-    let newton = Stage::Newton { capacity: CAPACITY };
-    let mut stages = Vec::from_iter(problem.prefers_working_set(false).then_some(Stage::WorkingSet));
-    if problem.parameters() <= CAPACITY {
-        return [stages, vec![newton]].concat();
-    }
-    let is_auto = problem.hessians == Hessians::Subsampled;
-    let suits_dual = problem.kind == Kind::Kinked && problem.is_each_penalised && problem.can_sample;
-    if is_auto && stages.is_empty() && !needs_a_penalty_path(problem) {
-        if suits_dual && problem.ridge == Coverage::All {
-            stages.push(Stage::DualCoordinateAscent { alternative: NEWTON_CG_PASSES * problem.pass() });
-        }
-        // On sparse rows a pass costs less than a large factorisation, so only a small support is worth a matrix.
-        if problem.is_sparse && problem.kind != Kind::Kinked {
-            stages.extend((problem.rows < 8 * CAPACITY).then_some(Stage::Newton { capacity: CAPACITY / 3 }));
-            stages.push(Stage::Lbfgs { iterations: LBFGS_ITERATIONS });
-            stages.push(Stage::NewtonCg { iterations: NEWTON_CG_ITERATIONS });
-        }
-    }
-    stages.push(newton);
-    if suits_dual {
-        stages.push(Stage::DualCoordinateAscent { alternative: f64::INFINITY });
-    } else if is_auto && problem.kind != Kind::Kinked {
-        stages.push(Stage::Lbfgs { iterations: LBFGS_ITERATIONS });
-    }
-    stages.push(Stage::NewtonCg { iterations: usize::MAX });
     stages
 }
+
+/// Newton's method on a working set, after whatever is likely to be cheaper, and before what needs no matrix.
+fn under_a_nonsmooth_penalty(problem: &Summary) -> Vec<Stage> {
+    let (price, capacity, is_kinked) = (problem.newton_price(), problem.capacity(), problem.kind == Kind::Kinked);
+    let suits_dual = is_kinked && problem.is_each_penalised && problem.can_sample;
+    let (lbfgs, mut stages) = (Stage::Lbfgs { iterations: LBFGS_ITERATIONS }, Vec::new());
+    if problem.prefers_working_set(false) {
+        stages.push(Stage::WorkingSet);
+    } else if is_worth(problem, NEWTON_CG_PASSES, price) && !needs_a_penalty_path(problem) {
+        if suits_dual && problem.ridge == Coverage::All {
+            stages.push(Stage::DualCoordinateAscent { alternative: NEWTON_CG_PASSES * problem.pass() });
+        } else if problem.is_sparse && !is_kinked {
+            let small = Stage::Newton { capacity: capacity / SMALL_SUPPORT.0 };
+            stages.extend((problem.rows < SMALL_SUPPORT.1 * capacity).then_some(small));
+            stages.extend([lbfgs, Stage::NewtonCg { iterations: NEWTON_CG_ITERATIONS }]);
+        }
+    }
+    stages.push(Stage::Newton { capacity });
+    if problem.parameters() > capacity {
+        if suits_dual {
+            stages.push(Stage::DualCoordinateAscent { alternative: f64::INFINITY });
+        } else if problem.hessians == Hessians::Subsampled && !is_kinked {
+            stages.push(lbfgs);
+        }
+        stages.push(Stage::NewtonCg { iterations: usize::MAX });
+    }
+    stages
+}
+
+#[cfg(test)]
+mod tests;

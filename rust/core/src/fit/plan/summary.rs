@@ -17,6 +17,9 @@ const READING: f64 = 40.0;
 const ENTRY_WORK: f64 = 10.0;
 /// A sample for Newton's Hessian has at least this many rows for each parameter.
 const ROWS_A_PARAMETER: f64 = 30.0;
+/// A working set may grow until its factorisation costs this many passes, which could replace it, or the second figure
+/// of work, which takes under a tenth of a second.
+const FACTORISING: (f64, f64) = (30.0, 1.2e8);
 /// A QR factorisation with its basis, on one thread, costs about this many kernel matrices.
 const QR_COST: f64 = 20.0;
 
@@ -122,6 +125,15 @@ impl Summary {
         let hessian = crate::objective::hessian_work(self.rows, self.entries, self.parameters(), self.outputs);
         let factorisation = size.powi(3) / 3.0 / MATRIX_SPEED + ENTRY_WORK * size * size;
         self.if_it_fits(Newton::values(self.parameters()), hessians * hessian + factorisations * factorisation)
+    }
+
+    /// The most parameters in a working set of Newton's method, by the cost of a factorisation and by memory.
+    pub fn capacity(&self) -> usize {
+        let work = (FACTORISING.0 * self.pass()).max(FACTORISING.1);
+        let by_cost = (3.0 * MATRIX_SPEED * work).cbrt();
+        let by_memory =
+            if self.newton_price().is_finite() { by_cost } else { (self.memory / Newton::values(1)).sqrt() };
+        by_cost.min(by_memory) as usize
     }
 
     /// Whether an active-set method should take less than Newton's method in all parameters.
