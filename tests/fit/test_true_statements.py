@@ -136,3 +136,17 @@ def test_writing_out_the_default_tolerance_changes_nothing(model):
     plain, written = (fr.select(method, X, y, 8) for method in methods)
     close(written.scores, plain.scores, 0)
     assert written.best.passes == plain.best.passes
+
+
+def test_a_null_model_that_starts_high_does_not_loosen_the_tolerance():
+    X, y = problem("exponential", 60, 2)
+    found = fit("exponential", X, y, "l2", 0.1, offset=67)
+    assert found.objective == approx(fit("exponential", X, y, "l2", 0.1).objective, rel=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_zero_count_among_more_columns_than_rows_is_separation(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((6, 25)) * (rng.random((6, 25)) < 0.4) * 10 ** rng.uniform(-2, 4, 25)
+    with pytest.warns(fr.ConvergenceWarning, match="separation"):
+        fit("poisson", X, [3, 1, 0, 2, 1, 4], model=fr.Linear(intercept=False))

@@ -20,14 +20,15 @@ pub mod random;
 pub mod query;
 
 pub mod loss;
-pub mod model;
 pub mod penalty;
+
+pub mod model;
 
 pub mod data;
 
-pub mod kernel;
-
 pub mod linalg;
+
+pub mod kernel;
 
 pub mod parallel;
 pub mod simd;

@@ -15,7 +15,7 @@ use super::Bound;
 use crate::Result;
 use crate::loss::{Form, Kind};
 use crate::objective::{Descent, Objective, Point, Preconditioner, cg, difference, moved};
-use crate::query::{DualCheck, DualSums, Want};
+use crate::query::{DualCheck, DualSums, Want, Weighting};
 use crate::simd::dot;
 
 /// Slopes may lie outside their range by this share of a typical slope, which is the rounding of a well-posed solve.
@@ -123,6 +123,17 @@ fn intercept_step(objective: &Objective, point: &Point) -> Result<cg::Solved> {
         layout.intercepts().zip(solved.iter()).for_each(|(i, entry)| step[i] = -entry);
     }
     Ok(cg::Solved { decrease: -0.5 * dot(&step, &point.gradient), step, reduction: 1.0, is_indefinite: false })
+}
+
+/// How many times its square the columns can magnify an error in the slope of a row on a flat tail. Such a row may be
+/// far larger than those that bear on the fit.
+fn farness(objective: &Objective, point: &Point) -> Result<f64> {
+    if !matches!(objective.kind(), Kind::Smooth { .. }) {
+        return Ok(1.0);
+    }
+    let squares = objective.weighted_squares(&point.params, Weighting::Slope)?;
+    let total = squares[objective.layout.intercepts().start];
+    Ok(objective.layout.coefficients().map(|i| objective.mean_square(i) * total / squares[i]).fold(1.0, f64::max))
 }
 
 /// Whether every coefficient that can move has a penalty to balance its slope.
@@ -258,7 +269,9 @@ impl ModelStep {
         let has_flat_rows =
             self.stride > 1 || rows.least_curvature.is_none_or(|h| h < FLAT * point.typical_curvature());
         let is_interior = rows.violation == 0.0 && (self.is_definite || !has_flat_rows);
-        let is_feasible = rows.violation <= SLOPE_SLACK.powi(2) * point.slope_squares;
+        let slack = SLOPE_SLACK.powi(2) * point.slope_squares;
+        let is_feasible =
+            rows.violation == 0.0 || rows.violation <= slack && rows.violation * farness(objective, point)? <= slack;
         if !is_feasible {
             return Ok((Bound::default(), false));
         }

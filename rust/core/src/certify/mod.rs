@@ -135,6 +135,11 @@ pub fn bound(objective: &Objective, point: &Point, evidence: Evidence, tolerance
     Ok(bound)
 }
 
+/// Looks for separation along Newton's step from a point about `Origin::Shift`, whose bound came from other columns.
+pub fn with_separation(objective: &Objective, point: &Point, step: &[f64], bound: Bound) -> Result<Bound> {
+    Ok(Bound { separating: separation::find(objective, point, step)?, ..bound })
+}
+
 /// The bound that the gradient gives with at most one more pass, if every coefficient has a penalty.
 pub fn bound_in_one_pass(objective: &Objective, point: &Point) -> Result<Bound> {
     let shifted = objective.about(Origin::Shift);

@@ -64,10 +64,12 @@ pub(super) fn find(objective: &Objective, point: &Point, step: &[f64]) -> Result
     }
     for candidate in [step, &point.params] {
         let (mut direction, mut moving) = (candidate.to_vec(), unbounded_parameters(objective));
-        for _ in 0..MOST_ROUNDS {
+        for round in 0..MOST_ROUNDS {
             for (i, step) in direction.iter_mut().enumerate() {
-                moving[i] &= objective.penalty.bound_towards(i, *step).is_infinite();
-                *step = if moving[i] { *step } else { 0.0 };
+                // A parameter is given up only once a projection has sent it towards a bound.
+                let is_open = objective.penalty.bound_towards(i, *step).is_infinite();
+                moving[i] &= is_open || round == 0;
+                *step = if moving[i] && is_open { *step } else { 0.0 };
             }
             if largest_move(&direction) < LEAST_REACH && objective.statistics.is_exact {
                 break;

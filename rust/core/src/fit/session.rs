@@ -17,8 +17,9 @@ use crate::solver::{
 use crate::{Result, Watch};
 
 /// The null model only sets the scale of the tolerance, so it is fitted to this accuracy within this many iterations.
+/// Each divides an exponential by e at least.
 const NULL_TOL: f64 = 1e-3;
-const NULL_ITERATIONS: usize = 100;
+const NULL_ITERATIONS: usize = 1000;
 /// The bound that judges a named algorithm is this much finer than its tolerance, but at most the second share of the
 /// default, which is as far as rounding reliably allows.
 const REFERENCE_TOL: (f64, f64) = (0.1, 1e-4);
@@ -99,18 +100,17 @@ impl<'a> Session<'a> {
             return Ok(known);
         }
         let found = Objective { meter: &Meter::default(), ..*objective }.without_columns(|null| -> Result<f64> {
-            let guess = null.value(&null.first_guess())?;
-            let (goal, monitor) = (Goal::Rough(NULL_TOL * guess.abs()), &mut Monitor::silent(NULL_ITERATIONS));
-            if !guess.is_finite() || !null.statistics.intercept {
-                return Ok(guess);
+            let (mut params, mut value) = (None, null.value(&null.first_guess())?);
+            let (newton, monitor) = (&mut Newton::new(Hessians::Subsampled), &mut Monitor::silent(NULL_ITERATIONS));
+            // The accuracy is a share of the value, so it is asked for again while the value falls steeply.
+            let mut is_falling = value.is_finite() && null.statistics.intercept;
+            while is_falling {
+                let point =
+                    stages::solve(null, params, newton, Goal::Rough(NULL_TOL * value.abs()), monitor)?.outcome.point;
+                is_falling = point.value.abs() < 0.5 * value.abs() && monitor.ending().is_none();
+                (params, value) = (Some(point.params), point.value);
             }
-            let newton = &mut Newton::new(Hessians::Subsampled);
-            let mut point = stages::solve(null, None, newton, goal, monitor)?.outcome.point;
-            if point.value < 0.5 * guess {
-                let goal = Goal::Rough(NULL_TOL * point.value.abs());
-                point = stages::solve(null, Some(point.params), newton, goal, monitor)?.outcome.point;
-            }
-            Ok(point.value)
+            Ok(value)
         })?;
         self.null_objective.set(Some(found));
         Ok(found)

@@ -6,10 +6,10 @@ use super::plan::Summary;
 use super::plan::{SAMPLE_GROWTH, Stage, plan};
 use super::{least_norm, near_kink};
 use crate::Result;
-use crate::certify::{Bound, Ending, Rank};
+use crate::certify::{self, Bound, Ending, Rank};
 use crate::linalg::Precision;
 use crate::loss::{Kind, by_name};
-use crate::objective::{Objective, Origin, RowSpace};
+use crate::objective::{Objective, Origin, RowSpace, difference};
 use crate::solver::{
     DualCoordinateAscent, EliminatingNewton, Goal, Hessians, KernelNewton, Lbfgs, Monitor, Newton, NewtonCg, Outcome,
     PreconditionedLbfgs, Projector, Relaxation, Solver, WorkingSet, first_width, follow, minimise,
@@ -293,15 +293,26 @@ fn in_row_space(
     monitor: &mut Monitor,
 ) -> Result<Solved> {
     let space = RowSpace::new(objective)?;
-    let reduced = space.with_objective(objective, |reduced| {
+    let (reduced, next) = space.with_objective(objective, |reduced| -> Result<_> {
         let (start, newton) = (space.rotation.reduce(params), &mut Newton::new(hessians));
-        monitor.hidden(|monitor| solve(reduced, Some(start), newton, goal, monitor))
+        let solved = monitor.hidden(|monitor| solve(reduced, Some(start), newton, goal, monitor))?;
+        let is_doubtful = matches!(goal, Goal::Certified(_))
+            && certify::may_separate(objective)
+            && !solved.outcome.bound.has_no_minimiser();
+        let next = if is_doubtful { newton.extrapolate(reduced, &solved.outcome.point.params)? } else { None };
+        Ok((solved, next))
     })?;
     let Solved { outcome, projector, .. } = reduced;
     let rotation = space.rotation;
     let point = objective.evaluate(rotation.expand(&outcome.point.params))?;
     monitor.record(objective, &point)?;
-    let outcome = Outcome { point, bound: outcome.bound.with_columns(rotation.columns()), ..outcome };
+    let mut bound = outcome.bound.with_columns(rotation.columns());
+    if let Some(next) = next {
+        // The rotation leaves rounding where rows had zeros, which can hide that a direction keeps them in place.
+        bound =
+            certify::with_separation(objective, &point, &difference(&rotation.expand(&next), &point.params), bound)?;
+    }
+    let outcome = Outcome { point, bound, ..outcome };
     let project = move |params: &mut Vec<f64>| {
         let mut reduced = rotation.reduce(params);
         projector.iter().for_each(|project| project(&mut reduced));

@@ -2,15 +2,9 @@
 
 use std::ops::Range;
 
-use faer::{Mat, MatRef};
+use faer::Mat;
 
 use crate::simd::{Simd, V, dispatch, prefetch};
-use crate::{Watch, linalg};
-
-/// It hires any threads that the pass has left idle. The pass looks for a cancellation between its blocks.
-pub fn add_gram(gram: &mut Mat<f64>, a: MatRef<'_, f64>) {
-    linalg::add_gram(gram.as_mut(), 1.0, a, &Watch::new(&|_| true)).expect("nothing cancels it");
-}
 
 /// Adds the products of `I` columns from `left` with `J` registers of columns from `top`.
 #[inline(always)]
@@ -75,7 +69,7 @@ fn add_patches<S: Simd, const I: usize>(
     }
 }
 
-/// As `add_gram`, for rows that stay in cache and are padded to a multiple of 8. It may write above the diagonal.
+/// Adds the Gram matrix of rows that stay in cache and are padded to a multiple of 8. It may write above the diagonal.
 /// A general product spends a third of its time packing them, and on the wrong side of the diagonal.
 /// Meanwhile it prefetches the addresses `ahead`, as memory would otherwise be idle.
 pub(super) fn add_gram_of_rows(gram: &mut Mat<f64>, rows: &[f64], stride: usize, ahead: Range<usize>) {

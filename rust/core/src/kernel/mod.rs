@@ -21,7 +21,6 @@ use faer::{Accum, MatMut, MatRef, Par};
 
 pub use by_rows::NARROW;
 pub use dense::{Dense, Floats, Stream};
-pub use gram::add_gram;
 pub use moments::{Moments, add_moments};
 pub use scattered::{add_combination, add_dots};
 pub use sparse::{Indices, Sparse, SparseScratch};

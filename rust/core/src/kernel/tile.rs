@@ -3,9 +3,12 @@
 use faer::{Mat, MatRef};
 
 use super::dense::{Dense, Floats, with_floats};
-use super::gram::{add_gram, add_gram_of_rows};
+use super::gram::add_gram_of_rows;
 use super::{Block, SparseScratch};
 use crate::simd::dispatch;
+
+/// The Gram matrix of more columns than this leaves the cache, and is faster by a general product.
+const NARROW_GRAM: usize = 256;
 
 /// A matrix that grows by rows. It keeps the layout of the blocks that fill it, so that no copy transposes.
 #[derive(Default)]
@@ -57,18 +60,15 @@ impl Tile {
         }
     }
 
-    /// Adds the tile's own Gram matrix to the lower triangle of `gram`.
-    pub fn add_gram(&self, gram: &mut Mat<f64>) {
-        if self.by_rows && self.columns <= 256 {
-            add_gram_of_rows(
-                gram,
-                &self.values[self.start..][..self.rows * self.stride],
-                self.stride,
-                self.upcoming.clone(),
-            );
-        } else {
-            add_gram(gram, self.view());
+    /// Adds the tile's own Gram matrix to the lower triangle of `gram`, if it is narrow and stored by rows.
+    /// Returns whether it was.
+    pub fn add_narrow_gram(&self, gram: &mut Mat<f64>) -> bool {
+        let is_narrow = self.by_rows && self.columns <= NARROW_GRAM;
+        if is_narrow {
+            let rows = &self.values[self.start..][..self.rows * self.stride];
+            add_gram_of_rows(gram, rows, self.stride, self.upcoming.clone());
         }
+        is_narrow
     }
 
     /// Replaces the contents by all of `dense`, shifted.

@@ -14,8 +14,9 @@ use faer::{Mat, MatRef};
 use serde::{Deserialize, Serialize};
 
 use super::lines::{Lines, Triplet};
+use super::matrices::add_gram;
 use crate::data::{Factors, Shape};
-use crate::kernel::{Block, SparseScratch, add_gram};
+use crate::kernel::{Block, SparseScratch};
 use crate::simd::{axpy, dispatch, prefetch};
 use crate::{Result, zeros};
 

@@ -4,13 +4,25 @@ use faer::{Mat, MatMut, MatRef};
 
 use super::sparse_row::SparseRow;
 use crate::data::room;
-use crate::kernel::{Block, SparseScratch, Tile, add_gram, add_to_triangle};
+use crate::kernel::{Block, SparseScratch, Tile, add_to_triangle};
 use crate::simd::{dispatch, inlined, map};
+use crate::{Watch, linalg};
 
 /// Rows gathered before a matrix product, which is efficient only on many.
 const GATHERED: usize = 192;
 /// A matrix with a longer side is not in cache, so it takes twice as many rows at a time.
 pub const LARGE_SIDE: usize = 256;
+
+/// Adds aᵀ·a to a lower triangle, on any threads that the pass has left idle. The pass looks for a cancellation itself.
+pub fn add_gram(gram: &mut Mat<f64>, a: MatRef<'_, f64>) {
+    linalg::add_gram(gram.as_mut(), 1.0, a, &Watch::new(&|_| true)).expect("nothing cancels it");
+}
+
+pub fn add_tile_gram(gram: &mut Mat<f64>, tile: &Tile) {
+    if !tile.add_narrow_gram(gram) {
+        add_gram(gram, tile.view());
+    }
+}
 
 pub struct Accumulator<'a> {
     columns: &'a [usize],
@@ -107,7 +119,7 @@ impl<'a> Accumulator<'a> {
         } else if self.is_triangle {
             add_to_triangle(&mut self.matrix, rows.to_owned());
         } else if self.outputs == 1 && rebased.is_none() {
-            self.tile.add_gram(&mut self.matrix);
+            add_tile_gram(&mut self.matrix, self.tile);
         } else if self.outputs == 1 {
             add_gram(&mut self.matrix, rows);
         } else {

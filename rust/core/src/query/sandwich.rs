@@ -6,10 +6,11 @@ use faer::{Accum, Col, Mat, MatRef, Par};
 
 use super::Partial;
 use super::influence::{Block, Scorer, whiten};
+use super::matrices::{add_gram, add_tile_gram};
 use super::plan::Plan;
 use super::sparse_row::SparseRow;
 use crate::data::{Batch, Rows};
-use crate::kernel::{SparseScratch, Tile, add_gram};
+use crate::kernel::{SparseScratch, Tile};
 use crate::{Result, Watch};
 
 /// A row whose leverage is this close to 1 is fitted exactly: its residual is rounding, and says nothing of its variance.
@@ -63,7 +64,7 @@ impl OuterProducts<'_> {
                 self.weigh(batch, &mut block.slope);
                 block.tile.reset(&batch.x, rows.count(), size);
                 block.tile.push(&batch.x, scorer.shift, &block.slope, self.columns);
-                block.tile.add_gram(sums.matrix.get_or_insert_with(|| Mat::zeros(size, size)));
+                add_tile_gram(sums.matrix.get_or_insert_with(|| Mat::zeros(size, size)), &block.tile);
                 Ok(())
             })
         };

@@ -55,13 +55,19 @@ pub fn follow(
                 (Objective { penalty: &penalty, ..*objective }, ACCURACY, ITERATIONS)
             }
         };
-        let value = stage.value(&params)?;
-        if value.is_finite() {
-            let (goal, monitor) = (Goal::Rough(accuracy * value.abs()), &mut Monitor::silent(iterations));
-            params = match relaxation {
-                Relaxation::Sample(_) => minimise(solver, &stage, (params, width), goal, monitor)?.point.params,
-                _ => run(solver, &stage, params, goal, monitor)?.point.params,
+        let (mut value, monitor) = (stage.value(&params)?, &mut Monitor::silent(iterations));
+        while value.is_finite() {
+            let goal = Goal::Rough(accuracy * value.abs());
+            let point = match relaxation {
+                Relaxation::Sample(_) => minimise(solver, &stage, (params, width), goal, monitor)?.point,
+                _ => run(solver, &stage, params, goal, monitor)?.point,
             };
+            // New bounds may start an exponential so high that a share of it is no accuracy at all.
+            let was_high = matches!(relaxation, Relaxation::Bounds(_)) && point.value.abs() < 0.5 * value.abs();
+            (params, value) = (point.params, point.value);
+            if !was_high || monitor.ending().is_some() {
+                break;
+            }
         }
         if let Relaxation::Bounds(_) = relaxation {
             params = moved(&params, 1.0, &difference(&params, guess));

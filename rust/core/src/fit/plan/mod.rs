@@ -19,8 +19,8 @@ const DUAL_PASSES: f64 = 40.0;
 const NEWTON_CG_PASSES: f64 = 3000.0;
 /// What L-BFGS typically needs on text.
 const SPARSE_LBFGS_PASSES: f64 = 150.0;
-/// Work that takes a few seconds, which the rank of nearly dependent columns is worth.
-const RANK_WORK: f64 = 1e10;
+/// Work that takes a few seconds, which a sure answer, or the rank of nearly dependent columns, is worth.
+const BEARABLE_WORK: f64 = 1e10;
 /// An iteration of Newton-CG on such a problem takes about this many passes.
 const PASSES_A_NEWTON_CG_ITERATION: f64 = 150.0;
 /// L-BFGS iterations, and then Newton-CG iterations, under a nonsmooth penalty before the next stage takes over.
@@ -142,8 +142,9 @@ fn under_a_smooth_penalty(problem: &Summary) -> Vec<Stage> {
     let has_kernel = is_worth(problem, problem.kernel_price() / problem.pass(), price);
     let mut stages = without_a_matrix(problem, if has_kernel { problem.kernel_price() } else { price });
     if eliminates {
-        let elimination = Stage::Elimination { can_hand_over: price < RANK_WORK };
-        if price < RANK_WORK && problem.kind != Kind::Kinked {
+        let can_hand_over = price + problem.rank_price() < BEARABLE_WORK;
+        let elimination = Stage::Elimination { can_hand_over };
+        if can_hand_over && problem.kind != Kind::Kinked {
             return vec![elimination, surest];
         }
         stages.retain(|stage| matches!(stage, Stage::DualCoordinateAscent { .. }));
@@ -152,7 +153,7 @@ fn under_a_smooth_penalty(problem: &Summary) -> Vec<Stage> {
     if has_kernel {
         stages.extend([true, false].map(|is_single_precision| Stage::Kernel { is_single_precision }));
     }
-    if price.is_infinite() || is_worth(problem, NEWTON_CG_PASSES, price) {
+    if price.is_infinite() || price > BEARABLE_WORK && is_worth(problem, NEWTON_CG_PASSES, price) {
         stages.push(Stage::NewtonCg { iterations: (price / problem.pass() / PASSES_A_NEWTON_CG_ITERATION) as usize });
     }
     stages.extend(price.is_finite().then_some(surest));

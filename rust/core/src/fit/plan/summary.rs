@@ -20,6 +20,8 @@ const ROWS_A_PARAMETER: f64 = 30.0;
 /// A working set may grow until its factorisation costs this many passes, which could replace it, or the second figure
 /// of work, which takes under a tenth of a second.
 const FACTORISING: (f64, f64) = (30.0, 1.2e8);
+/// What a QR factorisation and the singular values of its factor take, in Gram matrices of the rows and of the factor.
+const RANK_COST: (f64, f64) = (4.0, 40.0);
 /// A QR factorisation with its basis, on one thread, costs about this many kernel matrices.
 const QR_COST: f64 = 20.0;
 
@@ -125,6 +127,12 @@ impl Summary {
         let hessian = crate::objective::hessian_work(self.rows, self.entries, self.parameters(), self.outputs);
         let factorisation = size.powi(3) / 3.0 / MATRIX_SPEED + ENTRY_WORK * size * size;
         self.if_it_fits(Newton::values(self.parameters()), hessians * hessian + factorisations * factorisation)
+    }
+
+    /// The work of the rank of nearly dependent columns: a dense QR factorisation, and the singular values of its factor.
+    pub fn rank_price(&self) -> f64 {
+        let columns = self.columns as f64;
+        (RANK_COST.0 * self.rows as f64 + RANK_COST.1 * columns) * columns * columns / MATRIX_SPEED
     }
 
     /// The most parameters in a working set of Newton's method, by the cost of a factorisation and by memory.

@@ -172,11 +172,13 @@ impl<'a> Subproblem<'a> {
                     });
                 }
                 // Rounding may leave a large singular matrix slightly indefinite. A shorter step is still a descent.
-                for attempt in 1..8 {
+                let largest = gram.norm_max();
+                for attempt in 1..10 {
                     if let Ok(cholesky) = gram.llt(Side::Lower) {
                         return Ok(cholesky.solve(right));
                     }
-                    (0..free.len()).for_each(|a| gram[(a, a)] *= 1.0 + GRAM_FLOOR * 100f64.powi(attempt));
+                    let share = GRAM_FLOOR * 100f64.powi(attempt);
+                    (0..free.len()).for_each(|a| gram[(a, a)] += share * gram[(a, a)].abs().max(share * largest));
                 }
                 Err(Error::Input("the curvature of the objective overflows: rescale y or the offset".into()))
             }
