@@ -146,7 +146,9 @@ RACES = {
     "paths: groups of 10, 50 lams, 500 x 3k": lambda: sparse_path("squared", 500, 3000, 10),
     "paths: ridge, 50 lams, 600 x 4k": lambda: ridge_path(600, 4000),
     "paths: ridge leave-one-out, 20 lams, 400 x 1k": lambda: ridge_left_out(400, 1000),
-    "large factors: least squares, 500k rows, 50k + 500 levels": lambda: fixed_effects("squared", 500_000, (50_000, 500)),
+    "large factors: least squares, 500k rows, 50k + 500 levels": lambda: fixed_effects(
+        "squared", 500_000, (50_000, 500)
+    ),
     "large factors: Poisson, 300k rows, 10k + 50 levels": lambda: fixed_effects("poisson", 300_000, (10_000, 50)),
     "tiny fits: 1,000 times least squares, 200 x 8": lambda: tiny_fits(1000, 200, 8),
 }

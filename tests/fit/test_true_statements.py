@@ -129,6 +129,7 @@ def test_a_callback_is_off_the_clock(algorithm):
     assert found.history["seconds"][-1] <= time.perf_counter() - began - 0.02 * len(calls)
 
 
+@pytest.mark.filterwarnings("ignore:the best lam")
 @pytest.mark.parametrize("model", [fr.Linear(), fr.Polynomial(4)], ids=repr)
 def test_writing_out_the_default_tolerance_changes_nothing(model):
     X, y = problem("squared", 400, 2)

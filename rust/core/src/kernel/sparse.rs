@@ -61,7 +61,7 @@ macro_rules! in_runs {
         in_runs!(@ $outputs, $first, $RUN, $body, 16 8 4 2 1);
     };
     (@ $outputs:ident, $first:ident, $RUN:ident, $body:block, $($length:literal)*) => {$(
-        while $first + $length <= $outputs {
+        for _ in 0..($outputs - $first) / $length {
             const $RUN: usize = $length;
             $body
             $first += $length;
@@ -184,7 +184,8 @@ impl Sparse<'_> {
     pub(super) fn add_scores(&self, shift: &[f64], coef: &[f64], z: &mut [f64], outputs: usize) {
         match self.first_row {
             None if outputs > 1 && shift.is_empty() => self.gather_many(coef, z, outputs),
-            _ if outputs > 1 || !shift.is_empty() => self.each(shift, |i, j, x| {
+            _ if outputs == 1 && !shift.is_empty() => self.each(shift, |i, j, x| z[i] += x * coef[j]),
+            _ if outputs > 1 => self.each(shift, |i, j, x| {
                 coef[j * outputs..][..outputs].iter().enumerate().for_each(|(k, w)| z[k * self.rows + i] += x * w);
             }),
             None => self.gather(coef, 0, z),
@@ -195,7 +196,8 @@ impl Sparse<'_> {
     pub(super) fn add_transposed(&self, shift: &[f64], slope: &[f64], gradient: &mut [f64], outputs: usize) {
         match self.first_row {
             None if outputs > 1 && shift.is_empty() => self.scatter_many(slope, gradient, outputs),
-            _ if outputs > 1 || !shift.is_empty() => self.each(shift, |i, j, x| {
+            _ if outputs == 1 && !shift.is_empty() => self.each(shift, |i, j, x| gradient[j] += x * slope[i]),
+            _ if outputs > 1 => self.each(shift, |i, j, x| {
                 let gradient = gradient[j * outputs..][..outputs].iter_mut();
                 gradient.enumerate().for_each(|(k, g)| *g += x * slope[k * self.rows + i]);
             }),

@@ -5,10 +5,10 @@ use faer::{Mat, MatRef};
 use super::dense::{Dense, Floats, with_floats};
 use super::gram::add_gram_of_rows;
 use super::{Block, SparseScratch};
-use crate::simd::dispatch;
+use crate::simd::{dispatch, dot};
 
-/// The Gram matrix of more columns than this leaves the cache, and is faster by a general product.
-const NARROW_GRAM: usize = 256;
+/// The Gram matrix of more columns than this is faster by a general product: stored by rows, and by columns.
+const NARROW_GRAM: (usize, usize) = (256, 8);
 
 /// A matrix that grows by rows. It keeps the layout of the blocks that fill it, so that no copy transposes.
 #[derive(Default)]
@@ -60,15 +60,19 @@ impl Tile {
         }
     }
 
-    /// Adds the tile's own Gram matrix to the lower triangle of `gram`, if it is narrow and stored by rows.
-    /// Returns whether it was.
+    /// Adds the tile's own Gram matrix to the lower triangle of `gram`, if it is narrow. Returns whether it was.
     pub fn add_narrow_gram(&self, gram: &mut Mat<f64>) -> bool {
-        let is_narrow = self.by_rows && self.columns <= NARROW_GRAM;
-        if is_narrow {
-            let rows = &self.values[self.start..][..self.rows * self.stride];
-            add_gram_of_rows(gram, rows, self.stride, self.upcoming.clone());
+        if self.columns > if self.by_rows { NARROW_GRAM.0 } else { NARROW_GRAM.1 } {
+            return false;
         }
-        is_narrow
+        let values = &self.values[self.start..];
+        if self.by_rows {
+            add_gram_of_rows(gram, &values[..self.rows * self.stride], self.stride, self.upcoming.clone());
+        } else {
+            let column = |j: usize| &values[j * self.stride..][..self.rows];
+            (0..self.columns).for_each(|j| (j..self.columns).for_each(|i| gram[(i, j)] += dot(column(i), column(j))));
+        }
+        true
     }
 
     /// Replaces the contents by all of `dense`, shifted.

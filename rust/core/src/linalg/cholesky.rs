@@ -4,14 +4,16 @@ use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
 use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::traits::RealField;
-use faer::traits::math_utils::from_f64;
-use faer::{Mat, MatMut, MatRef, Par};
+use faer::traits::math_utils::{from_f64, is_finite, mul, sqrt, zero};
+use faer::{ColMut, Mat, MatMut, MatRef, Par};
 
 use super::{add_gram, strips};
 use crate::{Result, Watch, parallel};
 
 /// The columns of a panel. Its diagonal block is factorised on one thread.
 const PANEL: usize = 192;
+/// Up to this size, setting up a matrix product costs more than plain loops take.
+const TINY: usize = 24;
 
 /// L with L·Lᵀ equal to a positive definite matrix.
 #[derive(Clone)]
@@ -21,6 +23,9 @@ impl<T: RealField> Cholesky<T> {
     /// Reads the lower triangle alone. `None` if the matrix is not positive definite.
     pub fn new(mut matrix: Mat<T>, watch: &Watch) -> Result<Option<Self>> {
         let size = matrix.nrows();
+        if size <= TINY {
+            return Ok(factorise_by_loops(&mut matrix).then_some(Self(matrix)));
+        }
         let scratch =
             &mut MemBuffer::new(cholesky_in_place_scratch::<T>(size.min(PANEL), Par::Seq, Default::default()));
         for first in (0..size).step_by(PANEL) {
@@ -45,6 +50,9 @@ impl<T: RealField> Cholesky<T> {
 
     /// Replaces a few columns b by the solutions of L·Lᵀ·x = b.
     pub fn solve(&self, mut columns: MatMut<T>) {
+        if self.0.nrows() <= TINY {
+            return columns.col_iter_mut().for_each(|column| solve_by_loops(&self.0, column));
+        }
         self.0.solve_lower_triangular_in_place(columns.rb_mut());
         self.0.transpose().solve_upper_triangular_in_place(columns);
     }
@@ -52,6 +60,30 @@ impl<T: RealField> Cholesky<T> {
     /// Replaces many columns b by the solutions of L·x = b.
     pub fn whiten(&self, columns: MatMut<T>, watch: &Watch) -> Result<()> {
         solve_lower(self.factor(), columns, watch)
+    }
+}
+
+/// Returns whether the matrix is positive definite.
+fn factorise_by_loops<T: RealField>(matrix: &mut Mat<T>) -> bool {
+    for j in 0..matrix.ncols() {
+        for i in j..matrix.nrows() {
+            let rest = (0..j).fold(matrix[(i, j)].clone(), |rest, k| rest - mul(&matrix[(i, k)], &matrix[(j, k)]));
+            if i == j && !(rest > zero() && is_finite(&rest)) {
+                return false;
+            }
+            matrix[(i, j)] = if i == j { sqrt(&rest) } else { rest / matrix[(j, j)].clone() };
+        }
+    }
+    true
+}
+
+fn solve_by_loops<T: RealField>(lower: &Mat<T>, mut x: ColMut<T>) {
+    let size = lower.nrows();
+    for i in 0..size {
+        x[i] = (0..i).fold(x[i].clone(), |rest, k| rest - mul(&lower[(i, k)], &x[k])) / lower[(i, i)].clone();
+    }
+    for i in (0..size).rev() {
+        x[i] = (i + 1..size).fold(x[i].clone(), |rest, k| rest - mul(&lower[(k, i)], &x[k])) / lower[(i, i)].clone();
     }
 }
 

@@ -144,6 +144,9 @@ impl<'a> Objective<'a> {
 
     /// The columns whose coefficients can matter, ending with the intercept's.
     pub fn movable_columns(&self) -> Vec<usize> {
+        if self.penalty.is_smooth() && !self.statistics.is_void[..self.layout.columns].contains(&true) {
+            return (0..self.layout.columns + usize::from(self.statistics.intercept)).collect();
+        }
         let penalised = self.penalty.penalised();
         let can_move = |j: &usize| {
             let first = self.layout.parameters_of(*j).start;

@@ -95,7 +95,7 @@ impl<'a> Monitor<'a> {
         }
         if self.history.is_empty() && !self.is_hidden {
             self.history.push(self.stamp(objective, &point));
-            self.observer.iter_mut().for_each(|observer| observer.begin(&point));
+            self.observer.iter_mut().for_each(|observer| observer.begin(objective, &point));
         }
         Ok(point)
     }

@@ -13,6 +13,8 @@ use crate::objective::{Descent, Meter, Objective, Origin, Point};
 
 /// Work that any run may spend on its bound, since it takes about a millisecond.
 const FREE_WORK: f64 = 1e6;
+/// No bound under a loss with kinks takes fewer passes than this, so less is not worth spending.
+const KINK_PASSES: f64 = 60.0;
 /// A run has diverged once its objective is this many times both its start and the null model's.
 const DIVERGED: f64 = 1e12;
 
@@ -50,7 +52,8 @@ impl<'a> Observer<'a> {
         Self { tolerance, reference, start: f64::INFINITY, found: Findings::default(), spent: 0.0, needed: 0.0 }
     }
 
-    pub(super) fn begin(&mut self, point: &Point) {
+    pub(super) fn begin(&mut self, objective: &Objective, point: &Point) {
+        self.needed = if objective.kind() == Kind::Kinked { KINK_PASSES * objective.pass_work() } else { 0.0 };
         self.start = point.value;
         self.tolerance.note_start(point.value);
     }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use crate::data::{Rows, Source, Subset};
 use crate::fit::{self, Algorithm, Problem, Settings, Solution, Status};
-use crate::loss::Loss;
+use crate::loss::{Kind, Loss};
+use crate::model::Layout;
 use crate::penalty::Penalty;
 use crate::query::{Dataset, Local, Query, Tally, Want};
 use crate::random::{Population, Stream, hold};
@@ -73,6 +74,13 @@ pub fn tallies(
     })
 }
 
+/// A shared start saves a Newton step from this many rows for each parameter, up to the second figure of rows.
+const PILOTED_ROWS: (usize, usize) = (10, 2000);
+/// Its sample is this many times a replicate's, so that its error adds little to theirs.
+const PILOT_FACTOR: usize = 4;
+/// No study has so many replicates.
+const PILOT_STREAM: Stream = Stream { seed: 0, replicate: u32::MAX };
+
 /// One method, to be fitted to many samples.
 pub struct Fits<'a> {
     pub loss: &'a dyn Loss,
@@ -94,6 +102,25 @@ pub struct Replicate {
 }
 
 impl Fits<'_> {
+    /// A start for small smooth fits under `Auto`, from a sample of its own. Large ones start from samples by themselves.
+    fn pilot(&self, population: &Population, rows: usize, watch: &Watch) -> Option<Vec<f64>> {
+        let Self { loss, outputs, intercept, standardize, settings, .. } = *self;
+        let is_smooth = matches!(loss.traits().kind, Kind::Smooth { .. }) && self.penalty.is_smooth();
+        let is_small = (PILOTED_ROWS.0 * self.penalty.size()..=PILOTED_ROWS.1).contains(&rows);
+        let is_free = matches!(settings.algorithm, Algorithm::Auto) && settings.budget.is_none() && !self.foreign;
+        let source = (is_smooth && is_small && is_free).then(|| population(PILOT_STREAM, PILOT_FACTOR * rows))?;
+        if source.shape().foreign {
+            return None;
+        }
+        // What is wrong with these rows need not be wrong with any replicate's.
+        let held = hold(&*source, 0, PILOT_FACTOR * rows, watch).ok()?;
+        let problem =
+            Problem { dataset: &Local(&held), loss, outputs, intercept, penalty: self.penalty.clone(), standardize };
+        let mut found = fit::fit(problem, &settings, watch).ok().filter(|found| found.status == Status::Converged)?;
+        Layout { columns: source.shape().columns, outputs }.move_intercepts(&mut found.params, &found.shift, -1.0);
+        Some(found.params)
+    }
+
     /// The fit to each replicate's sample, or `None` where it diverged. `generated` rows are worth holding.
     pub fn run(
         &self,
@@ -111,8 +138,9 @@ impl Fits<'_> {
             let source = population(stream, rows);
             Ok(if held { Arc::new(hold(&*source, 0, rows, watch)?) } else { source })
         };
+        let pilot = self.pilot(population, rows, watch);
         let fit = |source: &dyn Source, replicate: Replicate| {
-            let mut settings = self.settings;
+            let mut settings = Settings { start: self.settings.start.or(pilot.as_deref()), ..self.settings };
             if let Algorithm::Stochastic(batches) = &mut settings.algorithm {
                 batches.shuffle = replicate.shuffle;
             }

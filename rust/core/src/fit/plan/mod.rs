@@ -17,6 +17,8 @@ const RIDGE_PASSES: f64 = 8.0;
 const UNPENALISED_PASSES: f64 = 16.0;
 const DUAL_PASSES: f64 = 40.0;
 const NEWTON_CG_PASSES: f64 = 3000.0;
+/// With classes L-BFGS needs this many times as many, since its preconditioners leave out how they couple.
+const CLASSES_FACTOR: f64 = 4.0;
 /// What L-BFGS typically needs on text.
 const SPARSE_LBFGS_PASSES: f64 = 150.0;
 /// Work that takes a few seconds, which a sure answer, or the rank of nearly dependent columns, is worth.
@@ -175,7 +177,8 @@ fn without_a_matrix(problem: &Summary, price: f64) -> Vec<Stage> {
     let mut stages = Vec::from_iter(dual(SPARSE_LBFGS_PASSES).filter(|_| is_squared_hinge && problem.is_sparse));
     // Without a ridge, only the kernel matrix gives wide data its rank.
     let needs_kernel = !has_ridge && problem.kernel_price().is_finite();
-    if !needs_kernel && is_worth(problem, if has_ridge { RIDGE_PASSES } else { UNPENALISED_PASSES }, price) {
+    let passes = if has_ridge { RIDGE_PASSES } else { UNPENALISED_PASSES };
+    if !needs_kernel && is_worth(problem, if problem.outputs > 1 { CLASSES_FACTOR * passes } else { passes }, price) {
         stages.push(Stage::PreconditionedLbfgs { alternative: price });
     }
     stages

@@ -27,8 +27,8 @@ const SAMPLE_DAMPING: f64 = 1e-3;
 const FAR: f64 = 0.01;
 /// A start from samples is dropped if its objective is this many times that of the first guess.
 const MISLED: f64 = 2.0;
-/// A step with less than this relative decrease changes neither the value nor the gradient beyond their rounding.
-const IMPERCEPTIBLE: f64 = 1e-28;
+/// A step with less than this relative decrease changes no digit of the value, and is taken without a pass.
+const IMPERCEPTIBLE: f64 = 1e-24;
 /// A step holds about this many matrices of the size of the Hessian.
 const MATRICES: f64 = 8.0;
 

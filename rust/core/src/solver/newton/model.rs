@@ -6,7 +6,7 @@ use crate::certify::{self, ModelStep, Rank, is_well_conditioned};
 use crate::linalg::Cholesky;
 use crate::loss::Kind;
 use crate::objective::{Objective, Point};
-use crate::solver::quadratic::{Damping, GRAM_FLOOR, Proposal, Subproblem};
+use crate::solver::quadratic::{Damping, GRAM_FLOOR, Proposal};
 
 /// The least damping, relative to the diagonal, that a triangular factor resolves.
 const ROOT_FLOOR: f64 = 1e-30;
@@ -98,9 +98,8 @@ impl Model {
                 Purpose::Proof => (known.measured.part(&places, known.share), Damping::default()),
             };
             let added = damping.diagonal(self.floor, (objective, point), &hessian, &parameters);
-            let mut subproblem = Subproblem::new((objective, point), &parameters, &hessian, &added);
-            subproblem.solve(f64::EPSILON.powi(2) * left)?;
-            let proposal = Proposal::of(&subproblem, &parameters, point);
+            let proposal =
+                Proposal::minimising((objective, point), &parameters, &hessian, &added, f64::EPSILON.powi(2) * left)?;
 
             let held_back =
                 |(i, added): (&usize, &f64)| added * proposal.step[*i].abs() > objective.slope_noise(point, *i);

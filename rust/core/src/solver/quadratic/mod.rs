@@ -4,11 +4,13 @@ mod damping;
 mod subproblem;
 pub mod working_set;
 
-use faer::Mat;
+use faer::{Col, Mat};
 
 pub use self::damping::{Damping, GRAM_FLOOR};
 pub use self::subproblem::Subproblem;
-use crate::objective::{Objective, Point};
+use crate::Result;
+use crate::linalg::Cholesky;
+use crate::objective::{MATRIX_SPEED, Objective, Point, moved};
 use crate::simd::{axpy, dot};
 
 /// A Hessian H.
@@ -93,6 +95,36 @@ pub struct Proposal {
 }
 
 impl Proposal {
+    /// The minimiser of the model over these parameters, with `damping` added to its diagonal.
+    /// Under a nonsmooth penalty a decrease of `negligible` may be left.
+    pub fn minimising(
+        (objective, point): (&Objective, &Point),
+        parameters: &[usize],
+        hessian: &Curvature,
+        damping: &[f64],
+        negligible: f64,
+    ) -> Result<Self> {
+        if let (Curvature::Gram(gram), true) = (hessian, objective.penalty.is_smooth()) {
+            objective.meter.charge(0.0, (parameters.len() as f64).powi(3) / MATRIX_SPEED)?;
+            let mut matrix = gram.clone();
+            parameters
+                .iter()
+                .enumerate()
+                .for_each(|(a, i)| matrix[(a, a)] += objective.penalty.ridge()[*i] + damping[a]);
+            if let Some(cholesky) = Cholesky::new(matrix, objective.watch)? {
+                let (mut solved, mut step) =
+                    (Col::from_fn(parameters.len(), |a| -point.gradient[parameters[a]]), vec![0.0; point.params.len()]);
+                cholesky.solve(solved.as_mat_mut());
+                parameters.iter().zip(solved.iter()).for_each(|(i, entry)| step[*i] = *entry);
+                let decrease = (-0.5 * dot(&point.gradient, &step)).max(0.0);
+                return Ok(Self { to: moved(&point.params, 1.0, &step), step, decrease });
+            }
+        }
+        let mut subproblem = Subproblem::new((objective, point), parameters, hessian, damping);
+        subproblem.solve(negligible)?;
+        Ok(Self::of(&subproblem, parameters, point))
+    }
+
     /// From a subproblem over these parameters.
     pub fn of(solved: &Subproblem, parameters: &[usize], point: &Point) -> Self {
         let (mut step, mut to) = (vec![0.0; point.params.len()], point.params.clone());
