@@ -62,8 +62,18 @@ pub(super) fn find(objective: &Objective, point: &Point, step: &[f64]) -> Result
     if objective.kind() == Kind::Opaque && largest_move(step) < LEAST_REACH {
         return Ok(None);
     }
-    for candidate in [step, &point.params] {
-        let (mut direction, mut moving) = (candidate.to_vec(), unbounded_parameters(objective));
+    let mut candidates = vec![step.to_vec(), point.params.clone()];
+    if objective.is_small() {
+        // A row that has gone far enough no longer steers the step, and other columns may outweigh its own in the
+        // parameters. So also try both ways along what leaves all rows in place but those whose scores face a tail.
+        let (mut rest, moving) = (point.params.clone(), unbounded_parameters(objective));
+        rest.iter_mut().zip(&moving).filter(|(_, moving)| !**moving).for_each(|(entry, _)| *entry = 0.0);
+        project(&held_rows, &point.params, &mut rest, &moving)?;
+        let opposite = rest.iter().map(|entry| -entry).collect();
+        candidates.extend([rest, opposite]);
+    }
+    for mut direction in candidates {
+        let mut moving = unbounded_parameters(objective);
         for round in 0..MOST_ROUNDS {
             for (i, step) in direction.iter_mut().enumerate() {
                 // A parameter is given up only once a projection has sent it towards a bound.
@@ -81,19 +91,19 @@ pub(super) fn find(objective: &Objective, point: &Point, step: &[f64]) -> Result
             if !ray.raises_a_loss {
                 return Ok(Some(columns_of(objective, direction, ray.reach)));
             }
-            project(&held_rows, &mut direction, &moving)?;
+            project(&held_rows, &direction.clone(), &mut direction, &moving)?;
         }
     }
     Ok(None)
 }
 
-/// Replaces `direction` by the nearest one, in the `moving` parameters, that leaves its held rows in place.
-fn project(held_rows: &Objective, direction: &mut [f64], moving: &[bool]) -> Result<()> {
+/// Replaces `direction` by the nearest one, in the `moving` parameters, that leaves in place the rows that `at` holds.
+fn project(held_rows: &Objective, at: &[f64], direction: &mut [f64], moving: &[bool]) -> Result<()> {
     let layout = held_rows.layout;
     let squares = if held_rows.is_small() {
         let columns: Vec<usize> =
             (0..=layout.columns).filter(|j| layout.parameters_of(*j).any(|i| moving[i])).collect();
-        let root = held_rows.root(Want::HessianRoot(&columns), direction)?;
+        let root = held_rows.root(Want::HessianRoot(&columns), at)?;
         let mut squares = vec![0.0; direction.len()];
         let (mut places, parameters) = (Vec::new(), layout.parameters_of_all(&columns));
         for (place, i) in parameters.iter().enumerate() {
@@ -113,13 +123,13 @@ fn project(held_rows: &Objective, direction: &mut [f64], moving: &[bool]) -> Res
         (0..places.len()).for_each(|a| direction[parameters[places[a]]] = scaled[a] / size(a));
         squares
     } else if Elimination::pays(held_rows) {
-        project_by_elimination(held_rows, direction, moving)?
+        project_by_elimination(held_rows, at, direction, moving)?
     } else {
-        let squares = held_rows.weighted_squares(direction, Weighting::Curvature)?;
+        let squares = held_rows.weighted_squares(at, Weighting::Curvature)?;
         let inverse = |(square, moving): (&f64, &bool)| if *moving && *square > 0.0 { 1.0 / square } else { 0.0 };
         let inverses: Vec<f64> = squares.iter().zip(moving).map(inverse).collect();
-        let gradient = held_rows.hessian_product(direction, direction)?;
-        let solved = cg::solve(&gradient, &inverses, PROJECTION, |v| held_rows.hessian_product(direction, v))?;
+        let gradient = held_rows.hessian_product(at, direction)?;
+        let solved = cg::solve(&gradient, &inverses, PROJECTION, |v| held_rows.hessian_product(at, v))?;
         direction.iter_mut().zip(solved.step).for_each(|(entry, step)| *entry += step);
         squares
     };
@@ -132,14 +142,19 @@ fn project(held_rows: &Objective, direction: &mut [f64], moving: &[bool]) -> Res
 }
 
 /// Inverse iteration as in `project`, with residuals from the rows. Returns the mean squares of the held rows.
-fn project_by_elimination(held_rows: &Objective, direction: &mut [f64], moving: &[bool]) -> Result<Vec<f64>> {
-    let (hessian, candidate) = (held_rows.factor_hessian(direction)?, direction.to_vec());
+fn project_by_elimination(
+    held_rows: &Objective,
+    at: &[f64],
+    direction: &mut [f64],
+    moving: &[bool],
+) -> Result<Vec<f64>> {
+    let hessian = held_rows.factor_hessian(at)?;
     let squares = hessian.diagonal();
     let damping = |(square, moving): (&f64, &bool)| (*moving && *square > 0.0).then_some(GRAM_DAMPING * square);
     let mut system =
         Elimination::new(held_rows, hessian, &squares.iter().zip(moving).map(damping).collect::<Vec<_>>())?;
     for _ in 0..2 {
-        let gradient = held_rows.hessian_product(&candidate, direction)?;
+        let gradient = held_rows.hessian_product(at, direction)?;
         let solved = system.solve(held_rows, &gradient, Accuracy { reduction: PROJECTION.reduction, residual: 0.0 })?;
         direction.iter_mut().zip(solved.step).for_each(|(entry, step)| *entry += step);
     }
