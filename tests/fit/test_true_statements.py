@@ -151,3 +151,12 @@ def test_a_zero_count_among_more_columns_than_rows_is_separation(seed):
     X = rng.standard_normal((6, 25)) * (rng.random((6, 25)) < 0.4) * 10 ** rng.uniform(-2, 4, 25)
     with pytest.warns(fr.ConvergenceWarning, match="separation"):
         fit("poisson", X, [3, 1, 0, 2, 1, 4], model=fr.Linear(intercept=False))
+
+
+@pytest.mark.parametrize("lower", [None, 0])
+def test_a_rare_column_that_lacks_a_class_is_separation_under_large_offsets(lower, rng):
+    X, y = problem("softmax", 80, 2)
+    y[:2] = 0, 1
+    X = np.column_stack([np.arange(80) < 2, X])
+    with pytest.warns(fr.ConvergenceWarning, match="separation"):
+        fit("softmax", X, y, model=fr.Linear(False, lower=lower), offset=100 * rng.standard_normal((80, 3)))

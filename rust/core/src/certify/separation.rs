@@ -25,6 +25,8 @@ const DAMPING: f64 = 1e-24;
 /// That of a projection by a Gram matrix, which has squared the rounding.
 const GRAM_DAMPING: f64 = 1e-12;
 const PROJECTION: cg::Effort = cg::Effort { reduction: 1e-7, iterations: 1000 };
+/// A slope below this share of its own rounding comes from rows on a flat tail alone.
+const FAINT: f64 = 1e-6;
 /// A column is named if it can move a score by this share of the largest move.
 const NAMED_SHARE: f64 = 1e-4;
 
@@ -62,18 +64,9 @@ pub(super) fn find(objective: &Objective, point: &Point, step: &[f64]) -> Result
     if objective.kind() == Kind::Opaque && largest_move(step) < LEAST_REACH {
         return Ok(None);
     }
-    let mut candidates = vec![step.to_vec(), point.params.clone()];
-    if objective.is_small() {
-        // A row that has gone far enough no longer steers the step, and other columns may outweigh its own in the
-        // parameters. So also try both ways along what leaves all rows in place but those whose scores face a tail.
-        let (mut rest, moving) = (point.params.clone(), unbounded_parameters(objective));
-        rest.iter_mut().zip(&moving).filter(|(_, moving)| !**moving).for_each(|(entry, _)| *entry = 0.0);
-        project(&held_rows, &point.params, &mut rest, &moving)?;
-        let opposite = rest.iter().map(|entry| -entry).collect();
-        candidates.extend([rest, opposite]);
-    }
-    for mut direction in candidates {
+    for mut direction in candidates(objective, &held_rows, point, step)? {
         let mut moving = unbounded_parameters(objective);
+        lift_off_bounds(objective, &mut direction);
         for round in 0..MOST_ROUNDS {
             for (i, step) in direction.iter_mut().enumerate() {
                 // A parameter is given up only once a projection has sent it towards a bound.
@@ -95,6 +88,38 @@ pub(super) fn find(objective: &Objective, point: &Point, step: &[f64]) -> Result
         }
     }
     Ok(None)
+}
+
+/// The directions to rectify, the likeliest first.
+fn candidates(objective: &Objective, held_rows: &Objective, point: &Point, step: &[f64]) -> Result<Vec<Vec<f64>>> {
+    // A row that has gone far enough no longer steers the step, but its slope still has a sign.
+    let downhill = |(i, slope): (usize, &f64)| {
+        let is_faint = *slope != 0.0 && slope.abs() < FAINT * objective.slope_noise(point, i);
+        if is_faint { -slope.signum() / objective.statistics.extent[objective.layout.column_of(i)] } else { 0.0 }
+    };
+    let mut candidates =
+        vec![step.to_vec(), point.params.clone(), point.gradient.iter().enumerate().map(downhill).collect()];
+    if objective.is_small() {
+        // Other columns may outweigh the separating ones in the parameters. So also try both ways along what leaves
+        // all rows in place but those whose scores face a tail.
+        let (mut rest, moving) = (point.params.clone(), unbounded_parameters(objective));
+        rest.iter_mut().zip(&moving).filter(|(_, moving)| !**moving).for_each(|(entry, _)| *entry = 0.0);
+        project(held_rows, &point.params, &mut rest, &moving)?;
+        let opposite = rest.iter().map(|entry| -entry).collect();
+        candidates.extend([rest, opposite]);
+    }
+    Ok(candidates)
+}
+
+/// Moves all classes of a column alike, which changes no loss, so that none heads for a bound on their one side.
+fn lift_off_bounds(objective: &Objective, direction: &mut [f64]) {
+    let layout = objective.layout;
+    for classes in (0..layout.columns).filter(|_| layout.has_class_shift()).map(|j| layout.parameters_of(j)) {
+        let is_blocked = |step: &f64| objective.penalty.bound_towards(classes.start, *step).is_finite();
+        let blocked = direction[classes.clone()].iter().copied().filter(is_blocked);
+        let farthest = blocked.max_by(|a, b| a.abs().total_cmp(&b.abs())).unwrap_or(0.0);
+        direction[classes].iter_mut().for_each(|step| *step -= farthest);
+    }
 }
 
 /// Replaces `direction` by the nearest one, in the `moving` parameters, that leaves in place the rows that `at` holds.
