@@ -8,14 +8,19 @@ unexport CONDA_PREFIX
 BIN := .venv/bin
 EXTRAS = $(shell $(PYTHON) -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"], sep=",")')
 
-.PHONY: demo test lint bench docs build
+.PHONY: demo test test-rust test-python lint bench docs build
 
 demo: build
 	$(BIN)/python -m fastrisk --plot convergence.png
 
-# The profile is the build's, so the dependencies compile once.
 test: build .venv/group-test
+	$(MAKE) -j2 test-rust test-python
+
+# The profile is the build's, so the dependencies compile once.
+test-rust:
 	cargo test --release --locked -p fastrisk-core
+
+test-python:
 	$(BIN)/python -m pytest -q
 
 # mypy reads the types of the optional libraries, which the build and the test group install.

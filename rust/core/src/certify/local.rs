@@ -8,6 +8,9 @@ use crate::simd::dot;
 
 /// The probe of a user's loss should raise it by this share: far above its rounding, and well within its parabola.
 const PROBE_RISE: f64 = 1e-6;
+/// Over this many probes, a smooth loss keeps at least this share of its curvature.
+const FAR_PROBE: f64 = 10.0;
+const KEPT_CURVATURE: f64 = 0.1;
 /// A user's formula may lose this many times more digits than ours.
 const USERS_ROUNDING: f64 = 100.0;
 /// Curvatures above minus this share of the typical one count as flat. A difference quotient is no more accurate.
@@ -22,7 +25,9 @@ pub(super) fn bound(objective: &Objective, point: &Point, model: &ModelStep) -> 
     }
     let is_minimum = objective.kind() != Kind::Opaque || {
         let probe = probe(objective, point);
-        lies_above_its_tangent(objective, point, &probe)? && !has_negative_curvature(objective, point, &probe)?
+        lies_above_its_tangent(objective, point, &probe)?
+            && keeps_its_curvature(objective, point, &probe)?
+            && !has_negative_curvature(objective, point, &probe)?
     };
     Ok(Bound { estimated: is_minimum.then_some(point.value - model.decrease), ..Bound::default() })
 }
@@ -47,6 +52,16 @@ fn lies_above_its_tangent(objective: &Objective, point: &Point, probe: &[f64]) -
         }
     }
     Ok(true)
+}
+
+/// Fails at a kink, whose huge curvature ends just beside it, and so makes any gap look small.
+fn keeps_its_curvature(objective: &Objective, point: &Point, probe: &[f64]) -> Result<bool> {
+    let modelled = dot(probe, &objective.in_form(Form::Unclipped).hessian_product(&point.params, probe)?);
+    let risk_at = |length: f64| objective.evaluate(moved(&point.params, length, probe)).map(|moved| moved.risk);
+    let second_difference = risk_at(FAR_PROBE)? + risk_at(-FAR_PROBE)? - 2.0 * point.risk;
+    let least = KEPT_CURVATURE * FAR_PROBE.powi(2) * modelled - USERS_ROUNDING * objective.value_noise(point);
+    // Beyond the loss's domain the difference is not a number, which is no sign of a kink.
+    Ok(second_difference.is_nan() || second_difference >= least)
 }
 
 /// Finds a saddle by Steihaug's (1983) test on the true Hessian. Newton's model has clipped the curvatures at zero.

@@ -107,7 +107,7 @@ impl Fits<'_> {
         let Self { loss, outputs, intercept, standardize, settings, .. } = *self;
         let is_smooth = matches!(loss.traits().kind, Kind::Smooth { .. }) && self.penalty.is_smooth();
         let is_small = (PILOTED_ROWS.0 * self.penalty.size()..=PILOTED_ROWS.1).contains(&rows);
-        let is_free = matches!(settings.algorithm, Algorithm::Auto) && settings.budget.is_none() && !self.foreign;
+        let is_free = matches!(settings.algorithm, Algorithm::Auto) && !self.foreign;
         let source = (is_smooth && is_small && is_free).then(|| population(PILOT_STREAM, PILOT_FACTOR * rows))?;
         if source.shape().foreign {
             return None;
