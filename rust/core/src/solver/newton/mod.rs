@@ -256,7 +256,9 @@ impl Solver for Newton {
         for _ in 0..if is_least_squares { 2 } else { usize::from(objective.is_small()) } {
             let mut proposal = self.proposal.take().map_or_else(|| self.propose(objective, &mut point), Ok)?;
             self.model.project(objective, &mut proposal);
-            if proposal.decrease <= IMPERCEPTIBLE * point.value {
+            // Along a flat piece of the loss or the penalty, a long step may promise nothing and yet cost something.
+            let is_curved = objective.penalty.is_smooth() && !objective.kind().is_piecewise();
+            if is_curved && proposal.decrease <= IMPERCEPTIBLE * point.value {
                 point.params = proposal.to;
                 break;
             }
