@@ -10,9 +10,10 @@ numbers do not depend on threads, executors or checkpoints. Every study takes:
 
 from fastrisk.studies._deviation import convergence, uniform_deviation
 from fastrisk.studies._learning import complexity, learning_curve
+from fastrisk.studies._loading import load
 from fastrisk.studies._optimizers import optimizers
 from fastrisk.studies._rate import Rate
-from fastrisk.studies._result import Law, Study, load
+from fastrisk.studies._result import Law, Study
 from fastrisk.studies._table import Table
 
 __all__ = [

@@ -6,7 +6,6 @@ import math
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from dataclasses import fields, is_dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -34,6 +33,7 @@ from fastrisk.studies._result import STATUSES, Study
 from fastrisk.studies._runner import Job, run
 from fastrisk.studies._settings import as_size, as_sizes, describe, fingerprint, payload_size, settings
 from fastrisk.studies._store import PathLike
+from fastrisk.studies._sweeps import sweep_of, varied
 from fastrisk.studies._tallies import members
 
 
@@ -160,7 +160,8 @@ class _Fits(Job):
             notes.append(heavy)
         quantities = {"excess_risk": excess, "expected_risk": expected, "empirical_risk": empirical, "status": status}
         laws = learning_laws(self.cells, self.loss, self.P)
-        parts = parts | {"resolution": 5 * np.median(errors, axis=0)}
+        has_budget = [method.algorithm._recipe().budget is not None for method, _ in self.cells]
+        parts = parts | {"resolution": 5 * np.median(errors, axis=0), "has_budget": np.array(has_budget, float)}
         return Study(self.settings, axis, grid, quantities, laws, tuple(notes), bool(heavy), labels, parts)
 
     def _tail_index(self) -> float:
@@ -221,26 +222,14 @@ def learning_curve(
     return job.study(run(job, repeats, progress, checkpoint, executor)[0], "n", grid, (), {})
 
 
-def _leaves(value: Any, path: tuple[str, ...] = ()) -> dict[tuple[str, ...], Any]:
-    """The settings of a method, by their place in it."""
-    if isinstance(value, Loss) and not is_dataclass(value):
-        return {path: describe(value)}  # two objects of a user's class are not equal, even with equal settings
-    if not is_dataclass(value) or isinstance(value, Finite):
-        return {path: value}
-    parts = [_leaves(getattr(value, field.name), (*path, field.name)) for field in fields(value)]
-    return {path: type(value)} | {place: leaf for part in parts for place, leaf in part.items()}
-
-
 def _axis(methods: list[Method]) -> tuple[str, NDArray[Any], tuple[str, ...]]:
     """The one number that the methods vary, or else their positions and names."""
-    leaves = [_leaves(method) for method in methods]
-    places = {place for each in leaves for place in each if any(o.get(place) != each[place] for o in leaves)}
-    if len(places) == 1:
-        (place,) = places
-        values = [each.get(place) for each in leaves]
+    columns = varied(methods)
+    if len(columns) == 1:
+        ((place, values),) = columns.items()
         if all(type(value) in (int, float) for value in values):
             return place[-1], np.array(values), ()
-    names = [name for name in ("model", "strategy", "algorithm") if any(place[:1] == (name,) for place in places)]
+    names = [name for name in ("model", "strategy", "algorithm") if any(place[:1] == (name,) for place in columns)]
     labels = (", ".join(describe(getattr(method, name)) for name in names or ["model"]) for method in methods)
     return "method", np.arange(len(methods)), tuple(labels)
 
@@ -308,4 +297,4 @@ def complexity(
         if isinstance(P, Joint):
             parts["noise"] = np.full(len(methods), job.errors.noise)
     axis, grid, labels = _axis(methods)
-    return job.study(rows, axis, grid, labels, parts)
+    return job.study(rows, axis, grid, labels, parts | (sweep_of(methods, methods).parts if labels else {}))

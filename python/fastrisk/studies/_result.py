@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastrisk._values import Floats, real, whole
-from fastrisk.studies import _figures, _store
+from fastrisk.studies import _drawing, _figures, _store
 from fastrisk.studies._rate import Rate, fit_slope
 from fastrisk.studies._table import Table
 
 STATUSES = np.array(["converged", "stationary", "stopped", "no_minimizer", "diverged"])
-_QUANTITIES = {
-    "convergence": ("gap", "empirical_risk"),
-    "uniform_deviation": ("deviation",),
-    "optimizers": ("suboptimality", "passes", "seconds", "status"),
-    **dict.fromkeys(["learning_curve", "complexity"], ("excess_risk", "expected_risk", "empirical_risk", "status")),
-}
+LONGEST_REPR = 60
+"""A study of several series prints only their last points if its table has more rows than this."""
+
+
+def _is_nan(values: Floats) -> bool:
+    return bool(np.isnan(values).all())
 
 
 class Law(NamedTuple):
@@ -49,6 +50,8 @@ class Law(NamedTuple):
 class Study:
     """Quantities over replicates and a grid: `study["name"]` is an array of repeats × grid.
 
+    A study of several algorithms or learners has a *series* for each, and arrays of repeats × series × grid.
+
     Attributes:
         settings: The arguments, as text.
         axis: What the grid holds, such as `"n"` or `"degree"`.
@@ -57,7 +60,7 @@ class Study:
         laws: The known law of each quantity that has one.
         notes: What a reader must know: fits with no minimiser, heavy tails, Monte Carlo error.
         heavy_tails: Whether means and standard errors are unreliable.
-        labels: The names of the methods or algorithms, where the grid holds positions.
+        labels: The names of the methods or algorithms, where the grid holds positions, or else of the series.
 
     Examples:
         >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([2.0])
@@ -76,7 +79,8 @@ class Study:
     heavy_tails: bool = False
     labels: tuple[str, ...] = ()
     _parts: dict[str, Floats] = field(default_factory=dict)
-    """The parts of the squared risk, the optimisers' traces, or the least value that can be told from error."""
+    """What tables and plots need besides: the parts of the squared risk, the optimisers' traces, the least value that
+    can be told from error, where a budget was chosen, and each label's settings and rows for an update."""
 
     @property
     def repeats(self) -> int:
@@ -91,11 +95,61 @@ class Study:
     def __contains__(self, name: object) -> bool:
         return name in self.quantities
 
+    @property
+    def _cells(self) -> tuple[int, ...]:
+        """The shape of a quantity in one replicate."""
+        return next(iter(self.quantities.values())).shape[1:]
+
+    @property
+    def _has_series(self) -> bool:
+        return len(self._cells) == 2
+
+    def _numbers(self) -> list[str]:
+        """The quantities that have one number in each cell."""
+        return [name for name in self.quantities if name != "status" and self[name].shape[1:] == self._cells]
+
     def _numeric(self, quantity: str | None) -> str:
-        names = [name for name in self.quantities if name != "status"]
+        names = self._numbers()
         if quantity is not None and quantity not in names:
             raise ValueError(f"quantity must be one of {', '.join(map(repr, names))}, not {quantity!r}")
         return quantity or names[0]
+
+    def _position(self, name: str, label: int | str) -> int:
+        if isinstance(label, str):
+            if label not in self.labels:
+                raise ValueError(f"{name} must be one of {', '.join(map(repr, self.labels))}, not {label!r}")
+            return self.labels.index(label)
+        if whole(name, label, 0) >= len(self.labels):
+            raise ValueError(f"this study has {len(self.labels)} algorithms and {self.repeats} replicates")
+        return int(label)
+
+    def series(self, which: int | str) -> Study:
+        """The study of one algorithm or learner alone.
+
+        Args:
+            which: Its position or its label.
+
+        Returns:
+            A `Study` whose arrays are repeats × grid.
+
+        Examples:
+            >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([2.0])
+            >>> P = fr.Joint(fr.designs.Gaussian(1), truth)
+            >>> sweep = fr.grid(fr.algorithms.SGD, batch_size=1, step=[0.01, 0.1])
+            >>> study = fr.studies.trajectory(fr.Linear(), fr.ERM("squared"), sweep, P, rows=[10, 100, 1000])
+            >>> study.series("step=0.1")["excess_risk"].shape
+            (20, 3)
+        """
+        if not self._has_series:
+            raise ValueError("only a trajectory, or a learning curve of several learners, has series")
+        k = self._position("which", which)
+        return replace(
+            self,
+            quantities={name: values[:, k] for name, values in self.quantities.items()},
+            laws={n: law._replace(values=law.values[k]) for n, law in self.laws.items() if not _is_nan(law.values[k])},
+            labels=(),
+            _parts={name: values[k] for name, values in self._parts.items() if values.shape == self._cells},
+        )
 
     def _failures(self) -> dict[str, NDArray[Any]]:
         """At each point, how many fits ended in each way short of a minimiser."""
@@ -109,7 +163,7 @@ class Study:
             quantity: The default is the study's first.
 
         Returns:
-            A `Table` with a row for each point of the grid.
+            A `Table` with a row for each point of the grid, in each series.
 
         Examples:
             >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([2.0])
@@ -121,23 +175,26 @@ class Study:
         name = self._numeric(quantity)
         values, notes = self[name], list(self.notes)
         columns: dict[str, Any] = {self.axis: self.labels or self.grid}
+        if self._has_series:
+            series = "algorithm" if self.settings["study"] == "trajectory" else "learner"
+            columns = {series: np.repeat(self.labels, len(self.grid)), self.axis: np.tile(self.grid, len(self.labels))}
         with np.errstate(all="ignore"):
             if self.repeats == 1:
                 columns[name] = values[0]
             else:
-                low, high = _figures.band(values)
+                low, high = _drawing.band(values)
                 columns |= {"5%": low, "median": np.median(values, axis=0), "95%": high, "mean": values.mean(axis=0)}
                 columns["stderr"] = values.std(axis=0, ddof=1) / math.sqrt(self.repeats)
             if law := self.laws.get(name):
                 columns["law"] = law.values
                 notes.insert(0, f"law: {law.formula}, for the {law.statistic}")
-            others = [other for other in self.quantities if other not in (name, "status")]
+            others = [other for other in self._numbers() if other != name]
             columns |= {"mean " * (self.repeats > 1) + other: self[other].mean(axis=0) for other in others}
         loss = f" under {self.settings['loss']} loss" if "loss" in self.settings else ""
         title = f"{self.settings['study']}{loss}: {name} over {self.repeats:,} replicate{'s' * (self.repeats > 1)}"
-        return Table(columns | self._failures(), title, notes)
+        return Table({key: np.ravel(column) for key, column in (columns | self._failures()).items()}, title, notes)
 
-    def rate(self, quantity: str | None = None, *, level: float = 0.95, sizes: Any = None) -> Rate:
+    def rate(self, quantity: str | None = None, *, level: float = 0.95, sizes: Any = None) -> Any:
         """The slope of a quantity's median against n on log-log axes, with an interval.
 
         It leaves out, and names, the sizes where the median is not positive and finite, is within the error of a
@@ -149,7 +206,7 @@ class Study:
             sizes: The least and greatest n to use. The default is all.
 
         Returns:
-            A `Rate`.
+            A `Rate`. For several series, a dict of them by label, with None for one that has no rate.
 
         Examples:
             >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([2.0])
@@ -159,11 +216,21 @@ class Study:
             -0.5
         """
         name, level = self._numeric(quantity), real("level", level, "strictly between 0 and 1")
-        if self.axis != "n":
+        if self.axis not in ("n", "rows"):
             raise ValueError(f"a rate is a slope against the sample size, but this study varies the {self.axis}")
         if sizes is not None and np.shape(sizes) != (2,):
             raise ValueError(f"sizes must be the least and greatest n to use, not {sizes!r}")
         least, greatest = (0, math.inf) if sizes is None else sizes
+        each = [self.series(k) for k in range(len(self.labels))] if self._has_series else [self]
+        rates = [study._rate(name, level, least, greatest) for study in each]
+        if not any(rates):
+            raise ValueError(
+                f"a rate needs two sizes at which the median {name} is positive, finite and fairly measured, "
+                f"but there are fewer. {' '.join(self.notes)}".strip()
+            )
+        return dict(zip(self.labels, rates, strict=True)) if len(rates) > 1 else rates[0]
+
+    def _rate(self, name: str, level: float, least: float, greatest: float) -> Rate | None:
         grid, places = np.unique(self.grid, return_index=True)
         wanted, medians = (least <= grid) & (grid <= greatest), np.median(self[name], axis=0)
         lost = sum(count for status, count in self._failures().items() if status != "stopped")
@@ -171,10 +238,7 @@ class Study:
         fair = ((medians > floor) & (medians < math.inf) & (4 * lost < self.repeats))[places]
         used = wanted & fair
         if used.sum() < 2:
-            raise ValueError(
-                f"a rate needs two sizes at which the median {name} is positive, finite and fairly measured, "
-                f"but there {'is one' if used.any() else 'are none'}. {' '.join(self.notes)}".strip()
-            )
+            return None
         found = fit_slope(grid[used].astype(float), self[name][:, places[used]], level)
         span = int(grid[used][0]), int(grid[used][-1])
         return Rate(*found, level, name, span, tuple(grid[wanted & ~fair].tolist()))
@@ -210,7 +274,7 @@ class Study:
             replicate: Which of its runs.
 
         Returns:
-            A `Table` of the `"suboptimality"`, the `"passes"` and the `"seconds"`.
+            A `Table` of the `"suboptimality"`, the `"passes"` and the `"seconds"`, and with `test` the `"excess_risk"`.
 
         Examples:
             >>> algorithms = {"gd": fr.algorithms.GD(step=0.375, max_iter=3, tol=0)}
@@ -220,27 +284,35 @@ class Study:
         """
         if "traces" not in self._parts:
             raise ValueError("only an optimizers study has traces")
-        if isinstance(algorithm, str):
-            if algorithm not in self.labels:
-                raise ValueError(f"algorithm must be one of {', '.join(map(repr, self.labels))}, not {algorithm!r}")
-            algorithm = self.labels.index(algorithm)
-        if whole("algorithm", algorithm, 0) >= len(self.grid) or whole("replicate", replicate, 0) >= self.repeats:
+        k = self._position("algorithm", algorithm)
+        if whole("replicate", replicate, 0) >= self.repeats:
             raise ValueError(f"this study has {len(self.grid)} algorithms and {self.repeats} replicates")
-        trace = self._parts["traces"][int(replicate), int(algorithm)]
-        columns = zip(("suboptimality", "passes", "seconds"), trace[:, ~np.isnan(trace[1])], strict=True)
-        return Table(dict(columns), self.labels[int(algorithm)])
+        trace = self._parts["traces"][int(replicate), k]
+        names = ("suboptimality", "passes", "seconds", "excess_risk")[: len(trace)]
+        return Table(dict(zip(names, trace[:, ~np.isnan(trace[1])], strict=True)), self.labels[k])
 
-    def plot(self, ax: Any = None, quantity: str | None = None, *, label: str | None = None) -> Any:
+    def plot(
+        self,
+        ax: Any = None,
+        quantity: str | Sequence[str] | None = None,
+        *,
+        against: str | tuple[str, str] | None = None,
+        label: str | None = None,
+    ) -> Any:
         """Draws the study. It needs the `plot` extra.
 
         Args:
             ax: The matplotlib axes. The default is those of a new figure.
-            quantity: The default is the study's first. A `complexity` study also has `"bias_variance"`. In an
-                `optimizers` study it chooses the horizontal axis: `"passes"` or `"seconds"`.
+            quantity: The default is the study's first. A list draws several. A `complexity` study also has
+                `"bias_variance"`.
+            against: The horizontal axis. A trajectory has `"rows"` and `"updates"`, and `optimizers` has `"passes"`
+                and `"seconds"`, which it also takes as `quantity`. The name of a setting that varies draws the last
+                values against it, and two names draw them as a heat map.
             label: The study's name in the legend, when several share axes.
 
         Returns:
-            The axes.
+            The axes. Without `ax`, a long sweep of several settings gets a panel for each value of the lesser ones,
+            and these are the first panel's.
 
         Examples:
             >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([2.0])
@@ -250,7 +322,7 @@ class Study:
         """
         if isinstance(ax, str):
             raise TypeError(f"ax must be matplotlib axes: write plot(quantity={ax!r})")
-        return _figures.draw(self, ax, quantity, label)
+        return _figures.draw(self, ax, quantity, against, label)
 
     def save(self, path: _store.PathLike) -> None:
         """Writes the study and its settings, atomically. `fastrisk.studies.load` reads it.
@@ -273,68 +345,16 @@ class Study:
         parts = {f"part.{name}": values for name, values in self._parts.items()}
         _store.write(path, "study", header, {"grid": self.grid, **arrays, **parts})
 
+    def _shown(self) -> Table:
+        table = self.table()
+        if not self._has_series or len(table[self.axis]) <= LONGEST_REPR:
+            return table
+        is_last = table[self.axis] == self.grid.max()
+        notes = [*table.notes, f"These are the last of {len(self.grid)} points. table() has them all."]
+        return Table({name: column[is_last] for name, column in table.items()}, table.title, notes)
+
     def __repr__(self) -> str:
-        return repr(self.table())
+        return repr(self._shown())
 
     def _repr_html_(self) -> str:
-        return self.table()._repr_html_()
-
-
-def load(path: _store.PathLike) -> Study:
-    """Reads a study that `Study.save` wrote.
-
-    Args:
-        path: The file.
-
-    Returns:
-        The `Study`.
-
-    Examples:
-        >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([2.0])
-        >>> P = fr.Joint(fr.designs.Gaussian(1), truth)
-        >>> study = fr.studies.convergence("squared", truth, P, sizes=[100, 1000, 10_000])
-        >>> study.save("study.npz")
-        >>> fr.studies.load("study.npz").repeats
-        100
-    """
-    header, arrays = _store.read(path, "study")
-
-    def group(kind: str) -> dict[str, Any]:
-        return {name.removeprefix(kind): values for name, values in arrays.items() if name.startswith(kind)}
-
-    with _store.blaming(path, "study"):
-        for name in ("notes", "labels"):
-            _store.expect(name, _store.are_texts(header[name], list))
-        _store.expect("laws", all(_store.are_texts(law, list) for law in header["laws"].values()))
-        laws = {name: Law._make([*map(_spelt_out, law), arrays[f"law.{name}"]]) for name, law in header["laws"].items()}
-        texts = tuple(header["notes"]), header["heavy_tails"], tuple(header["labels"])
-        study = Study(
-            header["settings"], header["axis"], arrays["grid"], group("quantity."), laws, *texts, group("part.")
-        )
-        _check(study)
-    return study
-
-
-def _spelt_out(formula: str) -> str:
-    """Older files have symbols in their laws that a Windows pipe cannot encode."""
-    return formula.replace("σ", "sigma").replace("√n", "sqrt(n)").replace("√", "sqrt").replace("−", "-")
-
-
-def _check(study: Study) -> None:
-    """Refuses parts of a file that do not belong together."""
-    grid, expect, kind = study.grid, _store.expect, study.settings["study"]
-    expect("header", isinstance(study.axis, str) and isinstance(study.heavy_tails, bool))
-    expect("grid", grid.ndim == 1 and grid.size and grid.dtype.kind in "if")
-    expect("labels", len(study.labels) == len(grid) * (study.axis in ("method", "algorithm")))
-    expect("quantities", tuple(study.quantities) == _QUANTITIES.get(kind) and study.repeats)
-    for name, values in study.quantities.items():
-        is_typed = (
-            values.dtype.kind == "U" and np.isin(values, STATUSES).all() if name == "status" else _store.is_real(values)
-        )
-        expect(name, is_typed and values.shape == (study.repeats, len(grid)))
-    expect("laws", all(_store.is_real(law.values) and law.values.shape == grid.shape for law in study.laws.values()))
-    for name, values in study._parts.items():
-        shape = () if name == "resolution" and "excess_risk" not in study else grid.shape
-        shape = (study.repeats, len(grid), 3, values.shape[-1] or 1) if name == "traces" else shape
-        expect(name, _store.is_real(values) and values.shape == shape)
-    expect("parts", "resolution" in study._parts and ("traces" in study._parts) == (kind == "optimizers"))
+        return self._shown()._repr_html_()
