@@ -60,12 +60,15 @@ def _frozen_copy(name: str, values: Any) -> Floats:
 
 
 def _root(cov: Floats) -> Floats:
-    """A lower triangular L with L·Lᵀ = cov. The tests are made on correlations, so that they are free of units."""
+    """A lower triangular L with L·Lᵀ = cov, or only its diagonal if cov holds variances.
+
+    The tests are made on correlations, so that they are free of units.
+    """
     variances = np.diag(cov) if cov.ndim == 2 else cov
     if variances.min() < 0:
         raise ValueError(f"cov is not positive semi-definite: the variance of column {variances.argmin()} is negative")
     if cov.ndim == 1:
-        return np.diag(np.sqrt(cov))
+        return np.sqrt(cov)
     scale = np.where(variances > 0, np.sqrt(variances), 1.0)
     correlation = cov / scale / scale[:, None]
     if not np.allclose(correlation, correlation.T, rtol=0, atol=1e-10):
@@ -92,7 +95,8 @@ class Gaussian(Design):
 
     Attributes:
         d: The number of columns.
-        cov: A d × d covariance matrix, which may be singular, or the d variances. The default is the identity.
+        cov: A d × d covariance matrix, which may be singular, or the d variances, which cost only O(d). The default
+            is the identity.
 
     Examples:
         >>> fr.designs.Gaussian(2, cov=[[1, 0.5], [0.5, 1]])
@@ -106,8 +110,8 @@ class Gaussian(Design):
     def __post_init__(self) -> None:
         self._set(d=_columns(self.d), _factor=None)
         if self.cov is not None:
-            if self.d > MOST_CORRELATED:
-                raise ValueError(f"with a cov, d must be at most {MOST_CORRELATED:,}, not {self.d:,}")
+            if self.d > MOST_CORRELATED and np.ndim(self.cov) > 1:
+                raise ValueError(f"with a matrix as cov, d must be at most {MOST_CORRELATED:,}, not {self.d:,}")
             cov = _frozen_copy("cov", np.full(self.d, self.cov) if np.isscalar(self.cov) else self.cov)
             if cov.shape not in [(self.d,), (self.d, self.d)]:
                 raise ValueError(f"cov has shape {cov.shape}, but d is {self.d}")
@@ -115,6 +119,24 @@ class Gaussian(Design):
 
     def _sampler(self) -> Sampler:
         return Sampler.gaussian(self.d, self._factor)
+
+    def _coloured(self, white: Floats) -> Floats:
+        """The inputs that these rows of standard normal variates stand for."""
+        if self._factor is None:
+            return white
+        return white * self._factor if self._factor.ndim == 1 else white @ self._factor.T
+
+    def _whitened(self, coef: Floats) -> Floats:
+        """For rows of coefficients, those that give the same scores from the standard normal variates."""
+        if self._factor is None:
+            return coef
+        return coef * self._factor if self._factor.ndim == 1 else coef @ self._factor
+
+    @property
+    def _rank(self) -> int:
+        if self._factor is None or self._factor.ndim == 1:
+            return self.d if self._factor is None else int(np.count_nonzero(self._factor))
+        return int(np.linalg.matrix_rank(self._factor / abs(self._factor).max(axis=1, keepdims=True).clip(1e-300)))
 
     def __repr__(self) -> str:
         if self.cov is None:

@@ -177,3 +177,17 @@ def test_a_lazy_sample_is_read_through_the_classes_of_the_fit(names):
 def test_text_in_a_lazy_sample_is_no_regression_target():
     with pytest.raises(TypeError, match="not text"):
         fr.Method(fr.Linear(), fr.ERM("squared")).fit(fr.Empirical([1.0, 2, 3], ["a", "b", "a"]).sample(9))
+
+
+def test_variances_give_the_rows_of_their_diagonal_matrix_at_any_width():
+    def world(d, cov):
+        return fr.Joint(
+            fr.designs.Gaussian(d, cov), fr.Conditional(fr.Linear(), fr.families.Gaussian(1)).at(np.ones(d))
+        )
+
+    variances = np.array([4.0, 9.0, 0.25])
+    rows, expected = (np.column_stack(world(3, cov).sample(50).arrays()) for cov in (variances, np.diag(variances)))
+    assert rows == pytest.approx(expected, abs=1e-14)
+    d = 200_000
+    wide = world(d, 0.5 ** np.arange(d))
+    assert fr.excess_risk("squared", fr.Linear().at(np.zeros(d)), wide).value == pytest.approx(2, rel=1e-14)

@@ -87,7 +87,7 @@ def test_a_run_that_blows_up_leaves_the_others_readable(tmp_path):
 def test_sizes_from_geomspace_and_wide_covariances():
     assert COIN.sample(np.nextafter(1000.0, 0)).n == 1000
     with pytest.raises(ValueError, match="at most 10,000"):
-        fr.designs.Gaussian(100_000, np.ones(100_000))
+        fr.designs.Gaussian(10_001, cov=np.broadcast_to(1.0, (10_001, 10_001)))
 
 
 def test_infinite_medians_are_marked(tmp_path):

@@ -15,6 +15,8 @@ from fastrisk.designs import Gaussian
 
 RAYS = 256
 """How many random directions of the design are followed outwards."""
+RAY_VALUES = 1 << 24
+"""A wide design gets fewer, which hold at most this many values."""
 FAR = 1e6
 """The distance, in standard deviations, at which a polynomial's leading terms dominate."""
 MODERATE_SCORE = 30.0
@@ -36,8 +38,9 @@ def diverges(point: Pointwise, f: Hypothesis, P: Joint, is_excess: bool) -> bool
     is_polynomial = any(_degree(g) > 1 for g in (f, P.truth))
     if not (is_double_exponential or (is_polynomial and (exponential_in_z or has_exp or has_log_mean))):
         return False
-    white = generate(Gaussian(design.d)._sampler(), design.d, RAYS, 0, RESERVED_REPLICATE)[0]
-    X = white if design._factor is None else white @ design._factor.T
+    rays = min(RAYS, RAY_VALUES // design.d)
+    white = generate(Gaussian(design.d)._sampler(), design.d, rays, 0, RESERVED_REPLICATE)[0]
+    X = design._coloured(white)
     if is_double_exponential and _overflows_at_moderate_scores(point, f, P, X):
         return True
     # A Bayes score that must be searched for is lost in rounding at such distances.
@@ -52,7 +55,7 @@ def _degree(f: Hypothesis) -> int:
 
 def _overflows_at_moderate_scores(point: Pointwise, f: Hypothesis, P: Joint, X: Floats) -> bool:
     """Detects the exponential of a lognormal value, which has no mean."""
-    distances = np.geomspace(1, FAR / 100, RAYS)
+    distances = np.geomspace(1, FAR / 100, len(X))
     z, t = (_scores(g, distances[:, None] * X) for g in (f, P.truth))
     moderate = (abs(t) < MODERATE_SCORE) & (abs(z) < (MODERATE_SCORE if point.transform == "exp" else np.inf))
     return bool((point.risk(z[moderate], t[moderate]) == np.inf).any())

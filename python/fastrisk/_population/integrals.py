@@ -132,8 +132,7 @@ class Integrator:
 
     def _inputs(self, x: Floats) -> Floats:
         """The one column at values of the variable of integration."""
-        factor = getattr(self.design, "_factor", None)
-        return x[:, None] if factor is None else x[:, None] * factor
+        return self.design._coloured(x[:, None]) if isinstance(self.design, Gaussian) else x[:, None]
 
     def _on_line(self, point: Pointwise, f: Hypothesis, term: Term) -> Estimate:
         def at(function: Term) -> Callable[[Floats], Floats]:
@@ -173,7 +172,7 @@ class Integrator:
         """Inputs and weights that give the mean square of an error. `is_linear` says that the error is linear."""
         design, d = self.design, self.design.d
         if isinstance(design, Gaussian) and is_linear and self.truth is not None and d <= MOST_AXES:
-            axes = math.sqrt(d) * (np.eye(d) if design._factor is None else design._factor.T)
+            axes = math.sqrt(d) * design._coloured(np.eye(d))
             return np.vstack([axes, -axes]), np.full(2 * d, 0.5 / d)
         if isinstance(design, Fixed) or d > 1:
             return self._held[0], np.full(len(self._held[0]), 1 / len(self._held[0]))

@@ -52,12 +52,7 @@ def _parameters(method: Method, P: Joint) -> tuple[int, bool] | None:
             return (degree + 1, True) if enough else None
         columns = np.hstack([design.X[:, : design.d * degree], np.ones((len(design.X), int(intercept)))])
         return int(np.linalg.matrix_rank(columns / abs(columns).max(axis=0).clip(1e-300))), intercept
-    factor = getattr(design, "_factor", None)
-    rank = (
-        design.d
-        if factor is None
-        else int(np.linalg.matrix_rank(factor / abs(factor).max(axis=1, keepdims=True).clip(1e-300)))
-    )
+    rank = design._rank if isinstance(design, designs.Gaussian) else design.d
     return count_terms(rank, degree) + intercept, intercept
 
 

@@ -96,7 +96,7 @@ def fingerprint(P: Joint | Empirical, loss: Loss, hypotheses: list[Hypothesis], 
         found, targets = [scores, P._targets()], P._targets()[:: data.rows // 64 + 1]
     else:
         X = P._typical_inputs(min(max(2**20 // P.design.d, 2), 4096))
-        found, targets = [X, P.truth.decision(X)], P.sample(64).arrays()[1]
+        found, targets = [X, P.truth.decision(X)], P.sample(min(2**24 // P.design.d, 64)).arrays()[1]
     for method, n in cells:
         if isinstance(method._scores, Finite):
             hypotheses = [*hypotheses, *map(as_hypothesis, method._scores.hypotheses)]

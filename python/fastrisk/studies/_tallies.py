@@ -39,8 +39,8 @@ def reduced(P: Joint | Empirical, hypotheses: list[Hypothesis]) -> tuple[Joint |
     params = [each for each in found if each is not None]
     if len(params) < len(found) or sum(each.shape[1] for each in params) >= P.design.d:
         return P, hypotheses
-    stacked, factor = np.hstack(params), P.design._factor
-    triangle = np.linalg.qr(stacked[:-1] if factor is None else factor.T @ stacked[:-1], mode="r")
+    stacked = np.hstack(params)
+    triangle = np.linalg.qr(P.design._whitened(stacked[:-1].T).T, mode="r")
     truth, *others = np.split(np.vstack([triangle, stacked[-1]]), np.cumsum([p.shape[1] for p in params[:-1]]), axis=1)
     smaller = Joint(Gaussian(len(triangle)), Conditional(Linear(), P._family).at(truth[:-1], truth[-1]))
     pairs = zip(hypotheses, others, strict=True)

@@ -11,7 +11,8 @@ use crate::simd::{axpy, dispatch};
 
 /// The distribution of the inputs.
 pub enum Law {
-    /// With mean zero. `factor` holds a lower triangular root of the covariance by rows, or nothing for the identity.
+    /// With mean zero. `factor` holds a lower triangular root of the covariance by rows, or only the diagonal of a
+    /// diagonal one, or nothing for the identity.
     Gaussian {
         columns: usize,
         factor: Vec<f64>,
@@ -51,6 +52,11 @@ impl Source for Inputs {
         }
         // Whole columns are combined one at a time, so that a row has the same bits in any block.
         match &*self.law {
+            Law::Gaussian { factor, .. } if factor.len() == columns => {
+                dispatch!(|_| for (column, sd) in x.chunks_exact_mut(stride).zip(factor) {
+                    column.iter_mut().for_each(|x| *x *= sd);
+                });
+            }
             Law::Gaussian { factor, .. } => {
                 for (j, weights) in factor.chunks_exact(columns).enumerate().rev() {
                     let (earlier, column) = x[..(j + 1) * stride].split_at_mut(j * stride);

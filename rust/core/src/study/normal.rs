@@ -22,10 +22,14 @@ impl Pair {
     /// Both hypotheses are coefficients, then an intercept. `factor` is as in `Law::Gaussian`.
     pub fn new(factor: &[f64], truth: &[f64], params: &[f64]) -> Self {
         let columns = truth.len() - 1;
-        let whiten = |coef: Vec<f64>| {
+        let whiten = |mut coef: Vec<f64>| {
+            if factor.len() <= columns {
+                coef.iter_mut().zip(factor).for_each(|(w, sd)| *w *= sd);
+                return coef;
+            }
             let mut white = vec![0.0; columns];
             factor.chunks_exact(columns).zip(&coef).for_each(|(row, w)| axpy(*w, row, &mut white));
-            if factor.is_empty() { coef } else { white }
+            white
         };
         let own = whiten(truth[..columns].to_vec());
         let mut error = whiten((0..columns).map(|j| params[j] - truth[j]).collect());
