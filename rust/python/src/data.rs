@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use fastrisk_core::data::{self, Column, Compressed, Encoding, Frame, Framed, Mapped, Source, Table};
-use fastrisk_core::query::{Dataset, Local, SufficientStatistics, Summarised};
+use fastrisk_core::model::Nonlinear;
+use fastrisk_core::query::{Dataset, Linearised, Local, Modelled, SufficientStatistics, Summarised};
 use fastrisk_core::{Mat, Result};
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
@@ -11,6 +12,7 @@ use pyo3::prelude::*;
 
 use crate::arrays::{values, view};
 use crate::attend::{attend, to_python};
+use crate::model::CompiledModel;
 use crate::remote::{Absent, NOT_LOCAL, Remote};
 
 type Array<'py> = Bound<'py, PyUntypedArray>;
@@ -119,27 +121,46 @@ pub struct Data {
     pub remote: Option<Remote>,
     /// If they are known, they answer most queries under squared loss.
     pub statistics: Option<Arc<SufficientStatistics>>,
+    /// What gives the scores, if they are not linear in the columns.
+    pub model: Option<Arc<dyn Nonlinear>>,
 }
 
 impl Data {
     /// Rows of equal weight.
     pub fn of(source: Arc<dyn Source>) -> Self {
         let rows = source.shape().rows;
-        Self { n: rows as u64, weight: rows as f64, counts: false, source, remote: None, statistics: None }
+        Self { n: rows as u64, weight: rows as f64, counts: false, source, remote: None, statistics: None, model: None }
     }
 
     /// The rows, for work that must read them in this process.
     pub fn local(&self) -> PyResult<Arc<dyn Source>> {
+        if self.model.is_some() {
+            return Err(PyTypeError::new_err("this needs a model that is linear in its coefficients"));
+        }
         if self.remote.is_some() { Err(PyTypeError::new_err(NOT_LOCAL)) } else { Ok(self.source.clone()) }
+    }
+
+    /// Rows, parameters and a shift under which the linear model has the scores of this one.
+    pub fn as_linear(&self, params: Vec<f64>, shift: Vec<f64>) -> PyResult<(Arc<dyn Source>, Vec<f64>, Vec<f64>)> {
+        let source = Self { model: None, ..self.clone() }.local()?;
+        let Some(model) = self.model.clone() else { return Ok((source, params, shift)) };
+        let intercepts = vec![0.0; model.outputs()];
+        Ok((Arc::new(Linearised { source, model, params, shift, has_jacobian: false }), intercepts, Vec::new()))
+    }
+
+    /// The parameters for each column, given the scores a row. See `Layout`.
+    pub fn width(&self, outputs: usize) -> usize {
+        if self.model.is_some() { 1 } else { outputs }
     }
 
     /// Lends the dataset that answers passes over these rows.
     pub fn with_dataset<T>(&self, job: impl FnOnce(&dyn Dataset) -> Result<T>) -> Result<T> {
         let local = Local(&*self.source);
         let rows: &dyn Dataset = if let Some(remote) = &self.remote { remote } else { &local };
-        match &self.statistics {
-            Some(statistics) => job(&Summarised::new(rows, statistics)),
-            None => job(rows),
+        match (&self.model, &self.statistics) {
+            (Some(model), _) => job(&Modelled::new(rows, &**model)),
+            (None, Some(statistics)) => job(&Summarised::new(rows, statistics)),
+            (None, None) => job(rows),
         }
     }
 }
@@ -179,7 +200,7 @@ impl Data {
             Some(frame) => Arc::new(Framed::new(table, frame)),
             None => Arc::new(table),
         };
-        Ok(Self { source, counts, n, weight, remote: None, statistics: None })
+        Ok(Self { source, counts, n, weight, remote: None, statistics: None, model: None })
     }
 
     /// `rows` rows that are shaped like those of `like`, and that `ask` can reach.
@@ -195,7 +216,7 @@ impl Data {
     ) -> Self {
         let source = Arc::new(Absent { rows, like: like.source.clone() });
         let remote = Some(Remote { ask: Arc::new(ask), maps: Vec::new(), source: source.clone(), lends_rows });
-        Self { source, counts, n, weight, remote, statistics: None }
+        Self { source, counts, n, weight, remote, statistics: None, model: None }
     }
 
     /// The same rows, with their features in place of their inputs.
@@ -206,7 +227,12 @@ impl Data {
             remote.maps.push(map.0.clone());
             remote.source = source.clone();
         }
-        Self { source, remote, statistics: None, ..*self }
+        Self { source, remote, statistics: None, model: None, ..*self }
+    }
+
+    /// The same rows, scored by this model. Its parameters, less the last, then count as the columns.
+    fn under(&self, model: &CompiledModel) -> Self {
+        Self { model: Some(model.0.clone()), statistics: None, ..self.clone() }
     }
 
     #[getter]
@@ -216,13 +242,13 @@ impl Data {
 
     #[getter]
     fn columns(&self) -> usize {
-        self.source.shape().columns
+        self.model.as_ref().map_or(self.source.shape().columns, |model| model.size() - 1)
     }
 
     /// The relative rounding of each column.
     #[getter]
     fn epsilons(&self) -> Vec<f64> {
-        (0..self.columns()).map(|column| self.source.epsilon(column)).collect()
+        (0..self.source.shape().columns).map(|column| self.source.epsilon(column)).collect()
     }
 
     /// Whether some columns leave out their zeros.

@@ -137,6 +137,7 @@ pub fn fit<'py>(
     callback: Option<Py<PyAny>>,
     progress: Option<bool>,
 ) -> PyResult<Bound<'py, PyDict>> {
+    let outputs = data.width(outputs);
     let (py, penalty, start) = (constraints.l1.py(), constraints.penalty(outputs)?, values(start)?);
     let Constraints { intercept, standardize, .. } = constraints;
     let schedule = |first: usize, out: &mut [f64]| recipe.fill_steps(first, out);

@@ -8,6 +8,7 @@ mod folds;
 mod foreign;
 mod inference;
 mod loss;
+mod model;
 mod remote;
 mod ridge;
 mod risk;
@@ -34,6 +35,8 @@ mod _fastrisk {
     use crate::inference::{covariance, curvature, free_parameters};
     #[pymodule_export]
     use crate::loss::Kernel;
+    #[pymodule_export]
+    use crate::model::CompiledModel;
     #[pymodule_export]
     use crate::remote::{answer, merge_answers};
     #[pymodule_export]

@@ -13,6 +13,7 @@ use pyo3::pybacked::PyBackedBytes;
 use crate::attend::{attend, call_back};
 use crate::data::Data;
 use crate::loss::{Kernel, steps};
+use crate::model::Function;
 
 pub const NOT_LOCAL: &str = "this needs the rows in memory, and they are in Parquet files or Dask partitions";
 
@@ -66,6 +67,7 @@ impl Dataset for Remote {
         let (mut total, mut first_row, report) = (Partial::default(), 0, watch.reporter());
         call_back(|py| {
             let message = postcard::to_stdvec(&(maps, OwnedQuery::new(query))).map_err(garbled)?;
+            let message = (message, query.model.and_then(Function::evaluator_of));
             for reply in self.ask.bind(py).call1((steps(py, loss)?, message, query.outputs))?.try_iter()? {
                 let reply: PyBackedBytes = reply?.extract()?;
                 let (rows, sums): (usize, Partial) = postcard::from_bytes(&reply).map_err(garbled)?;
@@ -96,13 +98,20 @@ impl Dataset for Remote {
     }
 }
 
-/// One partition's reply to a message.
+/// One partition's reply to a message: a query, and the evaluator of the user's own model if it is under one.
 #[pyfunction]
-pub fn answer(py: Python, kernel: &Kernel, data: &Data, message: &[u8]) -> PyResult<Vec<u8>> {
-    let (maps, query): (Vec<FeatureMap>, OwnedQuery) = postcard::from_bytes(message).map_err(garbled)?;
+pub fn answer(
+    py: Python,
+    kernel: &Kernel,
+    data: &Data,
+    message: (PyBackedBytes, Option<Bound<PyAny>>),
+) -> PyResult<Vec<u8>> {
+    let (maps, query): (Vec<FeatureMap>, OwnedQuery) = postcard::from_bytes(&message.0).map_err(garbled)?;
+    let (mut query, function) = (query.query(), message.1.map(Function::new).transpose()?);
+    query.model = function.as_ref().map(|function| function as _).or(query.model);
     let map = |source, map| Arc::new(Mapped { source, map: Arc::new(map) }) as Arc<dyn Source>;
     let source = maps.into_iter().fold(data.local()?, map);
-    let sums = attend(py, Some(false), |watch| Local(&*source).answer(&*kernel.0, &query.query(), watch))?;
+    let sums = attend(py, Some(false), |watch| Local(&*source).answer(&*kernel.0, &query, watch))?;
     postcard::to_stdvec(&(source.shape().rows, sums)).map_err(garbled)
 }
 

@@ -22,7 +22,12 @@ pub fn run(py: Python, loss: &dyn Loss, data: &Data, want: Want, params: &[f64],
     attend(py, None, |watch| {
         data.with_dataset(|dataset| {
             let outputs = params.len() / (dataset.shape().columns + 1);
-            let sums = dataset.answer(loss, &Query { shift, ..Query::new(want, params, outputs) }, watch)?;
+            let query = Query { shift, ..Query::new(want, params, outputs) };
+            let sums = dataset.answer(loss, &query, watch)?;
+            if sums.overflow.is_some() && data.model.is_some() {
+                // This query names a value of the model that is not finite.
+                dataset.answer(loss, &Query { want: Want::Risk { counts: false }, ..query }, watch)?;
+            }
             sums.overflow.map_or(Ok(sums), |row| Err(Error::overflow(row)))
         })
     })
@@ -86,6 +91,10 @@ fn fill<T: Element>(
     };
     let (py, shift, mut out) = (out.py(), values(shift)?, out.try_readwrite()?);
     let out = out.as_slice_mut()?;
+    if data.model.is_some() {
+        let (source, params, shift) = data.as_linear(params.into_owned(), shift)?;
+        return attend(py, None, |watch| predict(&*source, &params, &shift, out, watch));
+    }
     attend(py, None, |watch| predict(&*data.source, &params, &shift, out, watch))
 }
 

@@ -37,7 +37,8 @@ struct Held<'a>(&'a Kernel, Arc<dyn Source>, Vec<f64>, Vec<f64>);
 
 impl BoundHypothesis<'_> {
     fn hold(&self) -> PyResult<Held<'_>> {
-        Ok(Held(self.0.get(), self.1.get().local()?, values(Some(&self.2))?, values(self.3.as_ref())?))
+        let (source, params, shift) = self.1.get().as_linear(values(Some(&self.2))?, values(self.3.as_ref())?)?;
+        Ok(Held(self.0.get(), source, params, shift))
     }
 }
 
@@ -62,6 +63,12 @@ pub fn lam_range(
     outputs: usize,
     constraints: Constraints,
 ) -> PyResult<[f64; 2]> {
+    if data.model.is_some() {
+        let remedy = "give lams as a list, such as np.geomspace(1e-1, 1e-5, 9)";
+        return Err(pyo3::exceptions::PyValueError::new_err(format!(
+            "only a linear model has an automatic grid: {remedy}"
+        )));
+    }
     let (penalty, Constraints { intercept, standardize, .. }) = (constraints.penalty(outputs)?, constraints);
     attend(py, Some(false), |watch| {
         data.with_dataset(|dataset| {
@@ -83,6 +90,7 @@ pub fn path<'py>(
     lams: Vec<f64>,
     progress: Option<bool>,
 ) -> PyResult<Vec<Bound<'py, PyDict>>> {
+    let outputs = data.width(outputs);
     let (penalty, Constraints { intercept, standardize, .. }) = (constraints.penalty(outputs)?, constraints);
     let schedule = |first: usize, out: &mut [f64]| recipe.fill_steps(first, out);
     let settings = recipe.settings(&schedule)?;

@@ -11,9 +11,9 @@
 use faer::linalg::solvers::Solve;
 use faer::{Col, ColRef, Mat, Side};
 
-use super::Bound;
+use super::{Bound, kink_width};
 use crate::Result;
-use crate::loss::{Form, Kind};
+use crate::loss::Kind;
 use crate::objective::{Descent, Objective, Point, Preconditioner, cg, difference, moved};
 use crate::query::{DualCheck, DualSums, Want, Weighting};
 use crate::simd::dot;
@@ -282,16 +282,11 @@ impl ModelStep {
             near: self.to.clone(),
         };
         let (gap, scale) = dual.gap(objective, point);
-        // The conjugate of a smoothed kink is that of the kink plus width·α²/2.
-        let width = match (objective.kind(), objective.form) {
-            (Kind::Kinked, Form::Smoothed(smoothing)) => smoothing.width,
-            _ => 0.0,
-        };
         let bound = Bound {
             proven: (scale > 0.0 && gap.is_finite()).then_some(point.value - gap),
             estimated: self.is_estimate.then_some(point.value - self.decrease),
             separating: None,
-            smoothing_credit: 0.5 * scale * width * (point.slope_squares + rows.square_change),
+            smoothing_credit: 0.5 * scale * kink_width(objective) * (point.slope_squares + rows.square_change),
         };
         Ok((bound, is_interior))
     }

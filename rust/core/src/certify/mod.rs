@@ -19,7 +19,7 @@ pub use self::separation::may_separate;
 pub use self::status::{Ending, Status, Verdict, is_separated_by, verdict};
 pub use self::tolerance::{Tolerance, default_tol};
 use crate::Result;
-use crate::loss::Kind;
+use crate::loss::{Form, Kind};
 use crate::objective::{Objective, Origin, Point};
 
 /// What a solver can show about its point.
@@ -31,6 +31,8 @@ pub enum Evidence {
     /// The minimiser of a quadratic model of the risk plus the penalty.
     Model(ModelStep),
     Dual(DualPoint),
+    /// What a step in the linearised scores would gain, under a model that is not linear.
+    Decrease(f64),
 }
 
 /// Lower bounds on the minimum. The default knows nothing.
@@ -70,6 +72,12 @@ impl Bound {
         Self { separating: self.separating.map(|_| columns.to_vec()), ..self }
     }
 
+    /// The estimate that a step would gain this much, and no more.
+    pub fn of_decrease(objective: &Objective, point: &Point, decrease: f64) -> Self {
+        let estimated = decrease.is_finite().then_some(point.value - decrease);
+        Self { estimated, smoothing_credit: 0.5 * kink_width(objective) * point.slope_squares, ..Self::default() }
+    }
+
     pub fn is_known(&self) -> bool {
         self.proven.or(self.estimated).is_some()
     }
@@ -94,6 +102,19 @@ impl Bound {
     }
 }
 
+/// Whether every local minimum is a global one, so that a dual point can bound it.
+fn is_convex(objective: &Objective) -> bool {
+    objective.is_linear() && !matches!(objective.kind(), Kind::NonConvex | Kind::Opaque)
+}
+
+/// The width to which kinks are smoothed. The conjugate of a smoothed kink is that of the kink plus width·α²/2.
+fn kink_width(objective: &Objective) -> f64 {
+    match (objective.kind(), objective.form) {
+        (Kind::Kinked, Form::Smoothed(smoothing)) => smoothing.width,
+        _ => 0.0,
+    }
+}
+
 /// What the evidence shows. Work that cannot bring the gap within the tolerance is left undone.
 pub fn bound(objective: &Objective, point: &Point, evidence: Evidence, tolerance: &Tolerance) -> Result<Bound> {
     let perfect = Bound::of_perfect_fit(objective);
@@ -104,8 +125,10 @@ pub fn bound(objective: &Objective, point: &Point, evidence: Evidence, tolerance
     }
     let shifted = objective.about(Origin::Shift);
     let (objective, point) = (&shifted, &shifted.translate_point(point, objective.origin));
-    let is_convex = !matches!(objective.kind(), Kind::NonConvex | Kind::Opaque);
+    let is_convex = is_convex(objective);
     let model = match evidence {
+        Evidence::Decrease(decrease) => return Ok(Bound::of_decrease(objective, point, decrease)),
+        _ if !objective.is_linear() => return Ok(Bound::default()),
         Evidence::Dual(dual) => return Ok(dual.bound(objective, point)),
         Evidence::Model(model) => model,
         Evidence::Gradient { thorough } => {
@@ -146,7 +169,7 @@ pub fn bound_in_one_pass(objective: &Objective, point: &Point) -> Result<Bound> 
     let (objective, point) = (&shifted, &shifted.translate_point(point, objective.origin));
     let is_smooth = matches!(objective.kind(), Kind::Quadratic | Kind::Smooth { .. } | Kind::PiecewiseQuadratic);
     let has_one_intercept = objective.layout.outputs == 1 || !objective.statistics.intercept;
-    if !(is_smooth && has_one_intercept && duality::needs_only_intercepts(objective, point)) {
+    if !(is_smooth && objective.is_linear() && has_one_intercept && duality::needs_only_intercepts(objective, point)) {
         return Ok(Bound::default());
     }
     Ok(ModelStep::by_conjugate_gradients(objective, point, true)?.bound(objective, point)?.0)

@@ -49,7 +49,7 @@ pub fn may_separate(objective: &Objective) -> bool {
     };
     // The intercept alone can separate only if all targets are alike.
     let candidates = if y.low < y.high { objective.layout.coefficients() } else { 0..unbounded.len() };
-    has_tails && unbounded[candidates].contains(&true)
+    has_tails && objective.is_linear() && unbounded[candidates].contains(&true)
 }
 
 /// The separating columns, if Newton's `step` or the parameters themselves lead to a separating direction.

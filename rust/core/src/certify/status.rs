@@ -1,6 +1,6 @@
 //! The status of a finished fit.
 
-use super::{Bound, Tolerance, may_separate};
+use super::{Bound, Tolerance, is_convex, may_separate};
 use crate::Result;
 use crate::loss::{Kind, Scale};
 use crate::objective::{Objective, Point};
@@ -28,7 +28,7 @@ pub enum Ending {
 #[derive(Clone, PartialEq, Debug)]
 pub enum Status {
     Converged,
-    /// At a local minimum of a loss that is not convex.
+    /// At a local minimum of a loss that is not convex, or where no step gains under a model that is not linear.
     Stationary,
     /// The budget ended, or the callback asked to stop.
     Stopped,
@@ -94,7 +94,7 @@ pub fn verdict(
         // No more steps will come, so the null model is worth its cost.
         tolerance.note_start(f64::MAX);
     }
-    let is_convex = !matches!(kind, Kind::NonConvex | Kind::Opaque);
+    let is_convex = is_convex(objective);
     let gap_of = |lower: Option<f64>| lower.map(|lower| (point.value - lower).max(0.0));
     // A loss that only approaches its floor may have no minimiser, however near the floor it is.
     let by_floor = gap_of(perfect.proven).filter(|_| !may_separate(objective));
@@ -107,7 +107,8 @@ pub fn verdict(
             is_within(objective, point, gap, tolerance)?
         };
         if is_met {
-            let status = if kind == Kind::NonConvex { Status::Stationary } else { Status::Converged };
+            let is_local = kind == Kind::NonConvex || !objective.is_linear();
+            let status = if is_local { Status::Stationary } else { Status::Converged };
             return Ok(Verdict { status, gap: with_rounding(objective, point, gap, tolerance)?, certified });
         }
     }

@@ -3,25 +3,29 @@
 mod dependence;
 mod least_norm;
 mod near_kink;
+mod nonlinear;
 mod plan;
 mod scale;
 mod session;
 mod stages;
 
 pub use self::dependence::has_dependent_columns;
+pub(crate) use self::nonlinear::at_each_strength;
 pub(crate) use self::plan::Summary;
 pub use self::scale::fit_with_scale;
 pub use self::session::Session;
 pub use crate::certify::Status;
 use crate::loss::{Kind, Loss};
 use crate::objective::Origin;
+pub use crate::objective::textbook_start;
 use crate::penalty::Penalty;
-use crate::query::{Dataset, Sampled};
+use crate::query::{Dataset, Modelled, Sampled};
 pub use crate::solver::stochastic::{Batches, Rule};
 pub use crate::solver::{Callback, Record, Schedule, Step};
 use crate::{Error, Result, Watch};
 
 /// What to minimise. Parameters are K coefficients for each column, then K intercepts.
+/// Under any other model, `dataset` is `Modelled` and `outputs` is 1, as in its `Layout`.
 #[derive(Clone)]
 pub struct Problem<'a> {
     pub dataset: &'a dyn Dataset,
@@ -126,10 +130,14 @@ pub struct Solution {
 pub fn fit(problem: Problem, settings: &Settings, watch: &Watch) -> Result<Solution> {
     let report = watch.reporter();
     // Least squares ends in one step from anywhere, and so has no use for a sample.
+    let (modelled, kind) = (problem.dataset.modelled(), problem.loss.traits().kind);
     let wants_sample = matches!((settings.algorithm, settings.start), (Algorithm::Auto, None))
-        && !matches!(problem.loss.traits().kind, Kind::Quadratic | Kind::Perceptron);
-    let sampled = Sampled::new(problem.dataset);
-    let dataset = if wants_sample && problem.dataset.lends_rows() { &sampled } else { problem.dataset };
+        && modelled.map_or(!matches!(kind, Kind::Quadratic | Kind::Perceptron), |own| !own.model.is_identified());
+    let rows = modelled.map_or(problem.dataset, |modelled| modelled.rows);
+    let sampled = Sampled::new(rows);
+    let rows = if wants_sample && rows.lends_rows() { &sampled } else { rows };
+    let modelled = modelled.map(|modelled| Modelled { rows, ..*modelled });
+    let dataset = modelled.as_ref().map_or(rows, |modelled| modelled);
     let (session, penalty) = Session::open(Problem { dataset, ..problem }, settings, watch)?;
     let start = settings
         .start

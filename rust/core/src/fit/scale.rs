@@ -37,8 +37,11 @@ impl ScaleSearch<'_> {
 
     /// The standard deviation of y, or 1 if that is no use.
     fn first_scale(&self) -> Result<f64> {
-        let columns = self.problem.dataset.shape().columns;
-        let sums = self.ask(self.problem.loss, Want::Moments, &vec![0.0; columns + 1], &[])?;
+        let Problem { dataset, loss, .. } = *self.problem;
+        let rows = dataset.modelled().map_or(dataset, |modelled| modelled.rows);
+        let columns = rows.shape().columns;
+        self.meter.charge(1.0, 0.0)?;
+        let sums = rows.answer(loss, &Query::new(Want::Moments, &vec![0.0; columns + 1], 1), self.watch)?;
         Ok(Some(sums.moments[columns].variance().sqrt()).filter(|sd| sd.is_normal()).unwrap_or(1.0))
     }
 
@@ -73,7 +76,8 @@ impl ScaleSearch<'_> {
 pub fn fit_with_scale(problem: Problem, df: f64, settings: &Settings, watch: &Watch) -> Result<(Solution, f64)> {
     let (meter, iterations, is_halted) = (Meter::default(), AtomicUsize::new(0), AtomicBool::new(false));
     let search = ScaleSearch { problem: &problem, df, meter: &meter, watch };
-    let layout = Layout { columns: problem.dataset.shape().columns, outputs: 1 };
+    let first_layer = problem.dataset.modelled().and_then(|modelled| modelled.model.first_layer());
+    let layout = first_layer.unwrap_or(Layout { columns: problem.dataset.shape().columns, outputs: 1 });
     let (mut scale, mut start) = (search.first_scale()?, settings.start.map(<[f64]>::to_vec));
     let (mut history, mut stages, mut rounds, mut is_last) = (Vec::<Record>::new(), Vec::new(), 0, false);
     loop {

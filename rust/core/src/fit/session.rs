@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use super::stages::{self, Solved, run_about};
-use super::{Algorithm, Problem, Rule, Settings, Solution, Step};
+use super::{Algorithm, Problem, Rule, Settings, Solution, Step, nonlinear};
 use crate::certify::{Ending, Tolerance, Verdict, default_tol, verdict};
 use crate::loss::{Form, Loss};
 use crate::model::Layout;
@@ -45,9 +45,20 @@ impl<'a> Session<'a> {
         // A Hessian corrects for rough statistics and for correlation with the intercept. Own first-order steps cannot.
         let scales_itself = !algorithm.is_textbook() && !matches!(algorithm, Algorithm::Auto | Algorithm::Newton);
         let (needs, meter) = (Needs { exact: standardize || scales_itself, centred: scales_itself }, Meter::default());
-        let statistics = ColumnStatistics::measure((dataset, loss, layout), intercept, needs, &meter, watch)?;
-        if standardize {
-            penalty = penalty.standardized(|i| statistics.deviation(layout.column_of(i)));
+        let (statistics, inputs, layer) = match dataset.modelled() {
+            Some(modelled) => {
+                let [inputs, own] = ColumnStatistics::under(modelled, loss, (intercept, needs.exact), &meter, watch)?;
+                (own, Some(inputs), modelled.model.first_layer())
+            }
+            None => {
+                let own = ColumnStatistics::measure((dataset, loss, layout), intercept, needs, &meter, watch)?;
+                (own, None, Some(layout))
+            }
+        };
+        if let Some(layer) = layer.filter(|_| standardize) {
+            // What follows the first layer's coefficients counts with its intercepts.
+            let column_of = |i: usize| layer.column_of(i).min(layer.columns);
+            penalty = penalty.standardized(|i| inputs.as_ref().unwrap_or(&statistics).deviation(column_of(i)));
         }
         let settings = Settings { algorithm, ..*settings };
         let uncounted_passes = Cell::new(if algorithm.is_textbook() { 0.0 } else { meter.passes() });
@@ -129,7 +140,9 @@ impl<'a> Session<'a> {
         let (objective, Settings { algorithm, tol, budget, callback, .. }) =
             (self.objective(penalty, &meter), self.settings);
         let (fit_null, start_value) = (|| self.null_objective(&objective.about(Origin::Shift)), Cell::new(0.0));
-        let tolerance = Tolerance::new(tol.unwrap_or(default_tol(objective.kind())), &fit_null, &start_value);
+        let is_network = objective.model().is_some_and(|model| !model.is_identified());
+        let tol = tol.unwrap_or(if is_network { nonlinear::NETWORK_TOL } else { default_tol(objective.kind()) });
+        let tolerance = Tolerance::new(tol, &fit_null, &start_value);
         let budget = budget.unwrap_or(algorithm.default_budget(objective.kind(), objective.shape().rows));
         let start = start.map(|start| self.feasible(&objective, start));
 
@@ -139,19 +152,35 @@ impl<'a> Session<'a> {
             let aside = Objective { meter, ..objective.about(Origin::Shift) };
             let mut monitor = Monitor::silent(Algorithm::Auto.default_budget(objective.kind(), 0));
             let newton = &mut Newton::new(Hessians::Subsampled);
-            match stages::solve(&aside, start, newton, Goal::Certified(&finer), &mut monitor) {
-                Ok(Solved { outcome, rank, projector, .. }) => {
-                    let projector = projector.filter(|_| !algorithm.is_textbook());
-                    Ok(Findings { bound: outcome.bound, expected_minimum: monitor.expected_minimum(), rank, projector })
+            let findings = |Solved { outcome, rank, projector, .. }, monitor: &Monitor| {
+                let projector = projector.filter(|_| !algorithm.is_textbook());
+                Findings { bound: outcome.bound, expected_minimum: monitor.expected_minimum(), rank, projector }
+            };
+            let found = match start {
+                start if aside.is_linear() => {
+                    stages::solve(&aside, start, newton, Goal::Certified(&finer), &mut monitor)
+                        .map(|solved| findings(solved, &monitor))
                 }
+                Some(start) if is_network => nonlinear::by_gradient(&aside, start, &tolerance),
+                Some(start) => nonlinear::by_gauss_newton(&aside, start, Goal::Certified(&finer), &mut monitor)
+                    .map(|solved| findings(solved, &monitor)),
+                // A minimum that was found from elsewhere says nothing of this run's.
+                None => Ok(Findings::default()),
+            };
+            match found {
                 Err(_) if meter.has_refused() => {
                     Ok(Findings { expected_minimum: monitor.expected_minimum(), ..Findings::default() })
                 }
-                Err(error) => Err(error),
+                found => found,
             }
         };
         let mut monitor = Monitor::new(budget, callback, progress);
         let solved = match algorithm {
+            Algorithm::Auto if is_network => nonlinear::by_lbfgs(&objective, start, &tolerance, &mut monitor)?,
+            Algorithm::Auto | Algorithm::Newton if !objective.is_linear() => {
+                let start = start.unwrap_or_else(|| objective.first_guess());
+                nonlinear::by_gauss_newton(&objective, start, Goal::Certified(&tolerance), &mut monitor)?
+            }
             Algorithm::Auto | Algorithm::Newton => {
                 stages::solve(&objective, start, newton, Goal::Certified(&tolerance), &mut monitor)?
             }
@@ -199,7 +228,7 @@ impl<'a> Session<'a> {
         monitor: &mut Monitor,
     ) -> Result<Solved> {
         let start = start.unwrap_or_else(|| match self.settings.algorithm.is_textbook() {
-            true => self.feasible(objective, vec![0.0; self.layout.size()]),
+            true => self.feasible(objective, objective.textbook_start()),
             false => objective.first_guess(),
         });
         let (name, origin, solver): (_, _, &mut dyn Solver) = match self.settings.algorithm {

@@ -3,10 +3,12 @@ use std::ops::Range;
 /// Where each parameter lies in a flat vector: K coefficients for each column, then K intercepts.
 ///
 /// The intercepts count as the coefficients of one more column, which is the last.
+///
+/// The columns of a model that is not linear are those of its Jacobian. Each has one parameter, so `outputs` is 1.
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub struct Layout {
     pub columns: usize,
-    /// K, the number of scores a row.
+    /// K, the number of parameters for each column.
     pub outputs: usize,
 }
 
@@ -37,11 +39,6 @@ impl Layout {
 
     pub fn intercepts(self) -> Range<usize> {
         self.parameters_of(self.columns)
-    }
-
-    /// The layout of the intercepts alone.
-    pub fn without_columns(self) -> Self {
-        Self { columns: 0, ..self }
     }
 
     /// Whether adding a number to all parameters of a column changes no loss, as with the scores of K classes.

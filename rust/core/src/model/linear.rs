@@ -1,34 +1,37 @@
 //! Scores that are linear in the columns.
 
-use super::{Layout, Model};
+use super::{At, Model, Tape};
+use crate::Result;
 use crate::data::Batch;
 use crate::kernel::{Stream, Tile, runs};
 use crate::simd::dispatch;
 
-/// offset + intercept + (x − shift)·coefficients, for each output. With a layout of no columns, X is not read.
-pub struct Linear<'a> {
-    pub layout: Layout,
-    /// Empty for zero.
-    pub shift: &'a [f64],
-}
+/// offset + intercept + (x − shift)·coefficients, for each output. With the intercepts alone, X is not read.
+pub struct Linear;
 
-impl Model for Linear<'_> {
-    fn layout(&self) -> Layout {
-        self.layout
+impl Model for Linear {
+    fn scores(&self, batch: &Batch, at: At, stream: Stream, tape: &mut Tape, z: &mut [f64]) -> Result<()> {
+        fill_scores(batch, at.params, at.shift, stream, &mut tape.tile, z);
+        Ok(())
     }
 
-    fn scores(&self, batch: &Batch, params: &[f64], stream: Stream, tile: &mut Tile, z: &mut [f64]) {
-        fill_scores(batch, params, self.shift, stream, tile, z);
+    fn pushforward(&self, batch: &Batch, at: At, direction: &[f64], tape: &mut Tape, moves: &mut [f64]) -> Result<()> {
+        self.scores(&Batch { offset: &[], ..*batch }, At { params: direction, ..at }, Stream::Before(&[]), tape, moves)
     }
 
-    fn pushforward(&self, batch: &Batch, _params: &[f64], direction: &[f64], tile: &mut Tile, moves: &mut [f64]) {
-        fill_scores(&Batch { offset: &[], ..*batch }, direction, self.shift, Stream::Before(&[]), tile, moves);
-    }
-
-    fn pullback(&self, batch: &Batch, slopes: &[f64], gradient: &mut [f64], stream: Stream, tile: &Tile) {
+    fn pullback(
+        &self,
+        batch: &Batch,
+        at: At,
+        slopes: &[f64],
+        gradient: &mut [f64],
+        stream: Stream,
+        tape: &mut Tape,
+    ) -> Result<()> {
         if !gradient.is_empty() {
-            batch.x.add_transposed(self.shift, slopes, gradient, stream, tile);
+            batch.x.add_transposed(at.shift, slopes, gradient, stream, &tape.tile);
         }
+        Ok(())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::Meter;
 use crate::kernel::Moments;
-use crate::loss::Loss;
+use crate::loss::{Link, Loss};
 use crate::model::Layout;
 use crate::query::{Dataset, Partial, Query, Want};
 use crate::{Error, Result, Watch};
@@ -55,6 +55,8 @@ pub struct ColumnStatistics {
     pub are_powers: bool,
     /// Whether every row was seen.
     pub is_exact: bool,
+    /// Of a model that is not linear: a start, about the shift, that suits these rows.
+    pub start: Vec<f64>,
 }
 
 fn can_be_squared(values: &Moments) -> bool {
@@ -158,7 +160,8 @@ impl ColumnStatistics {
     pub fn with_columns(&self, [square, extent, noise]: [Vec<f64>; 3]) -> Self {
         let (shift, shifted_mean) = (Vec::new(), Vec::new());
         let (variance, is_void) = (square.clone(), vec![false; square.len()]);
-        let mut other = Self { shift, shifted_mean, variance, square, extent, noise, is_void, ..*self };
+        let mut other =
+            Self { shift, shifted_mean, variance, square, extent, noise, is_void, start: Vec::new(), ..*self };
         other.push_intercept(self.noise[self.noise.len() - 1]);
         other
     }
@@ -170,7 +173,20 @@ impl ColumnStatistics {
             [&self.shift, &self.shifted_mean, &self.variance, &self.square, &self.extent, &self.noise]
                 .map(|all| pick(all));
         let is_void = columns.iter().map(|j| self.is_void[*j]).collect();
-        Self { shift, shifted_mean, variance, square, extent, noise, is_void, ..*self }
+        Self { shift, shifted_mean, variance, square, extent, noise, is_void, start: Vec::new(), ..*self }
+    }
+
+    /// An intercept near the best for a model with nothing else, or zero if there is none.
+    pub(super) fn first_intercept(&self, link: Link) -> f64 {
+        let mean = self.y.mean();
+        let positives = if self.y.low < 0.0 { 0.5 * (mean + 1.0) } else { mean };
+        let score = match link {
+            Link::Identity => mean,
+            Link::Log => mean.ln(),
+            Link::Logit => (positives / (1.0 - positives)).ln(),
+            Link::Margin => f64::NAN,
+        };
+        if self.intercept && score.is_finite() { score - self.offset.mean() } else { 0.0 }
     }
 
     /// The standard deviation, or 1 for a constant column.

@@ -5,6 +5,7 @@ mod columns;
 mod descent;
 mod elimination;
 mod meter;
+mod nonlinear;
 mod preconditioner;
 mod rounding;
 mod row_space;
@@ -18,13 +19,14 @@ pub use self::columns::{ColumnStatistics, Needs};
 pub use self::descent::Descent;
 pub use self::elimination::{Accuracy, Elimination, SolvedStep};
 pub use self::meter::Meter;
+pub use self::nonlinear::textbook_start;
 pub use self::preconditioner::{Grade, Preconditioner};
 pub use self::rounding::VALUE_ROUNDING;
 pub use self::row_space::RowSpace;
 pub use self::work::{LOSS_COST, MATRIX_SPEED, hessian_work, pass_work};
 use crate::data::Shape;
-use crate::loss::{Form, Kind, Link, Loss, Smoothing, by_name};
-use crate::model::Layout;
+use crate::loss::{Form, Kind, Loss, Smoothing, by_name};
+use crate::model::{Layout, Nonlinear};
 use crate::penalty::Penalty;
 use crate::query::{Dataset, FactorHessian, Partial, Query, Want, Weighting};
 use crate::simd::{axpy, sum};
@@ -62,7 +64,7 @@ pub struct Point {
     pub curvature: f64,
     /// The total weight of the rows.
     pub weight: f64,
-    /// The Hessian of the risk, if it was asked for.
+    /// The Hessian of the risk or its triangular root, if either was asked for.
     pub hessian: Option<Mat<f64>>,
     pub factor_hessian: Option<Arc<FactorHessian>>,
 }
@@ -110,8 +112,32 @@ impl<'a> Objective<'a> {
         self.in_form(Form::Smoothed(Smoothing::new(width)))
     }
 
+    /// The shape of the risk. That of a smooth convex loss is lost under a model that is not linear.
     pub fn kind(&self) -> Kind {
-        self.loss.traits().kind
+        match self.loss.traits().kind {
+            Kind::Quadratic | Kind::Smooth { .. } if !self.is_linear() => Kind::NonConvex,
+            kind => kind,
+        }
+    }
+
+    /// `None` for the linear model.
+    pub fn model(&self) -> Option<&'a dyn Nonlinear> {
+        self.dataset.modelled().map(|modelled| modelled.model)
+    }
+
+    /// Whether the scores are linear in the parameters.
+    pub fn is_linear(&self) -> bool {
+        self.model().is_none()
+    }
+
+    /// The number of scores a row.
+    pub fn outputs(&self) -> usize {
+        self.model().map_or(self.layout.outputs, |model| model.outputs())
+    }
+
+    /// The leading parameters that are those of linear functions of the inputs. Their intercepts absorb a shift.
+    fn first_layer(&self) -> Layout {
+        self.model().and_then(|model| model.first_layer()).unwrap_or(self.layout)
     }
 
     pub fn shape(&self) -> Shape {
@@ -130,9 +156,9 @@ impl<'a> Objective<'a> {
         hessian_work(self.shape().rows, self.shape().entries, size, outputs)
     }
 
-    /// Whether any thread can read any rows.
+    /// Whether any thread can read any rows, and they are the columns of the parameters.
     pub fn can_copy_rows(&self) -> bool {
-        self.dataset.can_sample() && !self.shape().foreign
+        self.dataset.can_sample() && !self.shape().foreign && self.is_linear()
     }
 
     /// Whether a few more passes, even with Hessians, would go unnoticed.
@@ -159,7 +185,7 @@ impl<'a> Objective<'a> {
 
     /// How many leading parameters the model has: all, or all but the intercepts.
     pub fn fitted_parameters(&self) -> usize {
-        if self.statistics.intercept { self.layout.size() } else { self.layout.coefficients().end }
+        if self.statistics.intercept { self.layout.size() } else { self.layout.size() - self.outputs() }
     }
 
     pub fn movable_parameters(&self) -> Vec<usize> {
@@ -188,8 +214,8 @@ impl<'a> Objective<'a> {
         let from = self.about(from);
         for (theirs, ours) in [(from.correction(), self.correction()), (from.shift(), self.shift())] {
             if theirs.len() != ours.len() {
-                self.layout.move_intercepts(&mut params, theirs, -1.0);
-                self.layout.move_intercepts(&mut params, ours, 1.0);
+                self.first_layer().move_intercepts(&mut params, theirs, -1.0);
+                self.first_layer().move_intercepts(&mut params, ours, 1.0);
             }
         }
         params
@@ -201,28 +227,29 @@ impl<'a> Objective<'a> {
         let from = self.about(from);
         for (theirs, ours) in [(from.correction(), self.correction()), (from.shift(), self.shift())] {
             if theirs.len() != ours.len() {
-                self.layout.move_gradient(&mut moved.gradient, theirs, 1.0);
-                self.layout.move_gradient(&mut moved.gradient, ours, -1.0);
+                self.first_layer().move_gradient(&mut moved.gradient, theirs, 1.0);
+                self.first_layer().move_gradient(&mut moved.gradient, ours, -1.0);
             }
         }
         moved
     }
 
-    /// The coefficients nearest zero that the bounds allow, and an intercept near the best for them.
+    /// The coefficients nearest zero that the bounds allow, or the model's own, and an intercept near the best for them.
     pub fn first_guess(&self) -> Vec<f64> {
-        let ColumnStatistics { y, offset, intercept, .. } = self.statistics;
-        let mut params: Vec<f64> = (0..self.layout.size()).map(|i| self.penalty.clamp(i, 0.0)).collect();
-        let positives = if y.low < 0.0 { 0.5 * (y.mean() + 1.0) } else { y.mean() };
-        let score = match self.loss.traits().link {
-            Link::Identity => y.mean(),
-            Link::Log => y.mean().ln(),
-            Link::Logit => (positives / (1.0 - positives)).ln(),
-            Link::Margin => f64::NAN,
-        };
-        if *intercept && score.is_finite() {
-            params[self.layout.intercepts()].fill(score - offset.mean());
-        }
+        // Statistics that no fit has measured come with no start.
+        let mut params =
+            if self.statistics.start.is_empty() { self.textbook_start() } else { self.statistics.start.clone() };
+        params.iter_mut().enumerate().for_each(|(i, w)| *w = self.penalty.clamp(i, *w));
+        params[self.layout.intercepts()].fill(self.statistics.first_intercept(self.loss.traits().link));
         self.translate(params, Origin::Mean)
+    }
+
+    /// Where given steps begin, about `Origin::Zero`: at zero, or at the model's own start.
+    pub fn textbook_start(&self) -> Vec<f64> {
+        match self.dataset.modelled() {
+            Some(modelled) => textbook_start(modelled.model, modelled.replicate),
+            None => vec![0.0; self.layout.size()],
+        }
     }
 
     /// One pass. Its vector is a mean, about this origin. Its other sums are left as sums.
@@ -249,7 +276,7 @@ impl<'a> Objective<'a> {
             }
         }
         let Self { layout: Layout { outputs, .. }, form, stride, .. } = *self;
-        let query = Query { want, params, outputs, shift: self.shift(), form, stride };
+        let query = Query { shift: self.shift(), form, stride, ..Query::new(want, params, outputs) };
         let mut sums = self.dataset.answer(self.loss, &query, self.watch)?;
         let scale = 1.0 / sums.loss.weight();
         sums.vector.iter_mut().for_each(|sum| *sum *= scale);
@@ -274,7 +301,10 @@ impl<'a> Objective<'a> {
             slope_squares: sums.slope_squares / weight,
             curvature: sums.curvature / weight,
             weight,
-            hessian: sums.matrix.map(|sum| symmetric(sum, 1.0 / weight)),
+            hessian: sums.matrix.map(|sum| match sums.is_triangle {
+                true => sum * weight.sqrt().recip(),
+                false => symmetric(sum, 1.0 / weight),
+            }),
             factor_hessian: sums.factor_hessian.map(|sums| Arc::new(sums.finish(1.0 / weight))),
         });
         let is_finite = sums.overflow.is_none() && point.value.is_finite() && sum(&point.gradient).is_finite();
@@ -286,9 +316,13 @@ impl<'a> Objective<'a> {
         Ok(self.evaluate_with(Want::Value, params.to_vec())?.value)
     }
 
-    /// As `evaluate`, but if the coefficients are all zero it does not read X, and the gradient is left empty.
+    /// As `evaluate`, but the gradient may be left empty. If the coefficients are all zero, X is not read.
     pub fn evaluate_lightly(&self, params: Vec<f64>) -> Result<Point> {
-        if params[self.layout.coefficients()].iter().any(|w| *w != 0.0) {
+        // Given steps need no slopes to choose their scale by.
+        if !self.is_linear() && self.origin == Origin::Zero {
+            return self.evaluate_with(Want::Value, params);
+        }
+        if !self.is_linear() || params[self.layout.coefficients()].iter().any(|w| *w != 0.0) {
             return self.evaluate(params);
         }
         let intercepts = params[self.layout.intercepts()].to_vec();
@@ -296,10 +330,14 @@ impl<'a> Objective<'a> {
         Ok(Point { params, gradient: Vec::new(), ..point })
     }
 
-    /// Lends the objective of the null model: the intercept alone.
+    /// Lends the objective of the null model: the intercept alone. Every model that is not linear is held against one.
     pub fn without_columns<T>(&self, job: impl FnOnce(&Objective) -> T) -> T {
-        let (layout, statistics) = (self.layout.without_columns(), self.statistics.with_columns(Default::default()));
-        job(&Objective { layout, statistics: &statistics, penalty: &Penalty::none(layout.size()), ..*self })
+        let layout = Layout { columns: 0, outputs: self.outputs() };
+        let (mut dataset, mut statistics) = (self.dataset, self.statistics.with_columns(Default::default()));
+        if let Some(modelled) = self.dataset.modelled() {
+            (dataset, statistics.intercept, statistics.is_void) = (modelled.rows, true, vec![false]);
+        }
+        job(&Objective { dataset, layout, statistics: &statistics, penalty: &Penalty::none(layout.size()), ..*self })
     }
 
     /// Adds the penalty to a point of the risk alone.
@@ -350,13 +388,19 @@ impl<'a> Objective<'a> {
     pub fn gram_product(&self, direction: &[f64]) -> Result<Vec<f64>> {
         let (squared, layout) = (by_name("gram", &[])?, Layout { outputs: 1, ..self.layout });
         let least_squares = Objective { loss: &*squared, layout, form: Form::default(), ..*self };
-        let product = least_squares.hessian_product(&vec![0.0; direction.len()], direction)?;
+        let at = if self.is_linear() { vec![0.0; direction.len()] } else { self.first_guess() };
+        let product = least_squares.hessian_product(&at, direction)?;
         Ok(product.into_iter().map(|value| 0.5 * value).collect())
     }
 
     /// For each parameter, the mean over the rows of its column's square times the `weighting`.
     /// Weighted by curvature, that is the diagonal of the Hessian, averaged over the outputs.
     pub fn weighted_squares(&self, params: &[f64], weighting: Weighting) -> Result<Vec<f64>> {
+        if self.model().is_some_and(|model| !model.is_identified()) {
+            let point = self.evaluate(params.to_vec())?;
+            let term = if let Weighting::Slope = weighting { point.slope_squares.sqrt() } else { point.curvature };
+            return Ok(self.statistics.square.iter().map(|square| term * square).collect());
+        }
         let sums = self.query(Want::WeightedMoments(weighting), params)?;
         let (all, total_weight) = (sums.moments[self.layout.columns], sums.loss.weight());
         let of_column = |j: usize| {

@@ -1,9 +1,10 @@
 //! The loss of a block, its gradient, and products with its Hessian.
 
-use super::{Partial, Tally};
+use super::{Partial, Query, Tally};
+use crate::Result;
 use crate::data::{Batch, room};
-use crate::kernel::{Stream, Tile};
-use crate::model::Model;
+use crate::kernel::Stream;
+use crate::model::Tape;
 use crate::simd::{Simd, V, dispatch, fold, inlined, sum};
 
 /// Multiplies each run of `terms` by the weights. A row of no weight gives zero, even if its term is infinite.
@@ -29,17 +30,17 @@ pub fn add_weight<'a>(batch: &Batch, buffer: &'a mut Vec<f64>, sums: &mut Partia
 /// Adds the gradient that these slopes of the scores give to the vector. `total` is their sum, if that is known.
 #[inline]
 pub fn add_pullback(
-    (model, batch): (&dyn Model, &Batch),
+    (query, batch): (&Query, &Batch),
     (slopes, total): (&[f64], Option<f64>),
-    (stream, tile): (Stream, &Tile),
+    (stream, tape): (Stream, &mut Tape),
     sums: &mut Partial,
-) {
-    let (layout, rows) = (model.layout(), batch.x.rows());
-    let (coefficients, intercepts) = room(&mut sums.vector, layout.size()).split_at_mut(layout.coefficients().end);
+) -> Result<()> {
+    let ((model, at), rows, size) = (query.scoring(), batch.x.rows(), query.params.len());
+    let (coefficients, intercepts) = room(&mut sums.vector, size).split_at_mut(size - query.outputs);
     for (k, intercept) in intercepts.iter_mut().enumerate() {
         *intercept += total.unwrap_or_else(|| sum(&slopes[k * rows..][..rows]));
     }
-    model.pullback(batch, slopes, coefficients, stream, tile);
+    model.pullback(batch, at, slopes, coefficients, stream, tape)
 }
 
 /// Adds up the slope's square and the curvature, and multiplies both by the weights. Class probabilities stay as they are.

@@ -9,6 +9,7 @@ pub mod influence;
 mod lines;
 mod masked;
 mod matrices;
+mod modelled;
 mod moments;
 mod partial;
 mod pass;
@@ -31,6 +32,7 @@ pub use dual::{DualCheck, DualSums};
 pub use factors::FactorHessian;
 pub(crate) use gradient::weigh;
 pub use masked::{FAR_BELOW, Masked};
+pub use modelled::{Linearised, Modelled};
 pub use moments::Weighting;
 pub use partial::Partial;
 pub use ray::RaySums;
@@ -46,6 +48,7 @@ pub use wire::OwnedQuery;
 
 use crate::data::{Factors, Shape, Source};
 use crate::loss::{Form, Loss};
+use crate::model::{At, Linear, Model, Nonlinear};
 use crate::{Error, Result, Watch};
 
 /// What a pass computes. Sums are weighted, and not divided by the total weight.
@@ -88,7 +91,9 @@ pub enum Want<'a> {
 #[derive(Clone, Copy)]
 pub struct Query<'a> {
     pub want: Want<'a>,
-    /// K coefficients for each column, then K intercepts. With the intercepts alone, X is not read.
+    /// `None` is the linear model. Under any other, Hessians are Gauss-Newton's, and columns are the Jacobian's.
+    pub model: Option<&'a dyn Nonlinear>,
+    /// Of the linear model: K coefficients for each column, then K intercepts. With those alone, X is not read.
     pub params: &'a [f64],
     /// K, the number of scores a row.
     pub outputs: usize,
@@ -101,7 +106,12 @@ pub struct Query<'a> {
 
 impl<'a> Query<'a> {
     pub fn new(want: Want<'a>, params: &'a [f64], outputs: usize) -> Self {
-        Self { want, params, outputs, shift: &[], form: Form::default(), stride: 1 }
+        Self { want, model: None, params, outputs, shift: &[], form: Form::default(), stride: 1 }
+    }
+
+    /// The model, and where it is taken.
+    fn scoring(&self) -> (&'a dyn Model, At<'a>) {
+        (self.model.map_or(&Linear, |model| model), At { params: self.params, shift: self.shift })
     }
 }
 
@@ -134,6 +144,11 @@ pub trait Dataset: Sync {
 
     /// Of rows in partitions, a sample in memory that answers the queries with a stride.
     fn held_sample(&self) -> Option<&HeldSample> {
+        None
+    }
+
+    /// The model that it puts into each query, unless that is the linear one.
+    fn modelled(&self) -> Option<&Modelled<'_>> {
         None
     }
 }

@@ -8,13 +8,14 @@ use super::gradient::{add_pullback, add_weight, apply_curvature, weigh, weigh_te
 use super::influence::Scorer;
 use super::masked::{FAR_BELOW, Masked};
 use super::matrices::{Accumulator, LARGE_SIDE};
+use super::modelled::by_linearising;
 use super::plan::Plan;
 use super::trials::Trials;
 use super::{DualCheck, Partial, Query, Selection, Tally, Want, dual, moments, ray, selection};
 use crate::data::{Batch, Rows, SLACK, Scratch, Shape, Source, check_finite, misalignment, room};
 use crate::kernel::{Block, Moments, Stream, Tile};
 use crate::loss::{Form, Loss, Recession, Smoothing, Terms, Traits};
-use crate::model::{Layout, Linear, Model};
+use crate::model::{At, Model, Tape};
 use crate::simd::{dispatch, sum};
 use crate::{Result, Watch, parallel, zeros};
 
@@ -31,7 +32,7 @@ struct Buffers {
     value: Vec<f64>,
     slope: Vec<f64>,
     curvature: Vec<f64>,
-    tile: Tile,
+    tape: Tape,
     /// Only while a piece is summed for `Want::FactorHessian`.
     factors: Option<FactorAccumulator>,
 }
@@ -75,6 +76,9 @@ fn plan(shape: &Shape, loss: &dyn Loss, query: &Query) -> Plan {
 }
 
 pub fn run(source: &dyn Source, loss: &dyn Loss, query: &Query, watch: &Watch) -> Result<Partial> {
+    if let Some(sums) = by_linearising(source, loss, query, watch)? {
+        return Ok(sums);
+    }
     let Query { want, params, outputs, shift, form, .. } = *query;
     let scorer = &Scorer { source, loss, params, shift };
     match want {
@@ -86,11 +90,11 @@ pub fn run(source: &dyn Source, loss: &dyn Loss, query: &Query, watch: &Watch) -
         }
         _ => {}
     }
-    let (shape, recession) = (source.shape(), Recession(loss));
+    let (shape, recession) = (query.model.map_or(source.shape(), |model| model.shape(source.shape())), Recession(loss));
     let loss = if form == Form::Recession { &recession } else { loss };
     let (plan, (side, vector, moments)) = (plan(&shape, loss, query), sizes(query, &shape));
-    let model = Linear { layout: Layout { columns: params.len() / outputs - 1, outputs }, shift };
-    let pass = Pass { loss, traits: loss.traits(), model: &model, query };
+    let (model, at) = query.scoring();
+    let pass = Pass { loss, traits: loss.traits(), model, at, query };
     let is_kept = plan.block_rows * (shape.columns + outputs) + 512 * side < KEPT_VALUES;
 
     let sum_piece = |piece: usize| {
@@ -152,6 +156,7 @@ struct Pass<'a> {
     loss: &'a dyn Loss,
     traits: Traits,
     model: &'a dyn Model,
+    at: At<'a>,
     query: &'a Query<'a>,
 }
 
@@ -174,7 +179,7 @@ impl Pass<'_> {
         sums.saturated.1 += masked.saturated.iter().map(|i| batch.weight.get(*i).unwrap_or(&1.0)).sum::<f64>();
         if !self.add_if_clean((rows, next), batch, buffers, accumulator, sums)? {
             let z = room(&mut buffers.z, rows.count() * self.query.outputs);
-            self.model.scores(batch, self.query.params, Stream::ScoresOnly, &mut buffers.tile, z);
+            self.model.scores(batch, self.at, Stream::ScoresOnly, &mut buffers.tape, z)?;
             sums.overflow = sums.overflow.or(Some(blame(&self.traits, rows, batch, z)?));
             // The objective is infinite here, and a line search may still read the other sums.
             let infinite = room(&mut buffers.value, rows.count());
@@ -227,7 +232,7 @@ impl Pass<'_> {
 
     /// The block of X, or none of it for the intercept alone.
     fn columns_of<'b>(&self, batch: &Batch<'b>) -> Block<'b> {
-        if self.model.layout().columns > 0 { batch.x } else { Block::empty(batch.x.rows()) }
+        if self.query.params.len() > self.query.outputs { batch.x } else { Block::empty(batch.x.rows()) }
     }
 
     fn evaluate(&self, y: &[f64], z: &[f64], out: Terms) -> Result<()> {
@@ -248,7 +253,7 @@ impl Pass<'_> {
         sums: &mut Partial,
     ) -> Result<bool> {
         let Query { want, params, outputs, shift, .. } = *self.query;
-        let (count, len, tile) = (rows.count(), rows.count() * outputs, &mut buffers.tile);
+        let (count, len, tape) = (rows.count(), rows.count() * outputs, &mut buffers.tape);
         let with_slope = !matches!(want, Want::Value | Want::Risk { .. });
         let stream = match rows {
             Rows::Picked(_) => Stream::Before(next),
@@ -259,7 +264,7 @@ impl Pass<'_> {
             batch.offset
         } else {
             let z = room(&mut buffers.z, len);
-            self.model.scores(batch, params, stream, tile, z);
+            self.model.scores(batch, self.at, stream, tape, z)?;
             z
         };
         // A foreign loss must not see bad values. A built-in one goes first, since it prefetches.
@@ -282,19 +287,19 @@ impl Pass<'_> {
         match want {
             Want::Value | Want::Risk { .. } => {}
             Want::WeightedMoments(weighting) => {
-                moments::add_weighted(batch, self.model.layout().columns, weighting, [slope, curvature], sums);
+                moments::add_weighted(batch, params.len() / outputs - 1, weighting, [slope, curvature], sums);
             }
             Want::Dual(check) => {
-                let changes = self.check_dual(check, batch, [slope, curvature], tile, sums)?;
-                add_pullback((self.model, batch), (&changes, None), (stream, tile), sums);
+                let changes = self.check_dual(check, batch, [slope, curvature], tape, sums)?;
+                add_pullback((self.query, batch), (&changes, None), (stream, tape), sums)?;
             }
             Want::Product(direction) => {
-                self.model.pushforward(batch, params, direction, tile, slope);
+                self.model.pushforward(batch, self.at, direction, tape, slope)?;
                 apply_curvature(curvature, batch.weight, count, slope);
-                add_pullback((self.model, batch), (slope, None), (stream, tile), sums);
+                add_pullback((self.query, batch), (slope, None), (stream, tape), sums)?;
             }
             _ => {
-                add_pullback((self.model, batch), (slope, (outputs == 1).then_some(slope_total)), (stream, tile), sums)
+                add_pullback((self.query, batch), (slope, (outputs == 1).then_some(slope_total)), (stream, tape), sums)?
             }
         }
         buffers.factors.iter_mut().for_each(|factors| factors.add(&batch.x, shift, curvature));
@@ -316,17 +321,17 @@ impl Pass<'_> {
         check: DualCheck,
         batch: &Batch,
         [slope, curvature]: [&[f64]; 2],
-        tile: &mut Tile,
+        tape: &mut Tape,
         sums: &mut Partial,
     ) -> Result<Vec<f64>> {
         let (mut moves, mut measured) = (vec![0.0; slope.len()], Vec::new());
         if let Some(params) = check.measured_at {
             let (value, slope) = (&mut vec![0.0; batch.y.len()], &mut vec![0.0; slope.len()]);
             measured.resize(slope.len(), 0.0);
-            self.model.scores(batch, params, Stream::Before(&[]), tile, &mut moves);
+            self.model.scores(batch, At { params, ..self.at }, Stream::Before(&[]), tape, &mut moves)?;
             self.evaluate(batch.y, &moves, Terms { value, slope, curvature: &mut measured })?;
         }
-        self.model.pushforward(batch, self.query.params, check.step, tile, &mut moves);
+        self.model.pushforward(batch, self.at, check.step, tape, &mut moves)?;
         let measured = if measured.is_empty() { curvature } else { &measured };
         sums.dual.merge(dual::check(self.loss, batch, [slope, curvature, measured], &mut moves)?);
         weigh(&mut moves, batch.weight);

@@ -1,11 +1,14 @@
 //! A query in the form that travels to the rows. `Partial` travel back.
 
+use std::any::Any;
+
 use faer::{Mat, MatRef};
 use serde::{Deserialize, Serialize};
 
 use super::{DualCheck, OuterProducts, Partial, Query, Selection, Want, Weighting};
 use crate::data::Factors;
 use crate::loss::Form;
+use crate::model::{Network, Nonlinear};
 
 #[derive(Serialize, Deserialize)]
 enum OwnedWant {
@@ -37,6 +40,8 @@ enum OwnedWant {
 #[derive(Serialize, Deserialize)]
 pub struct OwnedQuery {
     want: OwnedWant,
+    /// A user's own model is code, which must travel beside the query.
+    network: Option<Network>,
     params: Vec<f64>,
     outputs: usize,
     shift: Vec<f64>,
@@ -71,7 +76,8 @@ impl OwnedQuery {
             }
         };
         let Query { params, outputs, shift, form, .. } = *query;
-        Self { want, params: params.into(), outputs, shift: shift.into(), form }
+        let network = query.model.and_then(|model| (model as &dyn Any).downcast_ref().copied());
+        Self { want, network, params: params.into(), outputs, shift: shift.into(), form }
     }
 
     pub fn query(&self) -> Query<'_> {
@@ -101,7 +107,8 @@ impl OwnedQuery {
                 })
             }
         };
-        Query { shift: &self.shift, form: self.form, ..Query::new(want, &self.params, self.outputs) }
+        let model = self.network.as_ref().map(|network| network as &dyn Nonlinear);
+        Query { model, shift: &self.shift, form: self.form, ..Query::new(want, &self.params, self.outputs) }
     }
 }
 

@@ -11,11 +11,14 @@ pub use self::cost::statistics_pay;
 pub use self::path::lam_range;
 pub use self::ridge::{Fold, LeftOut, Validation, WeightedRows, leave_one_out, over_folds};
 pub use self::stored::PathFit;
-use crate::fit::{Problem, Settings};
+use crate::fit::{Problem, Settings, at_each_strength};
 use crate::{Result, Watch};
 
 /// The fit at each strength, which descend. The problem's penalty has strength 1.
 pub fn path(problem: Problem, lams: &[f64], settings: &Settings, watch: &Watch) -> Result<Vec<PathFit>> {
+    if problem.dataset.modelled().is_some() {
+        return Ok(at_each_strength(problem, lams, settings, watch)?.into_iter().map(PathFit::whole).collect());
+    }
     let (dataset, found) = (problem.dataset, ridge::path(problem.clone(), lams, settings, watch)?);
     let left: Vec<f64> = lams.iter().zip(&found).filter(|(_, fit)| fit.is_none()).map(|(lam, _)| *lam).collect();
     let mut others =

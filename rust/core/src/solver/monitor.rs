@@ -64,6 +64,10 @@ impl<'a> Monitor<'a> {
         self.ending.or((self.iterations >= self.budget).then_some(Ending::Spent))
     }
 
+    pub fn iterations(&self) -> usize {
+        self.iterations
+    }
+
     pub fn expected_minimum(&self) -> Option<f64> {
         self.expected_minimum
     }

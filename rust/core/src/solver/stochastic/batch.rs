@@ -2,9 +2,9 @@
 
 use crate::Result;
 use crate::data::{Batch, Rows, Source, Subset, room};
-use crate::kernel::{Stream, Tile};
+use crate::kernel::Stream;
 use crate::loss::{Smoothing, Terms};
-use crate::model::fill_scores;
+use crate::model::{At, Linear, Model, Tape};
 use crate::objective::Objective;
 use crate::query::{Dataset, Local, Masked, Query, Want};
 use crate::simd::{axpy, sum};
@@ -16,7 +16,7 @@ pub const LARGE: usize = 1 << 18;
 pub struct Workspace {
     z: Vec<f64>,
     slope: Vec<f64>,
-    tile: Tile,
+    tape: Tape,
 }
 
 impl Workspace {
@@ -29,12 +29,14 @@ impl Workspace {
         scale: f64,
         out: &mut [f64],
     ) -> Result<()> {
-        let (rows, outputs) = (batch.y.len(), objective.layout.outputs);
+        let (rows, outputs) = (batch.y.len(), objective.outputs());
+        let (model, at): (&dyn Model, _) =
+            (objective.model().map_or(&Linear, |model| model), At { params, shift: objective.shift() });
         // A user's loss must not see the values that cannot matter.
         let masked = objective.loss.is_foreign().then(|| Masked::of(objective.loss, batch, outputs)).transpose()?;
         let batch = &masked.as_ref().map_or(*batch, |masked| masked.batch(batch));
         let (z, slope) = (room(&mut self.z, rows * outputs), room(&mut self.slope, rows * outputs));
-        fill_scores(batch, params, objective.shift(), stream, &mut self.tile, z);
+        model.scores(batch, at, stream, &mut self.tape, z)?;
         objective.loss.evaluate(
             batch.y,
             z,
@@ -53,8 +55,7 @@ impl Workspace {
                 *intercept += sum(slope);
             }
         }
-        batch.x.add_transposed(objective.shift(), slope, coef, stream, &self.tile);
-        Ok(())
+        model.pullback(batch, at, slope, coef, stream, &mut self.tape)
     }
 }
 
@@ -67,7 +68,8 @@ pub fn add_large(
     scale: f64,
     out: &mut [f64],
 ) -> Result<()> {
-    let query = Query { shift: objective.shift(), ..Query::new(Want::Gradient, params, objective.layout.outputs) };
+    let (model, shift) = (objective.model(), objective.shift());
+    let query = Query { model, shift, ..Query::new(Want::Gradient, params, objective.outputs()) };
     let gradient =
         Local(&Subset { source, rows: rows.clone() }).answer(objective.loss, &query, objective.watch)?.vector;
     axpy(scale, &gradient[..objective.fitted_parameters()], out);

@@ -18,7 +18,7 @@ const ADAM_SHARE: f64 = 0.3;
 const NOISY_BATCH: f64 = 100.0;
 
 /// The largest eigenvalue of the Gram matrix of the columns times `scales`, by power iteration on a sample.
-fn largest_eigenvalue(objective: &Objective, scales: &[f64]) -> Result<f64> {
+fn largest_eigenvalue(objective: &Objective, start: &Point, scales: &[f64]) -> Result<f64> {
     let sample = objective.sampled((objective.shape().rows / (SAMPLE_ROWS.0 * scales.len()).max(SAMPLE_ROWS.1)).max(1));
     // Positive, and with no pattern.
     let mut direction: Vec<f64> = (0..scales.len()).map(|j| 1.0 + (j as f64 * 2.4).sin()).collect();
@@ -26,7 +26,12 @@ fn largest_eigenvalue(objective: &Objective, scales: &[f64]) -> Result<f64> {
     for _ in 0..POWER_ITERATIONS {
         let norm = dot(&direction, &direction).sqrt();
         let unit: Vec<f64> = direction.iter().zip(scales).map(|(d, scale)| d * scale / norm).collect();
-        direction = sample.gram_product(&unit)?.iter().zip(scales).map(|(change, scale)| change * scale).collect();
+        // The classes of a network share their parameters, and so have no Gram matrix apart from the Hessian.
+        let (product, curvature) = match objective.outputs() > objective.layout.outputs {
+            true => (sample.hessian_product(&start.params, &unit)?, start.typical_curvature()),
+            false => (sample.gram_product(&unit)?, 1.0),
+        };
+        direction = product.iter().zip(scales).map(|(change, scale)| change * scale / curvature).collect();
         largest = dot(&direction, &direction).sqrt();
         if largest.is_nan() || largest == 0.0 {
             break;
@@ -43,7 +48,7 @@ pub fn tune(update: &mut Update, start: &Point, batch_size: usize) -> Result<()>
     let firsts = || (0..=layout.columns).map(|j| layout.parameters_of(j).start);
     let scales: Vec<f64> = firsts().map(|i| (inverses[i] * curvature).sqrt()).collect();
     let trace: f64 = firsts().zip(&scales).map(|(i, scale)| scale * scale * objective.mean_square(i)).sum();
-    let length = 1.0 / (largest_eigenvalue(&objective, &scales)? + trace / batch_size);
+    let length = 1.0 / (largest_eigenvalue(&objective, start, &scales)? + trace / batch_size);
     for (i, inverse) in inverses.into_iter().enumerate().filter(|(_, inverse)| *inverse > 0.0) {
         // One row must not throw a rare or heavy-tailed column's coefficient past its mark.
         let cautious = batch_size / (curvature * objective.statistics.extent[layout.column_of(i)].powi(2));
