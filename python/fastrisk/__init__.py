@@ -11,6 +11,8 @@ from fastrisk._inference.summary import Summary
 from fastrisk._loading import load
 from fastrisk._method import Method
 from fastrisk._models import Conditional, Constant, Finite, Linear, Polynomial, RandomFeatures
+from fastrisk._network import Network
+from fastrisk._nonlinear import Nonlinear
 from fastrisk._outputs import mean_loss
 from fastrisk._population import Empirical, Joint, Sample, excess_risk, expected_risk
 from fastrisk._results import Gradient, Risk
@@ -38,6 +40,8 @@ __all__ = [
     "Joint",
     "Linear",
     "Method",
+    "Network",
+    "Nonlinear",
     "Path",
     "Polynomial",
     "RandomFeatures",

@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.polynomial import legendre, polynomial
 
-from fastrisk._fastrisk import FeatureMap
+from fastrisk._fastrisk import Data, FeatureMap
 from fastrisk._values import Floats
 
 MOST_TERMS = 1_000_000
@@ -179,4 +179,25 @@ class FourierBasis:
         return FeatureMap.fourier(frequencies, phases + np.angle(mean)), abs(mean)
 
 
-Basis = PolynomialBasis | FourierBasis
+@dataclass(frozen=True)
+class Architecture:
+    """Stands in place of a basis for a model that is not linear in its coefficients, and so has none."""
+
+    model: Any
+    """A `Network` or a `Nonlinear`."""
+    to_user: None = None
+
+    def feature_map(self, *_: object) -> NoReturn:
+        raise TypeError(f"this needs a model that is linear in its coefficients, which {self.model!r} is not")
+
+    averaged = feature_map
+
+
+Basis = PolynomialBasis | FourierBasis | Architecture
+
+
+def under(basis: Basis | None, inputs: Data, outputs: int) -> Data:
+    """The rows as the parameters of a model with this basis score them."""
+    if isinstance(basis, Architecture):
+        return inputs.under(basis.model._compiled(inputs.columns, outputs))
+    return inputs if basis is None else inputs.mapped(basis.feature_map(inputs.columns))

@@ -15,6 +15,7 @@ from fastrisk._hypotheses import Hypothesis, Parametric, Scored
 from fastrisk._inference.covariance import summarize
 from fastrisk._inference.summary import Summary
 from fastrisk._links import Link
+from fastrisk._network import NetworkHypothesis
 from fastrisk._plots import axes, plain
 from fastrisk._saved_format import saved_as
 from fastrisk._saving import save
@@ -83,13 +84,33 @@ class Fit(Hypothesis):
 
     @property
     def coef(self) -> Floats:
-        """In the user's units: shape (d,), or (d, K) for K classes."""
+        """In the user's units: shape (d,), or (d, K) for K classes. Those of a network are flat."""
         return self._parametric().coef
 
     @property
     def intercept(self) -> float | Floats:
         """A float, or shape (K,) for K classes."""
         return self._parametric().intercept
+
+    def _network(self) -> NetworkHypothesis:
+        if not isinstance(inner := self._scorer, NetworkHypothesis):
+            raise AttributeError("only the fit of a Network has weights, biases and output: see coef")
+        return inner
+
+    @property
+    def weights(self) -> Floats:
+        """Of a `Network`: shape (d, hidden), with a row for each of `feature_names`."""
+        return self._network().weights
+
+    @property
+    def biases(self) -> Floats:
+        """Of a `Network`: shape (hidden,)."""
+        return self._network().biases
+
+    @property
+    def output(self) -> Floats:
+        """Of a `Network`: shape (hidden,), or (hidden, K) for K classes."""
+        return self._network().output
 
     @property
     def passes(self) -> float:

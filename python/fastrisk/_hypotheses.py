@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastrisk import _fastrisk
-from fastrisk._bases import Basis, PolynomialBasis, term_names
+from fastrisk._bases import Basis, PolynomialBasis, term_names, under
 from fastrisk._data.adapters import as_inputs
 from fastrisk._data.dataset import Dataset
 from fastrisk._data.partitions import Partitioned
@@ -172,7 +172,7 @@ def _predictions(f: Hypothesis, rows: Dataset) -> NDArray[Any]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Parametric(Hypothesis):
-    """A linear function of the inputs, or of features of them."""
+    """A linear function of the inputs or of features of them, unless its basis is an `Architecture`."""
 
     model: Any
     params: Floats
@@ -188,6 +188,11 @@ class Parametric(Hypothesis):
     schema: Schema | None = None
     """The columns and levels of the frame that it was fitted to. `params` and `shift` are in the engine's order."""
     had_offset: bool = False
+
+    @property
+    def outputs(self) -> int:
+        """The number of scores a row."""
+        return int(self.params.shape[1])
 
     @property
     def needs_frame(self) -> bool:
@@ -225,11 +230,11 @@ class Parametric(Hypothesis):
         if self.inputs is not None and data.columns != self.inputs:
             hint = ". A 1-D X is one column" if data.columns == 1 else ""
             raise ValueError(f"X has {data.columns} columns, but the hypothesis takes {self.inputs}{hint}")
-        return data if self.basis is None else data.mapped(self.basis.feature_map(data.columns))
+        return data if self.basis is None else under(self.basis, data, self.outputs)
 
     def _score(self, rows: Dataset) -> Scored:
         self._require_offset(rows)
-        outputs = self.params.shape[1]
+        outputs = self.outputs
         # Features are computed for a few rows at a time, which a sparse matrix can give only if it is stored by rows.
         layouts = None if self.basis is None else ("csr",)
         if self.schema is not None and self.schema.has_shares:

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from fastrisk._bases import FourierBasis, count_terms
+from fastrisk._bases import FourierBasis, PolynomialBasis, count_terms
 from fastrisk._fit import Fit
 from fastrisk._hypotheses import Parametric
 from fastrisk._links import Link
+from fastrisk._network import NetworkHypothesis
 from fastrisk._saved_format import FORMAT, TYPES, VERSION, migrated
 from fastrisk._saving import digest
 
@@ -52,13 +53,16 @@ def _check_parts(f: Parametric) -> None:
     features = inputs
     if isinstance(f.basis, FourierBasis):
         features = f.basis.features
-    elif f.basis is not None:
+    elif isinstance(f.basis, PolynomialBasis):
         features = count_terms(inputs or 0, f.basis.degree, f.basis.blocks)
-    if f.params.ndim != 2 or len(f.params) - 1 != features or f.inputs not in (None, inputs):
+    shape = (features or 0) + 1, f.params.shape[-1]
+    if isinstance(f, NetworkHypothesis):
+        shape = f.network._size(inputs or 0, max(f.outputs, 1)), 1
+    if f.params.shape != shape or f.inputs not in (None, inputs):
         raise ValueError("its params do not match its features")
     if f.shift is not None and f.shift.shape != (features,):
         raise ValueError("its shift does not match its features")
-    if f.classes is not None and len(f.classes) != max(f.params.shape[1], 2):
+    if f.classes is not None and len(f.classes) != max(f.outputs, 2):
         raise ValueError("its params do not match its classes")
     for column in f.schema.columns if f.schema else ():
         if column.shares is not None and len(column.shares) != len(column.levels or ()):

@@ -60,8 +60,32 @@ def _stack(coef: Any, intercept: Any) -> Floats:
     return params
 
 
+class Bounded(Value):
+    """A base of the models whose coefficients may have bounds."""
+
+    lower: Any
+    upper: Any
+
+    def _check_bounds(self) -> None:
+        if self.lower is None and self.upper is None:
+            return
+        for side in ("lower", "upper"):
+            if (bound := getattr(self, side)) is not None:
+                self._set(**{side: per_feature(side, bound)})
+        lower, upper = map(np.asarray, self._bounds)
+        if lower.ndim and upper.ndim and len(lower) != len(upper):
+            raise ValueError(f"lower has {len(lower)} entries, but upper has {len(upper)}")
+        crossed = (lower > upper) | (lower == math.inf) | (upper == -math.inf)
+        if crossed.any():
+            raise ValueError(f"the bounds cross at feature {np.argmax(crossed)}: lower must not exceed upper")
+
+    @property
+    def _bounds(self) -> tuple[Any, Any]:
+        return -math.inf if self.lower is None else self.lower, math.inf if self.upper is None else self.upper
+
+
 @dataclass(frozen=True, repr=False)
-class Linear(Model):
+class Linear(Model, Bounded):
     """Decision functions x·w + b.
 
     Attributes:
@@ -85,21 +109,7 @@ class Linear(Model):
         flag("intercept", self.intercept)
         if self.unseen not in ("error", "average"):
             raise ValueError(f"unseen must be 'error' or 'average', not {self.unseen!r}")
-        if self.lower is None and self.upper is None:
-            return
-        for side in ("lower", "upper"):
-            if (bound := getattr(self, side)) is not None:
-                self._set(**{side: per_feature(side, bound)})
-        lower, upper = map(np.asarray, self._bounds)
-        if lower.ndim and upper.ndim and len(lower) != len(upper):
-            raise ValueError(f"lower has {len(lower)} entries, but upper has {len(upper)}")
-        crossed = (lower > upper) | (lower == math.inf) | (upper == -math.inf)
-        if crossed.any():
-            raise ValueError(f"the bounds cross at feature {np.argmax(crossed)}: lower must not exceed upper")
-
-    @property
-    def _bounds(self) -> tuple[Any, Any]:
-        return -math.inf if self.lower is None else self.lower, math.inf if self.upper is None else self.upper
+        self._check_bounds()
 
     def at(self, coef: ArrayLike, intercept: ArrayLike = 0.0) -> Parametric:
         """Picks a hypothesis by its coefficients.
@@ -275,12 +285,13 @@ class Conditional(Model, Hypothesis):
         """0 and 1 under a Bernoulli family, and otherwise None."""
         return np.array([0, 1]) if self.link == Link.LOGIT else None
 
-    def at(self, coef: ArrayLike = (), intercept: ArrayLike = 0.0) -> Parametric:
+    def at(self, coef: ArrayLike = (), intercept: ArrayLike = 0.0, **layers: ArrayLike) -> Parametric:
         """Picks a conditional probability by its coefficients.
 
         Args:
             coef: Shape (d,), or (d, K) for K classes.
             intercept: A number, or one for each class.
+            **layers: For a `Network`, its `weights`, `output` and `biases` in place of `coef`.
 
         Returns:
             The hypothesis, with this family.
@@ -291,10 +302,12 @@ class Conditional(Model, Hypothesis):
         """
         if not isinstance(self.model, Model):
             raise TypeError("a Conditional of a callable is already a hypothesis")
-        scores = self.model.at(coef, intercept)
-        if (scores.params.shape[1] > 1) != (self.link == Link.SOFTMAX):
-            shape = "(d, K)" if self.link == Link.SOFTMAX else "(d,)"
-            raise ValueError(f"under {self.family!r}, coef must have shape {shape}")
+        at: Callable[..., Parametric] = self.model.at
+        scores = at(intercept=intercept, **layers) if layers and not np.size(coef) else at(coef, intercept, **layers)
+        if (scores.outputs > 1) != (self.link == Link.SOFTMAX):
+            name, rows = ("output", "hidden") if layers else ("coef", "d")
+            shape = f"({rows}, K)" if self.link == Link.SOFTMAX else f"({rows},)"
+            raise ValueError(f"under {self.family!r}, {name} must have shape {shape}")
         given = replace(self, family=self.family._given())
         return replace(scores, model=given, link=self.link, family=given.family, classes=self.classes)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from fastrisk._data.dataset import Dataset
 from fastrisk._fastrisk import Kernel
 from fastrisk._hypotheses import Hypothesis, Parametric, Scored, as_hypothesis
 from fastrisk._links import Link
+from fastrisk._network import NetworkHypothesis
 from fastrisk._pairing import kernel_for
 from fastrisk._results import Gradient, Risk
 from fastrisk._strategies import MAP, Strategy, as_strategy
@@ -104,6 +106,9 @@ def risk_gradient(
     value, flat = _fastrisk.gradient(kernel, data, params, shift)
     if not math.isfinite(value):
         raise ValueError("the risk overflows, so it has no gradient: the scores are too far from y")
+    if isinstance(f, NetworkHypothesis):
+        slopes = replace(f, shift=shift)._with_gradient(flat)
+        return Gradient(value, slopes.coef, slopes.intercept)
     if outputs == 1 and shift is None and f.basis is None and f.schema is None:
         return Gradient(value, flat[:-1], float(flat[-1]))
     coef, intercept = flat.reshape(-1, outputs)[:-1], flat[-outputs:]
@@ -157,13 +162,18 @@ def structural_risk(
     if srm.lam == 0:
         return risk
     f = _parametric(f, "a penalty")
-    coef = f._in_user_units()[:-1]
+    network = f if isinstance(f, NetworkHypothesis) else None
+    coef = network.weights if network else f._in_user_units()[:-1]
     if srm.standardize and len(coef):
         data = rows.inputs_only().matched(f.schema and f.schema.without_shares).bind(1, ("csr", "csc"))
-        basis = f._user_basis
+        basis = None if network else f._user_basis
         mean, variance, *_ = moments(data if basis is None else data.mapped(basis.feature_map(data.columns)))[:, :-1]
         spread = np.sqrt(variance)
         spread = np.where(spread > 2 * np.finfo(float).eps * abs(mean), spread, 1)
         coef = coef * (spread if f.schema is None else f.schema.to_user(spread))[:, None]
     penalty = as_penalty(srm.penalty if f.schema is None else f.schema.fitted(srm.penalty))
+    if network:
+        parts = network.network._spread(penalty._parts(len(coef)), network.outputs)
+        flat = network._user_layers()._replace(weights=coef).flat()[:-1, None]
+        return risk + srm.lam * parts._value(flat)  # type: ignore[operator]
     return risk + srm.lam * penalty(coef)  # type: ignore[operator]

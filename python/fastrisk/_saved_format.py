@@ -9,10 +9,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, TypeVar
 
 from fastrisk import algorithms, families, losses, penalties, priors, schedules
-from fastrisk._bases import FourierBasis, PolynomialBasis
+from fastrisk._bases import Architecture, FourierBasis, PolynomialBasis
 from fastrisk._data.schema import Column, Schema
 from fastrisk._hypotheses import Parametric
 from fastrisk._models import Conditional, Constant, Finite, Linear, Polynomial, RandomFeatures
+from fastrisk._network import Network, NetworkHypothesis
 from fastrisk._strategies import ERM, MAP, MLE, SRM
 
 FORMAT, VERSION = "fastrisk.fit", 2
@@ -58,6 +59,10 @@ TYPES = {
     ),
     "Method": SavedType(None, "model strategy algorithm"),
     "Parametric": SavedType(Parametric, "model params inputs basis shift link family classes schema had_offset"),
+    "NetworkHypothesis": SavedType(
+        NetworkHypothesis, "model params inputs basis shift link family classes schema had_offset"
+    ),
+    "Architecture": SavedType(Architecture, "model"),
     "PolynomialBasis": SavedType(PolynomialBasis, "degree legendre centre scale mixing to_user magnitudes blocks"),
     "FourierBasis": SavedType(FourierBasis, "features bandwidth seed to_user"),
     "Schema": SavedType(Schema, "columns numbers_first"),
@@ -67,6 +72,7 @@ TYPES = {
     "Constant": SavedType(Constant),
     "Polynomial": SavedType(Polynomial, "degree basis"),
     "RandomFeatures": SavedType(RandomFeatures, "n_features bandwidth seed"),
+    "Network": SavedType(Network, "hidden activation bias seed"),
     "Finite": SavedType(Finite, "hypotheses"),
     "Conditional": SavedType(Conditional, "model family"),
     "ERM": SavedType(ERM, "loss"),

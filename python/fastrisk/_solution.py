@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrisk._data.schema import Schema
-from fastrisk._models import Linear, Model
+from fastrisk._models import Bounded, Linear, Model
+from fastrisk._network import Network
 from fastrisk._strategies import SRM
 from fastrisk._values import Floats, spread
 from fastrisk.families import Family
-from fastrisk.penalties import as_penalty
+from fastrisk.penalties import Parts, as_penalty
 
 
 class Constraints(NamedTuple):
@@ -28,19 +29,26 @@ class Constraints(NamedTuple):
     @classmethod
     def of(cls, model: Model, srm: SRM, family: Family | None, schema: Schema | None, features: int) -> Self:
         """In the engine's order, and in the units of the family's base loss."""
-        model, schema = model if isinstance(model, Linear) else Linear(), schema or Schema(())
+        bounds, schema = (model if isinstance(model, Bounded) else Linear())._bounds, schema or Schema(())
         assert isinstance(srm.lam, float)
         lam = srm.lam / (family._terms()[0] if family and family._is_complete else 1)
         l1, l2, groups = as_penalty(schema.fitted(srm.penalty))._parts(features)
         lower, upper = (
             spread(side, schema.per_feature(bound), features)
-            for side, bound in zip(("lower", "upper"), model._bounds, strict=True)
+            for side, bound in zip(("lower", "upper"), bounds, strict=True)
         )
         if schema.numbers_first:
             l1, l2, lower, upper = map(schema.to_engine, (l1, l2, lower, upper))
             places = np.argsort(schema.order)
             groups = tuple(tuple(places[list(group)].tolist()) for group in groups)
-        return cls(lam * l1, lam * l2, lower, upper, groups, lam, srm.standardize, bool(model.intercept))
+        intercept = bool(getattr(model, "intercept", True))
+        return cls(lam * l1, lam * l2, lower, upper, groups, lam, srm.standardize, intercept)
+
+    def over(self, network: Network, outputs: int) -> Self:
+        """Those of a network's inputs, with an entry for each of its parameters but the last."""
+        l1, l2, groups = network._spread(Parts(self.l1, self.l2, self.groups), outputs)
+        upper = np.full(len(l1), np.inf)
+        return self._replace(l1=l1, l2=l2, lower=-upper, upper=upper, groups=groups)
 
 
 class Solution(NamedTuple):

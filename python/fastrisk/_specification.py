@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from fastrisk._links import Link
 from fastrisk._models import Conditional, Constant, Finite, Model, as_model
+from fastrisk._network import Network
+from fastrisk._nonlinear import Nonlinear
 from fastrisk._strategies import MAP, SRM, Strategy, as_strategy
 from fastrisk._values import Value
 from fastrisk.algorithms import LBFGS, Algorithm, Auto, CoordinateDescent, Newton, as_algorithm
@@ -55,12 +58,27 @@ class Specification(Value):
             )
         if isinstance(loss, ZeroOne):
             return "'zero_one' has no slope to descend: fit under 'logistic' or 'hinge', or use a Finite model"
+        if reason := self._objection_to_nonlinear((family or loss).link):
+            return reason
         if isinstance(loss, Perceptron) and isinstance(self.algorithm, Newton | LBFGS | CoordinateDescent):
             return "zero minimises the perceptron loss, so it is fitted by its recursion: use Auto, SGD or GD"
         if isinstance(loss, Perceptron) and penalised and isinstance(self.algorithm, Auto):
             return "zero minimises a penalised perceptron loss: use 'hinge', or run the recursion with SGD(step=...)"
         if self._beta and not (isinstance(self._scores, Constant) and isinstance(family, Bernoulli)):
             return "a Beta prior is for Conditional(Constant(), Bernoulli()): use a Gaussian or Laplace prior"
+        return None
+
+    def _objection_to_nonlinear(self, link: Link | None) -> str | None:
+        model = self._scores
+        if isinstance(model, Network | Nonlinear) and isinstance(self.strategy.loss, Perceptron):
+            return "the perceptron's recursion is for linear models: use 'hinge' or 'logistic'"
+        if isinstance(model, Nonlinear) and link == Link.SOFTMAX:
+            return "a Nonlinear model gives one score a row, and softmax needs one for each class: use a Network"
+        if isinstance(model, Nonlinear) and getattr(self.strategy, "standardize", False):
+            return "the coefficients of a Nonlinear model have no columns to standardize: give the penalty factors"
+        needs_hessian = isinstance(self.algorithm, Newton | CoordinateDescent)
+        if isinstance(model, Network) and link == Link.SOFTMAX and needs_hessian:
+            return "under softmax a Network has no matrix of curvatures: use Auto, LBFGS, GD, SGD, Adam or SVRG"
         return None
 
     @property

@@ -32,6 +32,10 @@ class Parts(NamedTuple):
     l2: Floats
     groups: tuple[tuple[int, ...], ...] = ()
 
+    def _value(self, w: Floats) -> float:
+        norms = sum(np.linalg.norm(w[list(group)]) for group in self.groups)
+        return float((self.l1 @ abs(w) + self.l2 @ w**2 / 2).sum() + norms)
+
 
 class Penalty(Value):
     """The base of all penalties. Calling one on coefficients gives its value.
@@ -58,10 +62,7 @@ class Penalty(Value):
             12.5
         """
         w = np.asarray(coef, float)
-        w = w[:, None] if w.ndim == 1 else w
-        l1, l2, groups = self._parts(len(w))
-        norms = sum(np.linalg.norm(w[list(group)]) for group in groups)
-        return float((l1 @ abs(w) + l2 @ w**2 / 2).sum() + norms)
+        return self._parts(len(w))._value(w[:, None] if w.ndim == 1 else w)
 
 
 class _Mixture(Penalty):

@@ -151,7 +151,7 @@ class RiskRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
     Attributes:
         fit_: The `Fit`, with its status, gap and feature names.
-        coef_: Shape (d,).
+        coef_: Shape (d,). Those of a `Network` or a `Nonlinear` model are `fit_.coef`.
         intercept_: A float.
 
     Examples:
@@ -236,7 +236,7 @@ class RiskClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     Attributes:
         fit_: The `Fit`, with its status, gap and feature names.
         classes_: The sorted labels.
-        coef_: Shape (1, d) for two classes, and otherwise (K, d).
+        coef_: Shape (1, d) for two classes, and otherwise (K, d). Of a `Network`, `fit_.coef` as one row.
         intercept_: Shape (1,) or (K,).
 
     Examples:

@@ -1,4 +1,4 @@
-"""Tests for a user's own loss."""
+"""Tests for a user's own loss or model."""
 
 from __future__ import annotations
 
@@ -11,11 +11,16 @@ from numpy.typing import ArrayLike
 from fastrisk import _fastrisk
 from fastrisk._fastrisk import Data
 from fastrisk._links import BINARY_LINKS, Link
+from fastrisk._nonlinear import Nonlinear
 from fastrisk._own_loss import call
+from fastrisk._own_model import described
 from fastrisk._values import Floats
 from fastrisk.losses import Loss, _BuiltIn, as_loss
 
-__all__ = ["check_loss"]
+__all__ = ["check_loss", "check_model"]
+
+MODEL_TOLERANCE = 1e-6
+"""The share of its largest entry by which a column of a Jacobian may differ from the function's slope."""
 
 
 def check_loss(loss: Loss | str, y: ArrayLike | None = None, z: ArrayLike | None = None) -> None:
@@ -58,6 +63,43 @@ def check_loss(loss: Loss | str, y: ArrayLike | None = None, z: ArrayLike | None
         _check_rows(subject, name, ys, zs)
     for integral, name in pairwise(names):
         _check_slope(subject, integral, name, ys, zs)
+
+
+def check_model(model: Nonlinear, X: ArrayLike, coef: ArrayLike | None = None) -> None:
+    """Raises `AssertionError`, naming the worst point, unless a `Nonlinear` model's function and Jacobian agree.
+
+    Values must be finite and depend on their own row alone. The Jacobian, if there is one, must match finite
+    differences. At a kink, any slope between the two one-sided ones will do.
+
+    Args:
+        model: The model.
+        X: Rows to try. A 1-D array is one column.
+        coef: Coefficients to try. The default is the start and a point near it, since a 0 or a 1 can hide an error.
+
+    Examples:
+        >>> model = fr.Nonlinear(lambda c, X: c[0] ** 2 * X[:, 0], [3], jacobian=lambda c, X: c[0] * X)
+        >>> fr.testing.check_model(model, [1, 2])
+        Traceback (most recent call last):
+        AssertionError: the model's jacobian '<lambda>' is wrong in column 0 at coef=[3.], x=[2.]: it is 6, but ... 12
+    """
+    if not isinstance(model, Nonlinear):
+        raise TypeError(f"model must be a Nonlinear(function, start), not {model!r}")
+    rows, evaluator = np.array(X, float), model._evaluator()
+    if rows.ndim not in (1, 2) or not rows.size or not np.isfinite(rows).all():
+        raise ValueError("X must be a vector or a matrix of finite numbers, and not be empty")
+    rows, first = rows.reshape(len(rows), -1), np.array(evaluator.start) if coef is None else model.at(coef).coef
+    near = first + np.where(first, first, 1) * np.random.default_rng(0).uniform(0.01, 0.02, len(first))
+    evaluator.is_inspected = True
+    try:
+        for role, values in [("function", evaluator.scores), ("jacobian", evaluator.jacobian)]:
+            if not (finite := np.isfinite(found := values(first, rows))).all():
+                at, name = finite.argmin(), described(role, getattr(model, role) or model.function)
+                raise AssertionError(f"{name} is {found[at]} at coef={first}, x={rows[at % len(rows)]}")
+        points = [first, near.clip(evaluator.lower, evaluator.upper)] if coef is None else [first]
+        if fault := next(filter(None, (evaluator.fault(point, rows, MODEL_TOLERANCE) for point in points)), None):
+            raise AssertionError(fault)
+    except ValueError as error:
+        raise AssertionError(f"the model fails on {len(rows)} read-only rows: {error}") from error
 
 
 def _targets(loss: Loss, rng: np.random.Generator) -> Floats:

@@ -128,7 +128,7 @@ def test_the_table_has_every_public_value_and_every_field():
     bases += fr.losses.Loss, fr.penalties.Penalty, fr.priors.Prior, fr.schedules.Schedule
     found = {cls for module in modules for cls in vars(module).values() if isinstance(cls, type)}
     public = {cls for cls in found if issubclass(cls, bases) and cls not in bases and cls.__name__[0] != "_"}
-    assert public <= {saved.cls for saved in _saved_format.TYPES.values()}
+    assert public - {saved.cls for saved in _saved_format.TYPES.values()} == {fr.Nonlinear}  # which is code
     for saved in _saved_format.TYPES.values():
         assert set(saved.attributes.values()) == {field.name for field in fields(saved.cls)}
 

@@ -5,6 +5,8 @@ import math
 from fastrisk._errors import DivergenceError
 from fastrisk._fit import Fit
 from fastrisk._links import Link
+from fastrisk._network import Network
+from fastrisk._nonlinear import Nonlinear
 from fastrisk._solution import Solution
 from fastrisk.losses import Perceptron
 
@@ -57,6 +59,9 @@ def convergence_warning(fit: Fit, solution: Solution, halted: bool) -> str | Non
         if solution.status == "stalled":
             cause = "rounding prevents further progress"
             remedy = "Centre and rescale the columns, drop nearly dependent ones, or use a stronger penalty"
+            if isinstance(fit.method._scores, Network | Nonlinear):
+                cause = "no step that it tries lowers the objective, as at a kink or at the edge of the model's domain"
+                remedy = "Use Auto, another start or a larger tol"
             if hasattr(fit.method.strategy.loss, "derivative"):
                 cause += ", or the loss has a kink or a wrong derivative (see fastrisk.testing.check_loss)"
         return f"{fit.method.algorithm!r} stopped with a gap of {fit.gap:.1e}: {cause}. {remedy}"

@@ -5,12 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from fastrisk import _fastrisk
-from fastrisk._bases import MOST_CONVERTED, MOST_TERMS, Basis, FourierBasis, PolynomialBasis, count_terms
+from fastrisk._bases import MOST_CONVERTED, MOST_TERMS, Architecture, Basis, FourierBasis, PolynomialBasis, count_terms
 from fastrisk._data.binding import moments
 from fastrisk._data.dataset import Dataset
-from fastrisk._data.schema import Column, Schema
+from fastrisk._data.schema import Column, Schema, listed
 from fastrisk._fastrisk import Data
 from fastrisk._models import Constant, Linear, Polynomial, RandomFeatures
+from fastrisk._network import Network
+from fastrisk._nonlinear import Nonlinear
 from fastrisk._specification import Specification
 from fastrisk._strategies import MAP, SRM
 from fastrisk.penalties import L2, as_penalty
@@ -32,6 +34,9 @@ def choose_schema(rows: Dataset, method: Specification) -> tuple[Dataset, Schema
         return rows.matched(Schema(())), None
     rows, schema = rows.described()
     assert schema is not None
+    if isinstance(model, Nonlinear) and not schema.is_numeric:
+        names = listed(column.name for column in schema.columns if column.levels is not None)
+        raise TypeError(f"the function of a Nonlinear model gets numbers, but X has the categorical columns {names}")
     linear, spanned = isinstance(model, Linear), getattr(model, "intercept", True)
     if spanned:
         schema = _without_constant(schema, rows)
@@ -42,7 +47,7 @@ def choose_schema(rows: Dataset, method: Specification) -> tuple[Dataset, Schema
         schema = schema.with_baselines(spanned, schema.unpenalised(as_penalty(strategy.penalty)))
     if linear and model.unseen == "average":
         schema = schema.opened()
-    schema = replace(schema, numbers_first=linear and not schema.is_numeric)
+    schema = replace(schema, numbers_first=isinstance(model, Linear | Network) and not schema.is_numeric)
     return rows.matched(schema), schema
 
 
@@ -58,6 +63,10 @@ def _without_constant(schema: Schema, rows: Dataset) -> Schema:
 
 def choose_basis(method: Specification, srm: SRM, inputs: Data, schema: Schema | None) -> Basis | None:
     model = method._scores
+    if isinstance(model, Network | Nonlinear):
+        if not inputs.columns:
+            raise ValueError(f"X has no columns, and {model!r} needs some")
+        return Architecture(model)
     if isinstance(model, RandomFeatures):
         if model.n_features > MOST_TERMS or model.n_features * inputs.columns > MOST_FREQUENCIES:
             raise ValueError(

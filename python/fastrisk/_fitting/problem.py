@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from fastrisk._bases import Basis, FourierBasis
+from fastrisk._bases import Architecture, Basis, FourierBasis, under
 from fastrisk._data.dataset import Dataset
 from fastrisk._data.labels import discover
 from fastrisk._data.schema import Schema
@@ -19,6 +19,8 @@ from fastrisk._fitting.levels import LevelShares, with_averages
 from fastrisk._hypotheses import Parametric, without_columns
 from fastrisk._links import CLASS_LINKS, Link
 from fastrisk._models import Conditional, Constant, Linear
+from fastrisk._network import Network, NetworkHypothesis
+from fastrisk._nonlinear import Curve, Nonlinear
 from fastrisk._solution import Constraints
 from fastrisk._specification import Specification
 from fastrisk._strategies import SRM
@@ -67,15 +69,22 @@ class Problem:
         inputs = rows.bind(outputs, layouts)
         srm = method.strategy.as_srm(inputs.n, inputs.weight)
         basis = choose_basis(method, srm, inputs, schema)
+        if isinstance(model, Network):
+            model._require_memory(inputs.columns, outputs)
         described = inputs if rows.has_all_levels else None
         return cls(method, srm, rows, inputs, basis, link, family, classes, outputs, schema, rows.has_offset, described)
 
     @property
     def data(self) -> Data:
-        """The rows, with the model's features as their columns."""
+        """The rows, with the model's features as their columns, or under the model if it is not linear."""
         if isinstance(self.method._scores, Constant):
             return without_columns(self.inputs)
-        return self.inputs if self.basis is None else self.inputs.mapped(self.basis.feature_map(self.inputs.columns))
+        return self.inputs if self.basis is None else under(self.basis, self.inputs, self.outputs)
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the scores are linear in the coefficients."""
+        return not isinstance(self.basis, Architecture)
 
     @property
     def kernel(self) -> Kernel:
@@ -86,15 +95,23 @@ class Problem:
 
     @property
     def is_least_squares(self) -> bool:
-        return isinstance(self.method.strategy.loss, Squared) or isinstance(self.family, Gaussian)
+        """Whether the risk is quadratic."""
+        return self.is_linear and (isinstance(self.method.strategy.loss, Squared) or isinstance(self.family, Gaussian))
 
     def constraints(self, features: int) -> Constraints:
-        return Constraints.of(self.method._scores, self.srm, self.family, self.schema, features)
+        if isinstance(model := self.method._scores, Network):
+            return Constraints.of(model, self.srm, self.family, self.schema, self.inputs.columns).over(
+                model, self.outputs
+            )
+        return Constraints.of(model, self.srm, self.family, self.schema, features)
 
     def hypothesis(self, params: Floats, shift: Floats | None = None) -> Parametric:
         inputs = 0 if isinstance(self.method._scores, Constant) else self.inputs.columns
         shift = shift if shift is not None and shift.size else None
         meaning = self.link, self.family, self.classes, self.schema, self.had_offset
+        if not self.is_linear:
+            kind = Curve if isinstance(self.method._scores, Nonlinear) else NetworkHypothesis
+            return kind(self.method.model, params.reshape(-1, 1), inputs, self.basis, shift, *meaning)
         return Parametric(self.method.model, params.reshape(-1, self.outputs), inputs, self.basis, shift, *meaning)
 
     def _unpenalised_columns(self) -> list[int]:
@@ -129,6 +146,8 @@ class Problem:
         may_lack = self.inputs is not self.described
         if not may_lack and not any(column.unused or column.open for column in self.schema.columns):
             return f
+        if isinstance(f, NetworkHypothesis):
+            return f._with_levels(self._shares(), self.method.strategy.as_srm(self.inputs.n).lam == 0)
         free = self._unpenalised_columns()
         # A penalty itself gives 0 to an indicator with no rows, but random features have no such coefficient.
         if isinstance(self.basis, FourierBasis) and may_lack:
@@ -144,6 +163,7 @@ class Problem:
         try:
             yield
         except BadColumnError as error:
-            if not (self.schema and self.basis is None and isinstance(error.column, int)):
+            are_inputs = self.basis is None or not self.is_linear
+            if not (self.schema and are_inputs and isinstance(error.column, int)):
                 raise
             raise BadColumnError(self.schema.feature_names[self.schema.order[error.column]], error.rule) from None

@@ -13,6 +13,7 @@ from fastrisk._fit import Fit
 from fastrisk._fitting.convergence import convergence_warning, divergence
 from fastrisk._fitting.problem import Problem
 from fastrisk._fitting.start import given_start
+from fastrisk._nonlinear import Nonlinear
 from fastrisk._solution import Solution
 from fastrisk._values import Floats
 from fastrisk.algorithms import State
@@ -51,9 +52,13 @@ class _Callback:
 
 def solve(problem: Problem, start: Any, progress: bool | None) -> Fit:
     """The fit, with a warning if it fell short."""
-    data, recipe = problem.data, problem.method.algorithm._recipe()
     if start is not None:
-        start = given_start(start, problem.hypothesis(np.zeros((data.columns + 1, problem.outputs))))
+        width = problem.outputs if problem.is_linear else 1
+        start = given_start(start, problem.hypothesis(np.zeros((problem.data.columns + 1, width))))
+    data, recipe = problem.data, problem.method.algorithm._recipe()
+    if start is not None and isinstance(problem.method._scores, Nonlinear):
+        # The engine measures the Jacobian at the model's own start.
+        data = problem.hypothesis(start)._features(problem.inputs)
     callback = None if problem.method.algorithm.callback is None else _Callback(problem, data)
     arguments = problem.outputs, problem.constraints(data.columns), recipe, start, callback, progress
     with problem.naming_columns():

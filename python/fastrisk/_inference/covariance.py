@@ -17,6 +17,8 @@ from fastrisk._inference.dispersion import is_overdispersed
 from fastrisk._inference.likelihood import family_of, has_plain_weights, log_likelihood
 from fastrisk._inference.summary import Summary
 from fastrisk._models import Finite
+from fastrisk._network import Network
+from fastrisk._nonlinear import Nonlinear
 from fastrisk._risk import prepare
 from fastrisk._solution import Constraints
 from fastrisk._specification import Specification
@@ -31,6 +33,7 @@ RISK_ROUNDING, SCORE_ROUNDING = 1e-12, 1e-14
 """A step is rounding if it gains less than the first share of the risk, or moves the parameters by the second."""
 
 _DEPENDENT = "the columns are dependent, so the coefficients are not identified"
+_REDUNDANT = "the columns of the Jacobian are dependent, so the coefficients are not identified"
 _REFUSALS = {"not_identified": _DEPENDENT, "not_a_minimum": "the fit is not at a local minimum on these rows"}
 _FULL_LEVERAGE = (
     "Coefficients that rest on a row of leverage 1 have no HC3 error. "
@@ -62,6 +65,11 @@ def summarize(fit: Outcome, X: Any, y: Any, cov: str, sample_weight: Any, offset
         raise ValueError(f"cov must be 'auto', 'model', 'sandwich' or 'HC3', not {cov!r}")
     if isinstance(fit.method._scores, Finite):
         raise ValueError("a Finite model is chosen, not estimated, so it has no standard errors: use fr.compare")
+    if isinstance(fit.method._scores, Network):
+        raise ValueError(
+            "many weights give a Network the same function, so they have no standard errors: "
+            "use fr.cross_validate or fr.compare"
+        )
     rows = as_dataset(X, y, sample_weight, offset)
     _, (data, params, shift, outputs) = prepare(fit.method.strategy.loss, fit, rows)
     f = replace(fit._parametric(), params=params.reshape(-1, outputs), shift=shift)
@@ -80,9 +88,11 @@ def summarize(fit: Outcome, X: Any, y: Any, cov: str, sample_weight: Any, offset
         note = f"No standard errors: {reason}."
 
     family = inference.family
+    letter = "coef" if isinstance(fit.method._scores, Nonlinear) else "x"
     labels = None if fit.classes is None else tuple(fit.classes.tolist())
     return Summary(
-        names=("intercept",) * has_intercept + (fit.feature_names or tuple(f"x{j}" for j in range(data.columns))),
+        names=("intercept",) * has_intercept
+        + (fit.feature_names or tuple(f"{letter}{j}" for j in range(data.columns))),
         classes=labels if outputs > 1 else None,
         estimate=estimate,
         stderr=stderr,
@@ -189,7 +199,8 @@ class _Inference:
         except MemoryError as error:
             raise _NoErrors(f"the covariance of {self.free.sum():,} parameters does not fit in memory") from error
         if isinstance(found, str):
-            raise _NoErrors(_REFUSALS[found])
+            is_redundant = found == "not_identified" and isinstance(self.fit.method._scores, Nonlinear)
+            raise _NoErrors(_REDUNDANT if is_redundant else _REFUSALS[found])
         return _Covariance(**found)
 
     def _check(self) -> None:

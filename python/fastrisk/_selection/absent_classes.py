@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from fastrisk._fitting.problem import Problem
 from fastrisk._hypotheses import Parametric
 from fastrisk._links import Link
+from fastrisk._network import NetworkHypothesis
 from fastrisk.losses import Hinge, Loss, Perceptron, SquaredHinge, ZeroOne
 
 NEVER = 1e100
@@ -40,6 +41,8 @@ def widened(f: Parametric, classes: NDArray[Any], size: float) -> Parametric:
         params = np.zeros_like(f.params)
         params[-1] = size if present[1] else -size
         return replace(f, params=params, classes=classes)
+    if isinstance(f, NetworkHypothesis):
+        return replace(f._with_classes(present, size), classes=classes)
     params = np.zeros((len(f.params), len(classes)))
     params[:, present] = f.params
     params[-1, ~present] = -size

@@ -270,7 +270,7 @@ class ViewLearner(Learner):
         try:
             yield
         except BadValueError:
-            data = self.problem.data
+            data = self.problem.data if self.problem.is_linear else self.problem.inputs
             try:
                 _fastrisk.risk(self.validation(None), data, np.zeros((data.columns + 1, self.problem.outputs)))
             except BadValueError as located:

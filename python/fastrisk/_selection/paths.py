@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -70,7 +71,9 @@ class Path:
             'coefficient'
         """
         coefs, last = self.coefs, self._stored[-1].fit
-        names = last.feature_names or [f"x{j}" for j in range(coefs.shape[1])]
+        names: Sequence[str] = last.feature_names or ()
+        if len(names) != coefs.shape[1]:
+            names = [f"x{j}" for j in range(coefs.shape[1])]
         if coefs.ndim == 3 and last.classes is not None:
             names = [f"{name} | {label}" for name in names for label in last.classes]
         return plot_path(axes(ax), self.lams, coefs.reshape(len(coefs), -1), names)
