@@ -73,7 +73,7 @@ class Data:
     ) -> Data: ...
     @staticmethod
     def partitioned(
-        ask: Callable[[Any, bytes, int], Iterable[bytes]],
+        partitions: object,
         like: Data,
         rows: int,
         n: int,
@@ -116,6 +116,7 @@ def fit(
     start: Floats | None,
     callback: Callable[[int, float, float, float, Floats], bool] | None,
     progress: bool | None,
+    memory: tuple[Any, ...] | None,
 ) -> dict[str, Any]: ...
 
 _BoundHypothesis = tuple[Kernel, Data, Floats, Floats | None]

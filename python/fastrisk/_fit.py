@@ -9,12 +9,14 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrisk._data.adapters import as_dataset
 from fastrisk._data.dataset import Dataset
 from fastrisk._data.schema import Schema
 from fastrisk._hypotheses import Hypothesis, Parametric, Scored
 from fastrisk._inference.covariance import summarize
 from fastrisk._inference.summary import Summary
 from fastrisk._links import Link
+from fastrisk._memory import Memory
 from fastrisk._network import NetworkHypothesis
 from fastrisk._plots import axes, plain
 from fastrisk._saved_format import saved_as
@@ -72,6 +74,7 @@ class Fit(Hypothesis):
     feature_names: tuple[str, ...] | None = None
     solver: tuple[str, ...] = ()
     had_offset: bool = False
+    _memory: Memory | None = None
 
     @property
     def _scorer(self) -> Hypothesis:
@@ -116,6 +119,31 @@ class Fit(Hypothesis):
     def passes(self) -> float:
         """How many times the algorithm read the data. A sample counts by its share."""
         return float(self.history["passes"][-1])
+
+    def update(
+        self, X: Any, y: Any = None, *, sample_weight: Any = None, offset: Any = None, progress: bool | None = None
+    ) -> Fit:
+        """Runs one more epoch of SGD or Adam over these rows, with the count of updates, momentum and average carried on.
+
+        The algorithm needs a given step. The state is saved with the fit.
+
+        Args:
+            X: More inputs, with the same columns and no new levels.
+            y: Their targets, with no new classes.
+            sample_weight: Their weights, on the scale of the earlier ones.
+            offset: Their offset.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            A new `Fit`, whose `n`, risks, gap and history are those of these rows.
+
+        Examples:
+            >>> method = fr.Method(fr.Linear(), fr.ERM("squared"), fr.algorithms.SGD(1, 0.1, epochs=1, shuffle=False))
+            >>> method.fit([1, 2], [2, 4]).update([3], [6]).coef, method.fit([1, 2, 3], [2, 4, 6]).coef
+            (array([1.888]), array([1.888]))
+        """
+        updated: Fit = self.method._update(self, as_dataset(X, y, sample_weight, offset), progress)
+        return updated
 
     def summary(
         self, X: Any, y: Any = None, cov: str = "auto", *, sample_weight: Any = None, offset: Any = None
@@ -176,7 +204,7 @@ class Fit(Hypothesis):
     def _knowing(self, data: Dataset) -> tuple[Hypothesis, Schema | None]:
         hypothesis, schema = self.hypothesis._knowing(data)
         # The method may hold a callback, which workers have no use for.
-        return replace(self, hypothesis=hypothesis, method=None), schema
+        return replace(self, hypothesis=hypothesis, method=None, _memory=None), schema
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes the fit as JSON, for `fastrisk.load`.

@@ -100,6 +100,8 @@ def load(path: str | os.PathLike[str]) -> Fit:
         if not isinstance(fit, Fit):
             raise ValueError("it holds no Fit")
         _check_parts(fit._parametric())
+        if fit._memory and any(len(part) not in (0, fit._parametric().params.size) for part in fit._memory[4:]):
+            raise ValueError("its memory does not match its params")
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise ValueError(f"{path} was edited or damaged after it was saved: {error}") from None
     return fit

@@ -9,10 +9,12 @@ from numpy.typing import ArrayLike
 
 from fastrisk._data.adapters import as_dataset
 from fastrisk._data.arrays import Counts
+from fastrisk._data.dataset import Dataset
 from fastrisk._fit import Fit
 from fastrisk._fitting.exact import fit_coin, fit_finite
 from fastrisk._fitting.problem import Problem
 from fastrisk._fitting.solving import solve
+from fastrisk._fitting.updating import update
 from fastrisk._models import Finite
 from fastrisk._saved_format import saved_as
 from fastrisk._specification import Specification
@@ -68,3 +70,7 @@ class Method(Specification):
         if self._beta:
             return fit_coin(self, self._beta, rows)
         return solve(Problem.pose(self, rows), start, progress)
+
+    def _update(self, fit: Fit, rows: Dataset, progress: bool | None) -> Fit:
+        """For `Fit.update`, whose module this one imports."""
+        return update(fit, rows, progress)

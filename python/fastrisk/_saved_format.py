@@ -12,11 +12,12 @@ from fastrisk import algorithms, families, losses, penalties, priors, schedules
 from fastrisk._bases import Architecture, FourierBasis, PolynomialBasis
 from fastrisk._data.schema import Column, Schema
 from fastrisk._hypotheses import Parametric
+from fastrisk._memory import Memory
 from fastrisk._models import Conditional, Constant, Finite, Linear, Polynomial, RandomFeatures
 from fastrisk._network import Network, NetworkHypothesis
 from fastrisk._strategies import ERM, MAP, MLE, SRM
 
-FORMAT, VERSION = "fastrisk.fit", 2
+FORMAT, VERSION = "fastrisk.fit", 3
 
 T = TypeVar("T")
 
@@ -55,8 +56,10 @@ TYPES = {
     "Fit": SavedType(
         None,
         "method hypothesis link family classes n objective empirical_risk status gap certified history rank index "
-        "feature_names solver had_offset",
+        "feature_names solver had_offset memory",
+        {"memory": "_memory"},
     ),
+    "Memory": SavedType(Memory, "updates epochs rows weight iterate velocity squares total"),
     "Method": SavedType(None, "model strategy algorithm"),
     "Parametric": SavedType(Parametric, "model params inputs basis shift link family classes schema had_offset"),
     "NetworkHypothesis": SavedType(
@@ -84,11 +87,13 @@ TYPES = {
     "algorithms.CoordinateDescent": SavedType(algorithms.CoordinateDescent, "tol callback max_iter"),
     "algorithms.LBFGS": SavedType(algorithms.LBFGS, "tol callback max_iter"),
     "algorithms.GD": SavedType(algorithms.GD, "tol callback step momentum max_iter"),
-    "algorithms.SGD": SavedType(algorithms.SGD, "tol callback batch_size step epochs momentum average shuffle seed"),
-    "algorithms.Adam": SavedType(
-        algorithms.Adam, "tol callback batch_size step epochs beta1 beta2 epsilon shuffle seed"
+    "algorithms.SGD": SavedType(
+        algorithms.SGD, "tol callback batch_size step epochs momentum average shuffle seed every"
     ),
-    "algorithms.SVRG": SavedType(algorithms.SVRG, "tol callback batch_size step epochs shuffle seed"),
+    "algorithms.Adam": SavedType(
+        algorithms.Adam, "tol callback batch_size step epochs beta1 beta2 epsilon shuffle seed every"
+    ),
+    "algorithms.SVRG": SavedType(algorithms.SVRG, "tol callback batch_size step epochs shuffle seed every"),
     "families.Gaussian": SavedType(families.Gaussian, "sd"),
     "families.Laplace": SavedType(families.Laplace, "scale"),
     "families.StudentT": SavedType(families.StudentT, "df scale"),
@@ -133,6 +138,10 @@ ADDED: dict[int, dict[str, dict[str, Any]]] = {
         "PolynomialBasis": {"blocks": ()},
         "Column": {"unused": (), "open": False, "shares": None, "size": None},
         "Linear": {"unseen": "error"},
+    },
+    3: {
+        "Fit": {"memory": None},
+        **{f"algorithms.{name}": {"every": None} for name in ("SGD", "Adam", "SVRG")},
     },
 }
 """The keys that each version added, with the values that give an older file its old behaviour."""

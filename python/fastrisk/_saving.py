@@ -23,7 +23,7 @@ def _encode(value: Any) -> Any:
         return value
     if isinstance(value, bytes):
         return {"type": "bytes", "value": value.hex()}
-    if isinstance(value, tuple | list):
+    if type(value) in (tuple, list):
         return [_encode(item) for item in value]
     if isinstance(value, np.ndarray):
         flat = (value.astype(np.int64) if value.dtype.kind in "mM" else value).ravel().tolist()

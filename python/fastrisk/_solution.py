@@ -1,6 +1,6 @@
 """What a fit sends to the engine, and what comes back."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,6 +71,8 @@ class Solution(NamedTuple):
     """That of Student's t, if it was estimated."""
     support: NDArray[np.uintp] | None = None
     """If given, `params` and `shift` have only these features, the last of which stands for the intercept."""
+    memory: tuple[Any, ...] | None = None
+    """The fields of a `Memory`, if one was asked for."""
 
     def whole(self) -> "Solution":
         """The same solution with every feature."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -55,16 +55,31 @@ class Recipe(NamedTuple):
     step: float | None
     schedule: Callable[[int, int], Floats] | None
     momentum: float
-    average: bool
+    average: float
     batch_size: int
     shuffle_seed: int | None
     adam: tuple[float, float, float]
+    replaces: bool
+    every: int | None
+
+
+def _share(name: str, value: Any) -> bool | float:
+    return flag(name, value) if isinstance(value, bool | np.bool_) else real(name, value, "from 0 to 1")
+
+
+def _shuffle(name: str, value: Any) -> bool | str:
+    if not isinstance(value, str):
+        return flag(name, value)
+    if value != "replace":
+        raise ValueError(f"{name} must be True, False or 'replace', not {value!r}")
+    return value
 
 
 _CHECKS: dict[str, Callable[[str, Any], object]] = {
     "tol": partial(real, rule="finite and not negative"),
-    "average": flag,
-    "shuffle": flag,
+    "average": _share,
+    "shuffle": _shuffle,
+    "every": partial(whole, least=1),
     "max_iter": partial(whole, least=0),
     "epochs": partial(whole, least=0),
     "batch_size": partial(whole, least=1),
@@ -97,7 +112,7 @@ class Algorithm(Value):
 
     def __post_init__(self) -> None:
         for name, value in list(vars(self).items()):
-            if name in _CHECKS and not (value is None and name in ("tol", "max_iter", "epochs", "step")):
+            if name in _CHECKS and not (value is None and name in ("tol", "max_iter", "epochs", "step", "every")):
                 self._set(**{name: _CHECKS[name](name, value)})
         if self.callback is not None and not callable(self.callback):
             raise TypeError(f"callback must be callable, not {self.callback!r}")
@@ -111,10 +126,12 @@ class Algorithm(Value):
             step=None if callable(step) else step,
             schedule=partial(_steps, step) if callable(step) else None,
             momentum=get("momentum", 0.0),
-            average=bool(get("average")),
+            average=float(get("average", 0.0)),
             batch_size=get("batch_size", 1),
             shuffle_seed=get("seed") if get("shuffle") else None,
             adam=(get("beta1", 0.0), get("beta2", 0.0), get("epsilon", 0.0)),
+            replaces=get("shuffle") == "replace",
+            every=get("every"),
         )
 
 
@@ -241,9 +258,10 @@ class SGD(Algorithm):
         step: A number, a schedule, or None.
         epochs: Passes over the rows. The default is 10, or more on small data.
         momentum: The share of the velocity that each update keeps.
-        average: Whether to return the mean of the iterates.
-        shuffle: Whether each epoch takes the rows in a new random order.
+        average: Whether to return the mean of the iterates. A share, such as 0.5, takes the mean of the last of them.
+        shuffle: Whether each epoch takes the rows in a new random order. `"replace"` draws them with replacement.
         seed: The seed of those orders.
+        every: Records the history, and calls the callback, after every so many updates in place of every epoch.
         tol: The gap that counts as converged: see `Algorithm`.
         callback: Gets a `State` after each epoch. Returning True stops the fit.
 
@@ -258,9 +276,10 @@ class SGD(Algorithm):
     step: Step = None
     epochs: int | None = None
     momentum: float = 0.0
-    average: bool = False
-    shuffle: bool = True
+    average: bool | float = False
+    shuffle: bool | Literal["replace"] = True
     seed: int = 0
+    every: int | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -274,8 +293,9 @@ class Adam(Algorithm):
         beta1: The decay of the running mean of the gradient.
         beta2: The decay of the running mean of its square.
         epsilon: Added to the root of that mean, by which each step is divided.
-        shuffle: Whether each epoch takes the rows in a new random order.
+        shuffle: Whether each epoch takes the rows in a new random order. `"replace"` draws them with replacement.
         seed: The seed of those orders.
+        every: Records the history, and calls the callback, after every so many updates in place of every epoch.
         tol: The gap that counts as converged: see `Algorithm`.
         callback: Gets a `State` after each epoch. Returning True stops the fit.
 
@@ -292,8 +312,9 @@ class Adam(Algorithm):
     beta1: float = 0.9
     beta2: float = 0.999
     epsilon: float = 1e-8
-    shuffle: bool = True
+    shuffle: bool | Literal["replace"] = True
     seed: int = 0
+    every: int | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -304,8 +325,9 @@ class SVRG(Algorithm):
         batch_size: Rows in a batch. The last of an epoch may be short.
         step: A number, a schedule, or None.
         epochs: The most epochs. The default is 100, or more on small data.
-        shuffle: Whether each epoch takes the rows in a new random order.
+        shuffle: Whether each epoch takes the rows in a new random order. `"replace"` draws them with replacement.
         seed: The seed of those orders.
+        every: Records the history, and calls the callback, after every so many updates in place of every epoch.
         tol: The gap that counts as converged: see `Algorithm`.
         callback: Gets a `State` after each epoch. Returning True stops the fit.
 
@@ -319,8 +341,9 @@ class SVRG(Algorithm):
     batch_size: int = 16
     step: Step = None
     epochs: int | None = None
-    shuffle: bool = True
+    shuffle: bool | Literal["replace"] = True
     seed: int = 0
+    every: int | None = None
 
 
 def as_algorithm(algorithm: Algorithm | str) -> Algorithm:

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrisk._data.adapters import as_dataset
 from fastrisk._data.arrays import as_array, check_indexes, is_dask, is_frame, is_plain, unwrapped, weights
 from fastrisk._data.columns import DATE_REMEDY
-from fastrisk._data.labels import as_labels, coded, distinct, has_fractions
+from fastrisk._data.labels import as_labels, coded, discover, distinct, has_fractions
 from fastrisk._data.live_rows import live_numbers
 from fastrisk._extras import require
 from fastrisk._fit import Fit
+from fastrisk._fitting.updating import begin, update
 from fastrisk._links import CLASS_LINKS, PROBABILITY_LINKS, Link
 from fastrisk._method import Method
 from fastrisk._models import Linear
 from fastrisk._strategies import ERM, SRM
 from fastrisk._values import Floats
+from fastrisk.algorithms import SGD, Adam
 from fastrisk.losses import Logistic, Loss, Softmax, as_loss
 
 require("sklearn", "sklearn")
@@ -95,14 +99,16 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             predictions, y, weight = predictions[live], y[live], weight[live]
         return float(metric(y, predictions, sample_weight=weight))
 
-    def _training(self, X: Any, y: Any, sample_weight: Any, offset: Any, **rules: Any) -> tuple[Any, Any]:
+    def _training(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any, reset: bool = True, **rules: Any
+    ) -> tuple[Any, Any]:
         # scikit-learn's validation drops indexes.
         check_indexes(X=X, y=y, sample_weight=getattr(sample_weight, "counts", sample_weight), offset=offset)
         X, y = _checked("X", X), _checked("y", self._targets(y, sample_weight))
         if not (is_frame(X) or (_is_ready(X) and is_plain(y, 1) and len(y) == len(X))):
-            return validate_data(self, X, y, **_ARRAYS, **rules)  # type: ignore[no-any-return]
+            return validate_data(self, X, y, reset, **_ARRAYS, **rules)  # type: ignore[no-any-return]
         # A frame keeps its text columns, and y its index.
-        validate_data(self, X, y, skip_check_array=True)
+        validate_data(self, X, y, reset, skip_check_array=True)
         return X, y if np.ndim(y) == 1 else column_or_1d(y, warn=True)
 
     def _inputs(self, X: Any, offset: Any) -> Any:
@@ -111,13 +117,33 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         as_given = is_frame(X) or _is_ready(X)
         return validate_data(self, _checked("X", X), reset=False, skip_check_array=as_given, **_ARRAYS)
 
-    def _fit(self, loss: Loss, X: Any, y: Any, sample_weight: Any, offset: Any) -> None:
+    def _method(self, loss: Loss) -> Method:
         if self.penalty is None and self.lam:
             raise ValueError(f"lam is {self.lam!r}, but there is no penalty: set penalty='l2', or another")
         strategy = ERM(loss) if self.penalty is None else SRM(loss, self.penalty, self.lam, self.standardize)
-        method = Method(Linear() if self.model is None else self.model, strategy, self.algorithm)
-        self.fit_ = method.fit(X, y, sample_weight=sample_weight, offset=offset)
-        self.n_iter_ = max(len(self.fit_.history["objective"]) - 1, 1)
+        return Method(Linear() if self.model is None else self.model, strategy, self.algorithm)
+
+    def _keep(self, fit: Fit) -> Self:
+        self.fit_, self.n_iter_ = fit, max(len(fit.history["objective"]) - 1, 1)
+        self.coef_, self.intercept_ = fit.coef, fit.intercept
+        return self
+
+    def _can_update(self) -> bool:
+        if not isinstance(self.algorithm, SGD | Adam) or self.algorithm.step is None:
+            raise AttributeError("partial_fit needs SGD or Adam with a given step as the algorithm")
+        return True
+
+    def _update(self, loss: Loss, X: Any, y: Any, sample_weight: Any, offset: Any, classes: Any = None) -> Self:
+        """One epoch, under the present settings."""
+        is_first, method = not hasattr(self, "fit_"), self._method(loss)
+        X, y = self._training(X, y, sample_weight, offset, reset=is_first, y_numeric=classes is None)
+        rows = as_dataset(X, y, sample_weight, offset)
+        if is_first:
+            return self._keep(begin(method, rows, classes))
+        now, then = ((m.model, type(m.algorithm), m.algorithm._recipe().average) for m in (method, self.fit_.method))
+        if now != then:
+            raise ValueError("the model, the kind of algorithm or its average has changed since the last fit: call fit")
+        return self._keep(update(replace(self.fit_, method=method), rows, None))
 
     def predict(self, X: Any, offset: Any = None) -> NDArray[Any]:
         """Predicts y.
@@ -194,12 +220,35 @@ class RiskRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
             >>> RiskRegressor("poisson").fit([[0], [1]], [2, 12], offset=np.log([1, 2])).predict([[1]], 0).round(4)
             array([6.])
         """
-        loss = as_loss(self.loss)
-        if loss.link in CLASS_LINKS:
+        method = self._method(self._loss())
+        X, y = self._training(X, y, sample_weight, offset, y_numeric=True)
+        return self._keep(method.fit(X, y, sample_weight=sample_weight, offset=offset))
+
+    def _loss(self) -> Loss:
+        if (loss := as_loss(self.loss)).link in CLASS_LINKS:
             raise ValueError(f"{loss!r} is a loss for classes: use RiskClassifier")
-        self._fit(loss, *self._training(X, y, sample_weight, offset, y_numeric=True), sample_weight, offset)
-        self.coef_, self.intercept_ = self.fit_.coef, self.fit_.intercept
-        return self
+        return loss
+
+    @available_if(_Estimator._can_update)  # type: ignore[untyped-decorator]
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        """Runs one more epoch of SGD or Adam with a given step, as `Fit.update` does.
+
+        Args:
+            X: More rows.
+            y: Their targets.
+            sample_weight: Their weights.
+            offset: Added to the scores.
+
+        Returns:
+            This estimator.
+
+        Examples:
+            >>> from fastrisk.sklearn import RiskRegressor
+            >>> estimator = RiskRegressor(algorithm=fr.algorithms.SGD(1, 0.1))
+            >>> estimator.partial_fit([[1]], [2]).partial_fit([[2]], [4]).coef_
+            array([1.52])
+        """
+        return self._update(self._loss(), X, y, sample_weight, offset)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """Scores the predictions of y.
@@ -282,27 +331,60 @@ class RiskClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             >>> RiskClassifier().fit([[0], [1], [2], [3]], ["no", "yes", "no", "yes"]).classes_.tolist()
             ['no', 'yes']
         """
-        loss = as_loss(self.loss)
-        if loss.link not in CLASS_LINKS:
-            raise ValueError(f"{loss!r} is not a loss for classes: use RiskRegressor, or give your own loss a link")
+        self._loss(2)  # refuses a wrong loss before the data are read
         X, y = self._training(X, y, sample_weight, offset)
         labels = coded("y", y)
         found = distinct(labels.numbers)
         # Two whole labels would pass this check, which takes longer than a small fit.
         if len(found) > 2 or has_fractions(found):
             check_classification_targets(labels.numbers)
-        if len(found) > 2:
-            if not isinstance(loss, Logistic | Softmax):
-                raise ValueError(
-                    f"Only binary classification is supported. For more classes, use 'softmax', not {loss!r}"
-                )
-            loss = Softmax()
-        self._fit(loss, X, labels.numbers if labels.names is None else labels, sample_weight, offset)
-        self.classes_ = self.fit_.classes
-        self.coef_, self.intercept_ = np.atleast_2d(self.fit_.coef.T), np.atleast_1d(self.fit_.intercept)
+        method, y = self._method(self._loss(len(found))), labels.numbers if labels.names is None else labels
+        return self._keep(method.fit(X, y, sample_weight=sample_weight, offset=offset))
+
+    def _loss(self, classes: int) -> Loss:
+        if (loss := as_loss(self.loss)).link not in CLASS_LINKS:
+            raise ValueError(f"{loss!r} is not a loss for classes: use RiskRegressor, or give your own loss a link")
+        if classes > 2 and not isinstance(loss, Logistic | Softmax):
+            raise ValueError(f"Only binary classification is supported. For more classes, use 'softmax', not {loss!r}")
+        return Softmax() if classes > 2 else loss
+
+    def _keep(self, fit: Fit) -> Self:
+        super()._keep(fit)
+        self.classes_ = fit.classes
+        self.coef_, self.intercept_ = np.atleast_2d(fit.coef.T), np.atleast_1d(fit.intercept)
         if len(self.coef_) == 2:
             self.coef_, self.intercept_ = np.diff(self.coef_, axis=0), np.diff(self.intercept_)
         return self
+
+    @available_if(_Estimator._can_update)  # type: ignore[untyped-decorator]
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
+        """Runs one more epoch of SGD or Adam with a given step, as `Fit.update` does.
+
+        Args:
+            X: More rows.
+            y: Their labels.
+            classes: All labels that will ever come. The default is those of the first call.
+            sample_weight: Their weights.
+            offset: Added to the scores.
+
+        Returns:
+            This estimator.
+
+        Examples:
+            >>> from fastrisk.sklearn import RiskClassifier
+            >>> estimator = RiskClassifier(algorithm=fr.algorithms.SGD(1, 1.0))
+            >>> estimator.partial_fit([[1]], ["yes"], classes=["no", "yes"]).predict([[2]]).tolist()
+            ['yes']
+        """
+        known = getattr(self, "classes_", None)
+        if classes is None and known is None:
+            classes = self._targets(y, sample_weight)
+        if classes is not None:
+            classes = discover(as_labels("classes", classes), None, False, False)[1]
+            if known is not None and not np.array_equal(classes, known):
+                raise ValueError(f"classes is {classes.tolist()}, but it was {known.tolist()} at the first call")
+        classes = known if classes is None else classes
+        return self._update(self._loss(len(classes)), X, y, sample_weight, offset, classes)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """Scores the predicted labels.

@@ -130,7 +130,9 @@ def test_the_table_has_every_public_value_and_every_field():
     public = {cls for cls in found if issubclass(cls, bases) and cls not in bases and cls.__name__[0] != "_"}
     assert public - {saved.cls for saved in _saved_format.TYPES.values()} == {fr.Nonlinear}  # which is code
     for saved in _saved_format.TYPES.values():
-        assert set(saved.attributes.values()) == {field.name for field in fields(saved.cls)}
+        assert set(saved.attributes.values()) == set(
+            getattr(saved.cls, "_fields", None) or [field.name for field in fields(saved.cls)]
+        )
 
 
 def test_a_renamed_class_and_field_keep_the_format(path, monkeypatch):
@@ -179,7 +181,7 @@ def test_a_read_only_file_is_not_replaced(path):
         (lambda text: "[" * 100_000, "truncated"),
         (lambda text: "[1]", "not a saved fit"),
         (lambda text: text.replace("Oslo", "Rome"), "edited"),
-        (lambda text: text.replace('"version": 2', '"version": 3'), "newer"),
+        (lambda text: text.replace('"version": 3', '"version": 99'), "newer"),
     ],
 )
 def test_damage_is_refused(damage, message, path):

@@ -1,5 +1,8 @@
 """With a given step, each algorithm is its textbook recursion, written out here in NumPy."""
 
+import math
+from dataclasses import replace
+
 import fastrisk as fr
 import numpy as np
 import pytest
@@ -44,7 +47,7 @@ def recursion(algorithm, loss, X, y, penalty=None, lam=0.0, lower=-np.inf, weigh
             theta = np.where(penalised, np.maximum(shrunk, lower), theta)
             velocity = (before - theta) / step if get("momentum") else 0
             iterates.append(theta)
-    return np.mean(iterates, axis=0) if get("average") else theta
+    return np.mean(iterates[-math.ceil(get("average") * len(iterates)) :], axis=0) if get("average") else theta
 
 
 IN_ORDER = {"epochs": 3, "shuffle": False, "tol": 0}
@@ -56,6 +59,9 @@ ALGORITHMS = [
     SGD(10_000, 0.1, **IN_ORDER),
     SGD(7, Exponential(0.02, 20), momentum=0.8, **IN_ORDER),
     SGD(16, lambda t: 0.1 / (1 + t), average=True, **IN_ORDER),
+    SGD(3, 0.01, momentum=0.5, average=0.3, **IN_ORDER),
+    Adam(1, 0.01, **IN_ORDER),
+    SVRG(2, 0.01, **IN_ORDER),
     Adam(16, 0.02, **IN_ORDER),
     Adam(9, Cosine(0.05, 30), beta1=0.5, beta2=0.9, epsilon=1e-3, **IN_ORDER),
     SVRG(8, 0.03, **IN_ORDER),
@@ -97,6 +103,73 @@ def test_lazy_sparse_updates_equal_dense_ones(loss, step, penalty, lam, lower):
     model, algorithm = fr.Linear(lower=lower), SGD(2, step, **IN_ORDER)
     dense, lazy = (fit(loss, data, y, penalty, lam, model=model, algorithm=algorithm) for data in (X.toarray(), X))
     close(params(lazy), params(dense), 1e-10)
+
+
+SPARSE_RULES = [
+    SGD(1, 0.1, average=True, **IN_ORDER),
+    SGD(2, InversePower(0.2, 0.01), average=0.4, **IN_ORDER),
+    SGD(2, 0.05, momentum=0.9, **IN_ORDER),
+    SGD(3, Cosine(0.2, 1200), momentum=0.3, average=True, **IN_ORDER),
+    SGD(1, 0.1, momentum=1e-30, **IN_ORDER),
+    Adam(2, 0.01, **IN_ORDER),
+    Adam(2, InversePower(0.02, 0.01), beta1=0.5, beta2=0.95, epsilon=1e-3, **IN_ORDER),
+    SVRG(2, 0.1, **IN_ORDER),
+]
+
+
+@pytest.mark.parametrize("penalty, lam", [(None, 0), (L2(), 1e-3), (L2(), 2.0), (L1(), 1e-3), (ElasticNet(0.1), 0.02)])
+@pytest.mark.parametrize("loss", ["logistic", "softmax"])
+@pytest.mark.parametrize("algorithm", SPARSE_RULES, ids=lambda algorithm: type(algorithm).__name__)
+@pytest.mark.filterwarnings("ignore:there is no minimiser", "ignore:.*ended above its start")
+def test_sparse_momentum_averages_and_adam_equal_dense_ones(algorithm, loss, penalty, lam, rng):
+    X, y = sparse_problem(loss, 1001, 80, 3)
+    given = {"algorithm": algorithm, "sample_weight": rng.integers(0, 3, 1001)}
+    close(
+        params(fit(loss, X, y, penalty, lam, **given)), params(fit(loss, X.toarray(), y, penalty, lam, **given)), 1e-9
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*ended above its start")
+def test_a_step_that_cancels_the_coefficients_of_sparse_rows():
+    X, y = sparse_problem("logistic", 300, 80, 3)
+    algorithm = SGD(1, InversePower(2.0), average=True, **IN_ORDER)
+    close(
+        params(fit("logistic", X, y, "l2", 0.5, algorithm=algorithm)),
+        recursion(algorithm, "logistic", X.toarray(), y, L2(), 0.5),
+        1e-11,
+    )
+
+
+@pytest.mark.parametrize("penalty, lam", [(None, 0), ("l2", 1e-3), ("l1", 1e-3)])
+@pytest.mark.parametrize("algorithm", [SGD(2, average=True), SGD(2, momentum=0.5), Adam(2), SVRG(2)], ids=repr)
+def test_own_steps_on_sparse_rows(algorithm, penalty, lam):
+    X, y = sparse_problem("squared", 4000, 80, 3)
+    found = fit("squared", X, y, penalty, lam, algorithm=replace(algorithm, epochs=20))
+    assert found.objective <= 1.005 * fit("squared", X, y, penalty, lam).objective
+
+
+@pytest.mark.parametrize("algorithm", [SGD(7, 0.05, average=0.5), Adam(7, 0.02), SVRG(7, 0.05)], ids=repr)
+def test_records_after_every_few_updates_change_no_iterate(algorithm):
+    X, y = problem("logistic", 101, 3)
+    states, algorithm = [], replace(algorithm, epochs=3, tol=0)
+    recorded = fit("logistic", X, y, algorithm=replace(algorithm, every=4, callback=states.append))
+    plain = fit("logistic", X, y, algorithm=algorithm)
+    close(params(recorded), params(plain), 1e-13)
+    # An epoch has 15 updates, so the last record comes after one.
+    assert len(states) == 12 == len(recorded.history["objective"]) - 1
+    close(recorded.passes, plain.passes)
+    close(states[0].passes * 101, 28 * (3 if isinstance(algorithm, SVRG) else 1))
+
+
+def test_draws_with_replacement_are_multinomial():
+    # Row i moves only coefficient i, by one step each time that it is drawn.
+    sgd = SGD(1, 1e-6, 1, shuffle="replace", tol=0)
+    f = fit(
+        "absolute", sparse.eye_array(20_000).tocsr(), np.ones(20_000), model=fr.Linear(intercept=False), algorithm=sgd
+    )
+    draws = np.rint(1e6 * f.coef).astype(int)
+    assert draws.sum() == 20_000
+    assert np.bincount(draws)[:4] / 20_000 == pytest.approx(np.exp(-1) / np.array([1, 1, 2, 6]), abs=0.012)
 
 
 @pytest.mark.parametrize("algorithm", [ALGORITHMS[0], ALGORITHMS[3]])

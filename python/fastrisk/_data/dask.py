@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any
@@ -100,6 +101,10 @@ class Collections(Store):
 
     def map(self, job: Callable[[Part], Any], columns: Sequence[str] | None, targets: bool) -> Iterator[Any]:
         return self._round(_Task(job, targets), range(len(self.parts)))
+
+    def stream(self, columns: Sequence[str] | None, rng: np.random.RandomState | None) -> Iterator[Part]:
+        for place in range(len(self.parts)) if rng is None else rng.permutation(len(self.parts)).tolist():
+            yield from self._round(_Task(copy, True), [place])
 
     def _round(self, task: "_Task", places: Iterable[int]) -> Iterator[Any]:
         if client := _client():

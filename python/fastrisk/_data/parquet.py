@@ -5,9 +5,10 @@ from __future__ import annotations
 import itertools
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,6 +87,10 @@ class File(NamedTuple):
 
     def row_values(self, names: Sequence[str]) -> int:
         return round(sum(max(self.values.get(name, 1), 1) for name in names))
+
+
+Stretch = tuple[File, list[int] | None]
+"""Some row groups of a file, or all."""
 
 
 def _stamp(path: str) -> tuple[int, int]:
@@ -250,11 +255,22 @@ class Files(Store):
         offset = np.column_stack([table[name] for name in self.offsets]) if self.offsets else None
         return Part(self._inputs(table, inputs), y, weight, offset)
 
-    def map(self, job: Callable[[Part], Any], columns: Sequence[str] | None, targets: bool) -> Iterator[Any]:
+    def _parts(self, stretches: Iterable[Stretch], columns: Sequence[str] | None, targets: bool) -> Iterator[Part]:
         (inputs, names), places = self._wanted(columns, targets), itertools.count()
-        for file in self.files:
-            for table in self._tables(file, names, max(BATCH_VALUES // (file.row_values(names) + 4), 256)):
-                yield job(self._part(table, inputs, targets)._replace(place=next(places)))
+        for file, groups in stretches:
+            for table in self._tables(file, names, max(BATCH_VALUES // (file.row_values(names) + 4), 256), groups):
+                yield self._part(table, inputs, targets)._replace(place=next(places))
+
+    def map(self, job: Callable[[Part], Any], columns: Sequence[str] | None, targets: bool) -> Iterator[Any]:
+        return map(job, self._parts(((file, None) for file in self.files), columns, targets))
+
+    def stream(self, columns: Sequence[str] | None, rng: np.random.RandomState | None) -> Iterator[Part]:
+        """The unit that is shuffled is a row group."""
+        if rng is None:
+            return self._parts(((file, None) for file in self.files), columns, True)
+        groups = [(place, group) for place, file in enumerate(self.files) for group in range(len(file.groups))]
+        runs = itertools.groupby((groups[pick] for pick in rng.permutation(len(groups))), itemgetter(0))
+        return self._parts(((self.files[place], [group for _, group in run]) for place, run in runs), columns, True)
 
     def rowwise(self, function: Callable[..., NDArray[Any]], columns: Sequence[str] | None) -> NDArray[Any]:
         first, out = 0, np.empty(0)

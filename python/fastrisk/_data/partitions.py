@@ -245,7 +245,13 @@ class Partitioned(Dataset):
         """Joins the job's results, which have an entry for each row. It reads only the columns of the schema."""
         return self.store.rowwise(partial(self.reading.predict, job), self.read_as(schema=schema).columns)
 
-    def _ask(self, steps: list[tuple[Any, ...]], message: bytes, outputs: int) -> Iterator[bytes]:
+    def stream(self, outputs: int, seed: int | None) -> Iterator[Data]:
+        """For the engine's mini-batches: each partition in this process, in a random order if there is a seed."""
+        parts = self._in_use.stream(self.columns, None if seed is None else np.random.RandomState(divmod(seed, 2**32)))
+        return (self.reading.data(part, outputs) for part in parts if part.X.shape[0])
+
+    def ask(self, steps: list[tuple[Any, ...]], message: bytes, outputs: int) -> Iterator[bytes]:
+        """For the engine's passes: each partition's answer to a query, under the loss that these steps build."""
         job = partial(self.reading.answer, steps, message, outputs)
         return each(self._in_use, job, self.columns, self.reads_targets)
 
@@ -261,7 +267,7 @@ class Partitioned(Dataset):
             like = Data(1, design(type(header)(row) if is_sparse(header) else row), None)
         assert whole.census is not None
         rows, n, weight = whole.census.rows, whole.census.n, whole.census.weight
-        return Data.partitioned(whole._ask, like, rows, n, weight, self.store.counts, self.lends_rows)
+        return Data.partitioned(whole, like, rows, n, weight, self.store.counts, self.lends_rows)
 
     def scored_by(self, function: ScoreFunction) -> tuple[Data, int]:
         counted = self.counted()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from numpy.random import RandomState
 from numpy.typing import NDArray
 
 from fastrisk._data.arrays import check_indexes, check_rows
@@ -41,6 +42,10 @@ class Store(ABC):
     @abstractmethod
     def map(self, job: Callable[[Part], Any], columns: Sequence[str] | None, targets: bool) -> Iterator[Any]:
         """The job's result on each partition, in order."""
+
+    @abstractmethod
+    def stream(self, columns: Sequence[str] | None, rng: RandomState | None) -> Iterator[Part]:
+        """Brings each partition here, with its targets: in order, or shuffled by `rng`."""
 
     @abstractmethod
     def rowwise(self, function: Callable[..., NDArray[Any]], columns: Sequence[str] | None) -> Any:

@@ -52,14 +52,16 @@ class Problem:
     level_shares: LevelShares = field(default_factory=LevelShares)
 
     @classmethod
-    def pose(cls, method: Specification, rows: Dataset) -> Self:
+    def pose(cls, method: Specification, rows: Dataset, classes: NDArray[Any] | None = None) -> Self:
+        """Without `classes`, they are those that the rows have."""
         model = method._scores
         family = method.model.family if isinstance(method.model, Conditional) else None
         link: Link = (family or method.strategy.loss).link
         if not rows.has_inputs and not isinstance(model, Constant):
             raise TypeError("X is None, which only a Constant model allows")
-        classes = None
-        if link in CLASS_LINKS:
+        if classes is not None:
+            rows = rows.encoded(classes, link != Link.SOFTMAX)
+        elif link in CLASS_LINKS:
             find = partial(discover, binary=link != Link.SOFTMAX, proportions=link == Link.LOGIT)
             rows, classes = rows.classified(find, link != Link.SOFTMAX, levels=not isinstance(model, Constant))
         outputs = len(classes) if link == Link.SOFTMAX and classes is not None else 1

@@ -13,6 +13,7 @@ from fastrisk._fit import Fit
 from fastrisk._fitting.convergence import convergence_warning, divergence
 from fastrisk._fitting.problem import Problem
 from fastrisk._fitting.start import given_start
+from fastrisk._memory import Memory, why_no_memory
 from fastrisk._nonlinear import Nonlinear
 from fastrisk._solution import Solution
 from fastrisk._values import Floats
@@ -55,18 +56,24 @@ def solve(problem: Problem, start: Any, progress: bool | None) -> Fit:
     if start is not None:
         width = problem.outputs if problem.is_linear else 1
         start = given_start(start, problem.hypothesis(np.zeros((problem.data.columns + 1, width))))
+    solution, has_halted = run(problem, start, None if why_no_memory(problem.method) else Memory(), progress)
+    fit = read(problem, solution)
+    if message := convergence_warning(fit, solution, has_halted):
+        warn(message, ConvergenceWarning)
+    return fit
+
+
+def run(problem: Problem, start: Floats | None, memory: Memory | None, progress: bool | None) -> tuple[Solution, bool]:
+    """The engine's answer, and whether the user's callback ended the run."""
     data, recipe = problem.data, problem.method.algorithm._recipe()
     if start is not None and isinstance(problem.method._scores, Nonlinear):
         # The engine measures the Jacobian at the model's own start.
         data = problem.hypothesis(start)._features(problem.inputs)
     callback = None if problem.method.algorithm.callback is None else _Callback(problem, data)
-    arguments = problem.outputs, problem.constraints(data.columns), recipe, start, callback, progress
+    arguments = problem.outputs, problem.constraints(data.columns), recipe, start, callback, progress, memory
     with problem.naming_columns():
         solution = Solution(**_fastrisk.fit(_kernel(problem), data, *arguments))
-    fit = read(problem, solution)
-    if message := convergence_warning(fit, solution, callback is not None and callback.has_halted):
-        warn(message, ConvergenceWarning)
-    return fit
+    return solution, callback is not None and callback.has_halted
 
 
 def _kernel(problem: Problem) -> Kernel:
@@ -110,4 +117,5 @@ def read(problem: Problem, solution: Solution) -> Fit:
         feature_names=f._feature_names,
         solver=tuple(solution.solver),
         had_offset=problem.had_offset,
+        _memory=None if solution.memory is None else Memory(*solution.memory),
     )

@@ -16,7 +16,7 @@ from fastrisk._data.partitions import Census, Partitioned
 from fastrisk._data.stores import Part, Store, each
 from fastrisk._fitting.problem import Problem
 from fastrisk._links import Link
-from fastrisk._selection.filters import Deal, Description, Filter, Question, Request, Strata, serve_partition
+from fastrisk._selection.filters import Deal, Description, Filter, Partition, Question, Request, Strata, serve_partition
 from fastrisk._selection.lockstep import ask
 from fastrisk._selection.subsets import Mask, Picker, Subset
 
@@ -73,6 +73,12 @@ class _SharedStore(Store):
     def map(self, job: Callable[[Part], Any], columns: Sequence[str] | None, targets: bool) -> Iterator[Any]:
         return iter(self.ask([methodcaller("run", self.kept, job, targets)])[0])
 
+    def stream(self, columns: Sequence[str] | None, rng: np.random.RandomState | None) -> Iterator[Part]:
+        if self.kept is None:
+            return self.store.stream(columns, rng)
+        # A filter knows the partitions as a round cuts and numbers them, so they keep that order.
+        return (Partition(part).filtered(self.kept) for part in self.store.stream(None, None) if part.X.shape[0])
+
     def rowwise(self, function: Any, columns: Sequence[str] | None) -> Any:
         return self.store.rowwise(function, columns)
 
@@ -84,7 +90,7 @@ class Shared(Partitioned):
     lends_rows = False
     """The fits of a lockstep run at once, and would each hold rows of their own."""
 
-    def _ask(self, steps: list[tuple[Any, ...]], message: bytes, outputs: int) -> Iterator[bytes]:
+    def ask(self, steps: list[tuple[Any, ...]], message: bytes, outputs: int) -> Iterator[bytes]:
         question = Question(self.store.kept, self.reading, outputs, self.reads_targets, steps, message)
         return iter(self.store.ask([question])[0])
 

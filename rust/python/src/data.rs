@@ -203,10 +203,10 @@ impl Data {
         Ok(Self { source, counts, n, weight, remote: None, statistics: None, model: None })
     }
 
-    /// `rows` rows that are shaped like those of `like`, and that `ask` can reach.
+    /// `rows` rows that are shaped like those of `like`, and that `partitions` can reach.
     #[staticmethod]
     fn partitioned(
-        ask: Py<PyAny>,
+        partitions: Py<PyAny>,
         like: &Self,
         rows: usize,
         n: u64,
@@ -215,7 +215,7 @@ impl Data {
         lends_rows: bool,
     ) -> Self {
         let source = Arc::new(Absent { rows, like: like.source.clone() });
-        let remote = Some(Remote { ask: Arc::new(ask), maps: Vec::new(), source: source.clone(), lends_rows });
+        let remote = Some(Remote { rows: Arc::new(partitions), maps: Vec::new(), source: source.clone(), lends_rows });
         Self { source, counts, n, weight, remote, statistics: None, model: None }
     }
 

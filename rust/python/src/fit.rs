@@ -1,7 +1,10 @@
 //! Fits. The arguments are the named tuples of `fastrisk._solution` and `fastrisk.algorithms`.
 
+use std::sync::{Mutex, PoisonError};
+
 use fastrisk_core::fit::{
-    self as fitting, Algorithm, Batches, Problem, Record, Rule, Schedule, Settings, Solution, Status, Step,
+    self as fitting, Algorithm, Batches, Memory, Problem, Record, Rule, Sampling, Schedule, Settings, Solution, Status,
+    Step,
 };
 use fastrisk_core::loss::Scale;
 use fastrisk_core::penalty::{Group, Penalty};
@@ -56,10 +59,12 @@ pub struct Recipe {
     /// Takes the first update and a count, and returns their steps.
     schedule: Option<Py<PyAny>>,
     momentum: f64,
-    average: bool,
+    average: f64,
     batch_size: usize,
     shuffle_seed: Option<u64>,
     adam: (f64, f64, f64),
+    replaces: bool,
+    every: Option<usize>,
 }
 
 impl Recipe {
@@ -68,8 +73,10 @@ impl Recipe {
         let Self { momentum, average, adam: (beta1, beta2, epsilon), .. } = *self;
         let step =
             if self.schedule.is_some() { Step::Scheduled(schedule) } else { self.step.map_or(Step::Own, Step::Fixed) };
+        let random = if self.replaces { Sampling::WithReplacement } else { Sampling::Shuffled };
+        let (sampling, every) = (self.shuffle_seed.map_or(Sampling::Stored, random), self.every);
         let batches =
-            |rule| Algorithm::Stochastic(Batches { rule, step, size: self.batch_size, shuffle: self.shuffle_seed });
+            |rule| Algorithm::Stochastic(Batches { sampling, every, ..Batches::new(rule, step, self.batch_size) });
         let algorithm = match self.name.as_str() {
             "Auto" => Algorithm::Auto,
             "Newton" => Algorithm::Newton,
@@ -93,6 +100,31 @@ impl Recipe {
             Ok(())
         })
     }
+}
+
+/// The fields of `fastrisk._memory.Memory`, in their order.
+type MemoryFields<A> = (usize, usize, f64, f64, A, A, A, A);
+
+fn read_memory(fields: MemoryFields<Bound<PyUntypedArray>>) -> PyResult<Memory> {
+    let (updates, epochs, rows, weight, iterate, velocity, squares, total) = fields;
+    let [iterate, velocity, squares, total] = [iterate, velocity, squares, total].map(|array| values(Some(&array)));
+    Ok(Memory {
+        updates,
+        epochs,
+        rows,
+        weight,
+        iterate: iterate?,
+        velocity: velocity?,
+        squares: squares?,
+        total: total?,
+    })
+}
+
+pub fn write_memory(py: Python<'_>, memory: Mutex<Memory>) -> MemoryFields<Bound<'_, PyArray1<f64>>> {
+    let Memory { updates, epochs, rows, weight, iterate, velocity, squares, total } =
+        memory.into_inner().unwrap_or_else(PoisonError::into_inner);
+    let [iterate, velocity, squares, total] = [iterate, velocity, squares, total].map(|array| array.into_pyarray(py));
+    (updates, epochs, rows, weight, iterate, velocity, squares, total)
 }
 
 /// The fields of `fastrisk._solution.Solution`.
@@ -125,6 +157,7 @@ pub fn describe(py: Python<'_>, solution: Solution) -> PyResult<Bound<'_, PyDict
 }
 
 /// `callback` takes the iteration, objective, passes, seconds and parameters, and returns whether to stop.
+/// A mini-batch run goes on from `memory`, if there is one, and then returns its own.
 #[pyfunction]
 #[allow(clippy::too_many_arguments)]
 pub fn fit<'py>(
@@ -136,6 +169,7 @@ pub fn fit<'py>(
     start: Option<&Bound<PyUntypedArray>>,
     callback: Option<Py<PyAny>>,
     progress: Option<bool>,
+    memory: Option<MemoryFields<Bound<PyUntypedArray>>>,
 ) -> PyResult<Bound<'py, PyDict>> {
     let outputs = data.width(outputs);
     let (py, penalty, start) = (constraints.l1.py(), constraints.penalty(outputs)?, values(start)?);
@@ -147,7 +181,11 @@ pub fn fit<'py>(
             callback.as_ref().map_or(Ok(false), |callback| callback.bind(py).call1(state)?.is_truthy())
         })
     };
+    let memory = memory.map(read_memory).transpose()?.map(Mutex::new);
     let mut settings = recipe.settings(&schedule)?;
+    if let Algorithm::Stochastic(batches) = &mut settings.algorithm {
+        batches.memory = memory.as_ref();
+    }
     settings.start = Some(&start[..]).filter(|start| !start.is_empty());
     settings.callback = if callback.is_some() { Some(&observe) } else { None };
     let (solution, scale) = attend(py, progress, |watch| {
@@ -162,6 +200,7 @@ pub fn fit<'py>(
     })?;
     let fields = describe(py, solution)?;
     fields.set_item("scale", scale)?;
+    fields.set_item("memory", memory.map(|memory| write_memory(py, memory)))?;
     Ok(fields)
 }
 

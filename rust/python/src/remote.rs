@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fastrisk_core::data::{Batch, FeatureMap, Mapped, Rows, Scratch, Shape, Source};
 use fastrisk_core::loss::Loss;
-use fastrisk_core::query::{Dataset, Local, OwnedQuery, Partial, Query};
+use fastrisk_core::query::{Dataset, Local, OwnedQuery, Partial, Partitions, Query};
 use fastrisk_core::{Error, Result, Watch};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -39,8 +39,8 @@ impl Source for Absent {
 
 #[derive(Clone)]
 pub struct Remote {
-    /// Takes a loss's steps, a message and the scores a row, and yields `answer` for each partition in order.
-    pub ask: Arc<Py<PyAny>>,
+    /// Python's `Partitioned`. Its `ask` yields `answer` for each partition, and its `stream` each partition's `Data`.
+    pub rows: Arc<Py<PyAny>>,
     pub maps: Vec<Arc<FeatureMap>>,
     /// The absent rows, after the maps.
     pub source: Arc<dyn Source>,
@@ -51,6 +51,10 @@ fn garbled(error: postcard::Error) -> PyErr {
     PyValueError::new_err(format!(
         "a message to or from a worker cannot be read ({error}): is fastrisk the same there?"
     ))
+}
+
+fn mapped(source: Arc<dyn Source>, maps: impl Iterator<Item = Arc<FeatureMap>>) -> Arc<dyn Source> {
+    maps.fold(source, |source, map| Arc::new(Mapped { source, map }))
 }
 
 impl Dataset for Remote {
@@ -68,7 +72,9 @@ impl Dataset for Remote {
         call_back(|py| {
             let message = postcard::to_stdvec(&(maps, OwnedQuery::new(query))).map_err(garbled)?;
             let message = (message, query.model.and_then(Function::evaluator_of));
-            for reply in self.ask.bind(py).call1((steps(py, loss)?, message, query.outputs))?.try_iter()? {
+            for reply in
+                self.rows.bind(py).call_method1("ask", (steps(py, loss)?, message, query.outputs))?.try_iter()?
+            {
                 let reply: PyBackedBytes = reply?.extract()?;
                 let (rows, sums): (usize, Partial) = postcard::from_bytes(&reply).map_err(garbled)?;
                 total.merge_partition(sums, first_row);
@@ -93,6 +99,16 @@ impl Dataset for Remote {
         None
     }
 
+    fn partitions(&self, outputs: usize, seed: Option<u64>) -> Result<Partitions<'_>> {
+        let stream =
+            call_back(|py| Ok(self.rows.bind(py).call_method1("stream", (outputs, seed))?.try_iter()?.unbind()))?;
+        let next = move |py: Python| {
+            let Some(data) = stream.bind(py).clone().next() else { return Ok(None) };
+            Ok(Some(mapped(data?.cast::<Data>()?.get().local()?, self.maps.iter().cloned())))
+        };
+        Ok(Box::new(std::iter::from_fn(move || call_back(&next).transpose())))
+    }
+
     fn lends_rows(&self) -> bool {
         self.lends_rows
     }
@@ -109,8 +125,7 @@ pub fn answer(
     let (maps, query): (Vec<FeatureMap>, OwnedQuery) = postcard::from_bytes(&message.0).map_err(garbled)?;
     let (mut query, function) = (query.query(), message.1.map(Function::new).transpose()?);
     query.model = function.as_ref().map(|function| function as _).or(query.model);
-    let map = |source, map| Arc::new(Mapped { source, map: Arc::new(map) }) as Arc<dyn Source>;
-    let source = maps.into_iter().fold(data.local()?, map);
+    let source = mapped(data.local()?, maps.into_iter().map(Arc::new));
     let sums = attend(py, Some(false), |watch| Local(&*source).answer(&*kernel.0, &query, watch))?;
     postcard::to_stdvec(&(source.shape().rows, sums)).map_err(garbled)
 }

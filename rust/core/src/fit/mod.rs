@@ -20,7 +20,7 @@ use crate::objective::Origin;
 pub use crate::objective::textbook_start;
 use crate::penalty::Penalty;
 use crate::query::{Dataset, Modelled, Sampled};
-pub use crate::solver::stochastic::{Batches, Rule};
+pub use crate::solver::stochastic::{Batches, Memory, Rule, Sampling};
 pub use crate::solver::{Callback, Record, Schedule, Step};
 use crate::{Error, Result, Watch};
 
@@ -73,12 +73,9 @@ impl Algorithm<'_> {
     fn under(self, kind: Kind) -> Result<Self> {
         // Zero minimises the perceptron loss, so only a recursion with given steps has a use for it.
         let given = |step: Step<'_>| if step.is_given() { None } else { Some(Step::Fixed(1.0)) };
-        let rule = Rule::Sgd { momentum: 0.0, average: false };
         match (kind, self) {
             (Kind::Flat, _) => Err(Error::Input("this loss has no slope to descend".into())),
-            (Kind::Perceptron, Self::Auto) => {
-                Ok(Self::Stochastic(Batches { rule, step: Step::Fixed(1.0), size: 1, shuffle: None }))
-            }
+            (Kind::Perceptron, Self::Auto) => Ok(Self::Stochastic(Batches::new(Rule::PLAIN, Step::Fixed(1.0), 1))),
             (Kind::Perceptron, Self::Gradient { step, momentum }) => {
                 Ok(Self::Gradient { step: given(step).unwrap_or(step), momentum })
             }

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use super::stages::{self, Solved, run_about};
-use super::{Algorithm, Problem, Rule, Settings, Solution, Step, nonlinear};
+use super::{Algorithm, Problem, Settings, Solution, Step, nonlinear};
 use crate::certify::{Ending, Tolerance, Verdict, default_tol, verdict};
 use crate::loss::{Form, Loss};
 use crate::model::Layout;
@@ -174,7 +174,12 @@ impl<'a> Session<'a> {
                 found => found,
             }
         };
-        let mut monitor = Monitor::new(budget, callback, progress);
+        let records = if let Algorithm::Stochastic(batches) = algorithm {
+            batches.records(budget, objective.shape().rows)
+        } else {
+            budget
+        };
+        let mut monitor = Monitor::new(records, callback, progress);
         let solved = match algorithm {
             Algorithm::Auto if is_network => nonlinear::by_lbfgs(&objective, start, &tolerance, &mut monitor)?,
             Algorithm::Auto | Algorithm::Newton if !objective.is_linear() => {
@@ -235,12 +240,12 @@ impl<'a> Session<'a> {
             Algorithm::Gradient { step: Step::Own, .. } => ("fista", Origin::Mean, &mut Fista::default()),
             Algorithm::Gradient { step, momentum } => ("gd", Origin::Zero, &mut GradientDescent::new(step, momentum)),
             Algorithm::Stochastic(batches) => {
-                let name = match batches.rule {
-                    Rule::Sgd { .. } => "sgd",
-                    Rule::Adam { .. } => "adam",
-                    Rule::Svrg => "svrg",
-                };
-                (name, objective.origin, &mut MiniBatches::new(objective, batches, budget)?)
+                let needs_gradients = self.settings.tol != Some(0.0) || self.settings.callback.is_some();
+                (
+                    batches.rule.name(),
+                    objective.origin,
+                    &mut MiniBatches::new(objective, batches, budget, needs_gradients)?,
+                )
             }
             Algorithm::CoordinateDescent => ("coordinate_descent", Origin::Shift, &mut CoordinateDescent::default()),
             _ => ("lbfgs", Origin::Mean, &mut Lbfgs::default()),

@@ -5,6 +5,7 @@
 
 mod by_columns;
 mod by_rows;
+mod copy;
 mod dense;
 mod gram;
 mod moments;

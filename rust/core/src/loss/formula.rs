@@ -49,6 +49,10 @@ impl<F: Formula> Loss for F {
         dispatch!(|simd| apply(self, simd, y, z, smoothing, out));
         Ok(())
     }
+
+    fn slope(&self, y: f64, z: f64) -> Result<f64> {
+        Ok(dispatch!(|simd| self.terms(V::splat(simd, y), V::splat(simd, z), Smoothing::default())[1].as_slice()[0]))
+    }
 }
 
 #[inline(always)]

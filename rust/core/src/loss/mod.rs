@@ -180,6 +180,17 @@ pub trait Loss: Send + Sync {
     /// `z` holds one run of rows for each output. Values outside the domains may give anything but a panic.
     fn evaluate(&self, y: &[f64], z: &[f64], smoothing: Smoothing, out: Terms) -> Result<()>;
 
+    /// The slopes alone.
+    fn slopes(&self, y: &[f64], z: &[f64], slope: &mut [f64]) -> Result<()> {
+        self.evaluate(y, z, Smoothing::default(), Terms { value: &mut [], slope, curvature: &mut [] })
+    }
+
+    /// The slope at one row's one score.
+    fn slope(&self, y: f64, z: f64) -> Result<f64> {
+        let mut slope = [0.0];
+        self.slopes(&[y], &[z], &mut slope).map(|()| slope[0])
+    }
+
     /// As `evaluate`, for a loss that clips its curvature at zero: without that.
     fn evaluate_unclipped(&self, y: &[f64], z: &[f64], out: Terms) -> Result<()> {
         self.evaluate(y, z, Smoothing::default(), out)
@@ -205,7 +216,7 @@ pub trait Loss: Send + Sync {
 pub fn limiting_slopes(loss: &dyn Loss, y: &[f64]) -> Result<[Vec<f64>; 2]> {
     let at = |sign: f64| {
         let (z, mut slope): (Vec<f64>, _) = (y.iter().map(|y| sign * loss.far_score(*y)).collect(), vec![0.0; y.len()]);
-        loss.evaluate(y, &z, Smoothing::default(), Terms { value: &mut [], slope: &mut slope, curvature: &mut [] })?;
+        loss.slopes(y, &z, &mut slope)?;
         Ok::<_, Error>(slope)
     };
     Ok([at(-1.0)?, at(1.0)?])

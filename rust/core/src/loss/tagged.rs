@@ -16,6 +16,10 @@ impl<T: Any + Send + Sync> Loss for Tagged<T> {
         self.0.evaluate(y, z, smoothing, out)
     }
 
+    fn slope(&self, y: f64, z: f64) -> Result<f64> {
+        self.0.slope(y, z)
+    }
+
     fn evaluate_unclipped(&self, y: &[f64], z: &[f64], out: Terms) -> Result<()> {
         self.0.evaluate_unclipped(y, z, out)
     }

@@ -11,7 +11,7 @@ mod screen;
 pub use group::Group;
 pub use screen::Screen;
 
-use crate::simd::{dispatch, fold, inlined};
+use crate::simd::{Simd, V, dispatch, fold, inlined};
 
 #[derive(Clone, Default, Debug)]
 pub struct Penalty {
@@ -50,6 +50,20 @@ impl Penalty {
         Self::ridge_only(vec![0.0; size])
     }
 
+    /// The penalties of several runs, with parameter i of run r at i × `lanes` + r, for so many parameters.
+    /// What lies beyond a run or its parameters is free. Only a single run may have groups.
+    pub fn side_by_side(runs: &[&Self], lanes: usize, parameters: usize) -> Self {
+        let interleaved = |part: fn(&Self) -> &Vec<f64>, free: f64| {
+            let mut all = vec![free; parameters * lanes];
+            for (run, penalty) in runs.iter().enumerate() {
+                all.iter_mut().skip(run).step_by(lanes).zip(part(penalty)).for_each(|(own, value)| *own = *value);
+            }
+            all
+        };
+        let bounds = [interleaved(|own| &own.lower, f64::NEG_INFINITY), interleaved(|own| &own.upper, f64::INFINITY)];
+        Self::new(interleaved(|own| &own.l1, 0.0), interleaved(|own| &own.l2, 0.0), bounds, runs[0].groups.clone())
+    }
+
     /// The number of parameters.
     pub fn size(&self) -> usize {
         self.l1.len()
@@ -59,6 +73,11 @@ impl Penalty {
     #[inline]
     pub fn ridge(&self) -> &[f64] {
         &self.l2
+    }
+
+    #[inline]
+    pub fn l1(&self, i: usize) -> f64 {
+        self.l1[i]
     }
 
     pub fn groups(&self) -> &[Group] {
@@ -153,6 +172,14 @@ impl Penalty {
     #[inline]
     pub fn prox_one(&self, i: usize, value: f64, step: f64) -> f64 {
         self.clamp(i, self.shrink(i, value, step))
+    }
+
+    /// As `prox_one`, for the register of parameters from `at`.
+    #[inline(always)]
+    pub fn prox_lanes<S: Simd>(&self, simd: S, at: usize, value: V<S>, step: V<S>) -> V<S> {
+        let amount = step * V::load(simd, &self.l1[at..]);
+        let shrunk = value - value.at_least(-amount).at_most(amount);
+        shrunk.at_least(V::load(simd, &self.lower[at..])).at_most(V::load(simd, &self.upper[at..]))
     }
 
     /// The proximal step of a parameter's L1 term alone.

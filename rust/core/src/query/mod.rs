@@ -26,6 +26,8 @@ mod tally;
 mod trials;
 mod wire;
 
+use std::sync::Arc;
+
 use faer::MatRef;
 
 pub use dual::{DualCheck, DualSums};
@@ -115,6 +117,9 @@ impl<'a> Query<'a> {
     }
 }
 
+/// The partitions of a data set, each in memory until the next is asked for.
+pub type Partitions<'a> = Box<dyn Iterator<Item = Result<Arc<dyn Source>>> + 'a>;
+
 /// Rows with their targets, weights and offsets, wherever they are.
 pub trait Dataset: Sync {
     fn shape(&self) -> Shape;
@@ -126,6 +131,11 @@ pub trait Dataset: Sync {
 
     /// The rows, if they can be read in this process. Without them each pass is a costly round, and none is sampled.
     fn source(&self) -> Option<&dyn Source>;
+
+    /// If it has no `source`: its partitions for so many scores a row, in a random order from the seed or else in their own.
+    fn partitions(&self, _outputs: usize, _seed: Option<u64>) -> Result<Partitions<'_>> {
+        Err(Error::Input("mini-batches cannot read this data: use Auto, LBFGS or GD".into()))
+    }
 
     /// If it answers from stored sums, the passes over the rows that it has taken so far.
     fn stored_passes(&self) -> Option<usize> {

@@ -6,7 +6,7 @@
 use std::cell::Cell;
 use std::ops::Deref;
 
-use super::{Dataset, HeldSample, Partial, Query, Want, pass};
+use super::{Dataset, HeldSample, Partial, Partitions, Query, Want, pass};
 use crate::data::{Batch, Rows, Scratch, Shape, Source, check_finite, room};
 use crate::kernel::{Block, Dense, Stream};
 use crate::loss::Loss;
@@ -57,6 +57,10 @@ impl Dataset for Modelled<'_> {
 
     fn source(&self) -> Option<&dyn Source> {
         self.rows.source()
+    }
+
+    fn partitions(&self, outputs: usize, seed: Option<u64>) -> Result<Partitions<'_>> {
+        self.rows.partitions(outputs, seed)
     }
 
     fn held_sample(&self) -> Option<&HeldSample> {

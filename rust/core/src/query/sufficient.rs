@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use faer::Mat;
 
-use super::{Dataset, DualSums, Partial, Query, Tally, Want};
+use super::{Dataset, DualSums, Partial, Partitions, Query, Tally, Want};
 use crate::data::{Shape, Source};
 use crate::kernel::Moments;
 use crate::loss::{Form, Loss, by_name};
@@ -350,6 +350,10 @@ impl Dataset for Summarised<'_> {
             },
             _ => self.read(loss, query, watch)?,
         })
+    }
+
+    fn partitions(&self, outputs: usize, seed: Option<u64>) -> Result<Partitions<'_>> {
+        self.rows.partitions(outputs, seed)
     }
 
     fn stored_passes(&self) -> Option<usize> {

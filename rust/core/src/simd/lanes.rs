@@ -127,6 +127,12 @@ impl<S: Simd> Neg for V<S> {
 impl<S: Simd> V<S> {
     pub const LANES: usize = S::REGISTERS * S::Set::F64_LANES;
 
+    /// `LANES`, where the type has no name.
+    #[inline(always)]
+    pub fn width(_: S) -> usize {
+        Self::LANES
+    }
+
     #[inline(always)]
     pub fn splat(simd: S, value: f64) -> Self {
         let register = simd.set().splat_f64s(value);
@@ -216,8 +222,12 @@ impl<S: Simd> V<S> {
 
     #[inline(always)]
     pub fn total(self) -> f64 {
-        const { assert!(S::REGISTERS == 1) };
-        self.0.set().reduce_sum_f64s(self.1.as_ref()[0])
+        let (set, registers) = (self.0.set(), self.1.as_ref());
+        let mut sum = registers[0];
+        for register in &registers[1..] {
+            sum = set.add_f64s(sum, *register);
+        }
+        set.reduce_sum_f64s(sum)
     }
 
     /// Adds the total of each register to its place in `out`.

@@ -115,13 +115,12 @@ fn gradient_descent_follows_its_recursion() {
 #[test]
 fn mini_batches_follow_their_recursions() {
     let adam = Rule::Adam { beta1: 0.9, beta2: 0.999, epsilon: 0.0 };
-    let sgd = Rule::Sgd { momentum: 0.0, average: false };
-    for (rule, expected) in [(sgd, [0.6, -0.2, 0.4]), (Rule::Svrg, [0.6, -0.2, 0.4]), (adam, [0.1, -0.1, 0.1])] {
+    for (rule, expected) in [(Rule::PLAIN, [0.6, -0.2, 0.4]), (Rule::Svrg, [0.6, -0.2, 0.4]), (adam, [0.1, -0.1, 0.1])]
+    {
         Example::orthogonal().with(|objective, _| {
-            let (objective, batches) =
-                (objective.about(Origin::Zero), Batches { rule, step: Step::Fixed(0.1), size: 4, shuffle: None });
+            let (objective, batches) = (objective.about(Origin::Zero), Batches::new(rule, Step::Fixed(0.1), 4));
             assert_near(
-                &stepped(&mut MiniBatches::new(&objective, batches, 1).unwrap(), &objective, 1),
+                &stepped(&mut MiniBatches::new(&objective, batches, 1, true).unwrap(), &objective, 1),
                 &expected,
                 1e-14,
             );

@@ -142,7 +142,7 @@ impl Fits<'_> {
         let fit = |source: &dyn Source, replicate: Replicate| {
             let mut settings = Settings { start: self.settings.start.or(pilot.as_deref()), ..self.settings };
             if let Algorithm::Stochastic(batches) = &mut settings.algorithm {
-                batches.shuffle = replicate.shuffle;
+                batches.sampling = batches.sampling.with_seed(replicate.shuffle.unwrap_or(0));
             }
             let (dataset, penalty) = (&Local(source), self.penalty.clone());
             let solution =

@@ -1,34 +1,81 @@
 //! Mini-batch descent: SGD (Robbins and Monro 1951), Adam (Kingma and Ba 2015) and SVRG (Johnson and Zhang 2013).
-//! A step is one epoch.
+//!
+//! `Epochs` reads the rows in their order, and gives them to `Run`s. A run applies its `Recursion` by the route that
+//! suits the data: in blocks, a row at a time, or on the non-zeros alone.
 
 mod batch;
-mod epoch;
+mod by_row;
+mod epochs;
+mod lazy;
+mod mini_batches;
+mod modes;
 mod order;
+mod piece;
+mod reader;
+mod recursion;
+mod run;
+mod steps;
 mod tuning;
-mod update;
 
-use std::time::Instant;
+use std::sync::Mutex;
 
-use self::batch::LARGE;
-use self::epoch::Epochs;
-pub use self::order::Shuffle;
-use self::update::{State, Update};
-use super::{Progress, Solver, Step, Traits};
+pub use self::mini_batches::MiniBatches;
+pub use self::order::{Sampling, Shuffle};
+use super::Step;
 use crate::loss::Kind;
-use crate::objective::{Meter, Objective, Point};
-use crate::{Error, Result, parallel};
 
-/// An epoch with an own step is taken back if it ends this share above the start, and the step is cut by `CAUTION`.
-const OVERSHOOT: f64 = 0.5;
-const CAUTION: f64 = 0.25;
-/// An own step that had to be cut this far finds nothing but rounding.
-const LEAST_CAUTION: f64 = 1e-30;
+/// An own step is long at first, so its average leaves out the first half of the iterates.
+const OWN_AVERAGE: f64 = 0.5;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Rule {
-    Sgd { momentum: f64, average: bool },
-    Adam { beta1: f64, beta2: f64, epsilon: f64 },
+    /// It returns the mean of the last share of its iterates, or the last alone if `average` is zero.
+    Sgd {
+        momentum: f64,
+        average: f64,
+    },
+    Adam {
+        beta1: f64,
+        beta2: f64,
+        epsilon: f64,
+    },
     Svrg,
+}
+
+impl Rule {
+    pub const PLAIN: Self = Self::Sgd { momentum: 0.0, average: 0.0 };
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sgd { .. } => "sgd",
+            Self::Adam { .. } => "adam",
+            Self::Svrg => "svrg",
+        }
+    }
+
+    #[inline(always)]
+    fn momentum(self) -> f64 {
+        if let Self::Sgd { momentum, .. } = self { momentum } else { 0.0 }
+    }
+
+    fn average(self) -> f64 {
+        if let Self::Sgd { average, .. } = self { average } else { 0.0 }
+    }
+}
+
+/// What a run with given steps needs to go on with more rows. An array that its rule does not need is empty.
+#[derive(Clone, Default)]
+pub struct Memory {
+    pub updates: usize,
+    pub epochs: usize,
+    /// The rows of all earlier data sets, and their weight.
+    pub rows: f64,
+    pub weight: f64,
+    /// The last iterate, where that is not the result.
+    pub iterate: Vec<f64>,
+    pub velocity: Vec<f64>,
+    pub squares: Vec<f64>,
+    pub total: Vec<f64>,
 }
 
 #[derive(Clone, Copy)]
@@ -36,11 +83,19 @@ pub struct Batches<'a> {
     pub rule: Rule,
     pub step: Step<'a>,
     pub size: usize,
-    /// The seed of the shuffles, or `None` to take the rows in order.
-    pub shuffle: Option<u64>,
+    pub sampling: Sampling,
+    /// The updates between two records, in place of an epoch's.
+    pub every: Option<usize>,
+    /// Where the run finds the state that it goes on from, and leaves its own.
+    pub memory: Option<&'a Mutex<Memory>>,
 }
 
-impl Batches<'_> {
+impl<'a> Batches<'a> {
+    /// With the rows in their stored order.
+    pub fn new(rule: Rule, step: Step<'a>, size: usize) -> Self {
+        Self { rule, step, size, sampling: Sampling::Stored, every: None, memory: None }
+    }
+
     /// The default budget: so many updates, within a least and a most number of epochs.
     pub fn default_epochs(&self, kind: Kind, rows: usize) -> usize {
         match (kind, self.rule) {
@@ -49,106 +104,19 @@ impl Batches<'_> {
             _ => (20_000 / rows.div_ceil(self.size)).clamp(10, 2000),
         }
     }
-}
 
-/// The state after an epoch, and the seconds that it took.
-type Finished = Result<(State, f64)>;
-
-pub struct MiniBatches<'a> {
-    epochs: Epochs<'a>,
-    budget: usize,
-    done: usize,
-    state: State,
-    /// The next epoch, if it has run already.
-    ahead: Option<Finished>,
-    /// The objective above which an own step was too long.
-    ceiling: f64,
-}
-
-impl<'a> MiniBatches<'a> {
-    /// `budget` counts epochs.
-    pub fn new(objective: &Objective<'a>, batches: Batches<'a>, budget: usize) -> Result<Self> {
-        let Some(source) = objective.dataset.source().filter(|source| source.shape().picks) else {
-            return Err(Error::Input(
-                "mini-batches need to pick rows, which this data cannot do: use Auto, LBFGS or GD".into(),
-            ));
-        };
-        let (rows, size, textbook) = (source.shape().rows, objective.layout.size(), batches.step.is_given());
-        let batches = Batches { size: batches.size.min(rows), ..batches };
-        let updates = budget.saturating_mul(rows.div_ceil(batches.size));
-        let average_from = match batches.rule {
-            Rule::Sgd { average: true, .. } if textbook => 0,
-            Rule::Sgd { average: true, .. } => updates / 2,
-            _ => usize::MAX,
-        };
-        let (scales, slope_units) = (vec![f64::from(textbook); size], vec![1.0; size]);
-        let update = Update { objective: *objective, rule: batches.rule, scales, slope_units, textbook, average_from };
-        // On a smooth loss SVRG's noise vanishes by itself.
-        let keeps_step = textbook || matches!(batches.rule, Rule::Svrg) && objective.kind() != Kind::Kinked;
-        let horizon = if keeps_step { f64::INFINITY } else { updates as f64 };
-        let state = update.start(Vec::new());
-        let epochs = Epochs { update, batches, source, horizon, mean_weight: 1.0, caution: 1.0 };
-        Ok(Self { epochs, budget, done: 0, state, ahead: None, ceiling: f64::INFINITY })
+    fn updates(&self, epochs: usize, rows: usize) -> usize {
+        epochs.saturating_mul(rows.div_ceil(self.size))
     }
 
-    fn is_svrg(&self) -> bool {
-        matches!(self.epochs.batches.rule, Rule::Svrg)
+    /// The records that so many epochs leave.
+    pub fn records(&self, epochs: usize, rows: usize) -> usize {
+        self.every.map_or(epochs, |every| self.updates(epochs, rows).div_ceil(every))
     }
 
-    /// Small batches use one core, so another can measure this epoch while the next one runs.
-    fn overlaps(&self, objective: &Objective) -> bool {
-        let is_foreign = objective.loss.is_foreign() || objective.shape().foreign;
-        let is_long = objective.pass_work() > LARGE as f64;
-        !self.is_svrg() && !self.epochs.is_large() && !is_foreign && is_long && self.done + 1 < self.budget
-    }
-}
-
-impl Solver for MiniBatches<'_> {
-    fn traits(&self) -> Traits {
-        Traits { patience: None, is_exacting: false, needs_smoothing: false }
-    }
-
-    fn begin(&mut self, objective: &Objective, params: Vec<f64>) -> Result<Point> {
-        let uncounted = Objective { meter: &Meter::default(), ..*objective };
-        let needs_x = self.is_svrg() || self.budget == 0 || objective.loss.is_foreign();
-        let evaluate = || if needs_x { uncounted.evaluate(params) } else { uncounted.evaluate_lightly(params) };
-        let point = objective.meter.off_the_clock(evaluate)?;
-        self.epochs.mean_weight = point.weight / objective.shape().rows as f64;
-        if !self.epochs.update.textbook && point.value.is_finite() {
-            tuning::tune(&mut self.epochs.update, &point, self.epochs.batches.size)?;
-            self.ceiling = point.value + OVERSHOOT * point.value.abs() + objective.value_noise(&point);
-        }
-        self.state = self.epochs.update.start(point.params.clone());
-        Ok(point)
-    }
-
-    fn step(&mut self, objective: &Objective, point: &Point, report: &dyn Fn(f64)) -> Result<Progress> {
-        let (began, uncounted) = (Instant::now(), Objective { meter: &Meter::default(), ..*objective });
-        let ahead = self.ahead.take();
-        let run = |state: &State, later: usize| -> Finished {
-            let began = Instant::now();
-            let state =
-                self.epochs.run(state.clone(), self.done + later, point, &|share| report(later as f64 + share))?;
-            Ok((state, began.elapsed().as_secs_f64()))
-        };
-        let (state, seconds) = ahead.unwrap_or_else(|| run(&self.state, 0))?;
-        let evaluate = || uncounted.evaluate(self.epochs.update.result(&state));
-        let (ahead, reached) = match self.overlaps(objective) {
-            true => parallel::join(objective.watch, || Some(run(&state, 1)), evaluate),
-            false => (None, evaluate()),
-        };
-        let reached = reached?;
-        // The pass that measures an epoch is the algorithm's own only for SVRG, which also reads each batch twice.
-        let passes = if self.is_svrg() { 3.0 } else { 1.0 };
-        objective.meter.charge(passes, passes * objective.pass_work())?;
-        if !self.is_svrg() {
-            objective.meter.exclude_seconds(began.elapsed().as_secs_f64() - seconds);
-        }
-        if reached.value > self.ceiling {
-            self.epochs.caution *= CAUTION;
-            return Ok(if self.epochs.caution < LEAST_CAUTION { Progress::Stuck } else { Progress::Adjusted });
-        }
-        (self.state, self.ahead, self.done) = (state, ahead, self.done + 1);
-        Ok(Progress::Moved(reached))
+    /// How many of so many updates come before those whose iterates are averaged.
+    fn unaveraged(&self, updates: usize) -> usize {
+        let share = if self.rule.average() == 1.0 && !self.step.is_given() { OWN_AVERAGE } else { self.rule.average() };
+        if share == 1.0 { 0 } else { updates.saturating_sub((share * updates as f64).ceil() as usize) }
     }
 }

@@ -1,4 +1,4 @@
-//! Shuffles that take no memory.
+//! Orders of rows that take no memory.
 
 use std::ops::Range;
 
@@ -7,6 +7,69 @@ fn scramble(mut bits: u64) -> u64 {
     bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     bits ^ (bits >> 31)
+}
+
+/// The output of SplitMix64 at an index.
+fn split_mix(seed: u64, index: usize) -> u64 {
+    scramble(seed.wrapping_add((index as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15)))
+}
+
+/// How an epoch takes its rows, with the seed of its draws.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sampling {
+    Stored,
+    Shuffled(u64),
+    WithReplacement(u64),
+}
+
+impl Sampling {
+    pub fn with_seed(self, seed: u64) -> Self {
+        match self {
+            Self::Stored => self,
+            Self::Shuffled(_) => Self::Shuffled(seed),
+            Self::WithReplacement(_) => Self::WithReplacement(seed),
+        }
+    }
+
+    /// The seed of the order of an epoch's partitions, if they are shuffled.
+    pub(super) fn seed_of_partitions(self, epoch: usize) -> Option<u64> {
+        if let Self::Shuffled(seed) = self { Some(scramble(scramble(seed) ^ epoch as u64)) } else { None }
+    }
+
+    /// The order of so many rows, which begin at this position of an epoch.
+    pub(super) fn order(self, rows: usize, epoch: usize, position: usize) -> Order {
+        match self {
+            Self::Stored => Order::Stored,
+            Self::Shuffled(seed) => Order::Shuffled(Shuffle::new(rows, seed ^ scramble(position as u64), epoch)),
+            Self::WithReplacement(seed) => Order::Drawn { rows, key: scramble(scramble(seed) ^ epoch as u64) },
+        }
+    }
+}
+
+/// The row at each position.
+pub enum Order {
+    Stored,
+    Shuffled(Shuffle),
+    Drawn { rows: usize, key: u64 },
+}
+
+impl Order {
+    pub fn is_stored(&self) -> bool {
+        matches!(self, Self::Stored)
+    }
+
+    /// Replaces `out` by the rows at these positions.
+    pub fn fill(&self, positions: Range<usize>, out: &mut Vec<usize>) {
+        out.clear();
+        match self {
+            Self::Stored => out.extend(positions),
+            Self::Shuffled(shuffle) => shuffle.fill(positions, out),
+            Self::Drawn { rows, key } => {
+                let draw = |position: usize| (u128::from(split_mix(*key, position)) * *rows as u128) >> 64;
+                out.extend(positions.map(|position| draw(position) as usize));
+            }
+        }
+    }
 }
 
 /// A random order of 0..len: a Feistel network on a grid just large enough, repeated until it lands inside.
@@ -23,8 +86,7 @@ impl Shuffle {
         // A tiny grid would mix badly.
         let cells = len.max(256) as u64;
         let (bits, base) = (cells.ilog2() / 2, scramble(scramble(seed) ^ epoch as u64));
-        let key = |index: usize| scramble(base.wrapping_add((index as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15)));
-        let keys = std::array::from_fn(|round| [key(2 * round), key(2 * round + 1)]);
+        let keys = std::array::from_fn(|round| [split_mix(base, 2 * round), split_mix(base, 2 * round + 1)]);
         Self { len: len as u64, bits, height: cells.div_ceil(1 << bits), keys }
     }
 

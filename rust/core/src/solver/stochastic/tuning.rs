@@ -1,7 +1,6 @@
 //! Steps for when the user gives none.
 
 use super::Rule;
-use super::update::Update;
 use crate::Result;
 use crate::objective::{Objective, Point};
 use crate::simd::dot;
@@ -40,26 +39,27 @@ fn largest_eigenvalue(objective: &Objective, start: &Point, scales: &[f64]) -> R
     Ok(largest.max(1.0))
 }
 
-/// Sets the scales so that a step of 1 is about the largest stable one for batches of this size:
-/// 1/(largest eigenvalue + trace/batch size), as in Ma, Bassily and Belkin (2018).
-pub fn tune(update: &mut Update, start: &Point, batch_size: usize) -> Result<()> {
-    let (objective, curvature, batch_size) = (update.objective, start.typical_curvature(), batch_size as f64);
+/// Each parameter's scale and typical slope. With those scales a step of 1 is about the largest stable one for batches
+/// of this size: 1/(largest eigenvalue + trace/batch size), as in Ma, Bassily and Belkin (2018).
+pub fn tune(objective: &Objective, rule: Rule, start: &Point, batch_size: usize) -> Result<[Vec<f64>; 2]> {
+    let (curvature, batch_size) = (start.typical_curvature(), batch_size as f64);
     let (layout, inverses) = (objective.layout, objective.inverse_curvatures(curvature));
     let firsts = || (0..=layout.columns).map(|j| layout.parameters_of(j).start);
     let scales: Vec<f64> = firsts().map(|i| (inverses[i] * curvature).sqrt()).collect();
     let trace: f64 = firsts().zip(&scales).map(|(i, scale)| scale * scale * objective.mean_square(i)).sum();
-    let length = 1.0 / (largest_eigenvalue(&objective, start, &scales)? + trace / batch_size);
+    let length = 1.0 / (largest_eigenvalue(objective, start, &scales)? + trace / batch_size);
+    let (mut steps, mut typical_slopes) = (vec![0.0; inverses.len()], vec![1.0; inverses.len()]);
     for (i, inverse) in inverses.into_iter().enumerate().filter(|(_, inverse)| *inverse > 0.0) {
         // One row must not throw a rare or heavy-tailed column's coefficient past its mark.
         let cautious = batch_size / (curvature * objective.statistics.extent[layout.column_of(i)].powi(2));
         let typical_slope = (start.slope_squares.max(f64::MIN_POSITIVE) / (curvature * inverse)).sqrt();
-        update.slope_units[i] = typical_slope;
-        update.scales[i] = match update.rule {
+        typical_slopes[i] = typical_slope;
+        steps[i] = match rule {
             Rule::Sgd { momentum, .. } => (1.0 - momentum) * (length * inverse).min(cautious),
             Rule::Svrg => SVRG_SHARE * (length * inverse).min(cautious),
             // Adam divides by the size of the gradient, which in a batch is mostly noise.
             Rule::Adam { .. } => ADAM_SHARE * length * inverse * typical_slope / batch_size.min(NOISY_BATCH).sqrt(),
         };
     }
-    Ok(())
+    Ok([steps, typical_slopes])
 }
