@@ -185,7 +185,7 @@ class Architecture:
 
     model: Any
     """A `Network` or a `Nonlinear`."""
-    to_user: None = None
+    to_user = None
 
     def feature_map(self, *_: object) -> NoReturn:
         raise TypeError(f"this needs a model that is linear in its coefficients, which {self.model!r} is not")
