@@ -14,7 +14,7 @@ from fastrisk._models import Conditional, Constant, Finite, Linear, Polynomial, 
 from fastrisk._network import Network
 from fastrisk._nonlinear import Nonlinear
 from fastrisk._outputs import mean_loss
-from fastrisk._population import Empirical, Joint, Sample, excess_risk, expected_risk
+from fastrisk._population import Empirical, Generated, Joint, Mixture, Sample, excess_risk, expected_risk
 from fastrisk._results import Gradient, Risk
 from fastrisk._risk import empirical_risk, risk_gradient, structural_risk
 from fastrisk._runtime import get_threads, set_threads, show_config
@@ -35,11 +35,13 @@ __all__ = [
     "Empirical",
     "Finite",
     "Fit",
+    "Generated",
     "Gradient",
     "Hypothesis",
     "Joint",
     "Linear",
     "Method",
+    "Mixture",
     "Network",
     "Nonlinear",
     "Path",

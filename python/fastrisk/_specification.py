@@ -42,6 +42,8 @@ class Specification(Value):
         penalised = isinstance(strategy, MAP) or (isinstance(strategy, SRM) and strategy.lam != 0)
         if not isinstance(self._scores, Model):
             return "a Conditional of a callable has nothing to fit: use Conditional(Linear(), family)"
+        if family and not family._has_likelihood:
+            return f"{family!r} has no likelihood to fit: it serves only as the family of a truth"
         if family and not isinstance(loss, Log):
             return f"a Conditional is fitted under log loss: use MLE() or MAP(prior), or {loss!r} on {self._scores!r}"
         if family and not family._is_complete and (penalised or isinstance(self._scores, Finite)):

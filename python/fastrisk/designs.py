@@ -10,12 +10,14 @@ import numpy as np
 from fastrisk._data.arrays import numeric, refuse_first
 from fastrisk._data.memory import ArrayData
 from fastrisk._fastrisk import Sampler
-from fastrisk._values import Floats, Value, per_feature, spread, whole
+from fastrisk._values import Floats, Value, per_feature, real, spread, whole
 
-__all__ = ["Design", "Fixed", "Gaussian", "Uniform"]
+__all__ = ["Design", "Fixed", "Gaussian", "StudentT", "Uniform"]
 
 MOST_COLUMNS = 1_000_000
 MOST_CORRELATED = 10_000
+_LEAST_PIVOT = 1e-6
+"""A correlation matrix with a smaller pivot in its Cholesky factor may be singular."""
 
 
 class Design(Value):
@@ -33,6 +35,11 @@ class Design(Value):
 
     def _sampler(self) -> Sampler:
         raise NotImplementedError
+
+    @property
+    def _moments(self) -> tuple[Floats, Floats] | None:
+        """The means and variances of columns that are independent but not normal."""
+        return None
 
     def _key(self) -> tuple[object, ...]:
         return tuple(
@@ -75,7 +82,7 @@ def _root(cov: Floats) -> Floats:
         raise ValueError("cov is not symmetric")
     try:
         root = np.linalg.cholesky(correlation)
-        if np.diag(root).min() > 1e-6:
+        if np.diag(root).min() > _LEAST_PIVOT:
             return np.asarray(scale[:, None] * root)
     except np.linalg.LinAlgError:
         pass
@@ -136,7 +143,8 @@ class Gaussian(Design):
     def _rank(self) -> int:
         if self._factor is None or self._factor.ndim == 1:
             return self.d if self._factor is None else int(np.count_nonzero(self._factor))
-        return int(np.linalg.matrix_rank(self._factor / abs(self._factor).max(axis=1, keepdims=True).clip(1e-300)))
+        scaled = self._factor / abs(self._factor).max(axis=1, keepdims=True).clip(1e-300)
+        return self.d if abs(np.diag(scaled)).min() > _LEAST_PIVOT else int(np.linalg.matrix_rank(scaled))
 
     def __repr__(self) -> str:
         if self.cov is None:
@@ -177,6 +185,39 @@ class Uniform(Design):
 
     def _sampler(self) -> Sampler:
         return Sampler.uniform(*(end.tolist() for end in self._ends))
+
+    @property
+    def _moments(self) -> tuple[Floats, Floats]:
+        low, high = self._ends
+        return low + (high - low) / 2, (high - low) ** 2 / 12
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class StudentT(Design):
+    """Independent inputs with heavy tails: Student's t, with a centre of 0 and a scale of 1.
+
+    Attributes:
+        d: The number of columns.
+        df: The degrees of freedom. Moments of this order and above are infinite.
+
+    Examples:
+        >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([1.0, 0.0])
+        >>> fr.excess_risk("squared", fr.Linear().at([0.0, 0.0]), fr.Joint(fr.designs.StudentT(2, df=3), truth))
+        3 (closed form)
+    """
+
+    d: int
+    df: float
+
+    def __post_init__(self) -> None:
+        self._set(d=_columns(self.d), df=real("df", self.df, "finite and positive"))
+
+    def _sampler(self) -> Sampler:
+        return Sampler.student(self.d, self.df)
+
+    @property
+    def _moments(self) -> tuple[Floats, Floats]:
+        return np.zeros(self.d), np.full(self.d, self.df / (self.df - 2) if self.df > 2 else np.inf)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

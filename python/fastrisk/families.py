@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from dataclasses import astuple, dataclass
-from typing import ClassVar, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
 from fastrisk import _fastrisk
 from fastrisk._fastrisk import Data, Kernel
 from fastrisk._links import PROBABILITY_LINKS, Link
 from fastrisk._values import Floats, Value, named, real
 
-__all__ = ["Bernoulli", "Categorical", "Family", "Gamma", "Gaussian", "Laplace", "Poisson", "StudentT"]
+__all__ = ["Bernoulli", "Categorical", "Family", "Gamma", "Gaussian", "Laplace", "Poisson", "StudentT", "Threshold"]
 
 _STIRLING_SHAPE = 300
 """From this gamma shape, Stirling's series is exact to rounding, and the direct formulas cancel."""
@@ -35,7 +35,17 @@ class Family(Value):
 
     @property
     def _is_complete(self) -> bool:
-        return None not in astuple(self)
+        return all(value is not None for value in vars(self).values())
+
+    @property
+    def _has_likelihood(self) -> bool:
+        """A family without one serves only as a truth."""
+        return True
+
+    @property
+    def _varies_by_row(self) -> bool:
+        """Whether y depends on the inputs other than through the score."""
+        return False
 
     def _given(self) -> Self:
         """As the family of a truth, or of any hypothesis that is given and not fitted."""
@@ -60,6 +70,8 @@ class Family(Value):
         raise NotImplementedError
 
     def _kernel(self) -> Kernel:
+        if not self._has_likelihood:
+            raise ValueError(f"{self!r} has no log loss: it serves only as the family of a truth")
         if not self._is_complete:
             raise ValueError(f"{self!r} has no log loss until all its parameters are given or fitted")
         if self.link in PROBABILITY_LINKS:
@@ -72,7 +84,8 @@ class Gaussian(Family):
     """Normal, with the score as its mean.
 
     Attributes:
-        sd: The standard deviation. With None, a fit estimates it.
+        sd: The standard deviation. With None, a fit estimates it. A truth may also have 0, or a function from an
+            n × d array to n standard deviations.
 
     Examples:
         >>> model = fr.Conditional(fr.Constant(), fr.families.Gaussian())
@@ -81,7 +94,22 @@ class Gaussian(Family):
     """
 
     _base = "squared"
-    sd: float | None = None
+    sd: Any = None
+
+    def __post_init__(self) -> None:
+        if self.sd is not None and not callable(self.sd):
+            self._set(sd=real("sd", self.sd, "finite and not negative"))
+
+    def __hash__(self) -> int:
+        return hash(None if callable(self.sd) else self.sd)  # a user's callable need not have a hash
+
+    @property
+    def _has_likelihood(self) -> bool:
+        return not (self._varies_by_row or self.sd == 0)
+
+    @property
+    def _varies_by_row(self) -> bool:
+        return callable(self.sd)
 
     def _terms(self) -> tuple[float, float]:
         assert self.sd is not None
@@ -159,6 +187,30 @@ class Bernoulli(Family):
     """
 
     _base, link = "logistic", Link.LOGIT
+
+
+@dataclass(frozen=True, repr=False)
+class Threshold(Family):
+    """For a truth: y is 1 where the score is above 0, and 0 elsewhere, except that some labels are flipped.
+
+    Attributes:
+        flip: The probability of each flip.
+
+    Examples:
+        >>> truth = fr.Conditional(fr.Linear(), fr.families.Threshold(flip=0.1)).at([1.0, 0.0])
+        >>> fr.expected_risk("zero_one", fr.Linear().at([1.0, 1.0]), fr.Joint(fr.designs.Gaussian(2), truth))
+        0.3 (quadrature)
+    """
+
+    _base, link = "threshold", Link.MARGIN
+    flip: float = 0.0
+
+    def __post_init__(self) -> None:
+        self._set(flip=real("flip", self.flip, "from 0 to 1"))
+
+    @property
+    def _has_likelihood(self) -> bool:
+        return False
 
 
 class Categorical(Family):

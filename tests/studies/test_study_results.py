@@ -75,7 +75,7 @@ def test_a_rate_states_its_range_and_one_replicate_has_no_interval():
 
 def test_a_monte_carlo_risk_does_not_pass_for_the_truth():
     P = fr.Joint(fr.designs.Uniform(2, -3, 3), NOISY.truth)
-    study = studies.convergence("squared", fr.Linear().at([0, 0]), P, [10, 100, 100_000], 20, draws=100_000)
+    study = studies.convergence("squared", lambda X: 0 * X[:, 0], P, [10, 100, 100_000], 20, draws=100_000)
     assert study.rate().left_out == (100_000,) and "raise draws" in repr(study)
 
 

@@ -5,24 +5,25 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from dataclasses import astuple, dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrisk._data.arrays import is_sparse
+from fastrisk._bases import Architecture
+from fastrisk._data.arrays import check_rows, is_sparse, numeric, refuse_first, vector
 from fastrisk._data.dataset import ScoreFunction
 from fastrisk._data.labels import as_labels, is_numeric
 from fastrisk._data.memory import ArrayData, memory_data
 from fastrisk._data.samples import GeneratedData, LazySample, ResampledData, SampleData
 from fastrisk._fastrisk import Data, Sampler, afford, moments
 from fastrisk._hypotheses import Function, Hypothesis
-from fastrisk._links import PROBABILITY_LINKS, Link
+from fastrisk._links import CLASS_LINKS, Link
 from fastrisk._models import Conditional, Model
 from fastrisk._population.scoring import generate, parametric, with_features, with_scores_of
 from fastrisk._values import Floats, whole
 from fastrisk.designs import Design, Fixed
-from fastrisk.families import Family
+from fastrisk.families import Family, Gaussian
 
 RESERVED_REPLICATE = 2**32 - 1
 """The replicate for Monte Carlo integrals and other internal draws, so that no user's sample shares their rows."""
@@ -59,9 +60,10 @@ class Distribution(ABC):
     def _arrays(self, sample: Sample) -> tuple[Any, NDArray[Any]]: ...
 
 
-def as_distribution(P: Any) -> Joint | Empirical:
-    if not isinstance(P, Joint | Empirical):
-        raise TypeError(f"P must be Joint(design, truth) or Empirical(X, y), not {type(P).__name__}")
+def as_distribution(P: Any, name: str = "P") -> Population:
+    if not isinstance(P, Synthetic | Empirical):
+        kinds = "Joint(design, truth), Mixture(means), Generated(sampler) or Empirical(X, y)"
+        raise TypeError(f"{name} must be {kinds}, not {type(P).__name__}")
     return P
 
 
@@ -77,8 +79,46 @@ class TooLargeError(MemoryError, ValueError):
     """The result would take over half of the memory that the process can use."""
 
 
+class Synthetic(Distribution):
+    """A distribution whose rows are generated, as dense numbers with the codes of any labels."""
+
+    @property
+    @abstractmethod
+    def _columns(self) -> int: ...
+
+    @abstractmethod
+    def _sampler(self) -> Sampler: ...
+
+    @abstractmethod
+    def _classes(self, binary: bool) -> NDArray[Any]: ...
+
+    @abstractmethod
+    def _typical_inputs(self, rows: int) -> Floats: ...
+
+    def _outputs_of(self, f: Hypothesis, name: str = "the hypothesis") -> int:
+        """How many scores a row f gives, after checking that it takes these inputs."""
+        if inner := parametric(f):
+            if inner.inputs and inner.inputs != self._columns:
+                raise ValueError(f"the design has {self._columns} columns, but {name} takes {inner.inputs}")
+            return inner.outputs
+        scores = f.decision(self._typical_inputs(7))
+        return scores.size // len(scores)
+
+    def _dataset(self, sample: Sample) -> SampleData:
+        return GeneratedData(sample, False, self)
+
+    def _scored_by(self, function: ScoreFunction) -> tuple[Sampler, int]:
+        f = Function(function)
+        outputs = self._outputs_of(f)
+        return with_scores_of(self._sampler(), f, outputs, False), outputs
+
+    def _arrays(self, sample: Sample) -> tuple[Floats, Floats]:
+        require_memory(f"{sample.n:,} rows", sample.n * (self._columns + 1), _STAY_LAZY)
+        return generate(self._sampler(), self._columns, sample.n, sample.seed, sample.replicate)
+
+
 @dataclass(frozen=True)
-class Joint(Distribution):
+class Joint(Synthetic):
     """P(X, Y), as a design for X and a conditional probability for Y.
 
     Attributes:
@@ -97,7 +137,9 @@ class Joint(Distribution):
 
     def __post_init__(self) -> None:
         if not isinstance(self.design, Design):
-            raise TypeError(f"design must be designs.Gaussian, Uniform or Fixed, not {type(self.design).__name__}")
+            raise TypeError(
+                f"design must be designs.Gaussian, Uniform, StudentT or Fixed, not {type(self.design).__name__}"
+            )
         if isinstance(self.truth, Conditional) and isinstance(self.truth.model, Model):
             raise TypeError(f"truth is the model {self.truth!r}: give it coefficients with .at(coef)")
         if not isinstance(self.truth, Hypothesis) or self.truth.family is None:
@@ -107,6 +149,12 @@ class Joint(Distribution):
         if (self._outputs_of(self.truth, "the truth") > 1) != (self.truth.link == Link.SOFTMAX):
             needed = "one score for each class" if self.truth.link == Link.SOFTMAX else "one score a row"
             raise ValueError(f"under {self._family!r}, the truth must give {needed}")
+        if self._family._varies_by_row:
+            self._spreads(self._typical_inputs(7))
+
+    @property
+    def _columns(self) -> int:
+        return self.design.d
 
     @property
     def _family(self) -> Family:
@@ -118,47 +166,41 @@ class Joint(Distribution):
             return np.asarray(self.design.X)
         return generate(self.design._sampler(), self.design.d, rows, 0, RESERVED_REPLICATE)[0]
 
-    def _outputs_of(self, f: Hypothesis, name: str = "the hypothesis") -> int:
-        """How many scores a row f gives, after checking that it takes these inputs."""
-        if inner := parametric(f):
-            if inner.inputs and inner.inputs != self.design.d:
-                raise ValueError(f"the design has {self.design.d} columns, but {name} takes {inner.inputs}")
-            return int(inner.params.shape[1])
-        scores = f.decision(self._typical_inputs(7))
-        return scores.size // len(scores)
+    def _true_scores(self, X: Floats) -> NDArray[Any]:
+        """All that y depends on. A row's own standard deviation is the imaginary part, as `RowNoise` reads it."""
+        t = self.truth.decision(X)
+        return t + 1j * self._spreads(X) if self._family._varies_by_row else t
+
+    def _spreads(self, X: Floats) -> Floats:
+        name = "the result of the function sd"
+        spreads = vector(name, numeric(name, cast(Gaussian, self._family).sd(X))).astype(float)
+        check_rows("X", len(X), **{name: spreads})
+        refuse_first(name, ~(np.isfinite(spreads) & (spreads >= 0)), spreads, "it must be finite and not negative")
+        return spreads
 
     def _sampler(self) -> Sampler:
         if isinstance(self.design, Fixed):
             scored = self.design._sampler(self.truth.decision(self.design.X))
-        elif inner := parametric(self.truth):
+        elif (inner := parametric(self.truth)) and isinstance(inner.basis, Architecture):
+            model = inner.basis.model._compiled(self.design.d, inner.outputs)
+            scored = self.design._sampler().scored_under(model, inner.params, inner.shift)
+        elif inner:
             inputs = self.design._sampler()
             features = with_features(inputs, inner, self.design.d)
-            scored = inputs.scored(
-                None if features is inputs else features, inner.params, inner.shift, inner.params.shape[1]
-            )
+            scored = inputs.scored(None if features is inputs else features, inner.params, inner.shift, inner.outputs)
         else:
             scored = with_scores_of(self.design._sampler(), self.truth, self._outputs_of(self.truth), True)
-        return scored.labelled(self._family._base, astuple(self._family))
+        if self._family._varies_by_row:
+            return scored.labelled(self._family._base, [1.0], self._spreads)
+        return scored.labelled(self._family._base, astuple(self._family), None)
 
     def _classes(self, binary: bool) -> NDArray[Any]:
         count = max(self._outputs_of(self.truth), 2)
-        if self.truth.link not in PROBABILITY_LINKS:
+        if self.truth.link not in CLASS_LINKS:
             raise ValueError(f"a classifier needs classes, but y comes from {self._family!r}")
         if binary and count > 2:
             raise ValueError(f"y has {count} classes, and this loss takes two: use 'softmax'")
         return np.arange(count)
-
-    def _dataset(self, sample: Sample) -> SampleData:
-        return GeneratedData(sample, False, self)
-
-    def _scored_by(self, function: ScoreFunction) -> tuple[Sampler, int]:
-        f = Function(function)
-        outputs = self._outputs_of(f)
-        return with_scores_of(self._sampler(), f, outputs, False), outputs
-
-    def _arrays(self, sample: Sample) -> tuple[Floats, Floats]:
-        require_memory(f"{sample.n:,} rows", sample.n * (self.design.d + 1), _STAY_LAZY)
-        return generate(self._sampler(), self.design.d, sample.n, sample.seed, sample.replicate)
 
 
 _STAY_LAZY = "pass the sample itself as X, which takes none"
@@ -209,6 +251,9 @@ class Empirical(Distribution):
 
     def __repr__(self) -> str:
         return f"Empirical(<{len(self.y):,} rows>)"
+
+
+Population = Synthetic | Empirical
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ import numpy as np
 
 from fastrisk._hypotheses import Hypothesis, as_hypothesis
 from fastrisk._links import Link
-from fastrisk._population.distributions import Empirical, Joint, as_distribution
+from fastrisk._population.distributions import Distribution, Empirical, Joint, as_distribution
+from fastrisk._population.generated import Generated, sampled_risks
 from fastrisk._population.integrals import Integrator, exact
 from fastrisk._population.pointwise import Pointwise
 from fastrisk._results import Risk
@@ -38,7 +39,15 @@ def _integrator(P: Joint, point: Pointwise, draws: int | None, seed: int) -> Int
     return Integrator(P, default_draws(point) if draws is None else whole("draws", draws, 2), whole("seed", seed, 0))
 
 
-def expected_risk(loss: Loss | str, f: Any, P: Joint | Empirical, *, draws: int | None = None, seed: int = 0) -> Risk:
+def _sampled(loss: Loss | str, f: Hypothesis, P: Distribution, draws: int | None, seed: int, is_excess: bool) -> Risk:
+    assert isinstance(P, Generated)
+    if is_excess and P.bayes is None:
+        raise ValueError("an excess risk is measured from the best hypothesis: write Generated(sampler, bayes=...)")
+    rows = P._draws(DRAWS if draws is None else whole("draws", draws, 2), whole("seed", seed, 0))
+    return sampled_risks(loss, [f], rows, P.bayes if is_excess else None)[0]
+
+
+def expected_risk(loss: Loss | str, f: Any, P: Distribution, *, draws: int | None = None, seed: int = 0) -> Risk:
     """The mean loss of a hypothesis under a distribution. It is `inf` where it is infinite.
 
     `method` tells how it was found. A closed form or a quadrature is good to 1e-10, and has a `stderr` of zero.
@@ -46,8 +55,8 @@ def expected_risk(loss: Loss | str, f: Any, P: Joint | Empirical, *, draws: int 
     Args:
         loss: A loss, or its name.
         f: `model.at(coef)`, a `Fit`, or a callable from rows to scores.
-        P: `Joint(design, truth)` or `Empirical(X, y)`.
-        draws: The rows of X, if Monte Carlo is needed. y is always integrated out.
+        P: A `Joint`, a `Mixture`, a `Generated` or an `Empirical`.
+        draws: The rows, if Monte Carlo is needed. y is integrated out, except under a `Generated`.
         seed: The seed of those rows.
 
     Returns:
@@ -62,19 +71,21 @@ def expected_risk(loss: Loss | str, f: Any, P: Joint | Empirical, *, draws: int 
     f, P = as_hypothesis(f), as_distribution(P)
     if isinstance(P, Empirical):
         return exact(empirical_risk(loss, f, P.X, P.y).value, "closed_form")
+    if not isinstance(P, Joint):
+        return _sampled(loss, f, P, draws, seed, is_excess=False)
     point = pointwise_for(loss, f, P)
     with np.errstate(all="ignore"):
         return _integrator(P, point, draws, seed).expected(point, f)
 
 
-def excess_risk(loss: Loss | str, f: Any, P: Joint, *, draws: int | None = None, seed: int = 0) -> Risk:
+def excess_risk(loss: Loss | str, f: Any, P: Distribution, *, draws: int | None = None, seed: int = 0) -> Risk:
     """The risk above the Bayes risk. It is the mean pointwise regret, so a tiny one keeps its digits.
 
     Args:
         loss: A loss, or its name.
         f: `model.at(coef)`, a `Fit`, or a callable from rows to scores.
-        P: `Joint(design, truth)`.
-        draws: The rows of X, if Monte Carlo is needed. y is always integrated out.
+        P: A `Joint`, a `Mixture`, or a `Generated` that has `bayes`.
+        draws: The rows, if Monte Carlo is needed. y is integrated out, except under a `Generated`.
         seed: The seed of those rows.
 
     Returns:
@@ -86,12 +97,14 @@ def excess_risk(loss: Loss | str, f: Any, P: Joint, *, draws: int | None = None,
         >>> fr.excess_risk("squared", fr.Linear().at([1.5]), P)
         0.25 (closed form)
     """
-    f, population = as_hypothesis(f), as_distribution(P)
-    if isinstance(population, Empirical):
+    f, P = as_hypothesis(f), as_distribution(P)
+    if isinstance(P, Empirical):
         raise ValueError(
             "an Empirical distribution has no useful Bayes risk: subtract the expected_risk of a fit to all its rows, "
             "as studies.learning_curve does"
         )
+    if not isinstance(P, Joint):
+        return _sampled(loss, f, P, draws, seed, is_excess=True)
     point = pointwise_for(loss, f, P)
     with np.errstate(all="ignore"):
         return _integrator(P, point, draws, seed).excess(point, f)

@@ -7,11 +7,12 @@ import numpy as np
 from fastrisk._hypotheses import Hypothesis
 from fastrisk._links import Link
 from fastrisk._population.distributions import RESERVED_REPLICATE, Joint
+from fastrisk._population.mixture import Gaussians
 from fastrisk._population.noise import PoissonNoise
 from fastrisk._population.pointwise import Pointwise
 from fastrisk._population.scoring import generate, parametric
 from fastrisk._values import Floats
-from fastrisk.designs import Gaussian
+from fastrisk.designs import Gaussian, StudentT
 
 RAYS = 256
 """How many random directions of the design are followed outwards."""
@@ -25,19 +26,35 @@ LARGE_SCORE = 200.0
 """Scores are scaled down to this size, at which their exponentials and the squares of those are still finite."""
 EXPONENTIAL_GROWTH = 20.0
 """A larger logarithm of the loss at `LARGE_SCORE` is taken to grow with the score, and not with its logarithm."""
+POWER_ERROR = 1e-3
+"""The power at which a loss grows is found to this accuracy at `FAR`."""
+
+
+def _dangers(point: Pointwise, f: Hypothesis, P: Joint) -> tuple[bool, bool]:
+    """Whether the loss is an exponential of an exponential, and whether it is one of a polynomial."""
+    exponential_in_y, exponential_in_z = point.rule.exponential
+    has_exp, has_log_mean = point.transform == "exp", point.truth.link == Link.LOG
+    is_polynomial = any(_degree(g) > 1 for g in (f, P.truth))
+    is_double_exponential = (exponential_in_y and has_log_mean) or (exponential_in_z and has_exp)
+    return is_double_exponential, is_polynomial and (exponential_in_z or has_exp or has_log_mean)
+
+
+def may_diverge(point: Pointwise, f: Hypothesis, P: Joint) -> bool:
+    """Whether `diverges` can be true of any hypothesis with the features of f."""
+    if point.transform == "log" or not isinstance(P.design, Gaussian | Gaussians | StudentT):
+        return False
+    return isinstance(P.design, StudentT) or any(_dangers(point, f, P))
 
 
 def diverges(point: Pointwise, f: Hypothesis, P: Joint, is_excess: bool) -> bool:
-    """Whether the loss grows faster than the normal density of the design falls."""
-    design, has_log_mean = P.design, point.truth.link == Link.LOG
-    if not isinstance(design, Gaussian) or point.transform == "log":
+    """Whether the loss grows faster than the density of the design falls."""
+    if not may_diverge(point, f, P):
         return False
-    exponential_in_y, exponential_in_z = point.rule.exponential
-    has_exp = point.transform == "exp"
-    is_double_exponential = (exponential_in_y and has_log_mean) or (exponential_in_z and has_exp)
-    is_polynomial = any(_degree(g) > 1 for g in (f, P.truth))
-    if not (is_double_exponential or (is_polynomial and (exponential_in_z or has_exp or has_log_mean))):
-        return False
+    design = P.design.component if isinstance(P.design, Gaussians) else P.design
+    if isinstance(design, StudentT):
+        return _outgrows_power(point, f, P, design, is_excess)
+    assert isinstance(design, Gaussian)
+    is_double_exponential, is_polynomial = _dangers(point, f, P)[0], any(_degree(g) > 1 for g in (f, P.truth))
     rays = min(RAYS, RAY_VALUES // design.d)
     white = generate(Gaussian(design.d)._sampler(), design.d, rays, 0, RESERVED_REPLICATE)[0]
     X = design._coloured(white)
@@ -47,6 +64,18 @@ def diverges(point: Pointwise, f: Hypothesis, P: Joint, is_excess: bool) -> bool
     if not is_polynomial or (is_excess and point.rule.is_costly):
         return False
     return _outgrows_density(point, f, P, X, (white**2).sum(axis=1), is_excess)
+
+
+def _outgrows_power(point: Pointwise, f: Hypothesis, P: Joint, design: StudentT, is_excess: bool) -> bool:
+    """Independent heavy tails lie along the axes. The mean is infinite if the loss grows like the power df on one."""
+    if not (parametric(f) and parametric(P.truth)):
+        return False
+    axes = np.eye(min(design.d, RAY_VALUES // design.d // 2), design.d)
+    # The other columns are off zero, so that products with them grow too.
+    near, far = (np.vstack([1 + distance * axes, 1 - distance * axes]) for distance in (FAR, 2 * FAR))
+    term = point.regret if is_excess and not point.rule.is_costly else point.risk
+    before, after = (term(_scores(f, X), _scores(P.truth, X)) for X in (near, far))
+    return bool(((after == np.inf) | ((before > 0) & (np.log2(after / before) > design.df - POWER_ERROR))).any())
 
 
 def _degree(f: Hypothesis) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastrisk import _fastrisk, families
 from fastrisk._fastrisk import Kernel
-from fastrisk._population.quadrature import Functions, integrate_each, remainder, weighted
+from fastrisk._population.quadrature import Functions, integrate_each, normal_density, remainder, weighted
 from fastrisk._values import Floats
 
 NEGLIGIBLE = 1e-15
@@ -22,6 +22,8 @@ LARGE_SHAPE = 1e4
 """From this gamma shape, the plain formula of the density loses digits."""
 MOST_COUNTS = 8192
 """The most values of a count that a sum visits, if the loss has kinks."""
+NORMAL_PANELS = np.array([-13, -6, -2, 2, 6, 13.0]), np.outer([-1, 1], np.linspace(13, 37, 7))
+"""The `edges` and the `far` edges of normal noise."""
 
 
 def evaluate(kernel: Kernel, y: Any, z: Any, slope: bool = False) -> Floats:
@@ -98,6 +100,21 @@ class BernoulliNoise(Noise):
     def _means(self, loss: Functions, t: Floats, kinks: Floats | None) -> Floats:
         losses = loss(np.arange(len(t))[:, None], np.array([[0.0, 1.0]]))
         return np.asarray(weighted(sigmoid(np.multiply.outer(t, [-1, 1])), losses).sum(axis=1))
+
+
+class NoNoise(Noise):
+    """y = t"""
+
+    is_discrete, block = True, 1 << 15
+
+    def mean(self, t: Floats) -> Floats:
+        return t
+
+    def variance(self, t: Floats) -> Floats:
+        return np.zeros(np.shape(t))
+
+    def _means(self, loss: Functions, t: Floats, kinks: Floats | None) -> Floats:
+        return loss(np.arange(len(t))[:, None], t[:, None])[:, 0]
 
 
 class PoissonNoise(Noise):
@@ -215,8 +232,7 @@ class AdditiveNoise(ContinuousNoise):
         self.scale: float = astuple(family)[-1]
         self.log_loss = family._kernel()
         if isinstance(family, families.Gaussian):
-            self.edges, self.unit_variance = np.array([-13, -6, -2, 2, 6, 13.0]), 1.0
-            self.far = np.outer([-1, 1], np.linspace(13, 37, 7))
+            (self.edges, self.far), self.unit_variance = NORMAL_PANELS, 1.0
         else:
             self.edges, self.unit_variance = np.array([-64, -16, 0, 16, 64.0]), 2.0
             self.far = np.outer([-1, 1], np.linspace(64, 640, 10))
@@ -235,6 +251,30 @@ class AdditiveNoise(ContinuousNoise):
 
     def to_standard(self, y: Floats, t: Floats) -> Floats:
         return (y - t) / self.scale
+
+
+class RowNoise(ContinuousNoise):
+    """Normal noise whose standard deviation depends on the row.
+
+    That is the imaginary part of t, so that both can be sorted and indexed as one vector.
+    """
+
+    edges, far = NORMAL_PANELS
+
+    def mean(self, t: Floats) -> Floats:
+        return t.real
+
+    def variance(self, t: Floats) -> Floats:
+        return t.imag**2
+
+    def density(self, e: Floats) -> Floats:
+        return normal_density(e)
+
+    def from_standard(self, e: Floats, t: Floats) -> Floats:
+        return t.real + t.imag * e
+
+    def to_standard(self, y: Floats, t: Floats) -> Floats:
+        return (y - t.real) / np.maximum(t.imag, TINY)
 
 
 class StudentNoise(AdditiveNoise):
@@ -274,7 +314,10 @@ class StudentNoise(AdditiveNoise):
 
 @lru_cache(64)
 def noise_of(family: families.Family) -> Noise:
+    if isinstance(family, families.Gaussian) and not family._has_likelihood:
+        return RowNoise(family) if family._varies_by_row else NoNoise(family)
     kinds = {
+        "threshold": Noise,
         "logistic": BernoulliNoise,
         "softmax": Noise,
         "poisson": PoissonNoise,

@@ -13,14 +13,26 @@ from fastrisk._data.memory import ArrayData
 from fastrisk._fastrisk import Kernel
 from fastrisk._links import BINARY_LINKS, Link
 from fastrisk._pairing import _TRANSFORMS, kernel_for
-from fastrisk._population.noise import TINY, AdditiveNoise, GammaNoise, Noise, evaluate, exp_excess, noise_of, sigmoid
+from fastrisk._population.noise import (
+    TINY,
+    AdditiveNoise,
+    GammaNoise,
+    Noise,
+    NoNoise,
+    evaluate,
+    exp_excess,
+    noise_of,
+    sigmoid,
+)
 from fastrisk._population.residual import Residual
-from fastrisk._population.rules import ClassErrors, CrossEntropy, Deviance, Margin, Rule
+from fastrisk._population.rules import ClassErrors, CrossEntropy, Deviance, Margin, Noiseless, Rule
 from fastrisk._population.searched import GammaMoments, Searched
 from fastrisk._values import Floats
 from fastrisk.families import Family
 from fastrisk.losses import Log, Loss, _BuiltIn
 
+CERTAIN = 1000.0
+"""Log-odds at which a probability is exactly 1 in float64."""
 _MAPS: dict[str | None, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     None: (np.asarray, np.asarray),
     "exp": (np.exp, lambda mean: np.log(np.maximum(mean, TINY))),
@@ -47,7 +59,7 @@ def check_targets(loss: Loss, family: Family | None, outputs: int, truth: Family
     if outputs > 1 or classes > 1:
         fits, needed = outputs == classes, f"{outputs} classes" if outputs > 1 else "one score a row"
     elif link in BINARY_LINKS:
-        fits, needed = truth.link == Link.LOGIT, "binary targets, from Bernoulli()"
+        fits, needed = truth.link in BINARY_LINKS, "binary targets, from Bernoulli() or Threshold()"
     elif isinstance(owner, families.Gamma) or (isinstance(owner, _BuiltIn) and not _accepts_zero(owner)):
         fits, needed = isinstance(truth, families.Gamma), "positive targets, from Gamma(shape)"
     else:
@@ -66,6 +78,8 @@ def _choose(name: str, parameters: tuple[float, ...], kernel: Kernel, noise: Noi
             return kind(name, parameters, kernel, noise)
     if isinstance(noise, GammaNoise) and name in GammaMoments.NAMES:
         return GammaMoments(name, parameters, kernel, noise)
+    if isinstance(noise, NoNoise) and (noiseless := Noiseless(name, parameters, kernel, noise)).stated_kinks:
+        return noiseless
     if isinstance(noise, AdditiveNoise):
         rule = Residual(name, parameters, kernel, noise)
         if (rule.stated_kinks or _is_of_residual(kernel, noise.scale)) and not math.isnan(rule.best):
@@ -93,6 +107,8 @@ def _cross_entropy(family: Family, truth: Family, t: Floats) -> Floats:
     """The least log loss that any score has under `family`."""
     from scipy.special import digamma
 
+    if family._varies_by_row:
+        return np.log(math.tau * math.e * noise_of(truth).variance(t)) / 2
     if isinstance(family, families.Poisson):
         noise = noise_of(truth)
         return noise.expect(family._kernel(), t if truth.link == Link.LOG else np.log(noise.mean(t)), t)
@@ -115,6 +131,8 @@ class Pointwise:
     transform: str | None = None
     family: Family | None = None
     """The hypothesis's, under log loss."""
+    flip: float | None = None
+    """That of a `Threshold`, which the rule sees as a Bernoulli `truth` with only two values of the log-odds."""
 
     @classmethod
     def of(
@@ -122,9 +140,12 @@ class Pointwise:
     ) -> "Pointwise":
         kernel = kernel_for(loss, link, outputs, family)
         check_targets(loss, family, outputs, truth, classes)
+        flip = None
+        if isinstance(truth, families.Threshold):
+            flip, truth = truth.flip, families.Bernoulli()
         if isinstance(loss, Log):
             family = family or truth
-            return cls(kernel, _base_rule(family, truth), truth, None, family)
+            return cls(kernel, _base_rule(family, truth), truth, None, family, flip)
         if not isinstance(loss, _BuiltIn):
             if outputs > 1:
                 raise ValueError("the expected risk of a user's loss needs one score a row")
@@ -132,7 +153,30 @@ class Pointwise:
         else:
             name = "class_zero_one" if loss.name == "zero_one" and outputs > 1 else loss.name
             rule = _built_in(name, astuple(loss), truth, loss.link)
-        return cls(kernel, rule, truth, _TRANSFORMS.get((loss.link, link or loss.link)))
+        return cls(kernel, rule, truth, _TRANSFORMS.get((loss.link, link or loss.link)), None, flip)
+
+    def _seen(self, t: Floats) -> Floats:
+        """The true scores as the rule takes them."""
+        if self.flip is None:
+            return t
+        log_odds = np.clip(np.log1p(-self.flip) - np.log(self.flip), -CERTAIN, CERTAIN)
+        return np.asarray(np.where(t > 0, log_odds, -log_odds))
+
+    @property
+    def is_squared_error(self) -> bool:
+        """Whether the regret is `factor` times (z − t)²."""
+        is_plain = self.truth.link == Link.IDENTITY and self.transform is None and self.rule.noise.df > 1
+        return is_plain and self.rule.name == "squared"
+
+    def normal(self, pairs: Floats) -> tuple[Floats, str] | None:
+        """The mean regret of each pair of jointly normal scores, and its method, if there is a quick way."""
+        found = None if self.transform or self.flip is not None else self.rule.normal(pairs)
+        return found and (self.factor * found[0], found[1])
+
+    def smoothed_regret(self, z: Floats, sd: float, t: Floats) -> Floats | None:
+        """The mean regret of z plus normal noise, if it has a formula."""
+        found = None if self.transform else self.rule.smoothed_regret(z, sd, self._seen(t))
+        return None if found is None else self.factor * found
 
     @property
     def factor(self) -> float:
@@ -151,28 +195,29 @@ class Pointwise:
 
     def bayes(self, t: Floats) -> Floats:
         if self.family is None:
-            return self.rule.bayes(t)
-        return _cross_entropy(self.truth if self.has_misfit else self.family, self.truth, t)
+            return self.rule.bayes(self._seen(t))
+        return _cross_entropy(self.truth if self.has_misfit else self.family, self.truth, self._seen(t))
 
     def misfit(self, t: Floats) -> Floats:
         """What the wrong family, or its wrong scale, costs at the best score."""
         if self.family is None or not self.has_misfit:
             return np.zeros(len(t))
-        if type(self.family) is type(self.truth) and isinstance(self.truth, families.Gaussian | families.Laplace):
+        is_alike = type(self.family) is type(self.truth) and not self.truth._varies_by_row
+        if is_alike and isinstance(self.truth, families.Gaussian | families.Laplace):
             power = 2 if isinstance(self.truth, families.Gaussian) else 1
             ratio = math.log(astuple(self.truth)[0] / astuple(self.family)[0])
             return np.full(len(t), exp_excess(power * ratio) / power)
-        return (_cross_entropy(self.family, self.truth, t) - self.bayes(t)).clip(0)
+        return (_cross_entropy(self.family, self.truth, self._seen(t)) - self.bayes(t)).clip(0)
 
     def regret(self, z: Floats, t: Floats) -> Floats:
-        return self.factor * self.rule.regret(_MAPS[self.transform][0](z), t)
+        return self.factor * self.rule.regret(_MAPS[self.transform][0](z), self._seen(t))
 
     def excess(self, z: Floats, t: Floats) -> Floats:
         return self.regret(z, t) + self.misfit(t)
 
     def risk(self, z: Floats, t: Floats) -> Floats:
         if self.family is None:
-            return self.rule.risk(_MAPS[self.transform][0](z), t)
+            return self.rule.risk(_MAPS[self.transform][0](z), self._seen(t))
         return self.bayes(t) + self.excess(z, t)
 
     def kinks(self, t: Floats) -> list[Any]:

@@ -106,9 +106,8 @@ class CrossEntropy(Rule):
         return np.asarray((np.exp(-log_losses) * log_losses).sum(axis=1))
 
     def regret(self, z: Floats, t: Floats) -> Floats:
-        if z.ndim == 1 and abs(z - t).max() <= LARGE_ERROR:
-            p, q = sigmoid(t), sigmoid(-t)
-            return np.log1p(q * exp_excess(p * (t - z)) + p * exp_excess(q * (z - t)))
+        if z.ndim == 1:
+            return _fastrisk.logistic_regrets(np.ascontiguousarray(z), np.ascontiguousarray(t))
         z, t = self._by_class(z), self._by_class(t)
         p, error = _softmax(t), z - t
         error -= np.take_along_axis(error, t.argmax(axis=1)[:, None], axis=1)
@@ -190,6 +189,19 @@ class Margin(Rule):
 
     def kinks(self, t: Floats) -> list[Any]:
         return [-1.0, 1.0] if "hinge" in self.name else [0.0]
+
+
+class Noiseless(Rule):
+    """A loss of y − z that is least at zero, where y is t itself."""
+
+    def bayes(self, t: Floats) -> Floats:
+        return np.zeros(len(t))
+
+    def regret(self, z: Floats, t: Floats) -> Floats:
+        return evaluate(self.kernel, t, z)
+
+    def kinks(self, t: Floats) -> list[Any]:
+        return [t - kink for kink in self.stated_kinks]
 
 
 class Deviance(Rule):

@@ -1,14 +1,20 @@
 """Attaches hypotheses to the engine's samplers."""
 
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastrisk._bases import PolynomialBasis
+from fastrisk._bases import Architecture, PolynomialBasis
 from fastrisk._fastrisk import Sampler
 from fastrisk._hypotheses import Hypothesis, Parametric
 from fastrisk._values import Floats
+
+BLOCK = 1 << 22
+"""The most values of X that a Monte Carlo integral holds at a time."""
+BLOCK_ROWS = 1 << 16
+"""The most rows that it holds at a time."""
 
 
 class Attached(NamedTuple):
@@ -51,7 +57,7 @@ def with_scores_of(sampler: Sampler, f: Hypothesis, outputs: int, keeps_inputs: 
 
 
 def attach(sampler: Sampler, f: Hypothesis, d: int, outputs: int) -> Attached:
-    if inner := parametric(f):
+    if (inner := parametric(f)) and not isinstance(inner.basis, Architecture):
         return Attached(with_features(sampler, inner, d), inner.params, inner.shift)
     return Attached(with_scores_of(sampler, f, outputs, False), np.zeros(outputs), None)
 
@@ -61,3 +67,20 @@ def generate(sampler: Sampler, d: int, rows: int, seed: int, replicate: int, fir
     x, y = np.empty(rows * d), np.zeros(rows)
     sampler.write(seed, replicate, first, x, y)
     return x.reshape(d, rows).T, y
+
+
+class Draws:
+    """The rows of a Monte Carlo integral, a block at a time. `draw` takes the first row and a count."""
+
+    def __init__(self, draw: Callable[[int, int], tuple[Floats, Any]], rows: int, d: int) -> None:
+        self.draw, self.rows, self.step = draw, rows, min(rows, BLOCK_ROWS, max(BLOCK // d, 2))
+
+    @cached_property
+    def first(self) -> tuple[Floats, Any]:
+        """The first block, which is kept, since a study uses it for every fit."""
+        return self.draw(0, self.step)
+
+    def __iter__(self) -> Iterator[tuple[Floats, Any]]:
+        yield self.first
+        for first in range(self.step, self.rows, self.step):
+            yield self.draw(first, min(self.step, self.rows - first))

@@ -54,15 +54,15 @@ class Searched(Rule):
     def _search(self, t: Floats) -> Floats:
         from scipy.optimize.elementwise import find_root
 
-        def slope(x: Any, centre: Floats, reach: Floats, t: Floats) -> Floats:
-            return self.risk(centre + x * reach, t, True).clip(-1e150, 1e150)
+        def slope(x: Any, centre: Floats, reach: Floats, places: Any) -> Floats:
+            return self.risk(centre + x * reach, t[places.astype(np.intp)], True).clip(-1e150, 1e150)
 
         mean = self.noise.mean(t)
         centre = mean if self.link == Link.IDENTITY else np.log(mean) if self.link == Link.LOG else t
         reach = np.maximum(abs(centre), 1e-300) + (np.sqrt(abs(mean)) if self.link == Link.IDENTITY else 1)
         short = np.arange(len(t))
         for attempt in range(16):
-            rows = centre[short], reach[short], t[short]
+            rows = centre[short], reach[short], short
             if not len(short := short[(slope(-1, *rows) > 0) | (slope(1, *rows) < 0)]):
                 break
             # Widen the bracket, at least to a fixed width: the score may be the logarithm of a tiny mean.
@@ -75,7 +75,8 @@ class Searched(Rule):
                 reach = reach / 2
                 centre = centre - np.where(self.risk(centre, t, True) > 0, reach, -reach)
             return np.asarray(centre)
-        root = find_root(slope, (-1.0, 1.0), args=(centre, reach, t), tolerances={"xatol": 2e-16, "fatol": 0}).x
+        rows = centre, reach, np.arange(len(t))
+        root = find_root(slope, (-1.0, 1.0), args=rows, tolerances={"xatol": 2e-16, "fatol": 0}).x
         # There is no root where every score has an infinite risk.
         return np.asarray(centre + np.nan_to_num(root) * reach)
 

@@ -55,8 +55,8 @@ class Checkpoint:
             _store.expect("arrays", all(map(_store.is_real, arrays.values())))
             _store.expect("header", type(rules := header.get("rules", RULES)) is int and rules == RULES)
         refusal = f"the checkpoint {self.path!r} is from other settings, and is left as it is"
-        for name, value in self.settings.items():
-            if settings.get(name) != value:
+        for name in self.settings | settings:
+            if settings.get(name) != (value := self.settings.get(name)):
                 raise ValueError(f"{refusal}: its {name} is {settings.get(name)}, not {value}")
         if fingerprint.shape != self.fingerprint.shape or not np.allclose(
             fingerprint, self.fingerprint, tolerance, 0, equal_nan=True

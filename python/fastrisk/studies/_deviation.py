@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from fastrisk import bounds
 from fastrisk._hypotheses import Hypothesis, as_hypothesis
 from fastrisk._models import Conditional, Finite
-from fastrisk._population import Empirical, Joint, expected_risk
-from fastrisk._population.distributions import as_distribution
+from fastrisk._population import Joint, expected_risk
+from fastrisk._population.distributions import Population, as_distribution
 from fastrisk._population.expected import pointwise_for
 from fastrisk._results import Risk
 from fastrisk._values import Floats, real, whole
@@ -33,7 +33,7 @@ NORMAL_QUARTILE = 0.6744897501960817
 class _Stretches(Job):
     """A sample's sizes are nested, so each row is read once: in the stretch between two `cuts`."""
 
-    def __init__(self, loss: Loss, hypotheses: list[Hypothesis], P: Joint | Empirical, cuts: NDArray[Any], seed: int):
+    def __init__(self, loss: Loss, hypotheses: list[Hypothesis], P: Population, cuts: NDArray[Any], seed: int):
         self.loss, self.seed, self.cuts = loss, seed, cuts.tolist()
         self.given, self.reduced = (P, hypotheses), reduced(P, hypotheses)
         self.payload_size = payload_size(P)
@@ -81,14 +81,14 @@ def _caveats(risks: list[Risk], notes: list[str]) -> dict[str, Floats]:
     return {"resolution": np.array(5 * error)}
 
 
-def _tail_index(loss: Loss, f: Hypothesis, P: Joint | Empirical) -> float:
+def _tail_index(loss: Loss, f: Hypothesis, P: Population) -> float:
     return pointwise_for(loss, f, P).tail_index if isinstance(P, Joint) else math.inf
 
 
 def convergence(
     loss: Loss | str,
     f: Any,
-    P: Joint | Empirical,
+    P: Population,
     sizes: ArrayLike,
     repeats: int = 100,
     seed: int = 0,
@@ -105,7 +105,7 @@ def convergence(
     Args:
         loss: A loss, or its name.
         f: `model.at(coef)`, a `Fit`, or a callable from rows to scores.
-        P: `Joint(design, truth)` or `Empirical(X, y)`.
+        P: A `Joint`, a `Mixture`, a `Generated` or an `Empirical`.
         sizes: The sample sizes, which are rounded to whole numbers.
         repeats: The number of replicates.
         seed: The seed of their samples.
@@ -162,7 +162,7 @@ def convergence(
 def uniform_deviation(
     loss: Loss | str,
     finite_model: Finite | Conditional,
-    P: Joint | Empirical,
+    P: Population,
     sizes: ArrayLike,
     repeats: int = 100,
     seed: int = 0,
@@ -178,7 +178,7 @@ def uniform_deviation(
     Args:
         loss: A loss, or its name.
         finite_model: A `Finite` model, or a `Conditional` of one.
-        P: `Joint(design, truth)` or `Empirical(X, y)`.
+        P: A `Joint`, a `Mixture`, a `Generated` or an `Empirical`.
         sizes: The sample sizes, which are rounded to whole numbers.
         repeats: The number of replicates.
         seed: The seed of their samples.

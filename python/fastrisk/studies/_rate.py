@@ -12,6 +12,10 @@ from fastrisk._values import Floats
 RESAMPLES = 2000
 MEDIAN_ERROR = 1.15
 """The standard error of the median of a few normal values, over that of their mean."""
+MOST_BEND = 0.15
+"""A log median this far from the line is 16% off, which shows in a plot."""
+BEND_ERRORS, BEND_REPEATS = 4, 5
+"""It must also be so many standard errors off, which takes this many replicates to judge."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class Rate:
         quantity: What was fitted.
         sizes: The least and greatest n of the fit. The rate says nothing beyond them.
         left_out: The sizes at which the median is not a fair measurement.
+        is_power_law: False if the medians clearly leave the line. The slope is then only an average.
 
     Examples:
         >>> truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at([2.0])
@@ -43,13 +48,31 @@ class Rate:
     quantity: str
     sizes: tuple[int, int]
     left_out: tuple[int, ...] = ()
+    is_power_law: bool = True
 
     def __repr__(self) -> str:
         interval = f"{100 * self.level:g}% interval {self.low:.3f} to {self.high:.3f}"
         text = f"median {self.quantity} ~ n^{self.slope:.3f} "
         text += f"({'one replicate, so no interval' if math.isnan(self.low) else interval})"
         text += f" for n from {self.sizes[0]:,} to {self.sizes[1]:,}"
-        return text + (f", leaving out n = {', '.join(f'{n:,}' for n in self.left_out)}" if self.left_out else "")
+        text += f", leaving out n = {', '.join(f'{n:,}' for n in self.left_out)}" if self.left_out else ""
+        remark = ". The curve is not a power law, so this is only its average slope: narrow the range with sizes="
+        return text if self.is_power_law else text + remark
+
+
+def is_power_law(sizes: Floats, values: Floats) -> bool:
+    """Whether the medians lie on a line in log-log axes, as far as the replicates can tell."""
+    if len(values) < BEND_REPEATS:
+        return True
+    # Ranks two standard errors to either side of the median's give its own, whatever the distribution.
+    step = 0.5 / math.sqrt(len(values))
+    with np.errstate(all="ignore"):
+        low, high = (np.quantile(values, 0.5 + 2 * side * step, axis=0, method="nearest") for side in (-1, 1))
+        errors, logs = np.log(high / low) / 4, np.log(np.median(values, axis=0))
+        line = np.polynomial.polynomial.polyvander(np.log(sizes), 1)
+        residual_maker = np.eye(len(sizes)) - line @ np.linalg.pinv(line)
+        allowed = BEND_ERRORS * np.sqrt(residual_maker**2 @ errors**2)
+        return not (abs(residual_maker @ logs) > np.maximum(allowed, MOST_BEND)).any()
 
 
 def fit_slope(sizes: Floats, values: Floats, level: float) -> tuple[float, float, float]:

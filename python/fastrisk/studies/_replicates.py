@@ -1,8 +1,8 @@
-"""Fits one method to the samples of many replicates."""
+"""Fits learners to the samples of many replicates."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from fastrisk import _fastrisk
 from fastrisk._bases import PolynomialBasis
 from fastrisk._data.adapters import as_dataset
+from fastrisk._data.memory import ArrayData
 from fastrisk._errors import DivergenceError
 from fastrisk._fastrisk import Sampler
 from fastrisk._fitting.features import choose_basis
@@ -18,17 +19,20 @@ from fastrisk._fitting.solving import solve
 from fastrisk._hypotheses import Hypothesis
 from fastrisk._links import Link
 from fastrisk._method import Method
-from fastrisk._models import Constant, Finite
+from fastrisk._models import Constant, Finite, Polynomial
 from fastrisk._pairing import kernel_for
-from fastrisk._population import Empirical, Joint, Sample
-from fastrisk._population.distributions import RESERVED_REPLICATE
-from fastrisk._population.scoring import with_features
+from fastrisk._population import Empirical, Sample
+from fastrisk._population.distributions import RESERVED_REPLICATE, Population
+from fastrisk._population.scoring import BLOCK, with_features
 from fastrisk._risk import empirical_risk
+from fastrisk._strategies import SRM
 from fastrisk._values import Floats
 from fastrisk.algorithms import Algorithm
 from fastrisk.families import Laplace, StudentT
-from fastrisk.losses import Log, Loss
+from fastrisk.losses import Log, Loss, Squared
+from fastrisk.studies._learners import learn
 from fastrisk.studies._result import STATUSES
+from fastrisk.studies._shortcut import GaussianTruth
 from fastrisk.studies._tallies import Tallies, members
 
 NO_MINIMIZER, DIVERGED = 3, 4
@@ -39,10 +43,15 @@ POSING_ROWS = 32, 4096
 """The fewest and the most rows of the sample from which the replicates' shared basis is chosen."""
 SEARCHED_RISKS = 2**20
 """How many risks of a finite class are held at a time."""
+HELD_VALUES = 2**23
+"""The most values of a sample that a thread keeps in memory, to spare generating them again."""
+
+Cell = tuple[Any, int]
+"""A learner and a sample size."""
 
 
 class Fitted(NamedTuple):
-    """The fits of some replicates."""
+    """Some fits of one kind."""
 
     status: NDArray[Any]
     """Places in `STATUSES`."""
@@ -52,6 +61,69 @@ class Fitted(NamedTuple):
     """None for a fit that has no finite risk."""
     linear: Floats | None = None
     """A row of coefficients and an intercept for each, if all are linear in the inputs and share a family."""
+    stacked: tuple[Floats, Floats] | None = None
+    """A row of `params` and of `shift` for each, if all have one score of the same features, and share a family."""
+    results: Sequence[Any] | None = None
+    """What each learner returned, if the fits were made one by one."""
+    is_opaque: bool = False
+    """Whether the hypotheses come from the user's own learner, and may have any number of jumps."""
+
+    def scores(self, places: Sequence[int], X: Any) -> Iterator[Floats]:
+        """Those of the fits at these places, which must have hypotheses."""
+        params, shifts = self.stacked or (self.linear, None)
+        if params is None or type(X) is not np.ndarray or not len(places):
+            yield from (cast(Hypothesis, self.hypothesis(i)).decision(X) for i in places)
+            return
+        data, step = cast(Hypothesis, self.hypothesis(places[0]))._score(ArrayData(X)).data, BLOCK // len(X) + 1
+        for first in range(0, len(places), step):
+            part = places[first : first + step]
+            own = None if shifts is None else shifts[part]
+            yield from _fastrisk.scores_of_many(data, params[part], own).reshape(len(part), len(X))
+
+
+Fitter = Callable[[list[int]], Fitted]
+"""From replicates to their fits: by replicate, and then by cell."""
+
+
+class Outcome(NamedTuple):
+    status: str
+    risk: float = np.inf
+    hypothesis: Hypothesis | None = None
+    result: Any = None
+
+
+class Setting(NamedTuple):
+    """What all the fits of a study have in common."""
+
+    loss: Loss
+    P: Population
+    seed: int
+    shares_shuffles: bool = False
+    """Whether every replicate takes the algorithm's own seed, as those of an old checkpoint did."""
+    keeps_results: bool = False
+    """Whether each `Fit` is needed whole."""
+    shortcut: GaussianTruth | None = None
+
+
+class Posed(NamedTuple):
+    """A method's problem under a distribution, with one basis for all samples."""
+
+    problem: Problem
+    inputs: Sampler
+    features: Sampler
+
+    @classmethod
+    def of(cls, method: Method, P: Population, n: int) -> Self:
+        if isinstance(P, Empirical):
+            problem = Problem.pose(method, as_dataset(P.X, P.y))
+            inputs = Sampler.picks(problem.inputs, True)
+        else:
+            rows = min(max(n, POSING_ROWS[0]), POSING_ROWS[1])
+            problem, inputs = Problem.pose(method, as_dataset(Sample(P, rows, 0, RESERVED_REPLICATE))), P._sampler()
+        if not problem.is_linear:
+            return cls(problem, inputs, inputs)
+        like = problem.hypothesis(np.zeros(problem.outputs))
+        return cls(problem, inputs, with_features(inputs, like, problem.inputs.columns))
 
 
 def tightened(method: Method, n: int) -> Method:
@@ -76,38 +148,116 @@ def _shuffle_seed(own: int, seed: int, replicate: int) -> int:
     return (own + (seed << 32) + replicate) % 2**63
 
 
-def fitter(
-    method: Method, n: int, loss: Loss, P: Joint | Empirical, seed: int, shares_shuffles: bool
-) -> Callable[[list[int]], Fitted]:
-    """With `shares_shuffles`, every replicate takes the algorithm's own seed, as those of an old checkpoint did."""
-    if isinstance(method._scores, Finite):
-        return _Search(method, n, loss, P, seed)
-    if method._beta:
-        return _OneByOne(method, n, loss, P, seed)
-    return _Engine(method, n, loss, P, seed, shares_shuffles)
+def is_batched(learner: Any, setting: Setting) -> bool:
+    """Whether the engine can fit all the replicates in one call."""
+    if not isinstance(learner, Method) or learner._beta or learner.algorithm.callback:
+        return False
+    family = getattr(learner.model, "family", None)
+    estimates = family and not family._is_complete and (isinstance(setting.loss, Log) or isinstance(family, StudentT))
+    needs_fit = setting.keeps_results and setting.shortcut is None
+    return not (estimates or needs_fit or isinstance(learner._scores, Finite))
+
+
+def _is_held(n: int, P: Population) -> bool:
+    return n * ((0 if isinstance(P, Empirical) else P._columns) + 1) <= HELD_VALUES
+
+
+def grouped(cells: list[Cell], setting: Setting) -> list[list[int]]:
+    """The places of the cells, in groups that share their work: those of one method, whatever their n and lam."""
+    keys: list[Any] = []
+    groups: list[list[int]] = []
+    for place, (learner, n) in enumerate(cells):
+        key: Any = place
+        if is_batched(learner, setting):
+            srm = learner.strategy.as_srm(n)
+            # Real rows share a basis and a schema, which may depend on n and on whether there is a penalty.
+            is_alone = isinstance(learner._scores, Polynomial) or not _is_held(n, setting.P)
+            of_rows = None if setting.shortcut else (srm.lam == 0, n if is_alone else None)
+            key = learner.model, learner.algorithm, srm.loss, srm.penalty, srm.standardize, of_rows
+        if key not in keys:
+            keys.append(key)
+            groups.append([])
+        groups[keys.index(key)].append(place)
+    return groups
+
+
+def fitter(cells: list[Cell], setting: Setting) -> Fitter:
+    """For the cells of one group."""
+    learner, n = cells[0]
+    if is_batched(learner, setting):
+        return _Engine(cells, setting)
+    if not isinstance(learner, Method):
+        return _Foreign(learner, n, setting)
+    if isinstance(learner._scores, Finite) and not setting.keeps_results:
+        return _Search(learner, n, setting)
+    if isinstance(learner._scores, Finite) or learner._beta:
+        return _OneByOne(learner, n, setting)
+    return _Solved(learner, n, setting)
 
 
 class _OneByOne:
     """Through Python, for what the engine cannot do alone."""
 
-    def __init__(self, method: Method, n: int, loss: Loss, P: Joint | Empirical, seed: int) -> None:
-        self.method, self.n, self.loss, self.P, self.seed = method, n, loss, P, seed
+    def __init__(self, method: Any, n: int, setting: Setting) -> None:
+        self.method, self.n, self.setting = method, n, setting
 
-    def alone(self, replicate: int) -> tuple[int, float, Hypothesis | None]:
-        sample = Sample(self.P, self.n, self.seed, replicate)
+    def alone(self, replicate: int) -> Outcome:
+        sample = Sample(self.setting.P, self.n, self.setting.seed, replicate)
         fit = self.method.fit(sample, progress=False)
-        return 0, empirical_risk(self.loss, fit, sample).value, fit
+        return Outcome(fit.status, empirical_risk(self.setting.loss, fit, sample).value, fit, fit)
 
     def __call__(self, replicates: list[int]) -> Fitted:
-        status, risks, hypotheses = zip(*map(self.alone, replicates), strict=True)
-        return Fitted(np.array(status), np.array(risks), hypotheses.__getitem__)
+        statuses, risks, hypotheses, results = zip(*map(self.alone, replicates), strict=True)
+        status = np.array(list(map(STATUSES.tolist().index, statuses)))
+        is_opaque = not isinstance(self.method, Method)
+        return Fitted(status, np.array(risks), hypotheses.__getitem__, results=results, is_opaque=is_opaque)
+
+
+class _Foreign(_OneByOne):
+    """An estimator or a function of the user's."""
+
+    def alone(self, replicate: int) -> Outcome:
+        loss, P, seed, *_ = self.setting
+        sample = Sample(P, self.n, seed, replicate)
+        try:
+            result, f = learn(self.method, sample, loss)
+        except DivergenceError:
+            return Outcome("diverged")
+        # The rows are drawn again, since the learner may have changed its copy.
+        return Outcome(getattr(f, "status", "unknown"), empirical_risk(loss, f, *sample.arrays()).value, f, result)
+
+
+class _Solved(_OneByOne):
+    """Each replicate is posed on its own rows."""
+
+    def __init__(self, method: Method, n: int, setting: Setting) -> None:
+        super().__init__(tightened(method, n), n, setting)
+        self.posed = Posed.of(self.method, setting.P, n)
+
+    def alone(self, replicate: int) -> Outcome:
+        (loss, _, seed, shares_shuffles, *_), posed, method = self.setting, self.posed, self.method
+        inputs = posed.inputs.sample(self.n, seed, replicate).as_replicate(replicate)
+        if not shares_shuffles:
+            method = replace(method, algorithm=reseeded(method.algorithm, seed, replicate))
+        basis = choose_basis(method, posed.problem.srm, inputs, posed.problem.schema)
+        problem = replace(posed.problem, method=method, inputs=inputs, basis=basis)
+        try:
+            fit = solve(problem, None, False)
+        except DivergenceError:
+            return Outcome("diverged")
+        f = fit._parametric()
+        if isinstance(loss, Log) and f.family and not f.family._is_complete:
+            return Outcome("no_minimizer", fit.empirical_risk, None, fit)
+        risk = _fastrisk.risk(kernel_for(loss, f.link, problem.outputs, f.family), problem.data, f.params, f.shift)[0]
+        return Outcome(fit.status, risk, f, fit)
 
 
 class _Search:
     """A finite class, searched in the engine."""
 
-    def __init__(self, method: Method, n: int, loss: Loss, P: Joint | Empirical, seed: int) -> None:
-        self.n, self.hypotheses, trained = n, members(method.model), method.strategy.loss
+    def __init__(self, method: Method, n: int, setting: Setting) -> None:
+        (loss, P, seed, *_), trained = setting, method.strategy.loss
+        self.n, self.hypotheses = n, members(method.model)
         self.tallies = [Tallies(each, self.hypotheses, P, seed) for each in (trained, loss)[: 1 + (loss != trained)]]
 
     def __call__(self, replicates: list[int]) -> Fitted:
@@ -121,80 +271,76 @@ class _Search:
         return Fitted(np.zeros(len(replicates), int), np.array(risks), lambda i: self.hypotheses[winners[i]])
 
 
-class _Engine(_OneByOne):
-    """All replicates in one call, in parallel. They share one basis."""
+class _Engine:
+    """All the replicates of a group in one call, in parallel. They share one basis."""
 
-    def __init__(
-        self, method: Method, n: int, loss: Loss, P: Joint | Empirical, seed: int, shares_shuffles: bool
-    ) -> None:
-        super().__init__(tightened(method, n), n, loss, P, seed)
-        self.shares_shuffles = shares_shuffles
-        if isinstance(P, Empirical):
-            posed = Problem.pose(self.method, as_dataset(P.X, P.y))
-            self.inputs = Sampler.picks(posed.inputs, True)
-        else:
-            posed = Problem.pose(
-                self.method, as_dataset(Sample(P, min(max(n, POSING_ROWS[0]), POSING_ROWS[1]), 0, RESERVED_REPLICATE))
-            )
-            self.inputs = P._sampler()
-        self.problem, features = posed, posed.data.columns
-        self.sampler = with_features(self.inputs, posed.hypothesis(np.zeros(posed.outputs)), posed.inputs.columns)
-        self.constraints, self.size = posed.constraints(features), (features + 1) * posed.outputs
+    def __init__(self, cells: list[Cell], setting: Setting) -> None:
+        self.cells, self.setting = cells, setting
+        self.solvers: dict[int, _Solved] = {}
+        wanted = [(n, method.strategy.as_srm(n).lam) for method, n in cells]
+        distinct = sorted(set(wanted), key=lambda fit: (fit[0], -fit[1]))
+        self.order, self.count = [distinct.index(fit) for fit in wanted], len(distinct)
+        methods = {n: tightened(cells[0][0], n) for n in dict.fromkeys(n for n, _ in distinct)}
+        self.sizes = [(n, own.algorithm.tol, [lam for m, lam in distinct if m == n]) for n, own in methods.items()]
+        largest = distinct[-1][0]
+        self.posed = Posed.of(methods[largest], setting.P, 1 if setting.shortcut else largest)
+        problem, self.data = self.posed.problem, self.posed.problem.data
+        self.size = (self.data.columns + 1) * (problem.outputs if problem.is_linear else 1)
+        features = self.data.columns if problem.is_linear else problem.inputs.columns
+        unit = SRM(problem.srm.loss, problem.srm.penalty, 1.0, problem.srm.standardize)
+        self.constraints = replace(problem, srm=unit).constraints(self.data.columns)
+        is_generated = not isinstance(setting.P, Empirical) or (problem.basis is not None and problem.is_linear)
+        self.origin = setting.shortcut or (
+            self.posed.features,
+            is_generated and largest * (features + 1) <= HELD_VALUES,
+        )
+        is_base_loss = not (problem.family and problem.link in (Link.IDENTITY, Link.LOG))
+        self.judge = None
+        if setting.loss != problem.srm.loss or not is_base_loss:
+            self.judge = kernel_for(setting.loss, problem.link, problem.outputs, problem.family)
 
-    def alone(self, replicate: int) -> tuple[int, float, Hypothesis | None]:
-        inputs = self.inputs.sample(self.n, self.seed, replicate)
-        method = self.method
-        if not self.shares_shuffles:
-            method = replace(method, algorithm=reseeded(method.algorithm, self.seed, replicate))
-        basis = choose_basis(method, self.problem.srm, inputs, self.problem.schema)
-        problem = replace(self.problem, method=method, inputs=inputs, basis=basis)
-        try:
-            fit = solve(problem, None, False)
-        except DivergenceError:
-            return DIVERGED, np.inf, None
-        f = fit._parametric()
-        if isinstance(self.loss, Log) and f.family and not f.family._is_complete:
-            return NO_MINIMIZER, fit.empirical_risk, None
-        data = with_features(self.inputs, f, inputs.columns).sample(self.n, self.seed, replicate)
-        risk = _fastrisk.risk(kernel_for(self.loss, f.link, problem.outputs, f.family), data, f.params, f.shift)[0]
-        return STATUSES.tolist().index(fit.status), risk, f
-
-    def _lacks_levels(self, replicate: int) -> bool:
+    def _lacks_levels(self, replicate: int, n: int) -> bool:
         """Whether its sample misses a level of a frame's column, and so needs a rule of its own for that level."""
-        schema = self.problem.schema
-        if schema is None or schema.is_numeric:
-            return False
-        return replace(self.problem, inputs=self.inputs.sample(self.n, self.seed, replicate)).lacks_levels()
+        inputs = self.posed.inputs.sample(n, self.setting.seed, replicate)
+        return replace(self.posed.problem, inputs=inputs).lacks_levels()
+
+    def _alone(self, replicate: int, place: int) -> Outcome:
+        if place not in self.solvers:
+            self.solvers[place] = _Solved(*self.cells[place], self.setting)
+        return self.solvers[place].alone(replicate)
+
+    def _fits(self, replicates: list[int]) -> Floats:
+        """A row of the engine's numbers for each replicate and cell."""
+        problem, seed, recipe = self.posed.problem, self.setting.seed, self.cells[0][0].algorithm._recipe()
+        own, is_shared = recipe.shuffle_seed, self.setting.shares_shuffles
+        seeded = [(r, own if own is None or is_shared else _shuffle_seed(own, seed, r)) for r in replicates]
+        arguments = self.sizes, problem.kernel, self.judge, self.data, problem.outputs, self.constraints, recipe
+        found = _fastrisk.replicate_fits(self.origin, seed, seeded, *arguments).reshape(len(replicates), self.count, -1)
+        return found[:, self.order].reshape(-1, found.shape[2])
 
     def __call__(self, replicates: list[int]) -> Fitted:
-        problem, family, basis = self.problem, self.problem.family, self.problem.basis
-        estimates = family and not family._is_complete and (isinstance(self.loss, Log) or isinstance(family, StudentT))
-        if estimates or self.method.algorithm.callback:
-            return super().__call__(replicates)
-        generated = isinstance(self.P, Joint) or basis is not None
-        recipe = self.method.algorithm._recipe()
-        own = recipe.shuffle_seed
-        seeded = [
-            (r, own if own is None or self.shares_shuffles else _shuffle_seed(own, self.seed, r)) for r in replicates
-        ]
-        arguments = generated, problem.kernel, problem.outputs, self.constraints, recipe
-        found = _fastrisk.replicate_fits(self.sampler, (self.n, self.seed, seeded), *arguments)
-        status, risks, ranks, params, shifts = np.split(found.reshape(len(replicates), -1), [1, 2, 3, 3 + self.size], 1)
+        problem, basis = self.posed.problem, self.posed.problem.basis
+        status, risks, ranks, params, shifts = np.split(self._fits(replicates), [1, 2, 3, 3 + self.size], axis=1)
         status, risks = status[:, 0].astype(int), risks[:, 0]
-        if self.loss != self.method.strategy.loss or (family and problem.link in (Link.IDENTITY, Link.LOG)):
-            kernel = kernel_for(self.loss, problem.link, problem.outputs, family)
-            for i in np.flatnonzero(status != DIVERGED).tolist():
-                data = self.sampler.sample(self.n, self.seed, replicates[i])
-                risks[i] = _fastrisk.risk(kernel, data, params[i], shifts[i])[0]
+        if self.setting.shortcut and not isinstance(self.setting.loss, Squared | Log):
+            risks[:] = np.nan  # only a squared error depends on the rows through their sums alone
         redone: dict[int, Hypothesis | None] = dict.fromkeys(np.flatnonzero(status == DIVERGED).tolist())
-        again = np.array([self._lacks_levels(replicate) for replicate in replicates])
+        again = np.zeros(len(status), bool)
+        if problem.schema is not None and not problem.schema.is_numeric:
+            again[:] = [self._lacks_levels(replicate, n) for replicate in replicates for _, n in self.cells]
         if isinstance(basis, PolynomialBasis) and basis.to_user is not None and problem.srm.lam == 0:
             # The shared basis does not give the least norm on dependent terms, so such a sample is posed on its own.
             again |= ranks[:, 0] < shifts.shape[1]
         for i in np.flatnonzero(again).tolist():
-            status[i], risks[i], redone[i] = self.alone(replicates[i])
+            name, risks[i], redone[i], _ = self._alone(replicates[i // len(self.cells)], i % len(self.cells))
+            status[i] = STATUSES.tolist().index(name)
+
+        def hypothesis(i: int) -> Hypothesis | None:
+            return redone[i] if i in redone else problem.hypothesis(params[i], shifts[i])
+
+        if problem.outputs > 1 or not problem.is_linear or problem.schema is not None or again.any():
+            return Fitted(status, risks, hypothesis)
         linear = None
-        is_linear = basis is None and problem.outputs == 1 and not isinstance(self.method._scores, Constant)
-        if is_linear and not again.any():
+        if basis is None and not isinstance(problem.method._scores, Constant):
             linear = np.column_stack([params[:, :-1], params[:, -1] - (params[:, :-1] * shifts).sum(axis=1)])
-        return Fitted(status, risks, lambda i: redone.get(i, problem.hypothesis(params[i], shifts[i])), linear)
+        return Fitted(status, risks, hypothesis, linear, (params, shifts))

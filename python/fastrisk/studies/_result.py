@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from fastrisk._values import Floats, real, whole
 from fastrisk.studies import _drawing, _figures, _store
-from fastrisk.studies._rate import Rate, fit_slope
+from fastrisk.studies._rate import Rate, fit_slope, is_power_law
 from fastrisk.studies._table import Table
 
-STATUSES = np.array(["converged", "stationary", "stopped", "no_minimizer", "diverged"])
+STATUSES = np.array(["converged", "stationary", "stopped", "no_minimizer", "diverged", "unknown"])
 LONGEST_REPR = 60
 """A study of several series prints only their last points if its table has more rows than this."""
 
@@ -112,7 +112,7 @@ class Study:
         names = self._numbers()
         if quantity is not None and quantity not in names:
             raise ValueError(f"quantity must be one of {', '.join(map(repr, names))}, not {quantity!r}")
-        return quantity or names[0]
+        return quantity or next((name for name in names if not _is_nan(self[name])), names[0])
 
     def _position(self, name: str, label: int | str) -> int:
         if isinstance(label, str):
@@ -153,7 +153,7 @@ class Study:
 
     def _failures(self) -> dict[str, NDArray[Any]]:
         """At each point, how many fits ended in each way short of a minimiser."""
-        counts = {str(name): (self["status"] == name).sum(axis=0) for name in STATUSES[2:] if "status" in self}
+        counts = {str(name): (self["status"] == name).sum(axis=0) for name in STATUSES[2:5] if "status" in self}
         return {name: count for name, count in counts.items() if count.any()}
 
     def table(self, quantity: str | None = None) -> Table:
@@ -239,9 +239,10 @@ class Study:
         used = wanted & fair
         if used.sum() < 2:
             return None
-        found = fit_slope(grid[used].astype(float), self[name][:, places[used]], level)
+        curve = grid[used].astype(float), self[name][:, places[used]]
+        found = fit_slope(*curve, level)
         span = int(grid[used][0]), int(grid[used][-1])
-        return Rate(*found, level, name, span, tuple(grid[wanted & ~fair].tolist()))
+        return Rate(*found, level, name, span, tuple(grid[wanted & ~fair].tolist()), is_power_law(*curve))
 
     def bias_variance(self) -> Table:
         """The parts of the mean squared error of the predicted mean of y, for each method of a `complexity` study.

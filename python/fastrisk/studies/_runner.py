@@ -42,6 +42,8 @@ class Job(ABC):
     steps: int
     width: int
     """The numbers of a unit that are kept."""
+    grain = 1
+    """So many units share their work, and are best computed together."""
     summed = 0
     """The further numbers, of which only the sum over replicates is kept."""
     settings: dict[str, str]
@@ -109,8 +111,9 @@ def run(
 
 
 def _locally(job: Job, units: range, most: int) -> Chunks:
-    done, size, began = 0, 1, time.monotonic()
+    done, size, began = 0, 1 if job.grain == 1 else min(get_threads() * job.grain, most), time.monotonic()
     while done < len(units):
+        size = max(size - size % job.grain, job.grain)
         yield job(units[done : done + size])
         done += size
         seconds = max(time.monotonic() - began, 1e-6) / done
@@ -124,7 +127,7 @@ def _locally(job: Job, units: range, most: int) -> Chunks:
 
 def _spread(job: Job, units: range, most: int, executor: Executor) -> Chunks:
     tasks = min(max(SENT_VALUES // (job.payload_size + 1), TASKS[0]), TASKS[1])
-    size = min(max(-(-len(units) // tasks), 1), most)
+    size = max(min(-(-len(units) // tasks), most) // job.grain, 1) * job.grain
     chunks = (units[first : first + size] for first in range(0, len(units), size))
     waiting: deque[Future[Floats]] = deque()
     try:

@@ -14,7 +14,8 @@ from fastrisk._hypotheses import Hypothesis, as_hypothesis
 from fastrisk._links import BINARY_LINKS
 from fastrisk._method import Method
 from fastrisk._models import Conditional, Finite
-from fastrisk._population.distributions import Empirical, Joint
+from fastrisk._population.distributions import Empirical, Joint, Population
+from fastrisk._population.generated import Generated
 from fastrisk._population.noise import evaluate
 from fastrisk._values import real, whole
 from fastrisk.losses import Loss, _BuiltIn
@@ -35,9 +36,9 @@ def as_sizes(sizes: Any) -> NDArray[np.int64]:
     return np.array(checked, np.int64)
 
 
-def payload_size(P: Joint | Empirical) -> int:
+def payload_size(P: Population) -> int:
     """How many values of data a distribution holds."""
-    X: Any = P.X if isinstance(P, Empirical) else getattr(P.design, "X", ())
+    X: Any = P.X if isinstance(P, Empirical) else getattr(getattr(P, "design", None), "X", ())
     return int(X.nnz if is_sparse(X) else math.prod(X.shape if hasattr(X, "shape") else np.shape(X)))
 
 
@@ -52,6 +53,8 @@ def describe(value: Any) -> str:
         return f"Conditional({describe(value.model)}, {value.family!r})"
     if isinstance(value, list):
         return f"[{', '.join(map(describe, value))}]"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{name!r}: {describe(each)}' for name, each in value.items())}}}"
     text = re.sub(r"<function \S+ at 0x\w+>", "<function>", repr(value))
     return " ".join(re.sub(r" at 0x\w+", "", text).split())
 
@@ -86,7 +89,7 @@ def _loss_fingerprint(loss: Loss, targets: Any) -> list[Any]:
     return [np.arcsinh(np.nan_to_num(values)) for values in found]
 
 
-def fingerprint(P: Joint | Empirical, loss: Loss, hypotheses: list[Hypothesis], cells: list[tuple[Method, int]]) -> Any:
+def fingerprint(P: Population, loss: Loss, hypotheses: list[Hypothesis], cells: list[tuple[Method, int]]) -> Any:
     """Digests of the data, and of what every function that the user gave returns."""
     found: list[Any]
     if isinstance(P, Empirical):
@@ -95,8 +98,13 @@ def fingerprint(P: Joint | Empirical, loss: Loss, hypotheses: list[Hypothesis], 
         _fastrisk.scores(data, 2 + np.cos(np.arange(data.columns + 1)), None, scores)
         found, targets = [scores, P._targets()], P._targets()[:: data.rows // 64 + 1]
     else:
-        X = P._typical_inputs(min(max(2**20 // P.design.d, 2), 4096))
-        found, targets = [X, P.truth.decision(X)], P.sample(min(2**24 // P.design.d, 64)).arrays()[1]
+        X = P._typical_inputs(min(max(2**20 // P._columns, 2), 4096))
+        targets = P.sample(min(2**24 // P._columns, 64)).arrays()[1]
+        if isinstance(P, Joint):
+            found = [X, P.truth.decision(X), *([P._spreads(X)] if P._family._varies_by_row else [])]
+        else:
+            assert isinstance(P, Generated)
+            found = [X, P._draws(len(X), 0).first[1], 0 if P.bayes is None else as_hypothesis(P.bayes).decision(X)]
     for method, n in cells:
         if isinstance(method._scores, Finite):
             hypotheses = [*hypotheses, *map(as_hypothesis, method._scores.hypotheses)]

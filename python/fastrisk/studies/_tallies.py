@@ -11,7 +11,7 @@ from fastrisk._fastrisk import Sampler
 from fastrisk._hypotheses import Hypothesis, as_hypothesis
 from fastrisk._models import Conditional, Finite, Linear
 from fastrisk._pairing import kernel_for
-from fastrisk._population.distributions import Empirical, Joint
+from fastrisk._population.distributions import Empirical, Joint, Population
 from fastrisk._population.scoring import attach, linear
 from fastrisk._risk import prepare
 from fastrisk._values import Floats
@@ -28,12 +28,12 @@ def members(model: Any) -> list[Hypothesis]:
     return [as_hypothesis(f) for f in model.hypotheses]
 
 
-def reduced(P: Joint | Empirical, hypotheses: list[Hypothesis]) -> tuple[Joint | Empirical, list[Hypothesis]]:
+def reduced(P: Population, hypotheses: list[Hypothesis]) -> tuple[Population, list[Hypothesis]]:
     """A problem with fewer columns whose scores have the same joint law, if there is one.
 
     Under a Gaussian design, linear scores are jointly normal, and need only one variate each.
     """
-    if not (isinstance(P, Joint) and isinstance(P.design, Gaussian)):
+    if not (isinstance(P, Joint) and isinstance(P.design, Gaussian)) or P._family._varies_by_row:
         return P, hypotheses
     found = [linear(f, P.design.d) for f in (P.truth, *hypotheses)]
     params = [each for each in found if each is not None]
@@ -48,11 +48,11 @@ def reduced(P: Joint | Empirical, hypotheses: list[Hypothesis]) -> tuple[Joint |
 
 
 class Tallies:
-    def __init__(self, loss: Loss, hypotheses: list[Hypothesis], P: Joint | Empirical, seed: int) -> None:
+    def __init__(self, loss: Loss, hypotheses: list[Hypothesis], P: Population, seed: int) -> None:
         self.seed, self.count = seed, len(hypotheses)
         # Hypotheses that read the same columns share each generated block.
         self.groups: dict[Sampler, list[tuple[int, Any]]] = {}
-        shared = P._sampler() if isinstance(P, Joint) else None
+        shared = None if isinstance(P, Empirical) else P._sampler()
         for place, f in enumerate(hypotheses):
             if isinstance(P, Empirical):
                 kernel, (data, params, shift, _) = prepare(loss, f, as_dataset(P.X, P.y))
@@ -61,7 +61,7 @@ class Tallies:
                 assert shared is not None
                 outputs = P._outputs_of(f)
                 kernel = kernel_for(loss, f.link, outputs, f.family)
-                sampler, params, shift = attach(shared, f, P.design.d, outputs)
+                sampler, params, shift = attach(shared, f, P._columns, outputs)
             self.groups.setdefault(sampler, []).append((place, (kernel, params, shift)))
 
     def __call__(self, stretches: list[tuple[int, int, int]]) -> Floats:

@@ -123,13 +123,24 @@ pub struct Data {
     pub statistics: Option<Arc<SufficientStatistics>>,
     /// What gives the scores, if they are not linear in the columns.
     pub model: Option<Arc<dyn Nonlinear>>,
+    /// The replicate of a study, which varies such a model's random start.
+    pub replicate: u32,
 }
 
 impl Data {
     /// Rows of equal weight.
     pub fn of(source: Arc<dyn Source>) -> Self {
         let rows = source.shape().rows;
-        Self { n: rows as u64, weight: rows as f64, counts: false, source, remote: None, statistics: None, model: None }
+        Self {
+            n: rows as u64,
+            weight: rows as f64,
+            counts: false,
+            source,
+            remote: None,
+            statistics: None,
+            model: None,
+            replicate: 0,
+        }
     }
 
     /// The rows, for work that must read them in this process.
@@ -158,7 +169,7 @@ impl Data {
         let local = Local(&*self.source);
         let rows: &dyn Dataset = if let Some(remote) = &self.remote { remote } else { &local };
         match (&self.model, &self.statistics) {
-            (Some(model), _) => job(&Modelled::new(rows, &**model)),
+            (Some(model), _) => job(&Modelled { rows, model: &**model, replicate: self.replicate }),
             (None, Some(statistics)) => job(&Summarised::new(rows, statistics)),
             (None, None) => job(rows),
         }
@@ -200,7 +211,7 @@ impl Data {
             Some(frame) => Arc::new(Framed::new(table, frame)),
             None => Arc::new(table),
         };
-        Ok(Self { source, counts, n, weight, remote: None, statistics: None, model: None })
+        Ok(Self { source, counts, n, weight, remote: None, statistics: None, model: None, replicate: 0 })
     }
 
     /// `rows` rows that are shaped like those of `like`, and that `partitions` can reach.
@@ -216,7 +227,7 @@ impl Data {
     ) -> Self {
         let source = Arc::new(Absent { rows, like: like.source.clone() });
         let remote = Some(Remote { rows: Arc::new(partitions), maps: Vec::new(), source: source.clone(), lends_rows });
-        Self { source, counts, n, weight, remote, statistics: None, model: None }
+        Self { source, counts, n, weight, remote, statistics: None, model: None, replicate: 0 }
     }
 
     /// The same rows, with their features in place of their inputs.
@@ -228,6 +239,10 @@ impl Data {
             remote.source = source.clone();
         }
         Self { source, remote, statistics: None, model: None, ..*self }
+    }
+
+    fn as_replicate(&self, replicate: u32) -> Self {
+        Self { replicate, ..self.clone() }
     }
 
     /// The same rows, scored by this model. Its parameters, less the last, then count as the columns.

@@ -8,7 +8,7 @@ use crate::simd::{V, dispatch, inlined};
 use crate::{Error, Result};
 
 /// The first of a row's slots for y. Those below are for its inputs.
-const SLOT: u32 = 1 << 31;
+pub const SLOT: u32 = 1 << 31;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Family {
@@ -16,6 +16,7 @@ pub enum Family {
     Laplace { scale: f64 },
     StudentT { df: f64, scale: f64 },
     Bernoulli,
+    Threshold { flip: f64 },
     Categorical,
     Poisson,
     Gamma { shape: f64 },
@@ -29,6 +30,7 @@ impl Family {
             ("absolute", &[scale]) => Self::Laplace { scale },
             ("student_t", &[df, scale]) => Self::StudentT { df, scale },
             ("logistic", []) => Self::Bernoulli,
+            ("threshold", &[flip]) => Self::Threshold { flip },
             ("softmax", []) => Self::Categorical,
             ("poisson", []) => Self::Poisson,
             ("gamma", &[shape]) => Self::Gamma { shape },
@@ -36,17 +38,29 @@ impl Family {
         })
     }
 
-    /// `z` holds one run of rows for each output. `y` and `spare` are `padded`.
-    pub fn draw(self, stream: Stream, rows: &Rows, z: &[f64], y: &mut [f64], spare: &mut [f64]) -> Result<()> {
+    /// `z` holds one run of rows for each output. `spreads` multiplies each row's Gaussian noise, unless it is empty.
+    /// `y` and `spare` are `padded`.
+    pub fn draw(
+        self,
+        stream: Stream,
+        rows: &Rows,
+        (z, spreads): (&[f64], &[f64]),
+        y: &mut [f64],
+        spare: &mut [f64],
+    ) -> Result<()> {
         let count = rows.count();
         match self {
             Self::Gaussian { .. } => stream.fill_normal(rows, SLOT, y, spare),
+            Self::StudentT { df, .. } => fill_student(stream, rows, SLOT, df, y, spare),
             Self::Poisson | Self::Gamma { .. } => {}
             _ => stream.fill_uniform(rows, SLOT, y, spare),
         }
         let add_scores = |scale: f64, y: &mut [f64]| y.iter_mut().zip(z).for_each(|(y, z)| *y = z + scale * *y);
         match self {
-            Self::Gaussian { sd } => add_scores(sd, y),
+            Self::Gaussian { sd } => {
+                y.iter_mut().zip(spreads).for_each(|(y, spread)| *y *= spread);
+                add_scores(sd, y);
+            }
             Self::Laplace { scale } => {
                 dispatch!(|simd| update(
                     simd,
@@ -56,12 +70,9 @@ impl Family {
                 ));
                 add_scores(scale, y);
             }
-            Self::StudentT { df, scale } => {
-                // Bailey's polar method: Box and Muller's, with the radius of a bivariate t.
-                let radius = |u: f64| (df * (-2.0 / df * u.ln()).exp_m1()).sqrt();
-                y.iter_mut().for_each(|u| *u = radius(*u));
-                dispatch!(|simd| update(simd, y, spare, inlined!(|radius, v| circle(radius, v))));
-                add_scores(scale, y);
+            Self::StudentT { scale, .. } => add_scores(scale, y),
+            Self::Threshold { flip } => {
+                y.iter_mut().zip(z).for_each(|(u, z)| *u = f64::from((*z > 0.0) != (*u < flip)))
             }
             Self::Bernoulli => {
                 spare[..count].copy_from_slice(z);
@@ -92,6 +103,20 @@ impl Family {
         }
         Err(Error::Input("a sampled y overflows: the truth's scores are too large, or its tails too heavy".into()))
     }
+}
+
+/// A Student variate for each row, by Bailey's polar method: Box and Muller's, with the radius of a bivariate t.
+/// Its second variate is not independent of the first, and is left in `spare`. Both slices are `padded`.
+pub fn fill_student(stream: Stream, rows: &Rows, slot: u32, df: f64, out: &mut [f64], spare: &mut [f64]) {
+    stream.fill_uniform(rows, slot, out, spare);
+    out.iter_mut().for_each(|u| *u = (df * (-2.0 / df * u.ln()).exp_m1()).sqrt());
+    dispatch!(|simd| update(simd, out, spare, inlined!(|radius, v| circle(radius, v))));
+}
+
+/// A chi-squared variate, from the slots of this row that y would use.
+pub fn chi_squared(stream: Stream, row: usize, df: f64) -> f64 {
+    let mut slots = SLOT..;
+    2.0 * gamma(0.5 * df, || stream.uniforms(row, slots.next().unwrap_or(SLOT)))
 }
 
 fn class<'a>(scores: impl Iterator<Item = &'a f64> + Clone, u: f64) -> f64 {

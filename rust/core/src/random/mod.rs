@@ -1,14 +1,20 @@
 //! Samples that are generated block by block. Row i depends only on the stream and on i.
 
+mod drawn;
 mod family;
+mod inputs;
 mod philox;
 mod sources;
+mod wishart;
 
 use std::sync::Arc;
 
-pub use family::Family;
+pub use drawn::{Draw, Drawn};
+pub use family::{Family, chi_squared};
+pub use inputs::{Inputs, Law};
 pub use philox::Stream;
-pub use sources::{Inputs, Labelled, Law, Picks, Scored, Scorer};
+pub use sources::{Function, Labelled, Picks, Scored, Scorer};
+pub use wishart::Wishart;
 
 use crate::data::{Array, Design, Rows, Scratch, Source, Table};
 use crate::kernel::{Dense, Floats};

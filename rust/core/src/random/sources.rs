@@ -6,75 +6,9 @@ use super::Family;
 use super::philox::{Stream, padded};
 use crate::Result;
 use crate::data::{Batch, Rows, Scratch, Shape, Source, room};
-use crate::kernel::{Block, Dense, Floats};
-use crate::simd::{axpy, dispatch};
-
-/// The distribution of the inputs.
-pub enum Law {
-    /// With mean zero. `factor` holds a lower triangular root of the covariance by rows, or only the diagonal of a
-    /// diagonal one, or nothing for the identity.
-    Gaussian {
-        columns: usize,
-        factor: Vec<f64>,
-    },
-    Uniform {
-        low: Vec<f64>,
-        high: Vec<f64>,
-    },
-}
-
-/// Independent rows of inputs.
-pub struct Inputs {
-    pub law: Arc<Law>,
-    pub stream: Stream,
-    pub rows: usize,
-}
-
-impl Source for Inputs {
-    fn shape(&self) -> Shape {
-        let columns = match &*self.law {
-            Law::Gaussian { columns, .. } => *columns,
-            Law::Uniform { low, .. } => low.len(),
-        };
-        let shape = Shape::dense(self.rows, columns, false);
-        Shape { block_rows: shape.block_rows.min(((1 << 18) / columns).max(8)), ..shape }
-    }
-
-    fn batch<'s>(&'s self, rows: &Rows, scratch: &'s mut Scratch) -> Result<Batch<'s>> {
-        let (columns, stride) = (self.shape().columns, padded(rows.count()));
-        let x = room(&mut scratch.x.values, stride * columns.next_multiple_of(2));
-        for (slot, pair) in (0..).zip(x.chunks_exact_mut(2 * stride)) {
-            let (first, second) = pair.split_at_mut(stride);
-            match &*self.law {
-                Law::Gaussian { .. } => self.stream.fill_normal(rows, slot, first, second),
-                Law::Uniform { .. } => self.stream.fill_uniform(rows, slot, first, second),
-            }
-        }
-        // Whole columns are combined one at a time, so that a row has the same bits in any block.
-        match &*self.law {
-            Law::Gaussian { factor, .. } if factor.len() == columns => {
-                dispatch!(|_| for (column, sd) in x.chunks_exact_mut(stride).zip(factor) {
-                    column.iter_mut().for_each(|x| *x *= sd);
-                });
-            }
-            Law::Gaussian { factor, .. } => {
-                for (j, weights) in factor.chunks_exact(columns).enumerate().rev() {
-                    let (earlier, column) = x[..(j + 1) * stride].split_at_mut(j * stride);
-                    dispatch!(|_| column.iter_mut().for_each(|x| *x *= weights[j]));
-                    let terms = earlier.chunks_exact(stride).zip(weights).filter(|(_, weight)| **weight != 0.0);
-                    terms.for_each(|(earlier, weight)| axpy(*weight, earlier, column));
-                }
-            }
-            Law::Uniform { low, high } => {
-                for ((column, low), high) in x.chunks_exact_mut(stride).zip(low).zip(high) {
-                    dispatch!(|_| column.iter_mut().for_each(|x| *x = low + (high - low) * *x));
-                }
-            }
-        }
-        let x = Dense { values: Floats::F64(x), rows: rows.count(), columns, stride, by_rows: false, picks: &[] };
-        Ok(Batch { x: x.into(), y: &[], weight: &[], offset: &[] })
-    }
-}
+use crate::kernel::{self, Block, Dense, Floats};
+use crate::model::{At, Nonlinear, Tape};
+use crate::simd::dispatch;
 
 /// Rows of a data set: drawn with replacement from `stream`, or taken in turn without one.
 pub struct Picks {
@@ -104,12 +38,22 @@ impl Source for Picks {
     }
 }
 
-type Function = dyn Fn(&Dense, &mut [f64]) -> Result<()> + Send + Sync;
+/// The user's code, which writes its values at a block of inputs.
+pub type Function = dyn Fn(&Dense, &mut [f64]) -> Result<()> + Send + Sync;
 
 #[derive(Clone)]
 pub enum Scorer {
     /// Of the inputs, or of the same rows of `features`. `params` and `shift` are as in a `Query`.
-    Linear { features: Option<Arc<dyn Source>>, params: Arc<[f64]>, shift: Arc<[f64]> },
+    Linear {
+        features: Option<Arc<dyn Source>>,
+        params: Arc<[f64]>,
+        shift: Arc<[f64]>,
+    },
+    Modelled {
+        model: Arc<dyn Nonlinear>,
+        params: Arc<[f64]>,
+        shift: Arc<[f64]>,
+    },
     /// The user's code. It writes one run of rows for each output.
     Foreign(Arc<Function>),
 }
@@ -129,6 +73,11 @@ fn fill_linear(x: &Dense, params: &[f64], shift: &[f64], z: &mut [f64]) {
     });
 }
 
+/// Large blocks make the overhead of a call to the user's code small.
+fn foreign_block_rows(inputs: &Shape) -> usize {
+    ((1 << 20) / inputs.columns.max(1)).clamp(8, 1 << 15)
+}
+
 /// A source with scores as its offsets.
 pub struct Scored {
     pub source: Arc<dyn Source>,
@@ -142,8 +91,8 @@ impl Source for Scored {
         let inner = self.source.shape();
         let shape = if self.keeps_inputs { inner } else { Shape::dense(inner.rows, 0, false) };
         let (block_rows, foreign) = match &self.scorer {
-            // Large blocks make the call's overhead small.
-            Scorer::Foreign(_) => (((1 << 20) / inner.columns.max(1)).clamp(8, 1 << 15), true),
+            Scorer::Modelled { model, .. } => (model.shape(inner).block_rows, model.shape(inner).foreign),
+            Scorer::Foreign(_) => (foreign_block_rows(&inner), true),
             Scorer::Linear { features, .. } => (features.as_ref().map_or(inner, |f| f.shape()).block_rows, false),
         };
         Shape { block_rows, foreign: foreign || inner.foreign, ..shape }
@@ -159,6 +108,9 @@ impl Source for Scored {
         match &self.scorer {
             Scorer::Linear { features: None, params, shift } => fill_linear(&batch.x.dense, params, shift, z),
             Scorer::Linear { .. } => {}
+            Scorer::Modelled { model, params, shift } => {
+                model.scores(&batch, At { params, shift }, kernel::Stream::ScoresOnly, &mut Tape::default(), z)?;
+            }
             Scorer::Foreign(function) => function(&batch.x.dense, z)?,
         }
         Ok(Batch { x: if self.keeps_inputs { batch.x } else { Block::empty(count) }, offset: z, ..batch })
@@ -169,18 +121,28 @@ impl Source for Scored {
 pub struct Labelled {
     pub source: Arc<dyn Source>,
     pub family: Family,
+    /// Gives each row a factor for its Gaussian noise.
+    pub spread: Option<Arc<Function>>,
     pub stream: Stream,
 }
 
 impl Source for Labelled {
     fn shape(&self) -> Shape {
-        self.source.shape()
+        let shape = self.source.shape();
+        match self.spread {
+            Some(_) => Shape { block_rows: foreign_block_rows(&shape), foreign: true, ..shape },
+            None => shape,
+        }
     }
 
     fn batch<'s>(&'s self, rows: &Rows, scratch: &'s mut Scratch) -> Result<Batch<'s>> {
         let batch = self.source.batch(rows, scratch.inner.get_or_insert_default())?;
         let (y, spare) = room(&mut scratch.y, 2 * padded(rows.count())).split_at_mut(padded(rows.count()));
-        self.family.draw(self.stream, rows, batch.offset, y, spare)?;
+        let spreads = room(&mut scratch.weight, if self.spread.is_some() { rows.count() } else { 0 });
+        if let Some(spread) = &self.spread {
+            spread(&batch.x.dense, spreads)?;
+        }
+        self.family.draw(self.stream, rows, (batch.offset, spreads), y, spare)?;
         Ok(Batch { y: &y[..rows.count()], offset: &[], ..batch })
     }
 }

@@ -1,21 +1,21 @@
 //! The replicates of a study, run in parallel. Each depends only on its own stream.
 
+mod fits;
 pub mod normal;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::data::{Rows, Source, Subset};
-use crate::fit::{self, Algorithm, Problem, Settings, Solution, Status};
-use crate::loss::{Kind, Loss};
-use crate::model::Layout;
-use crate::penalty::Penalty;
+pub use self::fits::{Fits, Replicate, Samples, Size};
+use crate::data::{Rows, Scratch, Shape, Source, Subset};
+use crate::kernel::{self, Tile};
+use crate::loss::Loss;
 use crate::query::{Dataset, Local, Query, Tally, Want};
 use crate::random::{Population, Stream, hold};
-use crate::{Error, Result, Watch, parallel};
+use crate::{Error, Result, Watch, parallel, zeros};
 
-/// The most values that a thread keeps in memory to spare generating them again.
-const HELD: usize = 1 << 21;
+/// The values of the rows that several candidates share, which stay in a cache.
+const SHARED_VALUES: usize = 1 << 16;
 
 /// `item(0..count)`, in parallel unless the user's code keeps the work on this thread.
 fn each<T: Send>(
@@ -65,7 +65,7 @@ pub fn tallies(
         if candidates.len() == 1 {
             add(&Subset { source: &*source, rows: Rows::Range(rows) }, &mut totals)?;
         } else {
-            let step = (HELD / 32 / (shape.columns + 1)).max(64);
+            let step = (SHARED_VALUES / (shape.columns + 1)).max(64);
             for first in rows.clone().step_by(step) {
                 add(&hold(&*source, first, step.min(rows.end - first), watch)?, &mut totals)?;
             }
@@ -74,91 +74,27 @@ pub fn tallies(
     })
 }
 
-/// A shared start saves a Newton step from this many rows for each parameter, up to the second figure of rows.
-const PILOTED_ROWS: (usize, usize) = (10, 2000);
-/// Its sample is this many times a replicate's, so that its error adds little to theirs.
-const PILOT_FACTOR: usize = 4;
-/// No study has so many replicates.
-const PILOT_STREAM: Stream = Stream { seed: 0, replicate: u32::MAX };
-
-/// One method, to be fitted to many samples.
-pub struct Fits<'a> {
-    pub loss: &'a dyn Loss,
-    pub outputs: usize,
-    pub intercept: bool,
-    pub penalty: Penalty,
-    pub standardize: bool,
-    pub settings: Settings<'a>,
-    /// Whether the settings call the user's code.
-    pub foreign: bool,
-}
-
-/// What sets one fit of a study apart from the others.
-#[derive(Clone, Copy)]
-pub struct Replicate {
-    pub stream: Stream,
-    /// The seed of its shuffles, if the algorithm shuffles.
-    pub shuffle: Option<u64>,
-}
-
-impl Fits<'_> {
-    /// A start for small smooth fits under `Auto`, from a sample of its own. Large ones start from samples by themselves.
-    fn pilot(&self, population: &Population, rows: usize, watch: &Watch) -> Option<Vec<f64>> {
-        let Self { loss, outputs, intercept, standardize, settings, .. } = *self;
-        let is_smooth = matches!(loss.traits().kind, Kind::Smooth { .. }) && self.penalty.is_smooth();
-        let is_small = (PILOTED_ROWS.0 * self.penalty.size()..=PILOTED_ROWS.1).contains(&rows);
-        let is_free = matches!(settings.algorithm, Algorithm::Auto) && !self.foreign;
-        let source = (is_smooth && is_small && is_free).then(|| population(PILOT_STREAM, PILOT_FACTOR * rows))?;
-        if source.shape().foreign {
-            return None;
+/// The scores of many hypotheses of one output, in one run of rows for each. `params` and `shifts` have a row for each.
+///
+/// They share each block of features, and yet none is rounded differently for the company that it keeps.
+pub fn scores_of_many(source: &dyn Source, params: &[f64], shifts: &[f64], watch: &Watch) -> Result<Vec<f64>> {
+    let Shape { rows, columns, block_rows, .. } = source.shape();
+    let hypotheses = params.len() / (columns + 1);
+    let score_block = |index: usize| {
+        let block = index * block_rows..rows.min((index + 1) * block_rows);
+        let (mut scratch, mut tile, mut z) = (Scratch::default(), Tile::default(), zeros(hypotheses * block.len())?);
+        let x = source.batch(&Rows::Range(block.clone()), &mut scratch)?.x;
+        for (k, (z, params)) in z.chunks_exact_mut(block.len()).zip(params.chunks_exact(columns + 1)).enumerate() {
+            z.fill(params[columns]);
+            let shift = shifts.get(k * columns..(k + 1) * columns).unwrap_or_default();
+            x.add_scores(shift, &params[..columns], z, kernel::Stream::ScoresOnly, &mut tile);
         }
-        // What is wrong with these rows need not be wrong with any replicate's.
-        let held = hold(&*source, 0, PILOT_FACTOR * rows, watch).ok()?;
-        let problem =
-            Problem { dataset: &Local(&held), loss, outputs, intercept, penalty: self.penalty.clone(), standardize };
-        let mut found = fit::fit(problem, &settings, watch).ok().filter(|found| found.status == Status::Converged)?;
-        Layout { columns: source.shape().columns, outputs }.move_intercepts(&mut found.params, &found.shift, -1.0);
-        Some(found.params)
-    }
-
-    /// The fit to each replicate's sample, or `None` where it diverged. `generated` rows are worth holding.
-    pub fn run(
-        &self,
-        population: &Population,
-        replicates: &[Replicate],
-        rows: usize,
-        generated: bool,
-        watch: &Watch,
-    ) -> Result<Vec<Option<Solution>>> {
-        let Self { loss, outputs, intercept, standardize, .. } = *self;
-        let shape = population(Stream { seed: 0, replicate: 0 }, rows).shape();
-        let values = rows.saturating_mul(shape.columns + 1);
-        let (held, foreign) = (generated && values <= HELD, self.foreign || loss.is_foreign());
-        let sample = |stream: Stream| -> Result<Arc<dyn Source>> {
-            let source = population(stream, rows);
-            Ok(if held { Arc::new(hold(&*source, 0, rows, watch)?) } else { source })
-        };
-        let pilot = self.pilot(population, rows, watch);
-        let fit = |source: &dyn Source, replicate: Replicate| {
-            let mut settings = Settings { start: self.settings.start.or(pilot.as_deref()), ..self.settings };
-            if let Algorithm::Stochastic(batches) = &mut settings.algorithm {
-                batches.sampling = batches.sampling.with_seed(replicate.shuffle.unwrap_or(0));
-            }
-            let (dataset, penalty) = (&Local(source), self.penalty.clone());
-            let solution =
-                fit::fit(Problem { dataset, loss, outputs, intercept, penalty, standardize }, &settings, watch)?;
-            Ok((solution.status != Status::Diverged).then(|| Solution { history: Vec::new(), ..solution }))
-        };
-        if !(shape.foreign && held) {
-            let draw_and_fit = |index: usize| fit(&*sample(replicates[index].stream)?, replicates[index]);
-            return each(replicates.len(), foreign || shape.foreign, watch, draw_and_fit);
-        }
-        // The user's truth runs here, a group of samples ahead of the threads that fit them.
-        let mut solutions = Vec::new();
-        for group in replicates.chunks(2 * HELD / values) {
-            let samples = group.iter().map(|replicate| sample(replicate.stream)).collect::<Result<Vec<_>>>()?;
-            solutions.extend(each(group.len(), foreign, watch, |index| fit(&*samples[index], group[index]))?);
-        }
-        Ok(solutions)
-    }
+        watch.check().map(|()| (block, z))
+    };
+    let mut scores = zeros(hypotheses * rows)?;
+    parallel::ordered(rows.div_ceil(block_rows), watch, score_block, |(block, z)| {
+        let runs = scores.chunks_exact_mut(rows).zip(z.chunks_exact(block.len()));
+        runs.for_each(|(run, z)| run[block.clone()].copy_from_slice(z));
+    })?;
+    Ok(scores)
 }

@@ -2,10 +2,35 @@
 
 use std::f64::consts::TAU;
 
-use crate::simd::{V, axpy, dispatch, dot, fold, inlined};
+use crate::simd::{Simd, V, axpy, dispatch, dot, fold, inlined, map};
 
 /// An error in the log-odds beyond which the divergence is found as a difference.
 const FAR: f64 = 30.0;
+
+/// The Kullback-Leibler divergence of the log-odds `z` from the true ones `t`, whose probabilities are `p` and `q`.
+/// `is_near` promises that their difference `error` is below `FAR`.
+#[inline(always)]
+fn divergence<S: Simd>([z, t, error]: [V<S>; 3], [p, q]: [V<S>; 2], is_near: bool) -> V<S> {
+    let near = (q * (-p * error).exp_parts().excess + p * (q * error).exp_parts().excess).ln_1p();
+    if is_near {
+        return near;
+    }
+    // Where that would overflow, nothing cancels in the cross-entropy less the entropy.
+    let cross = z.gt(0.0).select(q, p) * z.abs() + z.decay().ln_1p_unit();
+    let entropy = p.at_most(q) * t.abs() + t.decay().ln_1p_unit();
+    error.abs().lt(FAR).select(near, cross - entropy)
+}
+
+/// The regret of each score under logistic loss, given the true log-odds.
+pub fn logistic_regrets(z: &[f64], t: &[f64], out: &mut [f64]) {
+    let is_near = z.iter().zip(t).fold(true, |all, (z, t)| all & ((z - t).abs() < FAR));
+    dispatch!(|simd| map(
+        simd,
+        [z, t],
+        [out],
+        inlined!(|[z, t]: [V<_>; 2]| { [divergence([z, t, z - t], t.sigmoids(), is_near)] })
+    ));
+}
 
 /// For independent standard normal ξ and η, the true score is `mean` + `sd`·ξ, and the hypothesis exceeds it by
 /// `bias` + `along`·ξ + `across`·η.
@@ -69,14 +94,7 @@ impl Pair {
             inlined!(|[xi, mass]: [V<_>; 2]| {
                 let (z, error) = (xi.mul_add(sd, mean), xi.mul_add(along + turned, bias));
                 let [p, q] = z.sigmoids();
-                let mut divergence = (q * (-p * error).exp_parts().excess + p * (q * error).exp_parts().excess).ln_1p();
-                if !is_near {
-                    // Where that would overflow, nothing cancels in the cross-entropy less the entropy.
-                    let own = (z + error).abs();
-                    let cross = (z + error).gt(0.0).select(q, p) * own + own.decay().ln_1p_unit();
-                    let entropy = p.at_most(q) * z.abs() + z.decay().ln_1p_unit();
-                    divergence = error.abs().lt(FAR).select(divergence, cross - entropy);
-                }
+                let divergence = divergence([z + error, z, error], [p, q], is_near);
                 [mass * (-0.5 * xi * xi).exp() * (divergence + turned * sd * p * q)]
             })
         ));

@@ -5,9 +5,9 @@ mod population;
 use fastrisk_core::fit::Status;
 use fastrisk_core::loss::{Smoothing, Terms};
 use fastrisk_core::parallel;
-use fastrisk_core::random::Stream;
-use fastrisk_core::study::normal::Pair;
-use fastrisk_core::study::{self, Candidate, Fits, Replicate};
+use fastrisk_core::random::{Stream, Wishart};
+use fastrisk_core::study::normal::{self, Pair};
+use fastrisk_core::study::{self, Candidate, Fits, Replicate, Samples, Size};
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1, PyUntypedArray};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -15,6 +15,7 @@ use pyo3::prelude::*;
 use self::population::Sampler;
 use crate::arrays::values;
 use crate::attend::attend;
+use crate::data::Data;
 use crate::fit::{Constraints, Recipe};
 use crate::loss::Kernel;
 
@@ -26,6 +27,8 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(pointwise, module)?)?;
     module.add_function(wrap_pyfunction!(normal_pairs, module)?)?;
     module.add_function(wrap_pyfunction!(logistic_excess, module)?)?;
+    module.add_function(wrap_pyfunction!(logistic_regrets, module)?)?;
+    module.add_function(wrap_pyfunction!(scores_of_many, module)?)?;
     module.add_function(wrap_pyfunction!(replicate_risks, module)?)?;
     module.add_function(wrap_pyfunction!(replicate_fits, module)?)
 }
@@ -48,6 +51,18 @@ fn pointwise<'py>(
         let terms = Terms { value, slope, curvature: &mut [] };
         attend(py, Some(false), |_| kernel.0.evaluate(y, z, Smoothing::default(), terms))?;
     }
+    Ok(out.into_pyarray(py))
+}
+
+/// Of each score, given the true log-odds.
+#[pyfunction]
+fn logistic_regrets<'py>(z: PyReadonlyArray1<'py, f64>, t: PyReadonlyArray1<'py, f64>) -> PyResult<Floats<'py>> {
+    let (py, z, t) = (z.py(), z.as_slice()?, t.as_slice()?);
+    if z.len() != t.len() {
+        return Err(PyValueError::new_err("z and t differ in length"));
+    }
+    let mut out = vec![0.0; z.len()];
+    normal::logistic_regrets(z, t, &mut out);
     Ok(out.into_pyarray(py))
 }
 
@@ -102,43 +117,73 @@ fn replicate_risks<'py>(
     Ok(tallies.iter().flatten().flat_map(|loss| [loss.mean(), loss.stderr(false)]).collect::<Vec<_>>().into_pyarray(py))
 }
 
-/// For each replicate: its place in `fastrisk.studies._result.STATUSES`, its risk, its rank, its parameters
-/// and its shift. `samples` has the rows, the seed, and each replicate's number and the seed of its shuffles.
+/// The scores of each row of `params` and of `shifts`, one after the other.
+#[pyfunction]
+fn scores_of_many<'py>(data: &Data, params: Array<'py>, shifts: Option<Array<'py>>) -> PyResult<Floats<'py>> {
+    let (py, source, shifts) = (params.py(), data.local()?, values(shifts.as_ref())?);
+    let params = values(Some(&params))?;
+    Ok(attend(py, Some(false), |watch| study::scores_of_many(&*source, &params, &shifts, watch))?.into_pyarray(py))
+}
+
+/// Where the rows of `replicate_fits` come from.
+#[derive(FromPyObject)]
+enum Origin<'py> {
+    /// With whether to hold each sample in memory.
+    Rows(PyRef<'py, Sampler>, bool),
+    /// The fields of a `Wishart`.
+    Shortcut(Option<Array<'py>>, Array<'py>, f64),
+}
+
+/// For each replicate, size and lam: its place in `fastrisk.studies._result.STATUSES`, its risk, its rank, its
+/// parameters and its shift.
+///
+/// `replicates` has each one's number and the seed of its shuffles, and `sizes` the fields of each `Size`. The
+/// constraints are those of lam = 1, and `data` is some rows with the columns and the model of the samples.
 #[pyfunction]
 #[allow(clippy::too_many_arguments)]
 fn replicate_fits<'py>(
-    py: Python<'py>,
-    sampler: &Sampler,
-    samples: (usize, u64, Vec<(u32, Option<u64>)>),
-    generated: bool,
+    origin: Origin<'py>,
+    seed: u64,
+    replicates: Vec<(u32, Option<u64>)>,
+    sizes: Vec<(usize, Option<f64>, Vec<f64>)>,
     kernel: &Kernel,
+    judge: Option<&Kernel>,
+    data: &Data,
     outputs: usize,
     constraints: Constraints,
-    recipe: Bound<PyAny>,
+    recipe: Bound<'py, PyAny>,
 ) -> PyResult<Floats<'py>> {
-    let (rows, seed, replicates) = samples;
-    let (foreign, recipe) = (!recipe.getattr("schedule")?.is_none(), recipe.extract::<Recipe>()?);
+    let (py, foreign, recipe) = (recipe.py(), !recipe.getattr("schedule")?.is_none(), recipe.extract::<Recipe>()?);
     let schedule = |first: usize, out: &mut [f64]| recipe.fill_steps(first, out);
     let Constraints { intercept, standardize, .. } = constraints;
+    let (model, outputs) = (data.model.as_deref(), data.width(outputs));
     let (penalty, settings) = (constraints.penalty(outputs)?, recipe.settings(&schedule)?);
-    let size = penalty.size();
-    let width = 3 + size + (size / outputs - 1);
-    let fits = Fits { loss: &*kernel.0, outputs, intercept, penalty, standardize, settings, foreign };
+    let width = 3 + penalty.size() + data.source.shape().columns;
+    let sizes = sizes.into_iter().map(|(rows, tol, lams)| Size { rows, tol, lams }).collect();
+    let judge = judge.map(|judge| &*judge.0);
+    let fits =
+        Fits { loss: &*kernel.0, model, outputs, intercept, penalty, standardize, settings, sizes, judge, foreign };
     let replicate = |(replicate, shuffle)| Replicate { stream: Stream { seed, replicate }, shuffle };
     let replicates: Vec<_> = replicates.into_iter().map(replicate).collect();
-    let solutions = attend(py, Some(false), |watch| fits.run(&sampler.0, &replicates, rows, generated, watch))?;
-    let mut out = vec![0.0; width * solutions.len()];
-    for (out, solution) in out.chunks_exact_mut(width).zip(solutions) {
-        let Some(solution) = solution else {
-            out[..2].copy_from_slice(&[4.0, f64::INFINITY]);
-            continue;
-        };
+    let samples = match &origin {
+        Origin::Rows(sampler, true) => Samples::Held(&sampler.0),
+        Origin::Rows(sampler, false) => Samples::Lazy(&sampler.0),
+        Origin::Shortcut(factor, truth, sd) => {
+            Samples::Shortcut(&Wishart { factor: values(factor.as_ref())?, truth: values(Some(truth))?, sd: *sd })
+        }
+    };
+    let solutions = attend(py, Some(false), |watch| fits.run(samples, &replicates, watch))?;
+    let mut out = vec![0.0; width * solutions.iter().map(Vec::len).sum::<usize>()];
+    for (out, solution) in out.chunks_exact_mut(width).zip(solutions.iter().flatten()) {
         let status = match solution.status {
             Status::Converged => 0.0,
             Status::Stationary => 1.0,
             Status::Stopped | Status::Stalled => 2.0,
             Status::NoMinimizer(_) | Status::Collapsed => 3.0,
-            Status::Diverged => 4.0,
+            Status::Diverged => {
+                out[..2].copy_from_slice(&[4.0, f64::INFINITY]);
+                continue;
+            }
         };
         out[..3].copy_from_slice(&[status, solution.risk, solution.rank.unwrap_or(0) as f64]);
         out[3..].iter_mut().zip(solution.params.iter().chain(&solution.shift)).for_each(|(out, value)| *out = *value);

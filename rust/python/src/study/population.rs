@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use fastrisk_core::data::{Mapped, Source};
 use fastrisk_core::kernel::Dense;
-use fastrisk_core::random::{self, Family, Inputs, Labelled, Law, Picks, Scored, Scorer, Stream};
+use fastrisk_core::random::{
+    self, Draw, Drawn, Family, Function, Inputs, Labelled, Law, Picks, Scored, Scorer, Stream,
+};
 use numpy::{IntoPyArray, PyArray1, PyArrayMethods, PyUntypedArray};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -12,6 +14,7 @@ use pyo3::prelude::*;
 use crate::arrays::values;
 use crate::attend::{attend, call_back, to_python};
 use crate::data::{Data, FeatureMap};
+use crate::model::CompiledModel;
 
 type Array<'a, 'py> = Option<&'a Bound<'py, PyUntypedArray>>;
 
@@ -29,6 +32,18 @@ impl Sampler {
     }
 }
 
+/// Calls a Python function with a block of inputs.
+fn of_inputs(function: Py<PyAny>) -> Arc<Function> {
+    Arc::new(move |x: &Dense, out: &mut [f64]| {
+        let entries: Vec<f64> = (0..x.rows).flat_map(|i| (0..x.columns).map(move |j| x.get(i, j))).collect();
+        call_back(|py| {
+            let found = function.bind(py).call1((entries.into_pyarray(py).reshape([x.rows, x.columns])?,))?;
+            out.iter_mut().zip(values(Some(found.cast()?))?).for_each(|(out, value)| *out = value);
+            Ok(())
+        })
+    })
+}
+
 #[pymethods]
 impl Sampler {
     #[staticmethod]
@@ -39,6 +54,25 @@ impl Sampler {
     #[staticmethod]
     fn uniform(low: Vec<f64>, high: Vec<f64>) -> Self {
         Self::of_law(Law::Uniform { low, high })
+    }
+
+    #[staticmethod]
+    fn mixture(columns: usize, factor: Array, means: Array, cuts: Vec<f64>) -> PyResult<Self> {
+        Ok(Self::of_law(Law::Mixture { columns, factor: values(factor)?, means: values(means)?, cuts }))
+    }
+
+    #[staticmethod]
+    fn student(columns: usize, df: f64) -> Self {
+        Self::of_law(Law::Student { columns, df })
+    }
+
+    /// Rows with their y from `function(seed, replicate, first row, rows)`, which returns the columns one by one.
+    #[staticmethod]
+    fn drawn(columns: usize, function: Py<PyAny>) -> Self {
+        let draw: Arc<Draw> = Arc::new(move |Stream { seed, replicate }, rows| {
+            call_back(|py| values(Some(function.bind(py).call1((seed, replicate, rows.start, rows.len()))?.cast()?)))
+        });
+        Self::of(move |stream, rows| Drawn::new(draw.clone(), stream, rows, columns))
     }
 
     /// The rows of a data set, drawn with replacement or taken in turn.
@@ -68,16 +102,22 @@ impl Sampler {
         }))
     }
 
+    /// With offsets from a model that is not linear.
+    fn scored_under(&self, model: &CompiledModel, params: Array, shift: Array) -> PyResult<Self> {
+        let (inner, outputs) = (self.0.clone(), model.0.outputs());
+        let scorer =
+            Scorer::Modelled { model: model.0.clone(), params: values(params)?.into(), shift: values(shift)?.into() };
+        Ok(Self::of(move |stream, rows| Scored {
+            source: inner(stream, rows),
+            scorer: scorer.clone(),
+            outputs,
+            keeps_inputs: true,
+        }))
+    }
+
     /// With offsets from a function of X, which returns one run of rows for each output.
     fn scored_by(&self, function: Py<PyAny>, outputs: usize, keeps_inputs: bool) -> Self {
-        let scorer = Scorer::Foreign(Arc::new(move |x: &Dense, z: &mut [f64]| {
-            let entries: Vec<f64> = (0..x.rows).flat_map(|i| (0..x.columns).map(move |j| x.get(i, j))).collect();
-            call_back(|py| {
-                let scores = function.bind(py).call1((entries.into_pyarray(py).reshape([x.rows, x.columns])?,))?;
-                z.iter_mut().zip(values(Some(scores.cast()?))?).for_each(|(z, score)| *z = score);
-                Ok(())
-            })
-        }));
+        let scorer = Scorer::Foreign(of_inputs(function));
         let inner = self.0.clone();
         Self::of(move |stream, rows| Scored {
             source: inner(stream, rows),
@@ -87,10 +127,16 @@ impl Sampler {
         })
     }
 
-    /// With y drawn at the offsets, from the family that has this base loss.
-    fn labelled(&self, base: &str, parameters: Vec<f64>) -> PyResult<Self> {
+    /// With y drawn at the offsets, from the family that has this base loss. `spread` is as in `Labelled`.
+    fn labelled(&self, base: &str, parameters: Vec<f64>, spread: Option<Py<PyAny>>) -> PyResult<Self> {
         let (inner, family) = (self.0.clone(), Family::by_name(base, &parameters).map_err(to_python)?);
-        Ok(Self::of(move |stream, rows| Labelled { source: inner(stream, rows), family, stream }))
+        let spread = spread.map(of_inputs);
+        Ok(Self::of(move |stream, rows| Labelled {
+            source: inner(stream, rows),
+            family,
+            spread: spread.clone(),
+            stream,
+        }))
     }
 
     fn sample(&self, rows: usize, seed: u64, replicate: u32) -> Data {
