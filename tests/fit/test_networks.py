@@ -286,3 +286,25 @@ def test_an_activation_hides_no_bad_input(activation, store):
 def test_refusals(rng, call, error, message):
     with pytest.raises(error, match=message):
         call(*bent(rng, 30))
+
+
+@pytest.mark.parametrize(
+    "algorithm", [SGD(50, 0.01, 2, 0.5, 0.75, shuffle=False), Adam(50, 0.01, 2, shuffle=False)], ids=repr
+)
+def test_measuring_the_start_beside_the_first_updates_changes_no_bit(rng, algorithm):
+    """Weights of 1 make the start be measured first."""
+    (X, y), method = bent(rng, 10_020), fr.Method(fr.Network(16), SQUARED, algorithm)
+    beside, before = method.fit(X, y), method.fit(X, y, sample_weight=np.ones(len(y)))
+    assert beside.hypothesis == before.hypothesis and beside.history["passes"].tolist() == [0, 1, 2]
+    assert beside.history["objective"] == approx(before.history["objective"], rel=1e-12)
+
+
+@pytest.mark.parametrize("loss", ["squared", "softmax"])
+def test_an_update_and_partitions_go_on_as_one_epoch(rng, loss, tmp_path):
+    X, y = bent(rng, 200)
+    frame, y = pd.DataFrame(X, columns=list("abc")), np.digitize(y, [0.5, 1])
+    method = fr.Method(fr.Network(3), fr.ERM(loss), Adam(10, 0.01, 1, shuffle=False, tol=0))
+    whole = flat(method.fit(frame, y))
+    assert flat(method.fit(frame[:100], y[:100]).update(frame[100:], y[100:])) == approx(whole, abs=1e-12)
+    frame.assign(y=y).to_parquet(tmp_path / "rows.parquet", row_group_size=75)
+    assert flat(method.fit(fr.scan_parquet(tmp_path / "rows.parquet", target="y"))) == approx(whole, abs=1e-12)

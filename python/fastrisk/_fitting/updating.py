@@ -40,7 +40,7 @@ def update(fit: Fit, rows: Dataset, progress: bool | None) -> Fit:
     f._require_offset(rows)
     if f.classes is not None:
         rows = rows.encoded(f.classes, f.link != Link.SOFTMAX)
-    schema, outputs = f._schema_for(rows), f.params.shape[1]
+    schema, outputs = f._schema_for(rows), f.outputs
     rows = rows.matched(schema and _closed(schema)).counted()
     inputs = rows.bind(outputs, ("csr",))
     if f.inputs:

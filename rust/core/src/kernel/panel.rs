@@ -8,28 +8,37 @@ use crate::simd::{Simd, V, dispatch, prefetch};
 /// The processor follows a longer row by itself after this many bytes.
 const PREFETCHED: usize = 1024;
 
-/// The terms of A·B plus `added_row` in every row. A is stored by rows, and B is a panel as wide as that row.
+/// The factors of A·B. A is stored by rows, and B is a panel.
 #[derive(Clone, Copy)]
 pub struct Panels<'a> {
     pub a: &'a [f64],
     pub a_width: usize,
     pub b: &'a [f64],
-    pub added_row: &'a [f64],
+    pub width: usize,
+    /// What the product is added to in every row. If it is empty, that is what the result held before.
+    pub base: &'a [f64],
 }
 
 impl Panels<'_> {
     /// Writes `R` rows of the result from `first` on. Each register of them stays in the processor throughout.
     #[inline(always)]
+    #[allow(clippy::needless_range_loop)]
     fn write_rows<S: Simd, const TRANSPOSED: bool, const R: usize>(self, simd: S, first: usize, out: &mut [f64]) {
-        let Self { a, a_width, b, added_row } = self;
-        let width = added_row.len();
+        let Self { a, a_width, b, width, base } = self;
         let (out, mut at) = (&mut out[first * width..][..R * width], 0);
         let mut rows = [a; R];
         for (r, row) in rows.iter_mut().enumerate().filter(|_| !TRANSPOSED) {
             *row = &a[(first + r) * a_width..][..a_width];
         }
         while at + V::<S>::LANES <= width {
-            let mut sums = [V::load(simd, &added_row[at..]); R];
+            let mut sums = [V::splat(simd, 0.0); R];
+            if base.is_empty() {
+                for r in 0..R {
+                    sums[r] = V::load(simd, &out[r * width + at..]);
+                }
+            } else {
+                sums = [V::load(simd, &base[at..]); R];
+            }
             if TRANSPOSED {
                 for (a, b) in a.chunks_exact(a_width).zip(b.chunks_exact(width)) {
                     let (a, b) = (&a[first..][..R], V::load(simd, &b[at..]));
@@ -54,7 +63,7 @@ impl Panels<'_> {
 
     /// Writes the result to the panel `out`, with Aᵀ in place of A if `TRANSPOSED`.
     pub fn write<const TRANSPOSED: bool>(self, out: &mut [f64]) {
-        let (rows, mut first) = (out.len() / self.added_row.len(), 0);
+        let (rows, mut first) = (out.len() / self.width, 0);
         dispatch!(|simd| while first < rows {
             let simd = simd.abreast::<2>();
             // Six rows of two registers fill the 16 that AVX2 has. Fewer than four leave the multipliers waiting.

@@ -7,7 +7,7 @@ use crate::data::{Batch, Shape, room};
 use crate::kernel::{Block, Panels, Stream};
 use crate::simd::{Simd, V, axpy, dispatch, dot, inlined, sum};
 
-/// A block has at most so many rows, which spread the cost of copying the weights, and at most so many activations.
+/// A block has at most so many rows, which spread the cost of reading the weights, and at most so many activations.
 const BLOCK: (usize, usize) = (96, 1 << 20);
 /// A product with a panel does this many multiplications in the time of one entry of a linear model's gradient.
 const PANEL_SPEED: usize = 3;
@@ -35,11 +35,11 @@ pub struct Network {
 pub(super) struct Layer {
     /// The shifted dense columns, unless they can be read in place.
     x: Vec<f64>,
-    /// A row for each dense column and one for the biases: first the parameters, and later their gradient.
+    /// Padded copies of parameters, and later of their gradient.
     weights: Vec<f64>,
     /// A row for each output.
     readout: Vec<f64>,
-    /// These two have a row for each row of X: the activations, and their slopes.
+    /// These two have a row for each row of X: the activations, and their slopes unless the sign tells those.
     values: Vec<f64>,
     slopes: Vec<f64>,
     spare: Vec<f64>,
@@ -67,13 +67,13 @@ impl Network {
     /// Writes the panel of (x − shift)·weights + biases. Returns whether X is finite, which an activation could hide.
     fn affine(&self, x: &Block, at: At, [copy, weights]: [&mut Vec<f64>; 2], out: &mut [f64]) -> bool {
         let (hidden, width, dense) = (self.hidden, Panels::width(self.hidden), x.dense.columns);
-        let (b, biases) = room(weights, (dense + 1) * width).split_at_mut(dense * width);
-        if width == hidden {
-            b.copy_from_slice(&at.params[..dense * hidden]);
-        } else {
-            b.fill(0.0);
-            let rows = b.chunks_exact_mut(width).zip(at.params.chunks_exact(hidden));
+        let (mut b, is_padded) = (&at.params[..dense * hidden], width > hidden);
+        let (biases, padded) = room(weights, (1 + dense * usize::from(is_padded)) * width).split_at_mut(width);
+        if is_padded {
+            padded.fill(0.0);
+            let rows = padded.chunks_exact_mut(width).zip(b.chunks_exact(hidden));
             rows.for_each(|(row, weights)| row[..hidden].copy_from_slice(weights));
+            b = padded;
         }
         let own = &at.params[self.inputs * hidden..self.first_output()];
         biases[..own.len()].copy_from_slice(own);
@@ -82,7 +82,7 @@ impl Network {
             x.dense.write_rows(at.shift, room(copy, x.rows() * dense));
         }
         let a = dense_rows(x, at.shift, copy);
-        Panels { a, a_width: dense, b, added_row: biases }.write::<false>(out);
+        Panels { a, a_width: dense, b, width, base: biases }.write::<false>(out);
         let mut total = sum(a);
         each_sparse(x, at.shift, |i, j, value| {
             axpy(value, &at.params[j * hidden..][..hidden], &mut out[i * width..]);
@@ -105,7 +105,7 @@ impl Network {
     fn activate<S: Simd>(
         &self,
         simd: S,
-        activation: impl Fn(V<S>) -> [V<S>; 2],
+        (activation, keeps_slopes): (impl Fn(V<S>) -> [V<S>; 2], bool),
         (x, stream): (&Block, Stream),
         [values, slopes, readout, z]: [&mut [f64]; 4],
     ) {
@@ -118,25 +118,30 @@ impl Network {
             for ((values, slopes), weights) in registers.zip(readout.chunks_exact(lanes)) {
                 let [value, slope] = activation(V::load(simd, values));
                 value.store(values);
-                slope.store(slopes);
+                if keeps_slopes {
+                    slope.store(slopes);
+                }
                 score = value.mul_add(V::load(simd, weights), score);
             }
             z[i] += score.total();
         }
     }
 
-    /// With one output: turns the activations' slopes into those of the loss in the inputs of the hidden units, and
-    /// writes two rows of `sums`: the gradients of the biases and of the output weights.
+    /// With one output: replaces the activations by the slopes of the loss in the inputs of the hidden units, and writes
+    /// two rows of `sums`: the gradients of the biases and of the output weights.
     #[inline(always)]
-    fn backpropagate<S: Simd>(simd: S, of_scores: &[f64], [values, slopes, readout, sums]: [&mut [f64]; 4]) {
-        let width = readout.len();
+    fn backpropagate<S: Simd>(&self, simd: S, of_scores: &[f64], [values, slopes, readout, sums]: [&mut [f64]; 4]) {
+        let (width, is_relu) = (readout.len(), self.activation == Activation::Relu);
         for at in (0..width).step_by(V::<S>::LANES) {
             let (weights, mut totals) = (V::load(simd, &readout[at..]), [V::splat(simd, 0.0); 2]);
-            let rows = values.chunks_exact(width).zip(slopes.chunks_exact_mut(width));
-            for ((values, slopes), of_score) in rows.zip(of_scores) {
-                let slope = V::load(simd, &slopes[at..]) * (weights * *of_score);
-                slope.store(&mut slopes[at..]);
-                totals = [totals[0] + slope, V::load(simd, &values[at..]).mul_add(*of_score, totals[1])];
+            for ((values, slopes), of_score) in
+                values.chunks_exact_mut(width).zip(slopes.chunks_exact(width)).zip(of_scores)
+            {
+                let (value, of_value) = (V::load(simd, &values[at..]), weights * *of_score);
+                let of_input =
+                    if is_relu { value.gt(0.0).select(of_value, 0.0) } else { V::load(simd, &slopes[at..]) * of_value };
+                of_input.store(&mut values[at..]);
+                totals = [totals[0] + of_input, value.mul_add(*of_score, totals[1])];
             }
             totals[0].store(&mut sums[at..]);
             totals[1].store(&mut sums[width + at..]);
@@ -144,19 +149,24 @@ impl Network {
     }
 
     /// As `backpropagate`, with a row of `sums` for each of several outputs.
-    fn backpropagate_many(of_scores: &[f64], [values, slopes, readout, sums, spare]: [&mut [f64]; 5], rows: usize) {
-        let width = values.len() / rows;
+    fn backpropagate_many(&self, of_scores: &[f64], [values, slopes, readout, sums, spare]: [&mut [f64]; 5]) {
+        let (width, rows) = (Panels::width(self.hidden), of_scores.len() / self.outputs);
+        sums.fill(0.0);
         let (of_biases, of_readout) = sums.split_at_mut(width);
-        of_biases.fill(0.0);
-        let factors = Panels { a: of_scores, a_width: rows, b: values, added_row: of_biases };
+        let factors = Panels { a: of_scores, a_width: rows, b: values, width, base: of_biases };
         factors.write::<false>(of_readout);
         Panels { b: readout, ..factors }.write::<true>(spare);
-        dispatch!(|_| for (slopes, of_values) in slopes.chunks_exact_mut(width).zip(spare.chunks_exact(width)) {
-            for ((slope, of_value), total) in slopes.iter_mut().zip(of_values).zip(&mut *of_biases) {
-                *slope *= of_value;
-                *total += *slope;
-            }
-        });
+        self.multiply_by_slopes(values, slopes, spare);
+        values.copy_from_slice(spare);
+        values.chunks_exact(width).for_each(|row| axpy(1.0, row, of_biases));
+    }
+
+    /// Multiplies a panel by the slopes of the activations.
+    fn multiply_by_slopes(&self, values: &[f64], slopes: &[f64], panel: &mut [f64]) {
+        dispatch!(|_| match self.activation {
+            Activation::Relu => panel.iter_mut().zip(values).for_each(|(out, value)| *out *= f64::from(*value > 0.0)),
+            _ => panel.iter_mut().zip(slopes).for_each(|(out, slope)| *out *= slope),
+        })
     }
 }
 
@@ -172,9 +182,9 @@ impl Model for Network {
         self.write_readout(at.params, readout);
         let (block, panels) = ((&batch.x, stream), [&mut *values, room(slopes, rows * width), readout, z]);
         dispatch!(|simd| match self.activation {
-            Activation::Relu => self.activate(simd, inlined!(|z| relu(z)), block, panels),
-            Activation::Tanh => self.activate(simd, inlined!(|z| tanh(z)), block, panels),
-            Activation::Erf => self.activate(simd, inlined!(|z| erf(z)), block, panels),
+            Activation::Relu => self.activate(simd, (inlined!(|z| relu(z)), false), block, panels),
+            Activation::Tanh => self.activate(simd, (inlined!(|z| tanh(z)), true), block, panels),
+            Activation::Erf => self.activate(simd, (inlined!(|z| erf(z)), true), block, panels),
         });
         for (z, weights) in z.chunks_exact_mut(rows).zip(readout.chunks_exact(width)).skip(1) {
             z.iter_mut().zip(values.chunks_exact(width)).for_each(|(z, values)| *z += dot(values, weights));
@@ -187,7 +197,7 @@ impl Model for Network {
         let Layer { x, weights, readout, values, slopes, spare } = &mut tape.layer;
         let [values, slopes, changes] = [values, slopes, spare].map(|panel| room(panel, rows * width));
         self.affine(&batch.x, At { params: direction, ..at }, [x, weights], changes);
-        changes.iter_mut().zip(&*slopes).for_each(|(change, slope)| *change *= slope);
+        self.multiply_by_slopes(values, slopes, changes);
         let [readout, of_readout] = [readout, weights].map(|panel| room(panel, self.outputs * width));
         self.write_readout(direction, of_readout);
         for (k, moves) in moves.chunks_exact_mut(rows).enumerate() {
@@ -214,11 +224,11 @@ impl Model for Network {
         let Layer { x, weights, readout, values, slopes, spare } = &mut tape.layer;
         let [values, slopes] = [values, slopes].map(|panel| room(panel, rows * width));
         let readout = room(readout, outputs * width);
-        let (of_weights, sums) = room(weights, (dense + 1 + outputs) * width).split_at_mut(dense * width);
+        let (sums, padded) = room(weights, (1 + outputs + dense) * width).split_at_mut((1 + outputs) * width);
         if outputs == 1 {
-            dispatch!(|simd| Self::backpropagate(simd.abreast::<2>(), of_scores, [values, slopes, readout, sums]));
+            dispatch!(|simd| self.backpropagate(simd.abreast::<2>(), of_scores, [values, slopes, readout, sums]));
         } else {
-            Self::backpropagate_many(of_scores, [values, slopes, readout, sums, room(spare, rows * width)], rows);
+            self.backpropagate_many(of_scores, [values, slopes, readout, sums, room(spare, rows * width)]);
         }
         let (first_layer, last_layer) = gradient.split_at_mut(self.first_output());
         let (of_biases, of_readout) = sums.split_at_mut(width);
@@ -226,15 +236,19 @@ impl Model for Network {
         for (k, row) in of_readout.chunks_exact(width).enumerate() {
             row[..hidden].iter().enumerate().for_each(|(h, slope)| last_layer[h * outputs + k] += slope);
         }
-        of_biases.fill(0.0);
-        let a = dense_rows(&batch.x, at.shift, x);
-        Panels { a, a_width: dense, b: slopes, added_row: of_biases }.write::<true>(of_weights);
-        // Without padding the whole panel is one run.
-        let (from, to) =
-            if width == hidden { (of_weights.len().max(1), first_layer.len().max(1)) } else { (width, hidden) };
-        of_weights.chunks_exact(from).zip(first_layer.chunks_exact_mut(to)).for_each(|(row, out)| axpy(1.0, row, out));
+        let factors = Panels { a: dense_rows(&batch.x, at.shift, x), a_width: dense, b: values, width, base: &[] };
+        if width == hidden {
+            factors.write::<true>(&mut first_layer[..dense * hidden]);
+        } else {
+            padded.fill(0.0);
+            factors.write::<true>(padded);
+            padded
+                .chunks_exact(width)
+                .zip(first_layer.chunks_exact_mut(hidden))
+                .for_each(|(row, out)| axpy(1.0, row, out));
+        }
         each_sparse(&batch.x, at.shift, |i, j, value| {
-            axpy(value, &slopes[i * width..], &mut first_layer[j * hidden..][..hidden]);
+            axpy(value, &values[i * width..], &mut first_layer[j * hidden..][..hidden]);
         });
         Ok(())
     }

@@ -8,6 +8,7 @@ use super::epochs::{Epochs, rows_after};
 use super::recursion::State;
 use super::run::{Member, Run};
 use super::{Batches, Memory, Rule};
+use crate::data::{Rows, Scratch};
 use crate::objective::{Meter, Objective, Point};
 use crate::query::Want;
 use crate::solver::{Progress, Solver, Traits};
@@ -41,6 +42,8 @@ pub struct MiniBatches<'a> {
     average_from: usize,
     /// The state at the current point.
     accepted: State,
+    /// The updates that were made since the last record, their rows and their seconds.
+    unrecorded: (usize, usize, f64),
     /// The next step, if it has run already.
     ahead: Option<Result<Reached>>,
     /// The objective above which an own step was too long.
@@ -59,35 +62,45 @@ impl<'a> MiniBatches<'a> {
             last_update: 0,
             average_from: 0,
             accepted: State::default(),
+            unrecorded: (0, 0, 0.0),
             ahead: None,
             ceiling: f64::INFINITY,
         })
     }
 
-    /// Makes the updates up to the next record.
-    fn advance(&mut self, report: &dyn Fn(f64)) -> Result<Reached> {
+    /// The count of updates at the record that follows the one at `first`.
+    fn next_record(&self, first: usize) -> usize {
+        let epoch = self.run.objective.shape().rows.div_ceil(self.run.batch_size);
+        first.saturating_add(self.batches.every.unwrap_or(epoch)).min(self.last_update)
+    }
+
+    /// Makes the updates up to a count. `report` takes the count that is done.
+    fn update_until(&mut self, last: usize, report: &dyn Fn(f64)) -> Result<()> {
         let (began, size, rows) = (Instant::now(), self.run.batch_size, self.run.objective.shape().rows);
-        let (first, every) = (self.run.updates(), self.batches.every.unwrap_or(rows.div_ceil(size)));
-        let (last, mut consumed) = (first.saturating_add(every).min(self.last_update), 0);
-        for stop in [self.average_from.clamp(first, last), last] {
-            let position = self.epochs.position;
-            let count = rows_after(position / size + stop - self.run.updates(), size, rows) - position;
-            let (done, share) = (self.run.updates() - first, (stop - self.run.updates()) as f64);
-            let report = |own: f64| report((done as f64 + own * share) / (last - first) as f64);
+        for stop in [self.average_from.clamp(self.run.updates(), last), last] {
+            let (position, done) = (self.epochs.position, self.run.updates());
+            let count = rows_after(position / size + stop - done, size, rows) - position;
+            let report = |own: f64| report(done as f64 + own * (stop - done) as f64);
             self.epochs.feed(std::slice::from_mut(&mut self.run), count, &report)?;
-            consumed += count;
+            self.unrecorded.1 += count;
+            self.unrecorded.0 += stop - done;
             if stop == self.average_from && count > 0 {
                 self.run.state.total.fill(0.0);
             }
         }
+        self.unrecorded.2 += began.elapsed().as_secs_f64();
+        Ok(())
+    }
+
+    /// Makes the updates up to the next record.
+    fn advance(&mut self, report: &dyn Fn(f64)) -> Result<Reached> {
+        let (first, rows) = (self.run.updates() - self.unrecorded.0, self.run.objective.shape().rows);
+        let last = self.next_record(first);
+        self.update_until(last, &|done| report((done - first as f64) / (last - first) as f64))?;
+        let (_, consumed, seconds) = std::mem::take(&mut self.unrecorded);
         // SVRG also reads each batch at its anchor, and all rows for the anchor's gradient.
         let passes = consumed as f64 / rows as f64 * if self.batches.rule == Rule::Svrg { 3.0 } else { 1.0 };
-        Ok(Reached {
-            state: self.run.state.clone(),
-            epochs: self.epochs.begun,
-            passes,
-            seconds: began.elapsed().as_secs_f64(),
-        })
+        Ok(Reached { state: self.run.state.clone(), epochs: self.epochs.begun, passes, seconds })
     }
 
     /// If the updates use one core, another can measure this step while the next one runs.
@@ -118,6 +131,20 @@ impl<'a> MiniBatches<'a> {
             self.run.recursion.completed(State { params, updates, velocity, squares, total, ..State::default() });
         (self.run.mean_weight, self.epochs.begun) = (weight / rows, epochs);
     }
+
+    fn prepare(&mut self, start: &Point, rows: usize) {
+        self.recall(start, rows);
+        self.last_update = self.run.updates().saturating_add(self.batches.updates(self.budget, rows));
+        self.average_from = self.batches.unaveraged(self.last_update);
+        self.accepted = self.run.state.clone();
+        self.remember(self.epochs.begun);
+    }
+}
+
+/// Whether the rows are at hand, and have no weights.
+fn is_unweighted(objective: &Objective) -> Result<bool> {
+    let Some(source) = objective.dataset.source() else { return Ok(false) };
+    Ok(source.batch(&Rows::Range(0..1), &mut Scratch::default())?.weight.is_empty())
 }
 
 impl Solver for MiniBatches<'_> {
@@ -127,25 +154,33 @@ impl Solver for MiniBatches<'_> {
 
     fn begin(&mut self, objective: &Objective, params: Vec<f64>) -> Result<Point> {
         let (uncounted, rows) = (Objective { meter: &Meter::default(), ..*objective }, objective.shape().rows);
-        let is_own = !self.batches.step.is_given();
+        let (is_own, start) = (!self.batches.step.is_given(), params.clone());
+        let needs_gradient = self.batches.rule == Rule::Svrg || self.budget == 0;
         let evaluate = || match () {
-            () if self.batches.rule == Rule::Svrg || self.budget == 0 => uncounted.evaluate(params),
+            () if needs_gradient => uncounted.evaluate(params),
             // A user's loss must not see bad values, so X is checked before the first batch.
             () if objective.loss.is_foreign() => {
                 uncounted.evaluate_with(if is_own { Want::Gradient } else { Want::Value }, params)
             }
             () => uncounted.evaluate_lightly(params),
         };
-        let point = objective.meter.off_the_clock(evaluate)?;
-        self.recall(&point, rows);
-        self.last_update = self.run.updates().saturating_add(self.batches.updates(self.budget, rows));
-        self.average_from = self.batches.unaveraged(self.last_update);
+        let point = if !is_own && !objective.is_linear() && !self.run.is_foreign() && is_unweighted(objective)? {
+            // A random start takes a pass to measure. Given steps need nothing of it, so half a step is made meanwhile.
+            self.prepare(&Point { params: start, weight: rows as f64, ..Point::default() }, rows);
+            let first = self.run.updates();
+            let halfway = if self.overlaps(objective) { first.midpoint(self.next_record(first)) } else { first };
+            let both = || parallel::join(objective.watch, || self.update_until(halfway, &|_| ()), evaluate);
+            let (updated, point) = objective.meter.off_the_clock(both);
+            point.and_then(|point| updated.map(|()| point))?
+        } else {
+            let point = objective.meter.off_the_clock(evaluate)?;
+            self.prepare(&point, rows);
+            point
+        };
         if is_own && point.value.is_finite() {
             self.run.tune(&point, self.last_update)?;
             self.ceiling = point.value + OVERSHOOT * point.value.abs() + objective.value_noise(&point);
         }
-        self.accepted = self.run.state.clone();
-        self.remember(self.epochs.begun);
         Ok(point)
     }
 
@@ -155,7 +190,8 @@ impl Solver for MiniBatches<'_> {
             self.run.set_anchor(point);
         }
         let reached = self.ahead.take().unwrap_or_else(|| self.advance(report))?;
-        let is_last = reached.state.updates == self.last_update;
+        // The last gradient bounds the gap, which under any other model it cannot.
+        let is_last = reached.state.updates == self.last_update && objective.is_linear();
         let want = if self.needs_gradients || is_last { Want::Gradient } else { Want::Value };
         let params = self.run.result(0, &reached.state, self.average_from);
         let evaluate = || uncounted.evaluate_with(want, params);

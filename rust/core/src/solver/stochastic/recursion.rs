@@ -149,7 +149,14 @@ impl Recursion {
     pub fn apply(&self, state: &mut State, steps: &[f64]) {
         let corrections = self.begin_update(state);
         dispatch!(|simd| {
-            let registers = (0..state.params.len()).step_by(V::width(simd));
+            // Several registers abreast share the branches of an update, and overlap Adam's roots and divisions.
+            let (wide, mut first) = (simd.abreast::<4>(), 0);
+            while steps.len() == 1 && self.penalty.is_separable() && first + V::width(wide) <= state.params.len() {
+                let slope = take_gradient(wide, state, first);
+                self.advance(wide, state, first, Rates { step: V::splat(wide, steps[0]), corrections }, slope);
+                first += V::width(wide);
+            }
+            let registers = (first..state.params.len()).step_by(V::width(simd));
             for at in registers.clone() {
                 let step =
                     if let [step] = steps { V::splat(simd, *step) } else { V::load(simd, &steps[at % steps.len()..]) };
