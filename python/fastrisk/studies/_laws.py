@@ -27,8 +27,8 @@ MOST_EIGENVALUES = 4096
 """A larger covariance matrix takes minutes to diagonalise, and gets no law that needs its spectrum."""
 CANONICAL = ("logistic", "softmax", "poisson")
 """These losses are log losses, up to terms without the score."""
-SLOWNESS = {"absolute": 10, "student_t": 2}
-"""How many times more rows these likelihoods need to reach their limit, as simulation shows. One has a kink."""
+SLOWNESS, ESTIMATED_SLOWNESS = {"absolute": 25, "student_t": 2}, 4
+"""How many times more rows these likelihoods need to reach their limit in simulation, and any with a fitted scale."""
 
 Value = tuple[str, float]
 """A formula, and what it gives."""
@@ -204,7 +204,7 @@ class _Theory:
             assert isinstance(self.design, designs.Gaussian)
             signal = float(np.linalg.norm(self.design._whitened(self.truth[:-1])))
             return "the limit at a fixed d/n (Sur and Candès)", sur_candes_excess(signal, p, n) if p else math.nan
-        slowness = SLOWNESS.get(truth._base, 1) * (1 + is_estimated)
+        slowness = SLOWNESS.get(truth._base, 1) * (ESTIMATED_SLOWNESS if is_estimated else 1)
         count = p * max(self.P._outputs_of(self.P.truth) - 1, 1) + is_estimated
         return "p/(2n) as n grows", count / (2 * n) if self._is_large(method, n, p, slowness) else math.nan
 
