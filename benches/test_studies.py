@@ -52,6 +52,14 @@ def test_replicate_fits(race, rows, contender):
     race(f"studies: {repeats:,} logistic fits at n = 200, ours with exact risks", contender, call)
 
 
+def test_a_trillion_rows_by_the_shortcut(race):
+    truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(1)).at(np.ones(30))
+    P, method = fr.Joint(fr.designs.Gaussian(30), truth), fr.Method(fr.Linear(intercept=False), fr.ERM("squared"))
+    name = "studies: 2,000 least-squares fits at n = 1e12, d = 30, with shortcut=True"
+    study = race(name, "fastrisk", lambda: fr.studies.learning_curve(method, P, [1e12], 2000, shortcut=True))
+    assert study["excess_risk"].mean() == pytest.approx(30e-12, rel=0.03)
+
+
 @pytest.mark.parametrize("d", [1, 100])
 def test_convergence(race, rows, d):
     P, n = teacher(d), rows(100_000_000)

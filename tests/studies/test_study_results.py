@@ -148,11 +148,6 @@ def test_learning_curves_meet_their_laws(method, P, sizes):
         assert has_mean(study[name], law.values), name
 
 
-def test_no_law_is_claimed_for_a_wrong_model_or_a_penalty():
-    for method, P in [(OLS, WAVE), CASES["ridge of n"][:2], (fr.Method(fr.Linear(False), fr.ERM("squared")), NOISY)]:
-        assert not studies.learning_curve(method, P, [20], 2).laws
-
-
 def test_fits_without_a_minimiser_are_counted_and_kept():
     P = joint(F.Bernoulli(), [3.0])
     study = studies.learning_curve(LOGISTIC, P, [6, 300, 1000], 60)

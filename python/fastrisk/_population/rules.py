@@ -96,19 +96,18 @@ def _log_losses(t: Floats) -> Floats:
 class CrossEntropy(Rule):
     """Logistic and softmax loss, whose regret is the Kullback-Leibler divergence."""
 
-    @staticmethod
-    def _by_class(t: Floats) -> Floats:
-        # By columns, since NumPy is slow to reduce short rows.
-        return np.asfortranarray(t) if t.ndim == 2 else np.stack([np.zeros_like(t), t]).T
-
     def bayes(self, t: Floats) -> Floats:
-        log_losses = _log_losses(self._by_class(t))
+        if t.ndim == 1:
+            odds = np.exp(-abs(t))
+            return np.asarray(np.log1p(odds) + abs(t) * odds / (1 + odds))
+        log_losses = _log_losses(np.asfortranarray(t))
         return np.asarray((np.exp(-log_losses) * log_losses).sum(axis=1))
 
     def regret(self, z: Floats, t: Floats) -> Floats:
         if z.ndim == 1:
             return _fastrisk.logistic_regrets(np.ascontiguousarray(z), np.ascontiguousarray(t))
-        z, t = self._by_class(z), self._by_class(t)
+        # By columns, since NumPy is slow to reduce short rows.
+        z, t = np.asfortranarray(z), np.asfortranarray(t)
         p, error = _softmax(t), z - t
         error -= np.take_along_axis(error, t.argmax(axis=1)[:, None], axis=1)
         regret = np.log1p((p * exp_excess(error - (p * error).sum(axis=1, keepdims=True))).sum(axis=1))

@@ -14,6 +14,7 @@ from fastrisk._errors import without_convergence_warnings
 from fastrisk._hypotheses import Hypothesis
 from fastrisk._links import Link
 from fastrisk._method import Method
+from fastrisk._models import Linear
 from fastrisk._pairing import kernel_for
 from fastrisk._population import Generated, Joint
 from fastrisk._population.distributions import RESERVED_REPLICATE, Synthetic
@@ -21,7 +22,7 @@ from fastrisk._population.noise import evaluate, noise_of, sigmoid
 from fastrisk._population.scoring import generate
 from fastrisk._strategies import ERM
 from fastrisk._values import Floats
-from fastrisk.designs import Fixed, StudentT
+from fastrisk.designs import Fixed, Gaussian, StudentT, Uniform
 from fastrisk.losses import Loss
 from fastrisk.studies._proportional import MOST_ERROR
 from fastrisk.studies._replicates import Posed
@@ -77,8 +78,8 @@ def _lengths(features: Floats, curvatures: Floats) -> Floats:
 
 
 def _order(lengths: Floats, curvatures: Floats, squared_slopes: Floats, link: Link | None) -> float:
-    terms = squared_slopes * lengths
-    leverage = (curvatures * lengths * terms).mean() / terms.mean()
+    terms, leverages = squared_slopes * lengths, curvatures * lengths
+    leverage = max((leverages * weights).mean() / weights.mean() for weights in (terms, leverages))
     return float(leverage + (0 if link == Link.IDENTITY else 0.5 * terms.mean() / curvatures.mean()))
 
 
@@ -92,6 +93,12 @@ def right_model_order(method: Method, P: Joint) -> float:
     """For least squares or maximum likelihood that holds the truth, where G equals H."""
     if _has_heavy_inputs(P, method):
         return math.inf
+    if (
+        isinstance(method._scores, Linear)
+        and P.truth.link == Link.IDENTITY
+        and isinstance(P.design, Gaussian | Uniform)
+    ):
+        return P.design.d + method._scores.intercept + 2  # a normal row's leverages, which bound a uniform row's
     posed = Posed.of(method, P, 1)
     size = posed.problem.data.columns + 1
     X, _, features = _rows(posed, max(ORDER_VALUES // size, ROWS_A_PARAMETER[0] * size))

@@ -13,7 +13,8 @@ from fastrisk._values import Floats
 MOST_ERROR = 0.1
 """A law for large sizes is shown only where its relative error is estimated to be below this."""
 RIDGE_ERROR = 2.0
-"""The relative error of the ridge law is about this over the degrees of freedom that the fit leaves, n·(1 − q)."""
+"""The relative error of the ridge law is about this over the degrees of freedom that the fit leaves, n·(1 − q).
+It is up to twice that for a fit that uses only one or two."""
 LOGISTIC_ERROR = 3.5
 """That of Sur and Candès's is about this times h/(n·(h − d/n)²), where the classes separate from d/n = h on."""
 LEAST_SIGNAL = 1e-3
@@ -33,7 +34,7 @@ def ridge_excess(spectrum: Floats, coef: Floats, noise: float, n: int, lam: floa
         if not step > 1e-12 * kappa:
             break
         kappa -= step
-    if not MOST_ERROR * n * (1 - q) >= RIDGE_ERROR:
+    if not RIDGE_ERROR * (1 + 1 / max(kept.sum(), 1)) <= MOST_ERROR * n * (1 - q):
         return math.nan
     return float((spectrum @ (kappa / (spectrum + kappa) * coef) ** 2 + noise * q) / (1 - q))
 

@@ -336,7 +336,7 @@ class _Engine:
             status[i] = STATUSES.tolist().index(name)
 
         def hypothesis(i: int) -> Hypothesis | None:
-            return redone[i] if i in redone else problem.hypothesis(params[i], shifts[i])
+            return redone[i] if i in redone else problem.hypothesis(params[i], shifts[i] if shifts[i].any() else None)
 
         if problem.outputs > 1 or not problem.is_linear or problem.schema is not None or again.any():
             return Fitted(status, risks, hypothesis)
