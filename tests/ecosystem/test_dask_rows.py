@@ -109,6 +109,7 @@ def test_only_the_columns_in_use_are_read(tmp_path, monkeypatch):
         (lambda: fit("squared", joined[["x"]], joined.y), {"id", "x", "y"}),
         (lambda: risk(frame, frame.y), {"x", "y"}),
         (lambda: fit("squared", frame, frame.y, model=fr.Finite([exact, exact])), {"x", "y"}),
+        (lambda: fr.compare("squared", exact, exact, frame, frame.y), {"x", "y"}),
         (lambda: dask.compute(exact.predict(frame)), {"x"}),
     ]:
         seen.clear()

@@ -13,6 +13,8 @@ import numpy as np
 from fastrisk._data.arrays import as_array, check_rows, is_dask, unwrapped
 from fastrisk._data.shuffles import is_array, may_be_sorted, require_sorted, separate_runs, shuffles
 
+EXPRESSIONS = "dask.dataframe.dask_expr._expr"
+
 
 def by_rows(name: str, values: Any) -> Any:
     """With whole rows in each block."""
@@ -44,6 +46,19 @@ def _joined(first: int, last: int, *blocks: Any) -> Any:
     return cut(join(blocks) if len(blocks) > 1 else blocks[0], first, last)
 
 
+def _sources(*expressions: Any) -> set[str]:
+    """The names of the frames from which these are computed row by row."""
+    by_row, names, seen, waiting = import_module(EXPRESSIONS).Elemwise, set(), set(), list(expressions)
+    while waiting:
+        one = waiting.pop()
+        if not isinstance(one, by_row):
+            names.add(one._name)
+        elif one._name not in seen:
+            seen.add(one._name)
+            waiting += one.dependencies()
+    return names
+
+
 class _Lazy:
     """A collection, and a task for each of its blocks."""
 
@@ -67,8 +82,9 @@ class _Lazy:
         """Whether both are frames that derive from one frame, partition by partition."""
         if is_array(self.collection) or is_array(other.collection):
             return False
-        are_co_aligned = import_module("dask.dataframe.dask_expr._expr").are_co_aligned
-        return bool(are_co_aligned(self.collection.expr, other.collection.expr))
+        pair = self.collection.expr, other.collection.expr
+        # Dask's own test hashes every value of a frame that is held in memory.
+        return len(_sources(*pair)) == 1 or bool(import_module(EXPRESSIONS).are_co_aligned(*pair))
 
     def has_order_of(self, other: "_Lazy") -> bool:
         return self.shuffles == other.shuffles or self.has_source_of(other)
