@@ -88,7 +88,7 @@ impl<'a> Tolerance<'a> {
             left = left.min(TYPICAL_ROWS * point.slope_squares / point.curvature);
         }
         let aim = self.tol.max(VALUE_ROUNDING) * left;
-        let is_rounding_decisive = aim < gap && gap <= objective.parameter_rounding(point);
+        let is_rounding_decisive = aim < gap && gap.is_finite() && gap <= objective.parameter_rounding(point);
         Ok(if is_rounding_decisive { aim.max(objective.measured_parameter_rounding(point)?) } else { aim })
     }
 }

@@ -15,13 +15,16 @@ pub struct Table {
     offset: Option<Array>,
     /// A power of two that keeps the squares of very large or very small weights in range.
     weight_scale: f64,
+    /// Of `x`. It is asked for once for each column.
+    epsilon: f64,
     /// The sum of the weights, and how many are positive.
     pub weight_totals: (f64, usize),
 }
 
 impl Table {
     pub fn new(rows: usize, x: Option<Arc<dyn Design>>, y: Option<Array>, offset: Option<Array>) -> Self {
-        Self { rows, x, y, weight: None, offset, weight_scale: 1.0, weight_totals: (rows as f64, rows) }
+        let epsilon = x.as_ref().map_or(f64::EPSILON, |x| x.shape().epsilon);
+        Self { rows, x, y, weight: None, offset, weight_scale: 1.0, epsilon, weight_totals: (rows as f64, rows) }
     }
 
     /// Adds weights, after checking each. `whole` asks for whole numbers. They may all be zero.
@@ -91,6 +94,10 @@ impl Source for Table {
         };
         let x = self.x.as_ref().map_or(Block::empty(rows.count()), |x| x.block(rows, &mut scratch.x));
         Ok(Batch { x, y: read(&self.y, &mut scratch.y), weight, offset: read(&self.offset, &mut scratch.offset) })
+    }
+
+    fn epsilon(&self, _column: usize) -> f64 {
+        self.epsilon
     }
 
     fn prefetch(&self, rows: &[usize]) {

@@ -164,6 +164,16 @@ impl<'a> Dense<'a> {
         }
     }
 
+    /// Writes these columns of a row, less their shift.
+    #[inline]
+    #[allow(clippy::useless_conversion)]
+    pub fn read_row(&self, row: usize, shift: &[f64], columns: &[usize], out: &mut [f64]) {
+        let (first, step) = if self.by_rows { (self.start(row), 1) } else { (row, self.stride) };
+        with_floats!(self.values, |x| for (out, j) in out.iter_mut().zip(columns) {
+            *out = f64::from(x[first + j * step]) - shift.get(*j).unwrap_or(&0.0);
+        })
+    }
+
     pub(super) fn add_scores(&self, shift: &[f64], coef: &[f64], z: &mut [f64], stream: Stream) {
         if self.columns > 0 {
             product!(self, shift, stream, false, add_scores(coef, z));

@@ -69,6 +69,55 @@ fn add_patches<S: Simd, const I: usize>(
     }
 }
 
+/// The part of a Gram matrix that belongs to the leading, dense columns of rows whose other entries are scattered.
+pub struct DenseColumns {
+    /// Of a row of `rows` and of `across`: the dense columns, padded to a multiple of 8.
+    stride: usize,
+    /// Weighted rows that wait for their product.
+    rows: Vec<f64>,
+    corner: Mat<f64>,
+    /// For each column of the matrix, its products with the dense ones.
+    across: Vec<f64>,
+}
+
+impl DenseColumns {
+    /// So many rows share the cost of reading and writing the corner.
+    const BATCH: usize = 96;
+
+    pub fn new(dense: usize, size: usize) -> Self {
+        let stride = dense.next_multiple_of(8);
+        Self { stride, rows: Vec::new(), corner: Mat::zeros(dense, dense), across: vec![0.0; size * stride] }
+    }
+
+    /// Adds a row, of padded dense values and of entries by their place in the matrix.
+    #[inline]
+    pub fn add(&mut self, weight: f64, dense: &[f64], entries: &[(usize, f64)]) {
+        let (root, dense) = (weight.sqrt(), dense.as_chunks::<8>().0);
+        dispatch!(|_| {
+            dense.iter().for_each(|run| self.rows.extend_from_slice(&run.map(|x| root * x)));
+            for (place, x) in entries {
+                for (sums, run) in self.across[place * self.stride..].as_chunks_mut::<8>().0.iter_mut().zip(dense) {
+                    *sums = std::array::from_fn(|i| sums[i] + weight * x * run[i]);
+                }
+            }
+        });
+        if self.rows.len() == Self::BATCH * self.stride {
+            add_gram_of_rows(&mut self.corner, &self.rows, self.stride, 0..0);
+            self.rows.clear();
+        }
+    }
+
+    /// Adds its sums to the lower triangle of the whole matrix.
+    pub fn finish(mut self, matrix: &mut Mat<f64>) {
+        add_gram_of_rows(&mut self.corner, &self.rows, self.stride, 0..0);
+        let dense = self.corner.ncols();
+        for j in 0..dense {
+            (j..dense).for_each(|i| matrix[(i, j)] += self.corner[(i, j)]);
+            (dense..matrix.nrows()).for_each(|i| matrix[(i, j)] += self.across[i * self.stride + j]);
+        }
+    }
+}
+
 /// Adds the Gram matrix of rows that stay in cache and are padded to a multiple of 8. It may write above the diagonal.
 /// A general product spends a third of its time packing them, and on the wrong side of the diagonal.
 /// Meanwhile it prefetches the addresses `ahead`, as memory would otherwise be idle.

@@ -23,6 +23,7 @@ use faer::{Accum, MatMut, MatRef, Par};
 
 pub use by_rows::NARROW;
 pub use dense::{Dense, Floats, Stream};
+pub use gram::DenseColumns;
 pub use moments::{Moments, add_moments};
 pub use panel::Panels;
 pub use scattered::{add_combination, add_dots};
@@ -76,9 +77,11 @@ impl Block<'_> {
         if outputs == 1 {
             self.dense.add_scores(shift.0, coef.0, z, stream);
         } else if width > 0 {
-            let z = MatMut::from_column_major_slice_mut(z, rows, outputs);
-            let coef = MatRef::from_row_major_slice(coef.0, width, outputs);
-            matmul(z, Accum::Add, tile.hold(&self.dense, shift.0), coef, 1.0, Par::Seq);
+            let (z, x) = (MatMut::from_column_major_slice_mut(z, rows, outputs), tile.hold(&self.dense, shift.0));
+            // A fit begins with no coefficients, and its proof steps in the intercepts alone.
+            if matches!(stream, Stream::ScoresOnly) || coef.0.iter().any(|w| *w != 0.0) {
+                matmul(z, Accum::Add, x, MatRef::from_row_major_slice(coef.0, width, outputs), 1.0, Par::Seq);
+            }
         }
         if let Some(sparse) = &self.sparse {
             sparse.add_scores(shift.1, coef.1, z, outputs);

@@ -7,6 +7,7 @@ use crate::simd::{Float, Simd, V, dispatch, inlined, prefetch};
 /// Sums over one column's stored entries in rows of positive weight. They are taken about one of those entries,
 /// so a large offset does not cancel.
 #[derive(Clone, Copy, Default, Debug, serde::Serialize, serde::Deserialize)]
+#[repr(align(64))]
 pub struct Moments {
     pub count: usize,
     pub weight: f64,
@@ -136,6 +137,13 @@ pub fn add_moments(block: &Block, weights: &[f64], out: &mut [Moments]) {
     let (dense, sparse) = out.split_at_mut(block.dense.columns);
     with_floats!(block.dense.values, |x| dispatch!(|simd| add_dense(simd, &block.dense, x, &padded, dense)));
     if let Some(entries) = &block.sparse {
-        entries.each(&[], |i, j, x| sparse[j].add(x, padded[i]));
+        if entries.first_row.is_some() {
+            return entries.each(&[], |i, j, x| sparse[j].add(x, padded[i]));
+        }
+        // Rows scatter over the columns' moments, which are too many for the cache.
+        for (i, weight) in padded[..entries.rows].iter().enumerate() {
+            entries.each_in_line((i + 1).min(entries.rows - 1), &[], |j, _| prefetch(sparse.as_ptr().wrapping_add(j)));
+            entries.each_in_line(i, &[], |j, x| sparse[j].add(x, *weight));
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::dense::{Floats, with_floats};
+use super::dense::{Floats, SECOND_CACHE, with_floats};
 use crate::simd::{Float, dispatch, prefetch};
 
 #[derive(Clone, Copy)]
@@ -58,7 +58,7 @@ macro_rules! with_entries {
 macro_rules! in_runs {
     ($outputs:ident, |$first:ident, $RUN:ident| $body:block) => {
         let mut $first = 0;
-        in_runs!(@ $outputs, $first, $RUN, $body, 16 8 4 2 1);
+        in_runs!(@ $outputs, $first, $RUN, $body, 20 16 12 10 8 4 3 2 1);
     };
     (@ $outputs:ident, $first:ident, $RUN:ident, $body:block, $($length:literal)*) => {$(
         for _ in 0..($outputs - $first) / $length {
@@ -73,6 +73,13 @@ macro_rules! in_runs {
 const UNROLL: usize = 4;
 /// How many entries ahead the arrays are prefetched.
 const AHEAD: usize = 512;
+
+#[inline(always)]
+fn prefetch_run<const RUN: usize>(table: &[f64], start: Option<usize>) {
+    if let Some(start) = start {
+        (0..=RUN.div_ceil(8)).for_each(|line| prefetch(table.as_ptr().wrapping_add(start + (8 * line).min(RUN - 1))));
+    }
+}
 
 fn gather<I: Copy + Into<u64>, T: Float>(
     lines: &[Range<usize>],
@@ -153,15 +160,24 @@ impl Sparse<'_> {
         })
     }
 
+    /// The line after this one, or an empty line if the `table` that its entries index stays in cache.
+    #[inline(always)]
+    fn line_to_prefetch(&self, line: usize, table: &[f64]) -> &Range<usize> {
+        self.lines.get(line + 1).filter(|_| size_of_val(table) > SECOND_CACHE).unwrap_or(&(0..0))
+    }
+
     /// As `gather`, for rows and several outputs.
     fn gather_many(&self, coef: &[f64], z: &mut [f64], outputs: usize) {
         with_entries!(self, |entries| dispatch!(|_| for (i, line) in self.lines.iter().enumerate() {
             in_runs!(outputs, |first, RUN| {
-                let mut sums = [0.0; RUN];
+                let (mut sums, mut ahead) = ([0.0; RUN], entries(self.line_to_prefetch(i, coef)));
                 for (j, x) in entries(line) {
+                    prefetch_run::<RUN>(coef, ahead.next().map(|(j, _)| j * outputs + first));
                     let coef: &[f64; RUN] = coef[j * outputs + first..].first_chunk().expect("within the outputs");
                     (0..RUN).for_each(|k| sums[k] += x * coef[k]);
                 }
+                // Seeing the sums go their separate ways, the compiler would keep each in a register of its own.
+                let sums = std::hint::black_box(sums);
                 (0..RUN).for_each(|k| z[(first + k) * self.rows + i] += sums[k]);
             });
         }))
@@ -172,7 +188,9 @@ impl Sparse<'_> {
         with_entries!(self, |entries| dispatch!(|_| for (i, line) in self.lines.iter().enumerate() {
             in_runs!(outputs, |first, RUN| {
                 let slopes: [f64; RUN] = std::array::from_fn(|k| slope[(first + k) * self.rows + i]);
+                let mut ahead = entries(self.line_to_prefetch(i, gradient));
                 for (j, x) in entries(line) {
+                    prefetch_run::<RUN>(gradient, ahead.next().map(|(j, _)| j * outputs + first));
                     let sums: &mut [f64; RUN] =
                         gradient[j * outputs + first..].first_chunk_mut().expect("within the outputs");
                     (0..RUN).for_each(|k| sums[k] += x * slopes[k]);

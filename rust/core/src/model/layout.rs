@@ -30,7 +30,9 @@ impl Layout {
     }
 
     pub fn parameters_of_all(self, columns: &[usize]) -> Vec<usize> {
-        columns.iter().flat_map(|column| self.parameters_of(*column)).collect()
+        let mut parameters = Vec::with_capacity(columns.len() * self.outputs);
+        columns.iter().for_each(|column| parameters.extend(self.parameters_of(*column)));
+        parameters
     }
 
     pub fn coefficients(self) -> Range<usize> {

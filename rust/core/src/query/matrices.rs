@@ -142,6 +142,7 @@ impl<'a> Accumulator<'a> {
         if self.capacity > 0 && self.tile.rows() > 0 {
             self.flush();
         }
+        self.row.finish(&mut self.matrix);
         if self.outputs > 1 && !self.is_triangle {
             softmax_blocks(&mut self.matrix, self.outputs);
         }

@@ -25,6 +25,8 @@ const FOREIGN_BATCH: usize = 1 << 15;
 const KEPT_VALUES: usize = 1 << 18;
 /// With several outputs a block is a matrix product, which is efficient from about this many rows.
 const PRODUCT_ROWS: usize = 96;
+/// The moments of a sparse entry cost about this many multiplications, since they miss the cache.
+const SCATTERED_MOMENT: usize = 6;
 
 #[derive(Default)]
 struct Buffers {
@@ -62,7 +64,9 @@ fn plan(shape: &Shape, loss: &dyn Loss, query: &Query) -> Plan {
         () if moments > 0 => shape.block_rows.max((8192 / (entries + 1)).min(128)),
         () => shape.block_rows,
     };
-    let row_cost = (entries + 8) * outputs + side * side.min(entries * outputs + 1) / 8;
+    let of_scattered_moments =
+        if moments > 0 { SCATTERED_MOMENT * entries.saturating_sub(shape.dense_columns) } else { 0 };
+    let row_cost = (entries + 8) * outputs + of_scattered_moments + side * side.min(entries * outputs + 1) / 8;
     // Each piece has a matrix to clear and merge, which is worth more of them only while threads would be idle.
     let matrix_cost =
         side * side * (shape.rows / query.stride / 1000).clamp(1, 8) * if side > LARGE_SIDE { 4 } else { 1 };

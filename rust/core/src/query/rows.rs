@@ -26,6 +26,8 @@ const PANEL: usize = 1024;
 pub struct RowTerms {
     pub rows: Vec<usize>,
     pub weight: f64,
+    /// The weighted sum of their losses.
+    pub loss: f64,
     pub scores: Vec<f64>,
     /// These two are times the row's weight. The curvatures of several outputs are the diagonal of the row's Hessian.
     pub slopes: Vec<f64>,
@@ -48,11 +50,14 @@ impl RowTerms {
                 let offset: Vec<f64> = batch.offset.iter().map(|offset| offset.max(FAR_BELOW)).collect();
                 let [mut z, mut slope, mut curvature] = [(); 3].map(|()| vec![0.0; count * outputs]);
                 fill_scores(&Batch { offset: &offset, ..batch }, params, shift, Stream::ScoresOnly, &mut tile, &mut z);
-                let out = Terms { value: &mut vec![0.0; count], slope: &mut slope, curvature: &mut curvature };
+                let mut value = vec![0.0; count];
+                let out = Terms { value: &mut value, slope: &mut slope, curvature: &mut curvature };
                 loss.evaluate(batch.y, &z, smoothing, out)?;
                 if outputs > 1 {
                     curvature.iter_mut().for_each(|p| *p *= 1.0 - *p);
                 }
+                weigh(&mut value, batch.weight);
+                terms.loss += value.iter().sum::<f64>();
                 weigh(&mut slope, batch.weight);
                 weigh(&mut curvature, batch.weight);
                 for i in (0..count).filter(|i| batch.weight.get(*i).is_none_or(|weight| *weight > 0.0)) {
@@ -70,6 +75,7 @@ impl RowTerms {
         parallel::ordered(plan.pieces, watch, read_piece, |later| {
             all.rows.extend(later.rows);
             all.weight += later.weight;
+            all.loss += later.loss;
             all.scores.extend(later.scores);
             all.slopes.extend(later.slopes);
             all.curvatures.extend(later.curvatures);
@@ -136,16 +142,26 @@ impl Submatrix<'_> {
 
     fn sparse_gram<T: RealField>(&self, watch: &Watch) -> Result<Mat<T>> {
         let (size, factors) = (self.columns.len(), self.column_factors);
-        let (mut gram, mut row, mut scratch) = (Mat::zeros(size, size), SparseRow::default(), Scratch::default());
-        for (rows, roots) in self.rows.chunks(CHUNK).zip(self.row_factors.chunks(CHUNK)) {
-            watch.check()?;
-            let block = self.source.batch(&fetched(rows), &mut scratch)?.x;
-            for (i, root) in roots.iter().enumerate() {
-                row.read(&block, i, self.shift, self.columns);
-                row.add_square(root * root, &mut gram);
+        // Each half has a matrix to clear and merge.
+        let halves = if self.rows.len() * self.source.shape().entries.pow(2) > 8 * size * size { 2 } else { 1 };
+        let add_half = |half: usize| {
+            let (mut gram, mut row, mut scratch) = (Mat::zeros(size, size), SparseRow::default(), Scratch::default());
+            for (rows, roots) in self.rows.chunks(CHUNK).zip(self.row_factors.chunks(CHUNK)).skip(half).step_by(halves)
+            {
+                watch.check()?;
+                let block = self.source.batch(&fetched(rows), &mut scratch)?.x;
+                for (i, root) in roots.iter().enumerate() {
+                    row.read(&block, i, self.shift, self.columns);
+                    row.add_square(root * root, &mut gram);
+                }
             }
-        }
-        Ok(Mat::from_fn(size, size, |a, b| from_f64(gram[(a, b)] * factors[a] * factors[b])))
+            row.finish(&mut gram);
+            Ok(gram)
+        };
+        let mut grams = Vec::new();
+        parallel::ordered(halves, watch, add_half, |gram| grams.push(gram))?;
+        let sum = |a: usize, b: usize| if a < b { 0.0 } else { grams.iter().map(|gram| gram[(a, b)]).sum() };
+        Ok(Mat::from_fn(size, size, |a, b| from_f64(sum(a, b) * factors[a] * factors[b])))
     }
 
     /// The lower triangle of the products of its rows.

@@ -96,14 +96,19 @@ impl OuterProducts<'_> {
                     if rest > FULL_LEVERAGE {
                         row.add_square((self.root_mass(weight) * block.slope[i] / rest).powi(2), matrix);
                     } else {
-                        row.add_square(1.0, sums.full_leverage.get_or_insert_with(|| Mat::zeros(size, size)));
+                        row.add_square_at_once(sums.full_leverage.get_or_insert_with(|| Mat::zeros(size, size)));
                     }
                 }
                 Ok(())
             })
         };
         let mut total = Partial::default();
-        total.signs = scorer.each_block(&plan, watch, Default::default, visit, |(sums, ..)| total.merge(sums))?;
+        total.signs = scorer.each_block(&plan, watch, Default::default, visit, |(mut sums, row, _)| {
+            if let Some(matrix) = &mut sums.matrix {
+                row.finish(matrix);
+            }
+            total.merge(sums)
+        })?;
         Ok(total)
     }
 

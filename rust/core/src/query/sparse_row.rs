@@ -2,13 +2,12 @@
 
 use faer::{Mat, MatRef};
 
-use crate::kernel::Block;
-use crate::simd::dispatch;
+use crate::kernel::{Block, DenseColumns};
 
 /// Dense values are multiplied in runs of this many, which is a cache line.
 const RUN: usize = 8;
 /// What a product of two dense values costs here, and any other product, in those of a matrix product.
-const DENSE_COST: f64 = 4.0;
+const DENSE_COST: f64 = 1.5;
 const SCATTERED_COST: f64 = 25.0;
 
 #[derive(Default)]
@@ -21,6 +20,7 @@ pub struct SparseRow {
     dense: Vec<f64>,
     /// The other places and values. The places ascend.
     entries: Vec<(usize, f64)>,
+    dense_sums: Option<DenseColumns>,
 }
 
 impl SparseRow {
@@ -33,16 +33,14 @@ impl SparseRow {
     /// Reads `columns` of a block that is stored by rows. They must be the same in every call.
     #[inline]
     pub fn read(&mut self, block: &Block, row: usize, shift: &[f64], columns: &[usize]) {
-        let (Self { places, dense_count, dense, entries }, width) = (self, block.dense.columns);
+        let (Self { places, dense_count, dense, entries, .. }, width) = (self, block.dense.columns);
         if places.is_empty() {
             places.resize(block.columns() + 1, None);
             (0..).zip(columns).for_each(|(place, j)| places[*j] = Some(place));
             *dense_count = columns.partition_point(|j| *j < width);
             dense.resize(dense_count.next_multiple_of(RUN), 0.0);
         }
-        for (out, j) in dense.iter_mut().zip(&columns[..*dense_count]) {
-            *out = block.dense.get(row, *j) - shift.get(*j).unwrap_or(&0.0);
-        }
+        block.dense.read_row(row, shift, &columns[..*dense_count], dense);
         entries.clear();
         let mut keep = |j: usize, x| entries.extend(places[width + j].map(|place| (place as usize, x)));
         let sparse = Block { sparse: block.sparse, ..Block::empty(block.rows()) };
@@ -58,11 +56,12 @@ impl SparseRow {
         }
     }
 
-    /// Adds weight·x·xᵀ to the lower triangle. It may write above the diagonal.
+    /// Adds weight·x·xᵀ to the lower triangle. The dense columns wait for `finish`.
     #[inline]
-    pub fn add_square(&self, weight: f64, matrix: &mut Mat<f64>) {
+    pub fn add_square(&mut self, weight: f64, matrix: &mut Mat<f64>) {
         if self.dense_count > 0 {
-            dispatch!(|_| self.add_dense_columns(weight, matrix));
+            let sums = self.dense_sums.get_or_insert_with(|| DenseColumns::new(self.dense_count, matrix.nrows()));
+            sums.add(weight, &self.dense, &self.entries);
         }
         for (at, (place, x)) in self.entries.iter().enumerate() {
             let (column, scaled) = (matrix.col_as_slice_mut(*place), weight * x);
@@ -70,24 +69,22 @@ impl SparseRow {
         }
     }
 
-    #[inline(always)]
-    fn add_dense_columns(&self, weight: f64, matrix: &mut Mat<f64>) {
-        for (place, x) in self.dense[..self.dense_count].iter().enumerate() {
-            let (column, scaled, top) = (matrix.col_as_slice_mut(place), weight * x, place / RUN * RUN);
-            let (runs, rest) = column[top..].as_chunks_mut::<RUN>();
-            let (values, done) = (self.dense[top..].as_chunks::<RUN>().0, runs.len());
-            for (run, values) in runs.iter_mut().zip(values) {
-                *run = std::array::from_fn(|i| run[i] + scaled * values[i]);
-            }
-            rest.iter_mut().zip(values.get(done).into_iter().flatten()).for_each(|(out, x)| *out += scaled * x);
-            self.entries.iter().for_each(|(other, x)| column[*other] += scaled * x);
-        }
+    pub fn finish(self, matrix: &mut Mat<f64>) {
+        self.dense_sums.into_iter().for_each(|sums| sums.finish(matrix));
+    }
+
+    fn all(&self) -> impl Iterator<Item = (usize, f64)> {
+        self.dense[..self.dense_count].iter().copied().enumerate().chain(self.entries.iter().copied())
+    }
+
+    /// Adds x·xᵀ to another matrix than that of `add_square`.
+    pub fn add_square_at_once(&self, matrix: &mut Mat<f64>) {
+        self.all().for_each(|(j, x)| self.all().for_each(|(i, other)| matrix[(i, j)] += x * other));
     }
 
     /// xᵀ·matrix·x
     pub fn quadratic_form(&self, matrix: MatRef<f64>) -> f64 {
-        let all = || self.dense[..self.dense_count].iter().copied().enumerate().chain(self.entries.iter().copied());
-        let times_column = |j: usize| all().map(|(i, x)| x * matrix[(i, j)]).sum::<f64>();
-        all().map(|(j, x)| x * times_column(j)).sum()
+        let times_column = |j: usize| self.all().map(|(i, x)| x * matrix[(i, j)]).sum::<f64>();
+        self.all().map(|(j, x)| x * times_column(j)).sum()
     }
 }
