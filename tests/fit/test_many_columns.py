@@ -1,8 +1,9 @@
-"""Smooth problems with too many columns for a Hessian at every step. The answers are NumPy's, or Newton's method's."""
+"""Problems with too many columns for a Hessian at every step. The answers are NumPy's, cvxpy's or Newton's."""
 
 import fastrisk as fr
 import numpy as np
 import pytest
+from convex import Convex
 from pytest import approx
 from scipy import sparse
 from scipy.sparse.linalg import lsqr
@@ -67,6 +68,33 @@ def test_support_vector_machines_begin_with_the_dual(loss):
     found, newton = (fit(loss, X, y, "l2", 1e-2, algorithm=algorithm) for algorithm in ("auto", "newton"))
     assert (found.solver, found.certified) == (("dual_coordinate_ascent",), True)
     assert found.objective == approx(newton.objective, rel=2e-7)
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge", "absolute"])
+def test_a_column_with_no_penalty_keeps_the_dual(loss):
+    X, y = problem(loss, 200, 900)
+    penalty = fr.penalties.L2(factors=np.arange(900) != 3)
+    found, newton = (fit(loss, X, y, penalty, 0.1, algorithm=algorithm) for algorithm in ("auto", "newton"))
+    assert (found.solver, found.certified) == (("dual_coordinate_ascent",), True) and found.passes < 150
+    assert found.objective - found.gap <= newton.objective and found.objective == approx(newton.objective, abs=2e-7)
+
+
+@pytest.mark.parametrize("outlier", [1e9, 1e15])
+def test_an_outlier_does_not_end_the_dual_early(outlier):
+    X, y = sparse_problem("absolute", 1000, 300, 10)
+    near, far = (fit("absolute", X, np.append(first, y[1:]), "l2", 1e-2) for first in (100, outlier))
+    assert far.solver[0] == "dual_coordinate_ascent"
+    assert far.coef == approx(near.coef, abs=2e-3)
+
+
+@pytest.mark.parametrize("loss", ["hinge", fr.losses.Quantile(0.2), fr.losses.EpsilonInsensitive(0.3)])
+def test_many_rows_on_their_kinks_take_few_matrices(loss, rng):
+    X, y = chained("hinge" if loss == "hinge" else "absolute", 240, 100, 0.9)
+    rows = {"sample_weight": rng.random(240) * (np.arange(240) > 4), "offset": rng.normal(0, 0.3, 240)}
+    method = fr.Method(fr.Linear(), fr.SRM(loss, "l2", 1e-5))
+    found, judge = method.fit(X + 2, y, **rows), Convex(method.model, method.strategy, X + 2, y, **rows)
+    assert (found.solver[-2:], found.certified) == (("interior_point", "newton"), True) and found.passes < 200
+    assert judge.objective(found.coef, found.intercept) <= judge.minimum() * (1 + 2e-7)
 
 
 def test_empty_columns_need_no_matrix():

@@ -61,11 +61,6 @@ impl DualPoint {
         (of_risk + penalty.fenchel_gap(&point.params, &self.near, &slopes, scale), scale)
     }
 
-    /// The gap, for a solver to judge its progress by.
-    pub fn estimate(&self, objective: &Objective, point: &Point) -> f64 {
-        self.gap(objective, point).0
-    }
-
     pub(super) fn bound(&self, objective: &Objective, point: &Point) -> Bound {
         let (gap, scale) = self.gap(objective, point);
         Bound { proven: (scale > 0.0 && gap.is_finite()).then_some(point.value - gap), ..Bound::default() }

@@ -2,8 +2,7 @@
 
 use std::rc::Rc;
 
-use super::plan::Summary;
-use super::plan::{SAMPLE_GROWTH, Stage, plan};
+use super::plan::{Plan, SAMPLE_GROWTH, Stage, Start, Summary, plan};
 use super::{least_norm, near_kink};
 use crate::Result;
 use crate::certify::{self, Bound, Ending, Rank};
@@ -12,7 +11,7 @@ use crate::loss::{Kind, by_name};
 use crate::objective::{Objective, Origin, RowSpace, difference};
 use crate::solver::{
     DualCoordinateAscent, EliminatingNewton, Goal, Hessians, KernelNewton, Lbfgs, Monitor, Newton, NewtonCg, Outcome,
-    PreconditionedLbfgs, Projector, Relaxation, Solver, WorkingSet, first_width, follow, minimise,
+    PreconditionedLbfgs, Projector, Relaxation, Solver, WorkingSet, first_width, follow, interior_point, minimise,
 };
 
 /// One row in this many is enough to tell a start that has gone wrong from the first guess.
@@ -27,7 +26,9 @@ const SAFE_SCORE: f64 = 30.0;
 const ROBUST_ACCURACY: f64 = 1e-4;
 const ROBUST_ITERATIONS: usize = 200;
 /// L-BFGS leaves the rest of the budget to the solvers after it.
-const LBFGS_ITERATIONS: usize = 1000;
+const PRECONDITIONED_ITERATIONS: usize = 1000;
+/// After an interior-point method Newton's takes a few steps. If it needs this many, its smoothing began too narrow.
+const FINISHING_ITERATIONS: usize = 100;
 /// The rank of dependent columns is worth this many times the work of the fit.
 const RANK_EFFORT: f64 = 10.0;
 
@@ -55,20 +56,20 @@ pub fn solve(
 ) -> Result<Solved> {
     let summary = Summary::of(objective, start.is_none(), newton.policy());
     let (mut params, mut width) = (start.unwrap_or_else(|| objective.first_guess()), 0.0);
-    let (mut names, mut bound, stages) = (Vec::new(), Bound::default(), plan(&summary));
-    for (index, stage) in stages.iter().copied().enumerate() {
-        if let Some(better) = improve_start(stage, objective, &summary, (&params, &mut width), newton)? {
-            names.extend((better != params).then_some(stage.name()));
-            if stage == Stage::Subsample {
-                let guess = objective.sampled(GUESS_STRIDE).value(&params)?;
-                if let Goal::Certified(tolerance) = goal {
-                    tolerance.note_start(guess);
-                }
-                newton.fallback = Some((params, guess));
+    let (mut names, mut bound, Plan { starts, stages }) = (Vec::new(), Bound::default(), plan(&summary));
+    for start in starts {
+        let better = improve_start(start, objective, &summary, (&params, &mut width), newton)?;
+        names.extend((better != params).then_some(start.name()));
+        if start == Start::Subsample {
+            let guess = objective.sampled(GUESS_STRIDE).value(&params)?;
+            if let Goal::Certified(tolerance) = goal {
+                tolerance.note_start(guess);
             }
-            params = better;
-            continue;
+            newton.fallback = Some((params, guess));
         }
+        params = better;
+    }
+    for (index, stage) in stages.iter().copied().enumerate() {
         let mut solved = match stage {
             Stage::NearKink => match near_a_kink(objective, (&params, width), goal, monitor)? {
                 Some(solved) => solved,
@@ -96,17 +97,16 @@ pub fn solve(
     unreachable!("every plan ends with a solver")
 }
 
-/// A better start, or `None` if the stage is a solver.
 fn improve_start(
-    stage: Stage,
+    start: Start,
     objective: &Objective,
     summary: &Summary,
     (guess, width): (&[f64], &mut f64),
     newton: &mut Newton,
-) -> Result<Option<Vec<f64>>> {
+) -> Result<Vec<f64>> {
     let (mut guess, mut relaxations) = (guess.to_vec(), Vec::new());
-    match stage {
-        Stage::Subsample => {
+    match start {
+        Start::Subsample => {
             let finest = objective.dataset.held_sample().map_or(SAMPLE_GROWTH, |sample| sample.stride);
             let strides = std::iter::successors(Some(finest), |stride| Some(SAMPLE_GROWTH * stride));
             relaxations.extend(
@@ -114,7 +114,7 @@ fn improve_start(
             );
             relaxations.reverse();
         }
-        Stage::PenaltyPath => {
+        Start::PenaltyPath => {
             let first = objective.evaluate(guess.clone())?;
             if objective.kind() == Kind::Kinked {
                 *width = first_width(&first);
@@ -130,7 +130,7 @@ fn improve_start(
             let strengths = std::iter::successors(Some(strongest), |strength| Some(0.1 * strength));
             relaxations.extend(strengths.take_while(|strength| *strength > LAST_STRENGTH).map(Relaxation::Strength));
         }
-        Stage::BoundsPath => {
+        Start::BoundsPath => {
             let extent = |i: usize| objective.statistics.extent[objective.layout.column_of(i)];
             let reach: f64 = objective.layout.coefficients().map(|i| guess[i].abs() * extent(i)).sum();
             let halvings = (reach / SAFE_SCORE).log2().ceil().clamp(0.0, f64::MANTISSA_DIGITS.into()) as i32;
@@ -140,22 +140,21 @@ fn improve_start(
                 guess = [vec![0.0; objective.layout.coefficients().len()], intercepts].concat();
             }
         }
-        Stage::RobustStart => {
+        Start::RobustStart => {
             let absolute = by_name("absolute", &[])?;
             let robust = Objective { loss: &*absolute, ..*objective };
             let goal = Goal::Rough(ROBUST_ACCURACY * robust.value(&guess)?);
             let (newton, monitor) = (&mut Newton::new(Hessians::Subsampled), &mut Monitor::silent(ROBUST_ITERATIONS));
-            return Ok(Some(solve(&robust, None, newton, goal, monitor)?.outcome.point.params));
+            return Ok(solve(&robust, None, newton, goal, monitor)?.outcome.point.params);
         }
-        _ => return Ok(None),
     }
     // What is measured on a sample, or under other bounds, is of no use on the real problem.
     let mut own = Newton::new(Hessians::Subsampled);
     (own.capacity, newton.capacity) = (summary.capacity(), summary.capacity());
     let mut params =
-        follow(if stage == Stage::PenaltyPath { newton } else { &mut own }, objective, &relaxations, (&guess, width))?;
+        follow(if start == Start::PenaltyPath { newton } else { &mut own }, objective, &relaxations, (&guess, width))?;
     params.iter_mut().enumerate().for_each(|(i, w)| *w = objective.penalty.clamp(i, *w));
-    Ok(Some(params))
+    Ok(params)
 }
 
 fn run_solver(
@@ -173,7 +172,7 @@ fn run_solver(
         Stage::PreconditionedLbfgs { alternative } => {
             let solver = &mut PreconditionedLbfgs::new(alternative);
             let run = |monitor: &mut Monitor| run_about(Origin::Mean, solver, objective, params, goal, monitor);
-            let outcome = monitor.within(LBFGS_ITERATIONS, run)?;
+            let outcome = monitor.within(PRECONDITIONED_ITERATIONS, run)?;
             let is_independent = solver.has_independent_columns(objective, &outcome.point);
             return without_a_matrix(objective, outcome, is_independent, alternative, goal);
         }
@@ -186,6 +185,18 @@ fn run_solver(
             }
             let projector = Rc::new(move |params: &mut Vec<f64>| null_space.project(params));
             return Ok(Solved { projector: Some(projector), ..Solved::of(outcome, rank) });
+        }
+        Stage::InteriorPoint => {
+            let first = monitor.start(objective, objective.evaluate(params)?)?;
+            let Some((start, mut width)) = interior_point(objective, &first)? else {
+                let (bound, estimate) = (Bound::default(), f64::INFINITY);
+                return Ok(Solved::of(Outcome { point: first, bound, estimate, ending: Ending::Outgrown }, None));
+            };
+            let then = Stage::Newton { capacity: usize::MAX };
+            let finish =
+                |monitor: &mut Monitor| run_solver(then, objective, (start, &mut width), newton, goal, monitor);
+            let solved = monitor.within(FINISHING_ITERATIONS, finish)?;
+            return Ok(Solved { stages: vec![then.name()], ..solved });
         }
         Stage::Newton { capacity } => {
             newton.capacity = capacity;
@@ -200,9 +211,14 @@ fn run_solver(
         Stage::Lbfgs { iterations } => (&mut Lbfgs::default(), Origin::Mean, iterations),
         Stage::NewtonCg { iterations } => (&mut NewtonCg::default(), Origin::Mean, iterations),
         Stage::DualCoordinateAscent { alternative } => {
-            (&mut DualCoordinateAscent::new(alternative), Origin::Shift, usize::MAX)
+            let solver = &mut DualCoordinateAscent::new(alternative);
+            let mut outcome = run_about(Origin::Shift, solver, objective, params, goal, monitor)?;
+            if outcome.point.gradient.is_empty() {
+                outcome.point = objective.evaluate(outcome.point.params)?;
+            }
+            return without_a_matrix(objective, outcome, None, alternative, goal);
         }
-        _ => unreachable!("a start is no solver"),
+        Stage::NearKink => unreachable!("`solve` runs it, since it may decline"),
     };
     let outcome = monitor.within(iterations, |monitor| run_about(origin, solver, objective, params, goal, monitor))?;
     without_a_matrix(objective, outcome, None, f64::INFINITY, goal)

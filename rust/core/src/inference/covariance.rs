@@ -133,7 +133,7 @@ fn outer_products(
     let products = OuterProducts { columns: &at.columns, basis, counts, total_weight, is_raw };
     let sums = fitted.ask(fitted.problem.loss, Want::OuterProducts(products), watch)?;
     let in_basis = |lower: Mat<f64>, scale: f64| {
-        let whole = dense::symmetric(lower, scale);
+        let whole = crate::linalg::symmetric(lower, scale);
         if is_raw { dense::congruence(whole.as_ref(), at.basis.as_ref(), watch) } else { Ok(whole) }
     };
     let middle = in_basis(sums.matrix.unwrap_or_else(Mat::new), at.weight.powi(-2))?;
@@ -143,7 +143,7 @@ fn outer_products(
 /// In the basis, the inverse of the Hessian without its surplus, if that is positive definite.
 fn true_inverse(fitted: &Fitted, at: &Curvature, surplus: &dyn Loss, watch: &Watch) -> Result<Option<Mat<f64>>> {
     let sums = fitted.ask(surplus, Want::Hessian { columns: &at.columns, basis: Some(at.basis.as_ref()) }, watch)?;
-    let mut hessian = dense::symmetric(sums.matrix.unwrap_or_else(Mat::new), -1.0 / at.weight);
+    let mut hessian = crate::linalg::symmetric(sums.matrix.unwrap_or_else(Mat::new), -1.0 / at.weight);
     hessian.diagonal_mut().column_vector_mut().iter_mut().for_each(|entry| *entry += 1.0);
     dense::inverse_root(hessian, watch)?.map(|root| dense::gram(root.transpose(), watch)).transpose()
 }

@@ -77,7 +77,7 @@ impl Curvature {
             penalty: PenaltyHessian::new(&penalty, params, layout, &columns, is_centred),
             columns: columns.clone(),
         };
-        let mut hessian = dense::symmetric(sums.matrix.unwrap_or_else(Mat::new), 1.0 / weight);
+        let mut hessian = crate::linalg::symmetric(sums.matrix.unwrap_or_else(Mat::new), 1.0 / weight);
         found.penalty.add_to(&mut hessian);
 
         let column_at = |place: usize| layout.column_of(parameters[place]);

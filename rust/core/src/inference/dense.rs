@@ -5,25 +5,11 @@ use std::ops::Range;
 use faer::linalg::matmul::matmul;
 use faer::{Accum, Mat, MatMut, MatRef, Par};
 
-use crate::linalg::Cholesky;
+use crate::linalg::{Cholesky, cut_columns, symmetric};
 use crate::{Result, Watch, parallel};
 
 /// The columns that one thread computes at a time. They are fixed, so any number of threads gives the same bits.
 const PANEL: usize = 128;
-
-/// The symmetric matrix that has this lower triangle, times `scale`.
-pub fn symmetric(mut lower: Mat<f64>, scale: f64) -> Mat<f64> {
-    let size = lower.nrows();
-    for first in (0..size).step_by(PANEL) {
-        for i in first..size {
-            for j in first..(first + PANEL).min(i + 1) {
-                lower[(i, j)] *= scale;
-                lower[(j, i)] = lower[(i, j)];
-            }
-        }
-    }
-    lower
-}
 
 /// The rows from the first to the last that is not zero. Of a triangular matrix they are half, on average.
 fn occupied_rows(panel: MatRef<f64>) -> Range<usize> {
@@ -35,13 +21,7 @@ fn occupied_rows(panel: MatRef<f64>) -> Range<usize> {
 /// A matrix whose panels are filled in parallel, from zero. `fill` also takes the index of a panel's first column.
 fn filled(shape: (usize, usize), watch: &Watch, fill: impl Fn(usize, MatMut<f64>) + Sync) -> Result<Mat<f64>> {
     let mut out = Mat::zeros(shape.0, shape.1);
-    let (mut rest, mut panels) = (out.as_mut(), Vec::new());
-    for left in (0..shape.1).step_by(PANEL) {
-        let (panel, later) = rest.split_at_col_mut(PANEL.min(shape.1 - left));
-        panels.push((left, panel));
-        rest = later;
-    }
-    parallel::each(panels, watch, |(left, panel)| {
+    parallel::each(cut_columns(out.as_mut(), PANEL), watch, |(left, panel)| {
         fill(left, panel);
         watch.check()
     })?;

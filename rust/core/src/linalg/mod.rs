@@ -11,7 +11,7 @@ mod updated;
 use faer::linalg::matmul::matmul;
 use faer::linalg::matmul::triangular::{self, BlockStructure};
 use faer::traits::RealField;
-use faer::{Accum, MatMut, MatRef, Par};
+use faer::{Accum, Mat, MatMut, MatRef, Par};
 
 pub use self::cholesky::Cholesky;
 pub use self::laplacian::{ApproximateCholesky, Graph, scrambled};
@@ -25,6 +25,8 @@ const STRIP: usize = 256;
 const LEAST_STRIPS: usize = 6;
 /// Fewer multiplications than this take less time than waking a thread.
 const LEAST_SHARED_WORK: usize = 1 << 22;
+/// A triangle is mirrored this many columns at a time, so that the ends of their rows stay in cache.
+const MIRRORED: usize = 64;
 
 /// Cuts a matrix into parts of so many columns, each with the index of its first.
 pub fn cut_columns<T>(mut matrix: MatMut<'_, T>, width: usize) -> Vec<(usize, MatMut<'_, T>)> {
@@ -42,6 +44,20 @@ fn strips<T>(matrix: MatMut<'_, T>, work: usize) -> Vec<(usize, MatMut<'_, T>)> 
     let shared = matrix.ncols().div_ceil(LEAST_STRIPS).next_multiple_of(16).min(STRIP);
     let width = if work < LEAST_SHARED_WORK { matrix.ncols() } else { shared };
     cut_columns(matrix, width)
+}
+
+/// The symmetric matrix that has this lower triangle, times `scale`.
+pub fn symmetric(mut lower: Mat<f64>, scale: f64) -> Mat<f64> {
+    let size = lower.nrows();
+    for first in (0..size).step_by(MIRRORED) {
+        for i in first..size {
+            for j in first..(first + MIRRORED).min(i + 1) {
+                lower[(i, j)] *= scale;
+                lower[(j, i)] = lower[(i, j)];
+            }
+        }
+    }
+    lower
 }
 
 /// A fixed vector with entries in ±1 that no direction met in practice is orthogonal to.
@@ -80,8 +96,6 @@ pub fn add_gram<T: RealField>(gram: MatMut<T>, factor: T, a: MatRef<T>, watch: &
 
 #[cfg(test)]
 mod tests {
-    use faer::Mat;
-
     use super::*;
 
     pub(super) fn whole_numbers(rows: usize, columns: usize) -> Mat<f64> {

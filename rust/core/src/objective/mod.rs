@@ -23,8 +23,9 @@ pub use self::nonlinear::textbook_start;
 pub use self::preconditioner::{Grade, Preconditioner};
 pub use self::rounding::VALUE_ROUNDING;
 pub use self::row_space::RowSpace;
-pub use self::work::{LOSS_COST, MATRIX_SPEED, hessian_work, pass_work};
+pub use self::work::{ENTRY_WORK, LOSS_COST, MATRIX_SPEED, QR_COST, hessian_work, pass_work};
 use crate::data::Shape;
+use crate::linalg::symmetric;
 use crate::loss::{Form, Kind, Loss, Smoothing, by_name};
 use crate::model::{Layout, Nonlinear};
 use crate::penalty::Penalty;
@@ -32,8 +33,6 @@ use crate::query::{Dataset, FactorHessian, Partial, Query, Want, Weighting};
 use crate::simd::{axpy, sum};
 use crate::{Result, Watch};
 
-/// A triangular factor of the rows costs about this many Gram matrices.
-const QR_COST: f64 = 4.0;
 /// Below this many multiplications, a Hessian and its factorisation take a few milliseconds.
 const SMALL_WORK: f64 = 1e9;
 /// Curvatures below this are too near underflow to divide by.
@@ -450,15 +449,4 @@ pub fn moved(from: &[f64], length: f64, direction: &[f64]) -> Vec<f64> {
 /// `to` − `from`
 pub fn difference(to: &[f64], from: &[f64]) -> Vec<f64> {
     moved(to, -1.0, from)
-}
-
-/// Scales a lower triangle and mirrors it.
-fn symmetric(mut matrix: Mat<f64>, scale: f64) -> Mat<f64> {
-    for j in 0..matrix.ncols() {
-        for i in j..matrix.nrows() {
-            matrix[(i, j)] *= scale;
-            matrix[(j, i)] = matrix[(i, j)];
-        }
-    }
-    matrix
 }

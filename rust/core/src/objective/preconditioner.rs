@@ -1,6 +1,6 @@
 //! A rough inverse of the Hessian: in single precision, from a sample, and with a block for each output.
 
-use super::{MATRIX_SPEED, Objective, Origin, Point};
+use super::{ENTRY_WORK, MATRIX_SPEED, Objective, Origin, Point};
 use crate::linalg::RoughFactor;
 use crate::query::{Query, RowTerms, Submatrix, Want};
 use crate::{Result, parallel};
@@ -14,8 +14,6 @@ const SINGLE_SPEED: f64 = 2.0;
 /// Finding the curvatures takes this share of a pass, and copying out an entry takes this much work.
 const SCORING_PASSES: f64 = 0.7;
 const COPYING_WORK: f64 = 2.0;
-/// Clearing, scaling and solving with an entry of a matrix take about as long as this many entries of a pass.
-const ENTRY_WORK: f64 = 12.0;
 
 /// How good a preconditioner to make.
 #[derive(Clone, Copy)]

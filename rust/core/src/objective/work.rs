@@ -4,6 +4,10 @@
 pub const MATRIX_SPEED: f64 = 24.0;
 /// The loss of a row costs about as much as this many entries.
 pub const LOSS_COST: usize = 8;
+/// Clearing, scaling and solving with an entry of a matrix take about this much work.
+pub const ENTRY_WORK: f64 = 12.0;
+/// A triangular factor of the rows costs about this many Gram matrices.
+pub const QR_COST: f64 = 4.0;
 /// Each output after the first adds this share to the cost of an entry, which has been read already.
 const FURTHER_OUTPUT: f64 = 0.2;
 /// A scattered product of sparse entries costs as much as the square of this many dense ones.

@@ -1,7 +1,7 @@
 //! Whether a matrix that serves many fits of least squares costs less than their passes. Work is as in `Meter`.
 
 use crate::data::Shape;
-use crate::objective::{LOSS_COST, MATRIX_SPEED};
+use crate::objective::{MATRIX_SPEED, hessian_work, pass_work};
 
 /// Without a matrix, a fit takes about this many passes from a cold start, and the second from its neighbour on a path.
 const PASSES: (f64, f64) = (40.0, 10.0);
@@ -13,12 +13,12 @@ const SMALL_MEMORY: f64 = 3e7;
 /// The work of `paths` paths of `lams` fits each, by passes alone.
 fn passes_work(shape: &Shape, paths: usize, lams: usize) -> f64 {
     let passes = paths as f64 * (PASSES.0 + PASSES.1 * lams.saturating_sub(1) as f64);
-    passes * shape.rows as f64 * (shape.entries + LOSS_COST) as f64
+    passes * pass_work(shape.rows, shape.entries, 1)
 }
 
-/// The work of XᵀX. A scattered product of sparse entries costs as much as some sixteen dense ones.
+/// The work of XᵀX.
 fn gram_work(shape: &Shape) -> f64 {
-    shape.rows as f64 * (shape.columns.min(4 * (shape.entries + 1)) as f64).powi(2) / MATRIX_SPEED
+    hessian_work(shape.rows, shape.entries, shape.columns, 1)
 }
 
 /// Whether to measure the sufficient statistics of `folds` sets of these rows, for as many paths of `lams` fits.

@@ -1,8 +1,8 @@
 //! Many fits to one data set.
 
 mod cost;
-mod forecast;
 mod path;
+mod predictor;
 mod ridge;
 mod screened;
 mod stored;

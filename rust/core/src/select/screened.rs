@@ -3,7 +3,7 @@
 
 use std::cell::Cell;
 
-use super::forecast::{Forecast, Sparse, stops};
+use super::predictor::{Predictor, Sparse, stops};
 use super::stored::PathFit;
 use crate::certify::{Ending, Status, Tolerance, screened_bound, verdict};
 use crate::fit::{Record, Session, Solution};
@@ -13,7 +13,7 @@ use crate::query::held::Column;
 use crate::solver::{Accuracy, ActiveSet, Backing};
 use crate::{Error, Result};
 
-/// A column joins a set if its forecast pressure falls short of the batch's last strength by at most the first share,
+/// A column joins a set if its predicted pressure falls short of the batch's last strength by at most the first share,
 /// plus the second times the share by which the strength falls, and at most by the third.
 const MARGIN: (f64, f64, f64) = (0.05, 0.4, 0.22);
 /// A set has room for this many columns beside those in use, or for this many times as many.
@@ -50,7 +50,7 @@ pub struct Screened<'s> {
     screen: Screen,
     backing: Backing<'s>,
     solver: ActiveSet,
-    forecast: Forecast,
+    predictor: Predictor,
     /// What the solutions so far have taken.
     counted: (f64, f64),
 }
@@ -60,10 +60,10 @@ impl<'s> Screened<'s> {
     /// `None` if the columns that no strength holds at zero cannot be fitted this way.
     pub fn open(session: &'s Session<'s>, objective: &Objective<'s>, tol: f64, first_lam: f64) -> Result<Option<Self>> {
         let screen = Screen::new(objective.penalty, objective.layout, &objective.statistics.is_void);
-        let (backing, solver, forecast) =
-            (Backing::new(objective, &screen)?, ActiveSet::default(), Forecast::default());
+        let (backing, solver, predictor) =
+            (Backing::new(objective, &screen)?, ActiveSet::default(), Predictor::default());
         let mut path =
-            Self { session, objective: *objective, tol, screen, backing, solver, forecast, counted: (0.0, 0.0) };
+            Self { session, objective: *objective, tol, screen, backing, solver, predictor, counted: (0.0, 0.0) };
         let mut params = objective.first_guess();
         if let Backing::Rows(_) = path.backing {
             let unheld = path.screen.pressures(std::iter::repeat(0.0));
@@ -77,8 +77,8 @@ impl<'s> Screened<'s> {
         let point = objective.without_penalty(objective.evaluate(params)?);
         let slopes = path.slopes_of(&point);
         let top = Screen::threshold(&path.screen.pressures(slopes.iter().copied()));
-        path.forecast.note_solution(top, Sparse::of(0.., &point.params));
-        path.forecast.note_slopes(top, slopes);
+        path.predictor.note_solution(top, Sparse::of(0.., &point.params));
+        path.predictor.note_slopes(top, slopes);
         if let Backing::Gram(gram) = &mut path.backing {
             gram.rebase(&point);
         }
@@ -132,11 +132,11 @@ impl<'s> Screened<'s> {
         if let Backing::Gram(_) = self.backing {
             return ((0..all).collect(), 0, false);
         }
-        let mut pressures = self.screen.pressures(self.forecast.slopes(lam));
+        let mut pressures = self.screen.pressures(self.predictor.slopes(lam));
         let place_of = |i: usize| self.screen.columns.partition_point(|j| *j < layout.column_of(i));
-        self.screen.insist_on(self.forecast.support().map(place_of).chain(missed.iter().copied()), &mut pressures);
+        self.screen.insist_on(self.predictor.support().map(place_of).chain(missed.iter().copied()), &mut pressures);
         let in_use = pressures.iter().filter(|pressure| pressure.is_infinite()).count();
-        let fall = (1.0 - lam / self.forecast.last_lam()).max(0.0);
+        let fall = (1.0 - lam / self.predictor.last_lam()).max(0.0);
         let (least, room) = (lam * (1.0 - (MARGIN.0 + MARGIN.1 * fall).min(MARGIN.2)), SPARE.0.max(SPARE.1 * in_use));
         let places = Screen::highest(&pressures, least, room);
         let spare = places.len() - in_use;
@@ -167,7 +167,7 @@ impl<'s> Screened<'s> {
 
     /// Hands over the solution at each of these descending, positive strengths.
     pub fn run(&mut self, lams: &[f64], mut emit: impl FnMut(PathFit)) -> Result<()> {
-        let stops = stops(self.forecast.last_lam(), lams);
+        let stops = stops(self.predictor.last_lam(), lams);
         let (mut next, mut length) = (0, LONGEST_BATCH);
         // Where a check has failed: the columns that it found wanting, and the solutions that lacked them.
         let (mut missed, mut retries) = (Vec::new(), Vec::<Sparse>::new());
@@ -180,7 +180,7 @@ impl<'s> Screened<'s> {
                 continue;
             }
             let work_before = self.objective.meter.work();
-            let (set, mut trail, mut batch) = (self.select(places)?, self.forecast.trail.clone(), Vec::new());
+            let (set, mut trail, mut batch) = (self.select(places)?, self.predictor.trail.clone(), Vec::new());
             for (at, (lam, is_asked)) in ahead.iter().copied().enumerate() {
                 let start = match retries.get(at) {
                     Some(earlier) => earlier.over(&set.parameters),
@@ -212,8 +212,8 @@ impl<'s> Screened<'s> {
                     retries.push(params);
                     continue;
                 }
-                self.forecast.note_solution(lam, params);
-                self.forecast.note_slopes(lam, slopes);
+                self.predictor.note_solution(lam, params);
+                self.predictor.note_slopes(lam, slopes);
                 if is_asked {
                     emit(self.conclude(&set, lam, found.point, pressure)?);
                 }

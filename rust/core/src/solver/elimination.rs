@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::line_search::{Path, Trial, search};
 use super::quadratic::{Damping, GRAM_FLOOR};
-use super::{Progress, Solver, Traits};
+use super::{IMPERCEPTIBLE, Progress, Solver, Traits, unless_higher};
 use crate::Result;
 use crate::certify::{Evidence, ModelStep, NullSpace, may_separate};
 use crate::loss::Kind;
@@ -22,8 +22,6 @@ const TAIL_RATIOS: std::ops::Range<f64> = 0.25..0.5;
 /// A step along such a tail is tried at this length, once it gains less than the second share of what is left.
 const TAIL_LENGTH: f64 = 6.0;
 const TAIL_SHARE: f64 = 1e-2;
-/// A step with less than this relative decrease moves the scores by less than their last four digits.
-const IMPERCEPTIBLE: f64 = 1e-24;
 
 /// The Hessian at the current point.
 struct Measured {
@@ -243,8 +241,8 @@ impl Solver for EliminatingNewton {
         let is_perceptible = |solved: &SolvedStep| solved.decrease > IMPERCEPTIBLE * point.value;
         let Some(SolvedStep { mut step, .. }) = self.proposal.take().filter(is_perceptible) else { return Ok(point) };
         self.null_space().project(&mut step);
-        let next = objective.evaluate(moved(&point.params, 1.0, &step))?;
-        Ok(if next.value <= point.value + objective.value_noise(&point) { next } else { point })
+        let to = moved(&point.params, 1.0, &step);
+        unless_higher(objective, point, to)
     }
 }
 

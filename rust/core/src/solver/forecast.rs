@@ -2,7 +2,7 @@
 //!
 //! It is the ski-rental rule (Karlin and others 1988), with a forecast: passes are the rent, and a matrix is the price.
 
-/// The rate of progress is that of this many of the latest steps.
+/// The rate of progress is that of the latest steps: this many, or half of all if that is more.
 const WINDOW: usize = 4;
 /// No forecast is trusted beyond this many times the work that it has seen.
 const HORIZON: f64 = 16.0;
@@ -22,7 +22,8 @@ impl Forecast {
     pub fn note(&mut self, work: f64, gap: f64, aim: f64) -> Option<Outlook> {
         let least = self.0.last().map_or(gap, |(_, least)| gap.min(*least));
         self.0.push((work, least));
-        let (earlier_work, earlier_gap) = self.0[self.0.len().checked_sub(WINDOW + 1)?];
+        let window = WINDOW.max(self.0.len() / 2);
+        let (earlier_work, earlier_gap) = self.0[self.0.len().checked_sub(window + 1)?];
         let (spent, rate) = (work - self.0[0].0, (earlier_gap / least).ln() / (work - earlier_work));
         (gap > aim).then(|| Outlook { spent, left: ((least / aim).ln() / rate).max(0.0).min(HORIZON * spent) })
     }

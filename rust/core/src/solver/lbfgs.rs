@@ -5,14 +5,14 @@ use std::collections::VecDeque;
 
 use super::line_search::search_orthant_wise;
 use super::{Progress, Solver, Traits};
-use crate::Result;
-use crate::objective::{Descent, Objective, Point, difference};
+use crate::objective::{Descent, Objective, Point};
 use crate::simd::{axpy, dot};
+use crate::{Result, Watch, parallel};
 
 /// How many steps it remembers, as is usual.
 const MEMORY: usize = 10;
 /// `Auto` remembers between these many, at this share of the work of a pass.
-const AFFORDABLE_MEMORY: (usize, usize) = (5, 60);
+const AFFORDABLE_MEMORY: (usize, usize) = (3, 60);
 const RECURSION_SHARE: f64 = 0.2;
 /// Its gradient does not shrink at every step, and a certificate may need it far below what the values can show.
 const PATIENCE: usize = 40;
@@ -76,6 +76,26 @@ impl Memory {
         })
     }
 
+    /// As `direction`, with the inverse Hessian scaled to agree with the latest pair (Oren and Luenberger 1974).
+    pub fn rescaled_direction(
+        &self,
+        slopes: &[f64],
+        precondition: impl Fn(&mut Vec<f64>) + Sync,
+        watch: &Watch,
+    ) -> Vec<f64> {
+        let scale = || {
+            self.pairs.iter().find(|pair| pair.curvature > 0.0).map_or(1.0, |pair| {
+                let mut step = pair.change.clone();
+                precondition(&mut step);
+                pair.curvature / dot(&step, &pair.change)
+            })
+        };
+        self.direction(slopes, |vector| {
+            let ((), scale) = parallel::join(watch, || precondition(vector), scale);
+            vector.iter_mut().for_each(|entry| *entry *= scale);
+        })
+    }
+
     /// The pairs within some of the parameters.
     fn within(&self, kept: &[usize]) -> Self {
         Self {
@@ -89,9 +109,15 @@ impl Memory {
         let Some((next, _)) = found else {
             return if std::mem::take(&mut self.pairs).is_empty() { Progress::Stuck } else { Progress::Adjusted };
         };
-        let (step, mut change) = (difference(&next.params, &from.params), difference(&next.gradient, &from.gradient));
+        // The oldest pair lends its memory, which a long vector would have to get from the system anew.
+        let oldest = if self.pairs.len() >= self.length { self.pairs.pop_back() } else { None };
+        let (mut step, mut change) = oldest.map(|pair| (pair.step, pair.change)).unwrap_or_default();
+        for (out, to, from) in [(&mut step, &next.params, &from.params), (&mut change, &next.gradient, &from.gradient)]
+        {
+            out.clear();
+            out.extend(to.iter().zip(from).map(|(to, from)| to - from));
+        }
         objective.penalty.add_group_product(&next.params, &step, &mut change);
-        self.pairs.truncate(self.length - 1);
         self.pairs.push_front(Pair::new(step, change));
         Progress::Moved(next)
     }

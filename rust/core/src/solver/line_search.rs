@@ -3,6 +3,8 @@
 //! Near the minimum the values drown in rounding, and the slopes decide, as in Hager and Zhang's (2005) approximate
 //! Wolfe conditions.
 
+use std::borrow::Cow;
+
 use crate::Result;
 use crate::objective::{Descent, Objective, Point, difference, moved};
 use crate::query::Want;
@@ -16,6 +18,8 @@ const WOLFE: f64 = 0.5;
 const WOLFE_PIECEWISE: f64 = 0.2;
 /// A projected path has kinks and may never flatten, so its slope need only not have turned steeply upwards.
 const WOLFE_PROJECTED: f64 = 0.9;
+/// A quasi-Newton method learns more from its next step than from another trial on the same line.
+const WOLFE_ROUGH: f64 = 0.9;
 const MOST_TRIALS: usize = 60;
 /// A line that still falls after this many longer trials is left to the next iteration.
 const MOST_EXTENSIONS: usize = 12;
@@ -28,6 +32,8 @@ const NARROW: f64 = 1e-3;
 pub enum Path<'a> {
     /// The line through `to`, which is at length 1, and beyond it as far as the next kink or bound.
     Straight { direction: &'a [f64], to: &'a [f64] },
+    /// The line of a quasi-Newton direction, under a smooth penalty.
+    Rough(&'a [f64]),
     /// Along a direction, with each parameter stopped at its next kink or bound, as in OWL-QN.
     Projected(&'a [f64]),
 }
@@ -54,7 +60,7 @@ struct Probe {
 
 impl Path<'_> {
     /// The parameters at a length, the mean direction that leads there, and the mean slope that the first point predicts.
-    fn at(&self, objective: &Objective, from: &Point, length: f64) -> (Vec<f64>, Vec<f64>, f64) {
+    fn at(&self, objective: &Objective, from: &Point, length: f64) -> (Vec<f64>, Cow<'_, [f64]>, f64) {
         let penalty = objective.penalty;
         let descent = |step: &[f64]| dot(&from.gradient, step) + penalty.nonsmooth_change(&from.params, step);
         match *self {
@@ -63,8 +69,9 @@ impl Path<'_> {
                 if !penalty.is_smooth() {
                     params.iter_mut().enumerate().for_each(|(i, w)| *w = penalty.clamp(i, *w));
                 }
-                (params, direction.to_vec(), descent(direction))
+                (params, direction.into(), descent(direction))
             }
+            Self::Rough(direction) => (moved(&from.params, length, direction), direction.into(), descent(direction)),
             Self::Projected(direction) => {
                 let mut params = moved(&from.params, length, direction);
                 penalty.drop_reversed_groups(&from.params, &mut params);
@@ -102,6 +109,7 @@ fn interpolate(low: Probe, high: Probe, noise: f64, overflows: i32) -> f64 {
 pub fn search(objective: &Objective, from: &Point, path: Path, first: Trial) -> Result<Option<(Point, f64)>> {
     let (wolfe, longest) = match path {
         Path::Projected(_) => (WOLFE_PROJECTED, 1.0),
+        Path::Rough(_) => (WOLFE_ROUGH, f64::INFINITY),
         Path::Straight { direction, .. } => (
             if objective.kind().is_piecewise() { WOLFE_PIECEWISE } else { WOLFE },
             objective.penalty.longest_step(&from.params, direction).max(1.0),
@@ -135,7 +143,7 @@ pub fn search(objective: &Objective, from: &Point, path: Path, first: Trial) -> 
         let can_extend = trial <= MOST_EXTENSIONS && EXTENSION.0 * length <= longest;
         let is_falling = is_lower && slope < 0.0;
         let is_enough = match path {
-            Path::Straight { .. } => is_falling && high.is_none() && !can_extend,
+            Path::Straight { .. } | Path::Rough(_) => is_falling && high.is_none() && !can_extend,
             Path::Projected(_) => is_falling || point.value < from.value - noise,
         };
         if is_lower && (is_flat || is_enough) {

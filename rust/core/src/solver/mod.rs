@@ -8,6 +8,7 @@ mod elimination;
 mod forecast;
 mod gauss_newton;
 mod gradient;
+mod interior;
 mod kernel_newton;
 mod lbfgs;
 mod line_search;
@@ -29,6 +30,7 @@ pub use self::dual::DualCoordinateAscent;
 pub use self::elimination::EliminatingNewton;
 pub use self::gauss_newton::GaussNewton;
 pub use self::gradient::{Fista, GradientDescent, Schedule, Step};
+pub use self::interior::interior_point;
 pub use self::kernel_newton::KernelNewton;
 pub use self::lbfgs::Lbfgs;
 pub use self::monitor::{Callback, Monitor, Record};
@@ -42,6 +44,9 @@ pub use self::working_set::{Backing, WorkingSet};
 use crate::Result;
 use crate::certify::Evidence;
 use crate::objective::{Descent, Objective, Point};
+
+/// A step with less than this relative decrease changes no digit of the value.
+const IMPERCEPTIBLE: f64 = 1e-24;
 
 /// What came of a step.
 pub enum Progress {
@@ -106,6 +111,12 @@ pub trait Solver {
     fn extrapolate(&mut self, _objective: &Objective, _params: &[f64]) -> Result<Option<Vec<f64>>> {
         Ok(None)
     }
+}
+
+/// The point `to`, unless it is higher by more than rounding. The gain of a polishing step may be too small to show.
+fn unless_higher(objective: &Objective, point: Point, to: Vec<f64>) -> Result<Point> {
+    let next = objective.evaluate(to)?;
+    Ok(if next.value <= point.value + objective.value_noise(&point) { next } else { point })
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use super::forecast::{Forecast, Outlook};
 use super::lbfgs::Memory;
 use super::line_search::{Path, Trial, search};
-use super::{Progress, Solver, Traits};
+use super::{Progress, Solver, Traits, unless_higher};
 use crate::Result;
 use crate::certify::{self, Evidence, ModelStep};
 use crate::loss::Kind;
@@ -14,8 +14,9 @@ use crate::simd::dot;
 const PATIENCE: usize = 20;
 /// The passes that are still needed after a purchase.
 const SETTLING_PASSES: f64 = 8.0;
-/// A preconditioner that costs no more than this many passes is bought at once.
-const BARGAIN_PASSES: f64 = 2.0;
+/// A preconditioner that costs no more than this many passes is bought at once: for one output, and for classes,
+/// which take more passes and share one matrix.
+const BARGAIN_PASSES: (f64, f64) = (2.0, 8.0);
 /// Without a ridge or a matrix, the certificate and the rank each take about as many passes as the fit.
 const UNPENALISED_FACTOR: f64 = 3.0;
 /// A purchase that has not finished the job is followed by one of this many times the rows and the price.
@@ -80,7 +81,14 @@ impl PreconditionedLbfgs {
     /// Sets the direction, and returns the decrease of the quasi-Newton model along it.
     fn propose(&mut self, objective: &Objective, point: &Point) -> f64 {
         self.direction = match &self.preconditioner {
-            Some(matrix) => self.memory.direction(&point.gradient, |vector| matrix.apply(objective, vector)),
+            Some(matrix) if objective.kind() == Kind::Quadratic => {
+                self.memory.direction(&point.gradient, |vector| matrix.apply(objective, vector))
+            }
+            Some(matrix) => self.memory.rescaled_direction(
+                &point.gradient,
+                |vector| matrix.apply(objective, vector),
+                objective.watch,
+            ),
             None => self.memory.scaled_direction(&point.gradient, &self.inverse_diagonal),
         };
         (-0.5 * dot(&point.gradient, &self.direction)).max(0.0)
@@ -105,9 +113,8 @@ impl Solver for PreconditionedLbfgs {
         if self.has_ridge && objective.layout.columns >= objective.shape().rows {
             scale_by_ridge(objective, point.typical_curvature(), &mut self.inverse_diagonal);
         }
-        if let Some((grade, _)) =
-            self.offers.last().filter(|(_, price)| *price < BARGAIN_PASSES * objective.pass_work())
-        {
+        let bargain = if objective.layout.outputs > 1 { BARGAIN_PASSES.1 } else { BARGAIN_PASSES.0 };
+        if let Some((grade, _)) = self.offers.last().filter(|(_, price)| *price < bargain * objective.pass_work()) {
             self.buy(objective, &point, *grade)?;
         }
         Ok(point)
@@ -143,8 +150,7 @@ impl Solver for PreconditionedLbfgs {
         if self.is_outgrown {
             return Ok(Progress::Outgrown);
         }
-        let path = Path::Straight { direction: &self.direction, to: &moved(&point.params, 1.0, &self.direction) };
-        let found = search(objective, point, path, Trial::default())?;
+        let found = search(objective, point, Path::Rough(&self.direction), Trial::default())?;
         Ok(self.memory.follow(objective, point, found))
     }
 
@@ -163,8 +169,7 @@ impl Solver for PreconditionedLbfgs {
         if objective.kind() != Kind::Quadratic || self.preconditioner.is_none() {
             return Ok(point);
         }
-        let step = self.newton_step.as_ref().unwrap_or(&self.direction);
-        let next = objective.evaluate(moved(&point.params, 1.0, step))?;
-        Ok(if next.value <= point.value + objective.value_noise(&point) { next } else { point })
+        let to = moved(&point.params, 1.0, self.newton_step.as_ref().unwrap_or(&self.direction));
+        unless_higher(objective, point, to)
     }
 }

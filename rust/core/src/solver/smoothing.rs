@@ -106,7 +106,7 @@ fn robust_target(objective: &Objective, point: &Point, target: f64, spread: f64,
 }
 
 /// The standard deviation of the scores, if the columns were uncorrelated.
-fn score_spread(objective: &Objective, point: &Point) -> f64 {
+pub(super) fn score_spread(objective: &Objective, point: &Point) -> f64 {
     let variance = |i: usize| objective.statistics.variance[objective.layout.column_of(i)];
     objective.layout.coefficients().map(|i| point.params[i].powi(2) * variance(i)).sum::<f64>().sqrt()
 }

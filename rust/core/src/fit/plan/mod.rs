@@ -9,8 +9,8 @@ use crate::solver::Hessians;
 
 /// Each sample of a subsampled start is this many times the last.
 pub const SAMPLE_GROWTH: usize = 8;
-/// Work that takes a millisecond or two. No cheaper method is worth trying for it.
-const NEGLIGIBLE_WORK: f64 = 1e7;
+/// Work that takes a millisecond or two on one thread. No cheaper method is worth trying for it.
+const NEGLIGIBLE_WORK: f64 = 4e6;
 /// The passes that a method without a matrix needs at best: L-BFGS under a ridge, L-BFGS without one, dual coordinate
 /// ascent, and Newton-CG on a problem that is hard for L-BFGS or has kinks.
 const RIDGE_PASSES: f64 = 8.0;
@@ -19,8 +19,9 @@ const DUAL_PASSES: f64 = 40.0;
 const NEWTON_CG_PASSES: f64 = 3000.0;
 /// With classes L-BFGS needs this many times as many, since its preconditioners leave out how they couple.
 const CLASSES_FACTOR: f64 = 4.0;
-/// What L-BFGS typically needs on text.
-const SPARSE_LBFGS_PASSES: f64 = 150.0;
+/// What L-BFGS typically needs for the squared hinge on text, or with fewer than so many rows for each column.
+const HARD_LBFGS_PASSES: f64 = 150.0;
+const FEW_ROWS_A_COLUMN: usize = 2;
 /// Work that takes a few seconds, which a sure answer, or the rank of nearly dependent columns, is worth.
 const BEARABLE_WORK: f64 = 1e10;
 /// An iteration of Newton-CG on such a problem takes about this many passes.
@@ -32,8 +33,15 @@ const NEWTON_CG_ITERATIONS: usize = 100;
 /// each parameter of that capacity. More rows seldom leave so few columns in use.
 const SMALL_SUPPORT: (usize, usize) = (3, 8);
 
+/// The starts all run, in order. A stage runs only if those before it have handed over.
+pub struct Plan {
+    pub starts: Vec<Start>,
+    pub stages: Vec<Stage>,
+}
+
+/// A way to improve on the first guess.
 #[derive(Clone, Copy, PartialEq, Debug)]
-pub enum Stage {
+pub enum Start {
     /// A start from bounds that grow to their real size, where the first guess within those is far out.
     BoundsPath,
     /// A start from a rough fit under absolute loss, for a loss that ignores far rows and so has local minima.
@@ -43,12 +51,19 @@ pub enum Stage {
     /// A start for a weak penalty on wide data, from ever weaker multiples of it. From zero, far more columns would
     /// enter than there are rows, and they could leave only one at a time.
     PenaltyPath,
+}
+
+/// A solver, with its limits.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Stage {
     /// For a loss with kinks on partitions: Newton's method on the rows near a kink, and the means of the others.
     NearKink,
     /// Newton's method, with at most this many parameters in its working set.
     Newton {
         capacity: usize,
     },
+    /// For a loss with kinks: Newton's method from the end of an interior-point method.
+    InteriorPoint,
     /// Newton's method in the span of the rows.
     RowSpace,
     /// An active-set method on the columns that a nonsmooth penalty leaves in use.
@@ -76,15 +91,23 @@ pub enum Stage {
     },
 }
 
-impl Stage {
+impl Start {
     pub fn name(self) -> &'static str {
         match self {
             Self::BoundsPath => "bounds_path",
             Self::RobustStart => "robust_start",
             Self::Subsample => "subsample",
             Self::PenaltyPath => "penalty_path",
+        }
+    }
+}
+
+impl Stage {
+    pub fn name(self) -> &'static str {
+        match self {
             Self::NearKink => "near_kink",
             Self::Newton { .. } => "newton",
+            Self::InteriorPoint => "interior_point",
             Self::RowSpace => "row_space",
             Self::WorkingSet => "working_set",
             Self::Kernel { .. } => "kernel_newton",
@@ -96,30 +119,24 @@ impl Stage {
     }
 }
 
-/// The stages in order. Starts always run. A solver runs only if those before it have handed over.
-pub fn plan(problem: &Summary) -> Vec<Stage> {
-    let solvers =
+pub fn plan(problem: &Summary) -> Plan {
+    let mut stages =
         if problem.is_penalty_smooth { under_a_smooth_penalty(problem) } else { under_a_nonsmooth_penalty(problem) };
-    let starts = if problem.is_cold { starts(problem, solvers[0]) } else { Vec::new() };
-    [starts, solvers].concat()
-}
-
-fn starts(problem: &Summary, first_solver: Stage) -> Vec<Stage> {
     let is_auto = problem.hessians == Hessians::Subsampled && problem.can_sample;
-    let is_tall =
-        matches!(first_solver, Stage::Newton { .. }) && problem.rows >= SAMPLE_GROWTH * problem.least_sample();
+    let is_tall = matches!(stages[0], Stage::Newton { .. }) && problem.rows >= SAMPLE_GROWTH * problem.least_sample();
     let is_held = problem.held_rows >= problem.least_sample();
     let is_near_kink = is_held && problem.kind == Kind::Kinked && problem.parameters() <= problem.capacity();
-    [
-        (Stage::BoundsPath, !problem.allows_zero && matches!(problem.kind, Kind::Smooth { .. })),
-        (Stage::RobustStart, problem.kind == Kind::NonConvex && problem.link == Link::Identity),
-        (Stage::Subsample, (is_auto || is_held) && is_tall && problem.kind != Kind::Quadratic || is_near_kink),
-        (Stage::PenaltyPath, needs_a_penalty_path(problem)),
-        (Stage::NearKink, is_near_kink),
-    ]
-    .into_iter()
-    .filter_map(|(stage, applies)| applies.then_some(stage))
-    .collect()
+    if problem.is_cold && is_near_kink {
+        stages.insert(0, Stage::NearKink);
+    }
+    let starts = [
+        (Start::BoundsPath, !problem.allows_zero && matches!(problem.kind, Kind::Smooth { .. })),
+        (Start::RobustStart, problem.kind == Kind::NonConvex && problem.link == Link::Identity),
+        (Start::Subsample, (is_auto || is_held) && is_tall && problem.kind != Kind::Quadratic || is_near_kink),
+        (Start::PenaltyPath, needs_a_penalty_path(problem)),
+    ];
+    let starts = starts.into_iter().filter_map(|(start, applies)| (problem.is_cold && applies).then_some(start));
+    Plan { starts: starts.collect(), stages }
 }
 
 fn needs_a_penalty_path(problem: &Summary) -> bool {
@@ -138,6 +155,9 @@ fn under_a_smooth_penalty(problem: &Summary) -> Vec<Stage> {
     // Newton's method on more columns than rows would also have to analyse their dependences.
     let (surest, price) = match problem.row_space_price() {
         price if price.is_finite() => (Stage::RowSpace, price),
+        _ if is_worth(problem, problem.interior_price() / problem.pass(), problem.newton_price()) => {
+            (Stage::InteriorPoint, problem.interior_price())
+        }
         _ => (Stage::Newton { capacity: usize::MAX }, problem.newton_price()),
     };
     let eliminates = problem.hessians == Hessians::Subsampled && problem.suits_elimination;
@@ -159,6 +179,7 @@ fn under_a_smooth_penalty(problem: &Summary) -> Vec<Stage> {
         stages.push(Stage::NewtonCg { iterations: (price / problem.pass() / PASSES_A_NEWTON_CG_ITERATION) as usize });
     }
     stages.extend(price.is_finite().then_some(surest));
+    stages.extend((surest == Stage::InteriorPoint).then_some(Stage::Newton { capacity: usize::MAX }));
     stages
 }
 
@@ -166,15 +187,17 @@ fn under_a_smooth_penalty(problem: &Summary) -> Vec<Stage> {
 fn without_a_matrix(problem: &Summary, price: f64) -> Vec<Stage> {
     let has_ridge = problem.ridge == Coverage::All;
     let dual = |passes_of_the_next: f64| {
-        let applies = has_ridge && problem.can_sample && is_worth(problem, DUAL_PASSES, price);
+        let applies = problem.ridge != Coverage::None && problem.can_sample && is_worth(problem, DUAL_PASSES, price);
         applies.then_some(Stage::DualCoordinateAscent { alternative: price.min(passes_of_the_next * problem.pass()) })
     };
     if problem.kind == Kind::Kinked {
         return Vec::from_iter(dual(NEWTON_CG_PASSES));
     }
     // On sparse rows L-BFGS pays for every column at every step, and words of very unequal frequency slow it down.
+    // With few rows a column, it is slow to find those on their margin.
+    let is_hard = problem.is_sparse || problem.rows < FEW_ROWS_A_COLUMN * problem.columns;
     let is_squared_hinge = problem.kind == Kind::PiecewiseQuadratic && problem.link == Link::Margin;
-    let mut stages = Vec::from_iter(dual(SPARSE_LBFGS_PASSES).filter(|_| is_squared_hinge && problem.is_sparse));
+    let mut stages = Vec::from_iter(dual(HARD_LBFGS_PASSES).filter(|_| is_squared_hinge && is_hard));
     // Without a ridge, only the kernel matrix gives wide data its rank.
     let needs_kernel = !has_ridge && problem.kernel_price().is_finite();
     let passes = if has_ridge { RIDGE_PASSES } else { UNPENALISED_PASSES };

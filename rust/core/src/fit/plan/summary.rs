@@ -1,7 +1,7 @@
 //! What a plan knows of a problem, and what the exact methods would cost on it.
 
 use crate::loss::{Kind, Link};
-use crate::objective::{Elimination, MATRIX_SPEED, Objective};
+use crate::objective::{ENTRY_WORK, Elimination, MATRIX_SPEED, Objective, QR_COST};
 use crate::solver::{Backing, Hessians, KernelNewton, Newton};
 
 /// The passes that an active-set method may take beyond Newton's: through ever weaker penalties, under bounds alone, and
@@ -13,17 +13,18 @@ const CACHED_SCORES: usize = 1 << 17;
 const LEAST_WORKING_SET_WORK: (f64, f64) = (1e6, 1e5);
 /// A pass over partitions reads and decodes them, which takes about this many passes in memory.
 const READING: f64 = 40.0;
-/// Copying and scanning a matrix between factorisations takes about this much work for each of its entries.
-const ENTRY_WORK: f64 = 10.0;
 /// A sample for Newton's Hessian has at least this many rows for each parameter.
 const ROWS_A_PARAMETER: f64 = 30.0;
+/// It also has at least this many rows, and is not taken if it would be above this share of all.
+const LEAST_SAMPLE: f64 = 4096.0;
+const LARGEST_SAMPLE: f64 = 1.0 / 3.0;
 /// A working set may grow until its factorisation costs this many passes, which could replace it, or the second figure
 /// of work, which takes under a tenth of a second.
 const FACTORISING: (f64, f64) = (30.0, 1.2e8);
-/// What a QR factorisation and the singular values of its factor take, in Gram matrices of the rows and of the factor.
-const RANK_COST: (f64, f64) = (4.0, 40.0);
+/// The singular values of a triangular factor cost about this many of its Gram matrices.
+const SVD_COST: f64 = 40.0;
 /// A QR factorisation with its basis, on one thread, costs about this many kernel matrices.
-const QR_COST: f64 = 20.0;
+const BASIS_COST: f64 = 20.0;
 
 /// Which coefficients have a term of the penalty.
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -114,25 +115,38 @@ impl Summary {
         crate::objective::pass_work(self.rows, self.entries, self.outputs) * if self.is_local { 1.0 } else { READING }
     }
 
-    /// The work of the matrices of Newton's method, or infinity if they would not fit in memory.
-    pub fn newton_price(&self) -> f64 {
+    /// The work of so many Hessians of all rows and so many factorisations, or infinity if they would not fit in memory.
+    fn matrices(&self, hessians: f64, factorisations: f64) -> f64 {
         let size = self.parameters() as f64;
-        let share = if self.can_sample { (ROWS_A_PARAMETER * size / self.rows as f64).min(1.0) } else { 1.0 };
-        // Only the rows near a kink enter its Hessian.
-        let (hessians, factorisations) = match self.kind {
-            Kind::Quadratic => (1.0, 3.0),
-            Kind::Kinked => (10.0, 80.0),
-            _ => (8.0 * share, 12.0),
-        };
         let hessian = crate::objective::hessian_work(self.rows, self.entries, self.parameters(), self.outputs);
         let factorisation = size.powi(3) / 3.0 / MATRIX_SPEED + ENTRY_WORK * size * size;
         self.if_it_fits(Newton::values(self.parameters()), hessians * hessian + factorisations * factorisation)
     }
 
+    /// The work of the matrices of Newton's method.
+    pub fn newton_price(&self) -> f64 {
+        let of_rows = self.parameters() as f64 / self.rows as f64;
+        let sample = (ROWS_A_PARAMETER * of_rows).max(LEAST_SAMPLE / self.rows as f64);
+        let share = if self.can_sample && sample < LARGEST_SAMPLE { sample } else { 1.0 };
+        match self.kind {
+            Kind::Quadratic => self.matrices(1.0, if self.selects { 20.0 } else { 3.0 }),
+            // Only the rows near a kink enter its Hessian, and at the end they are about as many as the parameters.
+            Kind::Kinked if self.is_penalty_smooth => self.matrices(15.0 + (1000.0 * of_rows).min(300.0), 200.0),
+            Kind::Kinked => self.matrices(10.0, 80.0),
+            _ => self.matrices(8.0 * share, 12.0),
+        }
+    }
+
+    /// The work of an interior-point method and of Newton's after it. Infinite where that does not apply.
+    pub fn interior_price(&self) -> f64 {
+        let applies = self.kind == Kind::Kinked && self.is_penalty_smooth && self.can_sample;
+        if applies { self.matrices(25.0, 30.0) } else { f64::INFINITY }
+    }
+
     /// The work of the rank of nearly dependent columns: a dense QR factorisation, and the singular values of its factor.
     pub fn rank_price(&self) -> f64 {
         let columns = self.columns as f64;
-        (RANK_COST.0 * self.rows as f64 + RANK_COST.1 * columns) * columns * columns / MATRIX_SPEED
+        (QR_COST * self.rows as f64 + SVD_COST * columns) * columns * columns / MATRIX_SPEED
     }
 
     /// The most parameters in a working set of Newton's method, by the cost of a factorisation and by memory.
@@ -174,8 +188,11 @@ impl Summary {
             return f64::INFINITY;
         }
         let reduced = Self { columns: self.rows, entries: self.rows, ..*self };
-        let basis = QR_COST * KernelNewton::<f64>::price(self.rows, self.columns);
-        self.if_it_fits(4.0 * self.rows as f64 * self.columns as f64, basis + reduced.newton_price())
+        let basis = BASIS_COST * KernelNewton::<f64>::price(self.rows, self.columns);
+        self.if_it_fits(
+            4.0 * self.rows as f64 * self.columns as f64,
+            basis + reduced.newton_price().min(reduced.interior_price()),
+        )
     }
 
     /// The work of the matrices of `KernelNewton` in single precision. Infinite where that does not apply.

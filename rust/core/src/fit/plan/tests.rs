@@ -47,7 +47,8 @@ fn partitioned(problem: Summary) -> Summary {
 }
 
 fn names(problem: &Summary) -> String {
-    plan(problem).into_iter().map(Stage::name).collect::<Vec<_>>().join(" ")
+    let Plan { starts, stages } = plan(problem);
+    starts.into_iter().map(Start::name).chain(stages.into_iter().map(Stage::name)).collect::<Vec<_>>().join(" ")
 }
 
 #[test]
@@ -64,7 +65,10 @@ fn each_shape_gets_its_stages() {
         (ridge(Kind::Quadratic, 1000, 20_000), "lbfgs kernel_newton kernel_newton row_space"),
         (unpenalised(ridge(Kind::Quadratic, 1000, 20_000)), "kernel_newton kernel_newton row_space"),
         (ridge(Kind::Kinked, 200_000, 20), "subsample newton"),
-        (ridge(Kind::Kinked, 4000, 800), "dual_coordinate_ascent newton"),
+        (ridge(Kind::Kinked, 4000, 800), "dual_coordinate_ascent interior_point newton"),
+        (unpenalised(ridge(Kind::Kinked, 500, 450)), "interior_point newton"),
+        (ridge(Kind::Kinked, 200, 8), "newton"),
+        (Summary { ridge: Coverage::Some, ..text(Kind::Kinked) }, "dual_coordinate_ascent newton_cg"),
         (text(LOGISTIC), "lbfgs newton_cg"),
         (text(Kind::PiecewiseQuadratic), "dual_coordinate_ascent lbfgs newton_cg"),
         (Summary { suits_elimination: true, ..unpenalised(text(LOGISTIC)) }, "elimination newton_cg"),
@@ -83,10 +87,8 @@ fn each_shape_gets_its_stages() {
 #[test]
 fn a_method_that_has_become_too_dear_stays_so_with_more_columns() {
     for kind in [Kind::Quadratic, LOGISTIC, Kind::Kinked] {
-        let begins_with_newton = |columns: usize| {
-            let stages = plan(&Summary { is_cold: false, ..ridge(kind, 20_000, columns) });
-            matches!(stages[0], Stage::Newton { .. })
-        };
+        let begins_with_newton =
+            |columns: usize| matches!(plan(&ridge(kind, 20_000, columns)).stages[0], Stage::Newton { .. });
         let sweep: Vec<bool> = (10..10_000).step_by(10).map(begins_with_newton).collect();
         assert!(sweep[0] && !sweep[sweep.len() - 1] && sweep.is_sorted_by(|a, b| a >= b), "{kind:?}");
     }

@@ -9,7 +9,7 @@ use crate::objective::{MATRIX_SPEED, Objective};
 /// The work of sorting one product of two sparse entries, and of solving with it.
 const PAIR_WORK: f64 = 12.0;
 /// The work of clearing, merging and copying one entry of a dense matrix.
-const ENTRY_WORK: f64 = 30.0;
+const MERGING_WORK: f64 = 30.0;
 /// The work of an approximate factorisation for each edge of its graph, and for each entry that it looks at.
 const EDGE_WORK: f64 = 400.0;
 const SCANNING_WORK: f64 = 20.0;
@@ -20,13 +20,13 @@ const DENSE_MATRICES: (f64, f64) = (2.0, 5.0);
 /// A step that costs more passes than this is no faster than a method without a Hessian.
 const MOST_PASSES: f64 = 100.0;
 /// Under a ridge, such a method takes about this many passes times the root of the condition number.
-const RIDGE_PASSES: f64 = 20.0;
+const CONDITION_PASSES: f64 = 20.0;
 /// Newton's method takes about this many steps, where least squares takes one.
 const NEWTON_STEPS: f64 = 5.0;
 
 /// The work of keeping and factorising a dense matrix.
 fn dense_work(side: usize) -> f64 {
-    (side as f64).powi(2) * (side as f64 / (3.0 * MATRIX_SPEED) + ENTRY_WORK)
+    (side as f64).powi(2) * (side as f64 / (3.0 * MATRIX_SPEED) + MERGING_WORK)
 }
 
 impl Elimination {
@@ -36,7 +36,7 @@ impl Elimination {
         let (corner, entries) = (shape.dense_columns as f64 + 1.0, shape.entries.saturating_sub(shape.dense_columns));
         let pairs = entries * entries.saturating_sub(1) / 2;
         let of_row = corner * (corner / MATRIX_SPEED + entries as f64) + PAIR_WORK * pairs as f64;
-        let of_levels = corner * (ENTRY_WORK + corner / MATRIX_SPEED) * shape.columns as f64;
+        let of_levels = corner * (MERGING_WORK + corner / MATRIX_SPEED) * shape.columns as f64;
         shape.rows as f64 * of_row + dense_work(shape.dense_columns + 1) + of_levels
     }
 
@@ -55,7 +55,7 @@ impl Elimination {
         let ridges = &objective.penalty.ridge()[layout.coefficients()];
         let condition = if ridges.contains(&0.0) { f64::INFINITY } else { 1.0 + 1.0 / ridges.iter().sum::<f64>() };
         let steps = if is_quadratic { 1.0 } else { NEWTON_STEPS };
-        let most_passes = MOST_PASSES.min(RIDGE_PASSES * condition.sqrt() / steps);
+        let most_passes = MOST_PASSES.min(CONDITION_PASSES * condition.sqrt() / steps);
         let matrices = if is_quadratic { DENSE_MATRICES.0 } else { DENSE_MATRICES.1 };
         price + NOTICEABLE_WORK < matrices * dense_work(layout.size()) && price < most_passes * objective.pass_work()
     }

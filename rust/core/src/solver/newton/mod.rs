@@ -9,7 +9,7 @@ pub use self::hessian::Hessians;
 use self::model::{Model, Purpose};
 use super::line_search::{Path, Trial, search};
 use super::quadratic::{Damping, GRAM_FLOOR, Proposal, working_set};
-use super::{Progress, Solver, Traits};
+use super::{IMPERCEPTIBLE, Progress, Solver, Traits, unless_higher};
 use crate::Result;
 use crate::certify::{Evidence, Rank};
 use crate::loss::{Form, Kind, Link};
@@ -27,8 +27,6 @@ const SAMPLE_DAMPING: f64 = 1e-3;
 const FAR: f64 = 0.01;
 /// A start from samples is dropped if its objective is this many times that of the first guess.
 const MISLED: f64 = 2.0;
-/// A step with less than this relative decrease changes no digit of the value, and is taken without a pass.
-const IMPERCEPTIBLE: f64 = 1e-24;
 /// A step holds about this many matrices of the size of the Hessian.
 const MATRICES: f64 = 8.0;
 
@@ -262,10 +260,7 @@ impl Solver for Newton {
                 point.params = proposal.to;
                 break;
             }
-            let next = objective.evaluate(proposal.to)?;
-            if next.value <= point.value + objective.value_noise(&point) {
-                point = next;
-            }
+            point = unless_higher(objective, point, proposal.to)?;
         }
         self.remember(objective, &point);
         Ok(point)

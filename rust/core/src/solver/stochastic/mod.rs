@@ -20,7 +20,7 @@ mod tuning;
 use std::sync::Mutex;
 
 pub use self::mini_batches::MiniBatches;
-pub use self::order::{Sampling, Shuffle};
+pub use self::order::Sampling;
 use super::Step;
 use crate::loss::Kind;
 

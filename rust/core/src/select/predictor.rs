@@ -84,12 +84,12 @@ impl Trail<Sparse> {
 }
 
 #[derive(Default)]
-pub struct Forecast {
+pub struct Predictor {
     pub trail: Trail<Sparse>,
     slopes: Trail<Vec<f64>>,
 }
 
-impl Forecast {
+impl Predictor {
     pub fn note_solution(&mut self, lam: f64, params: Sparse) {
         self.trail.note(lam, params);
     }
