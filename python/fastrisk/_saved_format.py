@@ -98,6 +98,7 @@ TYPES = {
     "families.Laplace": SavedType(families.Laplace, "scale"),
     "families.StudentT": SavedType(families.StudentT, "df scale"),
     "families.Bernoulli": SavedType(families.Bernoulli),
+    "families.Threshold": SavedType(families.Threshold, "flip"),
     "families.Categorical": SavedType(families.Categorical),
     "families.Poisson": SavedType(families.Poisson),
     "families.Gamma": SavedType(families.Gamma, "shape"),

@@ -135,7 +135,9 @@ class Fits(Job):
         """Whether each fit predicts the mean of y, whose squared error has a bias and a variance."""
         links = {*map(_link, self.methods), self.test.truth.link if isinstance(self.test, Joint) else None}
         are_known = len(self.methods) == self.steps or isinstance(self.loss, Squared)
-        return are_known and not links & {Link.MARGIN, Link.SOFTMAX}
+        moments = self.test.design._moments if isinstance(self.test, Joint) else None
+        is_finite = moments is None or bool(np.isfinite(moments[1]).all())
+        return are_known and is_finite and not links & {Link.MARGIN, Link.SOFTMAX}
 
     @cached_property
     def errors(self) -> Errors:

@@ -141,7 +141,7 @@ class _Theory:
         if p is not None and (law := self._likelihood(method, n, p)):
             return {"excess_risk": law}
         found: Expansion | None = self._once(takeuchi, method, self.loss, self.P, self.largest, self.excess_of)
-        formula = "the model's least + tr(H^-1 G)/(2n) as n grows (Takeuchi)"
+        formula = "Takeuchi's, least + tr(H^-1 G)/(2n) as n grows"
         return {"excess_risk": (formula, found.at(n))} if found else {}
 
     def _is_large(self, method: Method, n: int, p: int, slowness: float = 1.0) -> bool:
@@ -179,10 +179,10 @@ class _Theory:
             # Within one row of the threshold, any noise makes the mean infinite.
             variance = noise * rows / (d - rows - 1) if d > rows + 1 else math.nan if noise else 0.0
             signal = float(self.spectrum[0] @ self.spectrum[1] ** 2)
-            formula, slopes = "|w|²·(1 - n/d) + sigma²·n/(d - n - 1)", signal * (1 - rows / d) + variance
+            formula, slopes = "minimum norm", signal * (1 - rows / d) + variance
         else:
             lam = srm.lam * n / rows / (family._terms()[0] if family and srm.lam else 1)
-            formula = f"{'ridge' if lam else 'minimum norm'} at large n and d (Hastie et al.)"
+            formula = f"{'ridge' if lam else 'minimum norm'} as n grows"
             slopes = ridge_excess(*self.spectrum, noise, rows, lam)
         return formula, slopes + intercept * (slopes + noise) / n
 
@@ -203,7 +203,7 @@ class _Theory:
         if truth._base == "logistic" and self.truth is not None and method._scores == Linear(intercept=False):
             assert isinstance(self.design, designs.Gaussian)
             signal = float(np.linalg.norm(self.design._whitened(self.truth[:-1])))
-            return "the limit at a fixed d/n (Sur and Candès)", sur_candes_excess(signal, p, n) if p else math.nan
+            return "Sur and Candes's, as n grows at a fixed d/n", sur_candes_excess(signal, p, n) if p else math.nan
         slowness = SLOWNESS.get(truth._base, 1) * (ESTIMATED_SLOWNESS if is_estimated else 1)
         count = p * max(self.P._outputs_of(self.P.truth) - 1, 1) + is_estimated
         return "p/(2n) as n grows", count / (2 * n) if self._is_large(method, n, p, slowness) else math.nan
