@@ -6,6 +6,8 @@ from fastrisk._data.parquet import scan_parquet
 from fastrisk._errors import ConvergenceWarning, DivergenceError
 from fastrisk._fastrisk import VERSION as __version__
 from fastrisk._fit import Fit
+from fastrisk._fit_all import fit_all
+from fastrisk._grid import grid
 from fastrisk._hypotheses import Hypothesis
 from fastrisk._inference.summary import Summary
 from fastrisk._loading import load
@@ -61,7 +63,9 @@ __all__ = [
     "excess_risk",
     "expected_risk",
     "families",
+    "fit_all",
     "get_threads",
+    "grid",
     "load",
     "losses",
     "mean_loss",

@@ -120,6 +120,15 @@ def fit(
     memory: tuple[Any, ...] | None,
 ) -> dict[str, Any]: ...
 
+def fit_together(
+    kernel: Kernel,
+    data: Data,
+    outputs: int,
+    fits: Sequence[tuple[Constraints, Recipe, bool]],
+    progress: bool | None,
+) -> list[dict[str, Any]]: ...
+def risks(kernel: Kernel, data: Data, count: int, params: Floats, shift: Floats | None) -> list[Any]: ...
+
 _BoundHypothesis = tuple[Kernel, Data, Floats, Floats | None]
 
 @final

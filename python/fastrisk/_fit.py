@@ -24,7 +24,7 @@ from fastrisk._saving import save
 from fastrisk._values import Floats
 from fastrisk.families import Family
 
-Status = Literal["converged", "stopped", "stationary", "no_minimizer"]
+Status = Literal["converged", "stopped", "stationary", "no_minimizer", "diverged"]
 
 
 @saved_as("Fit")
@@ -41,7 +41,7 @@ class Fit(Hypothesis):
         n: The training rows of positive weight, or the sum of their `Counts`.
         objective: The empirical risk plus the penalty.
         empirical_risk: The training risk. It has no honest interval.
-        status: `"converged"`, `"stopped"`, `"stationary"` or `"no_minimizer"`.
+        status: `"converged"`, `"stopped"`, `"stationary"` or `"no_minimizer"`. From `fit_all`, also `"diverged"`.
         gap: How far `objective` may be above the minimum.
         certified: Whether `gap` is a duality gap, and not an estimate.
         history: Arrays `"objective"`, `"passes"` and `"seconds"`: the start, then each iteration or epoch.

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -36,6 +37,55 @@ def prepare(loss: Loss | str, f: Hypothesis, rows: Dataset) -> tuple[Kernel, Sco
     return kernel_for(loss, f.link, scored.outputs, f.family), scored
 
 
+def _kinship(f: Hypothesis) -> object:
+    """It is equal for hypotheses that read the rows alike, and differ only in their coefficients."""
+    inner = f._scorer
+    if type(inner) is not Parametric or (inner.schema is not None and inner.schema.has_shares):
+        return id(f)
+    arrays = [None if array is None else (array.dtype, *array.tolist()) for array in (f.classes, inner.shift)]
+    return *arrays, f.link, f.family, f.had_offset, inner.inputs, inner.basis, inner.schema, inner.params.shape
+
+
+def risks_of_all(loss: Loss | str, hypotheses: Sequence[Hypothesis], rows: Dataset) -> list[Risk]:
+    """The hypotheses of each kind share one pass. A risk whose scores overflow is infinite."""
+    kinds: dict[object, list[int]] = {}
+    for place, f in enumerate(hypotheses):
+        kinds.setdefault(_kinship(f), []).append(place)
+    risks: dict[int, Risk] = {}
+    for places in kinds.values():
+        kernel, (data, params, shift, _) = prepare(loss, hypotheses[places[0]], rows)
+        others = [_parametric(hypotheses[place], "a shared pass") for place in places[1:]]
+        # Sparse rows may need the coefficients without their shift.
+        stacked = np.stack([params, *(f._unshifted() if shift is None else f.params for f in others)])
+        tallies = _fastrisk.risks(kernel, data, len(places), stacked.ravel(), shift)
+        risks |= {place: Risk._from_tally(tally, data.n) for place, tally in zip(places, tallies, strict=True)}
+    return [risks[place] for place in range(len(hypotheses))]
+
+
+@overload
+def empirical_risk(
+    loss: Loss | str,
+    f: Hypothesis | Callable[[Any], Any],
+    X: Any,
+    y: ArrayLike | None = None,
+    *,
+    sample_weight: Weights = None,
+    offset: ArrayLike | None = None,
+) -> Risk: ...
+
+
+@overload
+def empirical_risk(
+    loss: Loss | str,
+    f: Sequence[Any],
+    X: Any,
+    y: ArrayLike | None = None,
+    *,
+    sample_weight: Weights = None,
+    offset: ArrayLike | None = None,
+) -> list[Risk]: ...
+
+
 def empirical_risk(
     loss: Loss | str,
     f: Any,
@@ -44,25 +94,28 @@ def empirical_risk(
     *,
     sample_weight: Weights = None,
     offset: ArrayLike | None = None,
-) -> Risk:
+) -> Risk | list[Risk]:
     """The weighted mean loss of a hypothesis, with its standard error.
 
     Args:
         loss: A loss, or its name.
-        f: `model.at(coef)`, a `Fit`, or a callable from rows to scores.
+        f: `model.at(coef)`, a `Fit`, or a callable from rows to scores. A list of them shares one read of the rows.
         X: An array, a sparse matrix, a data frame, a Dask collection or a scan. A 1-D array is one column.
         y: The targets.
         sample_weight: Weights, of which only the ratios matter, or `Counts`.
         offset: Added to the scores.
 
     Returns:
-        A `Risk`, whose `interval()` is for the expected risk if f was not fitted to these rows.
+        A `Risk`, whose `interval()` is for the expected risk if f was not fitted to these rows. For a list, a list.
 
     Examples:
         >>> fr.empirical_risk("squared", fr.Linear().at([2.0]), [1, 2, 3], [2, 5, 4])
         1.7 ± 1.2 (n=3)
     """
-    kernel, (data, params, shift, _) = prepare(loss, as_hypothesis(f), as_dataset(X, y, sample_weight, offset))
+    rows = as_dataset(X, y, sample_weight, offset)
+    if isinstance(f, list | tuple) and all(map(callable, f)):
+        return risks_of_all(loss, list(map(as_hypothesis, f)), rows)
+    kernel, (data, params, shift, _) = prepare(loss, as_hypothesis(f), rows)
     return Risk._from_tally(_fastrisk.risk(kernel, data, params, shift), data.n)
 
 

@@ -16,7 +16,7 @@ from fastrisk._fit import Fit
 from fastrisk._hypotheses import Hypothesis, Parametric, as_hypothesis
 from fastrisk._links import CLASS_LINKS, Link
 from fastrisk._models import Conditional
-from fastrisk._risk import beta_penalty, empirical_risk, prepare
+from fastrisk._risk import beta_penalty, empirical_risk, prepare, risks_of_all
 from fastrisk._specification import Specification
 from fastrisk.losses import Log
 from fastrisk.priors import Beta
@@ -81,7 +81,11 @@ def fit_finite(method: Specification, rows: Dataset) -> Fit:
         find = partial(_binary, proportions=link == Link.LOGIT) if outputs == 1 else partial(_several, outputs)
         coded_rows, classes = rows.classified(find, outputs == 1)
         link = Link.SOFTMAX if outputs > 1 else link
-    risks = [empirical_risk(loss, f, rows if own else coded_rows) for f, own in zip(candidates, encodes, strict=True)]
+    found = {
+        own: iter(risks_of_all(loss, [f for f, kind in zip(candidates, encodes, strict=True) if kind == own], part))
+        for own, part in [(True, rows), (False, coded_rows)]
+    }
+    risks = [next(found[own]) for own in encodes]
     values = np.array([risk.value for risk in risks])
     index = int(values.argmin())
     best, value = candidates[index], float(values[index])

@@ -56,7 +56,24 @@ def solve(problem: Problem, start: Any, progress: bool | None) -> Fit:
     if start is not None:
         width = problem.outputs if problem.is_linear else 1
         start = given_start(start, problem.hypothesis(np.zeros((problem.data.columns + 1, width))))
-    solution, has_halted = run(problem, start, None if why_no_memory(problem.method) else Memory(), progress)
+    solution, has_halted = run(problem, start, first_memory(problem), progress)
+    if solution.status == "diverged":
+        raise divergence(solution)
+    return presented(problem, solution, has_halted)
+
+
+def first_memory(problem: Problem) -> Memory | None:
+    return None if why_no_memory(problem.method) else Memory()
+
+
+def presented(problem: Problem, solution: Solution, has_halted: bool) -> Fit:
+    """As `read`, with a warning if the fit fell short. One that diverged is a `Fit` too."""
+    if solution.status == "diverged":
+        f = problem.hypothesis(solution.params, solution.shift)
+        risks, history = (math.inf, math.inf), divergence(solution).history
+        meaning = f.link, f.family, f.classes, problem.inputs.n
+        names = {"feature_names": f._feature_names, "solver": solution.solver, "had_offset": problem.had_offset}
+        return Fit(problem.method, f, *meaning, *risks, "diverged", math.inf, False, history, **names)  # type: ignore[arg-type]
     fit = read(problem, solution)
     if message := convergence_warning(fit, solution, has_halted):
         warn(message, ConvergenceWarning)

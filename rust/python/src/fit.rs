@@ -91,6 +91,11 @@ impl Recipe {
         Ok(Settings { algorithm, tol: self.tol, budget: self.budget, start: None, callback: None })
     }
 
+    /// What `settings` takes.
+    pub fn schedule(&self) -> impl Fn(usize, &mut [f64]) -> fastrisk_core::Result<()> + Sync {
+        |first, out| self.fill_steps(first, out)
+    }
+
     pub fn fill_steps(&self, first: usize, out: &mut [f64]) -> fastrisk_core::Result<()> {
         call_back(|py| {
             let steps =
@@ -174,7 +179,7 @@ pub fn fit<'py>(
     let outputs = data.width(outputs);
     let (py, penalty, start) = (constraints.l1.py(), constraints.penalty(outputs)?, values(start)?);
     let Constraints { intercept, standardize, .. } = constraints;
-    let schedule = |first: usize, out: &mut [f64]| recipe.fill_steps(first, out);
+    let schedule = recipe.schedule();
     let observe = |iteration: usize, record: &Record, params: &[f64]| {
         call_back(|py| {
             let state = (iteration, record.objective, record.passes, record.seconds, PyArray1::from_slice(py, params));

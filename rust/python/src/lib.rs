@@ -15,6 +15,7 @@ mod risk;
 mod select;
 mod statistics;
 mod study;
+mod sweep;
 
 use pyo3::prelude::*;
 
@@ -47,6 +48,8 @@ mod _fastrisk {
     use crate::select::{Pool, dense_columns, lam_range, mean_losses, path};
     #[pymodule_export]
     use crate::statistics::Statistics;
+    #[pymodule_export]
+    use crate::sweep::{fit_together, risks};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

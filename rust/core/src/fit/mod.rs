@@ -8,19 +8,23 @@ mod plan;
 mod scale;
 mod session;
 mod stages;
+mod sweep;
+mod trace;
 
 pub use self::dependence::has_dependent_columns;
 pub(crate) use self::nonlinear::at_each_strength;
 pub(crate) use self::plan::Summary;
 pub use self::scale::fit_with_scale;
 pub use self::session::Session;
+pub use self::sweep::fit_together;
+pub use self::trace::{Tracing, trace};
 pub use crate::certify::Status;
 use crate::loss::{Kind, Loss};
 use crate::objective::Origin;
 pub use crate::objective::textbook_start;
 use crate::penalty::Penalty;
 use crate::query::{Dataset, Modelled, Sampled};
-pub use crate::solver::stochastic::{Batches, Memory, Rule, Sampling};
+pub use crate::solver::stochastic::{Batches, Memory, Oracle, Rule, Sampling};
 pub use crate::solver::{Callback, Record, Schedule, Step};
 use crate::{Error, Result, Watch};
 
@@ -47,7 +51,18 @@ pub enum Algorithm<'a> {
     Stochastic(Batches<'a>),
 }
 
-impl Algorithm<'_> {
+impl<'a> Algorithm<'a> {
+    /// As mini-batches, if it is those or gradient descent with given steps on so many rows.
+    fn as_batches(self, rows: usize) -> Option<Batches<'a>> {
+        match self {
+            Self::Stochastic(batches) => Some(batches),
+            Self::Gradient { step, momentum } if step.is_given() => {
+                Some(Batches::new(Rule::Sgd { momentum, average: 0.0 }, step, rows))
+            }
+            _ => None,
+        }
+    }
+
     /// Whether it follows given steps, in the user's coordinates.
     fn is_textbook(self) -> bool {
         match self {
@@ -104,6 +119,11 @@ pub struct Settings<'a> {
 
 impl Settings<'_> {
     pub const AUTO: Self = Self { algorithm: Algorithm::Auto, tol: None, budget: None, start: None, callback: None };
+
+    /// Whether the gradient at a point before the last of the budget may be needed, to judge it or to end there.
+    fn reads_gradients(&self) -> bool {
+        self.tol != Some(0.0) || self.callback.is_some()
+    }
 }
 
 #[derive(Clone)]

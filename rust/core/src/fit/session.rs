@@ -135,10 +135,22 @@ impl<'a> Session<'a> {
         newton: &mut Newton,
         progress: Option<&dyn Fn(f64)>,
     ) -> Result<(Solution, Point)> {
+        self.solve_as((&self.settings, None), penalty, start, newton, progress)
+    }
+
+    /// As `solve`, under settings that need the same statistics, and perhaps by a solver that stands for their algorithm.
+    pub(super) fn solve_as(
+        &self,
+        (settings, solver): (&Settings, Option<&mut dyn Solver>),
+        penalty: &Penalty,
+        start: Option<Vec<f64>>,
+        newton: &mut Newton,
+        progress: Option<&dyn Fn(f64)>,
+    ) -> Result<(Solution, Point)> {
         let meter = Meter::default();
         meter.charge(self.uncounted_passes.take(), 0.0)?;
         let (objective, Settings { algorithm, tol, budget, callback, .. }) =
-            (self.objective(penalty, &meter), self.settings);
+            (self.objective(penalty, &meter), *settings);
         let (fit_null, start_value) = (|| self.null_objective(&objective.about(Origin::Shift)), Cell::new(0.0));
         let is_network = objective.model().is_some_and(|model| !model.is_identified());
         let tol = tol.unwrap_or(if is_network { nonlinear::NETWORK_TOL } else { default_tol(objective.kind()) });
@@ -191,7 +203,7 @@ impl<'a> Session<'a> {
             }
             _ => {
                 monitor.observer = Some(Observer::new(&tolerance, &consult));
-                self.run_named(&objective, start, budget, &mut monitor)?
+                self.run_named((settings, solver), &objective, start, budget, &mut monitor)?
             }
         };
         let Solved { outcome, rank, stages, .. } = solved;
@@ -216,7 +228,7 @@ impl<'a> Session<'a> {
     }
 
     /// A start within the bounds. A column that cannot change the scores would keep its start for ever, and gets zero.
-    fn feasible(&self, objective: &Objective, mut start: Vec<f64>) -> Vec<f64> {
+    pub(super) fn feasible(&self, objective: &Objective, mut start: Vec<f64>) -> Vec<f64> {
         for (i, w) in start.iter_mut().enumerate() {
             let is_void = self.statistics.is_void[self.layout.column_of(i)] && !self.settings.algorithm.is_textbook();
             *w = objective.penalty.clamp(i, if is_void { 0.0 } else { *w });
@@ -227,6 +239,7 @@ impl<'a> Session<'a> {
     /// Runs an algorithm that the monitor's observer judges.
     fn run_named(
         &self,
+        (settings, given): (&Settings, Option<&mut dyn Solver>),
         objective: &Objective,
         start: Option<Vec<f64>>,
         budget: usize,
@@ -236,18 +249,20 @@ impl<'a> Session<'a> {
             true => self.feasible(objective, objective.textbook_start()),
             false => objective.first_guess(),
         });
-        let (name, origin, solver): (_, _, &mut dyn Solver) = match self.settings.algorithm {
-            Algorithm::Gradient { step: Step::Own, .. } => ("fista", Origin::Mean, &mut Fista::default()),
-            Algorithm::Gradient { step, momentum } => ("gd", Origin::Zero, &mut GradientDescent::new(step, momentum)),
-            Algorithm::Stochastic(batches) => {
-                let needs_gradients = self.settings.tol != Some(0.0) || self.settings.callback.is_some();
-                (
-                    batches.rule.name(),
-                    objective.origin,
-                    &mut MiniBatches::new(objective, batches, budget, needs_gradients)?,
-                )
+        let (name, origin, solver): (_, _, &mut dyn Solver) = match (settings.algorithm, given) {
+            (Algorithm::Gradient { step: Step::Own, .. }, _) => ("fista", Origin::Mean, &mut Fista::default()),
+            (Algorithm::Gradient { .. }, Some(given)) => ("gd", Origin::Zero, given),
+            (Algorithm::Gradient { step, momentum }, _) => {
+                ("gd", Origin::Zero, &mut GradientDescent::new(step, momentum))
             }
-            Algorithm::CoordinateDescent => ("coordinate_descent", Origin::Shift, &mut CoordinateDescent::default()),
+            (Algorithm::Stochastic(batches), Some(given)) => (batches.rule.name(), objective.origin, given),
+            (Algorithm::Stochastic(batches), _) => {
+                let solver = MiniBatches::new(objective, batches, budget, settings.reads_gradients())?;
+                (batches.rule.name(), objective.origin, &mut { solver })
+            }
+            (Algorithm::CoordinateDescent, _) => {
+                ("coordinate_descent", Origin::Shift, &mut CoordinateDescent::default())
+            }
             _ => ("lbfgs", Origin::Mean, &mut Lbfgs::default()),
         };
         let mut outcome = run_about(origin, solver, objective, start, Goal::Monitored, monitor)?;

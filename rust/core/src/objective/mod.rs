@@ -290,7 +290,11 @@ impl<'a> Objective<'a> {
 
     /// The objective, with what else `want` asks for.
     pub fn evaluate_with(&self, want: Want, params: Vec<f64>) -> Result<Point> {
-        let sums = self.query(want, &params)?;
+        Ok(self.point_of(self.query(want, &params)?, params))
+    }
+
+    /// The point at which `query` has given these sums.
+    pub fn point_of(&self, sums: Partial, params: Vec<f64>) -> Point {
         let (risk, weight) = (sums.loss.mean(), sums.loss.weight());
         let point = self.with_penalty(Point {
             params,
@@ -307,7 +311,7 @@ impl<'a> Objective<'a> {
             factor_hessian: sums.factor_hessian.map(|sums| Arc::new(sums.finish(1.0 / weight))),
         });
         let is_finite = sums.overflow.is_none() && point.value.is_finite() && sum(&point.gradient).is_finite();
-        Ok(Point { value: if is_finite { point.value } else { f64::INFINITY }, ..point })
+        Point { value: if is_finite { point.value } else { f64::INFINITY }, ..point }
     }
 
     /// The objective alone.

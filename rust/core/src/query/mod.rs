@@ -2,6 +2,7 @@
 
 mod check;
 mod dual;
+mod each;
 mod factors;
 mod gradient;
 pub(crate) mod held;
@@ -31,6 +32,7 @@ use std::sync::Arc;
 use faer::MatRef;
 
 pub use dual::{DualCheck, DualSums};
+pub use each::{Each, answer_each};
 pub use factors::FactorHessian;
 pub(crate) use gradient::weigh;
 pub use masked::{FAR_BELOW, Masked};
@@ -86,6 +88,8 @@ pub enum Want<'a> {
     Ray,
     /// In `matrix`, the lower triangle of the middle of a sandwich covariance.
     OuterProducts(OuterProducts<'a>),
+    /// In `each`, the sums of many hypotheses. `answer_each` asks this.
+    Each(Each),
     /// In `selected`, some of the rows themselves.
     Select(&'a Selection),
 }

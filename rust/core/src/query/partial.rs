@@ -32,6 +32,7 @@ pub struct Partial {
     pub dual: DualSums,
     pub ray: RaySums,
     pub selected: Selected,
+    pub each: Vec<Partial>,
     /// The first row whose inputs are finite but whose score is not. The other sums then mean nothing.
     pub overflow: Option<usize>,
     pub signs: Signs,
@@ -53,6 +54,11 @@ impl Partial {
             self.vector = later.vector;
         } else {
             axpy(1.0, &later.vector, &mut self.vector);
+        }
+        if self.each.is_empty() {
+            self.each = later.each;
+        } else {
+            self.each.iter_mut().zip(later.each).for_each(|(own, later)| own.merge(later));
         }
         if self.moments.is_empty() {
             self.moments = later.moments;

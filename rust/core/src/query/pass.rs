@@ -50,7 +50,9 @@ fn sizes(query: &Query, shape: &Shape) -> (usize, usize, usize) {
         Want::Gradient | Want::FactorHessian(_) | Want::Product(_) | Want::Dual(_) => (0, parameters, 0),
         Want::Moments => (0, 0, shape.columns + 2),
         Want::WeightedMoments(_) => (0, 0, parameters / query.outputs),
-        Want::Value | Want::Risk { .. } | Want::Ray | Want::OuterProducts(_) | Want::Select(_) => (0, 0, 0),
+        Want::Value | Want::Risk { .. } | Want::Ray | Want::OuterProducts(_) | Want::Each(_) | Want::Select(_) => {
+            (0, 0, 0)
+        }
     }
 }
 
@@ -87,6 +89,7 @@ pub fn run(source: &dyn Source, loss: &dyn Loss, query: &Query, watch: &Watch) -
     let scorer = &Scorer { source, loss, params, shift };
     match want {
         Want::OuterProducts(products) => return products.run(scorer, watch),
+        Want::Each(each) => return each.run(source, loss, query, watch),
         Want::Select(Selection::NearKink(near)) => return near.run(scorer, watch),
         Want::Select(Selection::Sample(stride)) => {
             let moments = run(source, loss, &Query { want: Want::Moments, ..*query }, watch)?;

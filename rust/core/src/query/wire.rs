@@ -5,7 +5,7 @@ use std::any::Any;
 use faer::{Mat, MatRef};
 use serde::{Deserialize, Serialize};
 
-use super::{DualCheck, OuterProducts, Partial, Query, Selection, Want, Weighting};
+use super::{DualCheck, Each, OuterProducts, Partial, Query, Selection, Want, Weighting};
 use crate::data::Factors;
 use crate::loss::Form;
 use crate::model::{Network, Nonlinear};
@@ -20,6 +20,7 @@ enum OwnedWant {
     Product(Vec<f64>),
     Dual(Vec<f64>, Option<Vec<f64>>),
     Ray,
+    Each(Each),
     Moments,
     WeightedMoments(Weighting),
     HessianRoot(Vec<usize>),
@@ -59,6 +60,7 @@ impl OwnedQuery {
             Want::Product(direction) => OwnedWant::Product(direction.into()),
             Want::Dual(check) => OwnedWant::Dual(check.step.into(), check.measured_at.map(Vec::from)),
             Want::Ray => OwnedWant::Ray,
+            Want::Each(each) => OwnedWant::Each(each),
             Want::Select(selection) => OwnedWant::Select(selection.clone()),
             Want::Moments => OwnedWant::Moments,
             Want::WeightedMoments(weighting) => OwnedWant::WeightedMoments(weighting),
@@ -90,6 +92,7 @@ impl OwnedQuery {
             OwnedWant::Product(direction) => Want::Product(direction),
             OwnedWant::Dual(step, at) => Want::Dual(DualCheck { step, measured_at: at.as_deref() }),
             OwnedWant::Ray => Want::Ray,
+            OwnedWant::Each(each) => Want::Each(*each),
             OwnedWant::Select(selection) => Want::Select(selection),
             OwnedWant::Moments => Want::Moments,
             OwnedWant::WeightedMoments(weighting) => Want::WeightedMoments(*weighting),

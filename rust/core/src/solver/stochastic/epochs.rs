@@ -43,7 +43,7 @@ struct Current {
 
 pub struct Epochs<'a> {
     objective: Objective<'a>,
-    sampling: Sampling,
+    pub sampling: Sampling,
     /// How many have begun.
     pub begun: usize,
     /// The rows that the current one has taken.

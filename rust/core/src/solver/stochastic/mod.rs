@@ -5,6 +5,7 @@
 
 mod batch;
 mod by_row;
+mod cohort;
 mod epochs;
 mod lazy;
 mod mini_batches;
@@ -14,13 +15,18 @@ mod piece;
 mod reader;
 mod recursion;
 mod run;
+mod runs;
 mod steps;
+mod tails;
 mod tuning;
 
 use std::sync::Mutex;
 
+pub use self::cohort::{Cohort, Share};
 pub use self::mini_batches::MiniBatches;
 pub use self::order::Sampling;
+pub use self::run::Member;
+pub use self::runs::{Oracle, Runs};
 use super::Step;
 use crate::loss::Kind;
 
@@ -115,7 +121,7 @@ impl<'a> Batches<'a> {
     }
 
     /// How many of so many updates come before those whose iterates are averaged.
-    fn unaveraged(&self, updates: usize) -> usize {
+    pub fn unaveraged(&self, updates: usize) -> usize {
         let share = if self.rule.average() == 1.0 && !self.step.is_given() { OWN_AVERAGE } else { self.rule.average() };
         if share == 1.0 { 0 } else { updates.saturating_sub((share * updates as f64).ceil() as usize) }
     }

@@ -23,6 +23,10 @@ pub enum Sampling {
 }
 
 impl Sampling {
+    pub fn seed(self) -> Option<u64> {
+        if let Self::Shuffled(seed) | Self::WithReplacement(seed) = self { Some(seed) } else { None }
+    }
+
     pub fn with_seed(self, seed: u64) -> Self {
         match self {
             Self::Stored => self,

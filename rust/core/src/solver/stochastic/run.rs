@@ -8,6 +8,7 @@ use super::order::Order;
 use super::piece::Piece;
 use super::reader::Reader;
 use super::recursion::{Recursion, State};
+use super::runs::Oracle;
 use super::steps::Steps;
 use super::{Batches, Memory, Rule, lazy, modes, tuning};
 use crate::Result;
@@ -27,6 +28,8 @@ const LEAST_RUNS: usize = 4;
 const MOST_LANE_COLUMNS: usize = 256;
 /// Catching up pays if a batch touches less than one column in this many.
 const SPARSITY: usize = 8;
+/// The steps that are found at a time for an oracle, to make the call of a schedule cheap.
+const PLANNED_UPDATES: usize = 4096;
 
 /// How a run takes its rows.
 #[derive(Clone, Copy, PartialEq)]
@@ -226,6 +229,22 @@ impl<'a> Run<'a> {
     /// Must be called before it takes so many rows, on the thread that began the fit.
     pub(super) fn expect(&mut self, rows: usize) -> Result<()> {
         self.steps.plan(self.state.updates..self.state.updates + (self.state.pending + rows) / self.batch_size)
+    }
+
+    /// Goes on to this count of updates, with gradients from an oracle. It must be a single run.
+    pub(super) fn consult(&mut self, oracle: Oracle, last: usize) -> Result<()> {
+        let size = self.objective.layout.size();
+        for first in (self.state.updates..last).step_by(PLANNED_UPDATES) {
+            let updates = first..last.min(first + PLANNED_UPDATES);
+            self.steps.plan(updates.clone())?;
+            for update in updates {
+                self.objective.watch.check()?;
+                oracle(self.batch_size, update, &self.state.params[..size], &mut self.state.gradient[..size])?;
+                self.state.gradient[self.objective.fitted_parameters()..].fill(0.0);
+                self.recursion.apply(&mut self.state, self.steps.at(update));
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn consume_piece(&mut self, piece: &Piece) -> Result<()> {
