@@ -68,11 +68,19 @@ impl Stream {
     pub fn fill_normal(self, rows: &Rows, slot: u32, first: &mut [f64], second: &mut [f64]) {
         self.fill_uniform(rows, slot, first, second);
         dispatch!(|simd| {
-            // Two short loops keep more work in flight than one long one.
-            update(simd, first, second, inlined!(|u: V<_>, v| [(-2.0 * u.ln()).sqrt(), v]));
-            update(simd, first, second, inlined!(|radius, v| circle(radius, v)));
+            let wide = simd.abreast::<2>();
+            let done = first.len() - first.len() % V::width(wide);
+            box_muller(wide, &mut first[..done], &mut second[..done]);
+            box_muller(simd, &mut first[done..], &mut second[done..]);
         });
     }
+}
+
+#[inline(always)]
+fn box_muller<S: Simd>(simd: S, first: &mut [f64], second: &mut [f64]) {
+    // Two short loops keep more work in flight than one long one.
+    update(simd, first, second, inlined!(|u: V<S>, v| [(-2.0 * u.ln_normal(0.0)).sqrt(), v]));
+    update(simd, first, second, inlined!(|radius, v| circle(radius, v)));
 }
 
 /// A length that fills whole registers.

@@ -2,6 +2,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, LOG2_E, SQRT_2};
 
+use super::lanes::Operand;
 use super::{Simd, V};
 
 /// ln 2 in two parts. The first has 32 bits, so its product with an exponent is exact even without FMA.
@@ -116,18 +117,23 @@ impl<S: Simd> V<S> {
         k.mul_add(LN2_HIGH, self - (half_square - s.mul_add(tail, k * LN2_LOW)))
     }
 
+    /// ln(self/2ᵏ), for a positive, finite number that is not subnormal.
+    #[inline(always)]
+    pub fn ln_normal(self, k: impl Operand<S>) -> Self {
+        const START: u64 = FRAC_1_SQRT_2.to_bits();
+        // With this bias the exponent steps at √½, not at 1.
+        let biased = self.map_bits(|bits| bits.wrapping_add(1f64.to_bits() - START));
+        let exponent = biased.map_bits(|bits| (bits >> 52) | ROUNDER.to_bits());
+        let mantissa = biased.map_bits(|bits| (bits & ((1 << 52) - 1)) + START);
+        (mantissa - 1.0).ln_reduced(exponent - (self.constant(ROUNDER + 1023.0) + k))
+    }
+
     #[inline(always)]
     pub fn ln(self) -> Self {
-        const START: u64 = FRAC_1_SQRT_2.to_bits();
         let subnormal = self.lt(f64::MIN_POSITIVE);
-        let normal = subnormal.select(self * (1u64 << 54) as f64, self);
-        // With this bias the exponent steps at √½, not at 1.
-        let biased = normal.map_bits(|bits| bits.wrapping_add(1f64.to_bits() - START));
-        let exponent = biased.map_bits(|bits| (bits >> 52) | ROUNDER.to_bits());
-        let k = exponent - subnormal.select(ROUNDER + 1077.0, ROUNDER + 1023.0);
-        let mantissa = biased.map_bits(|bits| (bits & ((1 << 52) - 1)) + START);
+        let ordinary = subnormal.select(self * (1u64 << 54) as f64, self).ln_normal(subnormal.select(54.0, 0.0));
         let special = self.eq(0.0).select(f64::NEG_INFINITY, self.gt(0.0).select(self, f64::NAN));
-        self.gt(0.0).and(self.lt(f64::INFINITY)).select((mantissa - 1.0).ln_reduced(k), special)
+        self.gt(0.0).and(self.lt(f64::INFINITY)).select(ordinary, special)
     }
 
     /// ln(1 + self)
