@@ -123,7 +123,7 @@ class Fit(Hypothesis):
     def update(
         self, X: Any, y: Any = None, *, sample_weight: Any = None, offset: Any = None, progress: bool | None = None
     ) -> Fit:
-        """Runs one more epoch of SGD or Adam over these rows, with the count of updates, momentum and average carried on.
+        """Runs one more epoch of SGD or Adam over these rows, and carries on its count, momentum and average.
 
         The algorithm needs a given step. The state is saved with the fit.
 

@@ -17,7 +17,7 @@ def grid(cls: Callable[..., T], /, **values: Any) -> list[T]:
 
     Args:
         cls: An algorithm, or any other class or function that takes keywords.
-        **values: For each keyword, a list, range or array of its values. Anything else, a tuple too, is one fixed value.
+        **values: For each keyword, a list, range or array of its values. Anything else, a tuple too, is fixed.
 
     Returns:
         A list of `cls(...)`, with the last keyword varying fastest.
@@ -28,7 +28,10 @@ def grid(cls: Callable[..., T], /, **values: Any) -> list[T]:
     """
     if not callable(cls):
         raise TypeError(f"the first argument must be a class, such as SGD, not {cls!r}")
-    axes = {name: value if isinstance(value, list | range) or getattr(value, "ndim", 0) else [value] for name, value in values.items()}
+    axes = {
+        name: value if isinstance(value, list | range) or getattr(value, "ndim", 0) else [value]
+        for name, value in values.items()
+    }
     if empty := [name for name, axis in axes.items() if len(axis) == 0]:
         raise ValueError(f"{empty[0]} has no values")
     if (count := math.prod(map(len, axes.values()))) > MOST_POINTS:

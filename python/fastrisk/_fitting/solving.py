@@ -13,6 +13,7 @@ from fastrisk._fit import Fit
 from fastrisk._fitting.convergence import convergence_warning, divergence
 from fastrisk._fitting.problem import Problem
 from fastrisk._fitting.start import given_start
+from fastrisk._hypotheses import Parametric
 from fastrisk._memory import Memory, why_no_memory
 from fastrisk._nonlinear import Nonlinear
 from fastrisk._solution import Solution
@@ -27,13 +28,16 @@ PUBLIC_STATUS: dict[str, Any] = {"stalled": "stopped", "collapsed": "no_minimize
 class _Callback:
     """Shows the engine's iterations to the user's callback, with the objective as a log loss if there is a family."""
 
-    def __init__(self, problem: Problem, data: Data) -> None:
-        self.problem, self.data, self.has_halted = problem, data, False
+    def __init__(self, problem: Problem, data: Data, iterates: list[Parametric] | None) -> None:
+        self.problem, self.data, self.iterates, self.has_halted = problem, data, iterates, False
         self.factor, self.constant, self.is_calibrated = 1.0, 0.0, False
 
     def __call__(self, iteration: int, objective: float, passes: float, seconds: float, params: Floats) -> bool:
         callback, f = self.problem.method.algorithm.callback, self.problem.hypothesis(params)
-        assert callback is not None
+        if self.iterates is not None:
+            self.iterates.append(f)
+        if callback is None:
+            return False
         if not self.is_calibrated:
             self._calibrate(params)
         objective = self.factor * objective + self.constant
@@ -51,12 +55,12 @@ class _Callback:
             self.constant = replace(family, scale=1.0)._terms()[1]
 
 
-def solve(problem: Problem, start: Any, progress: bool | None) -> Fit:
-    """The fit, with a warning if it fell short."""
+def solve(problem: Problem, start: Any, progress: bool | None, iterates: list[Parametric] | None = None) -> Fit:
+    """The fit, with a warning if it fell short. `iterates` collects the hypothesis of each record after the start."""
     if start is not None:
         width = problem.outputs if problem.is_linear else 1
         start = given_start(start, problem.hypothesis(np.zeros((problem.data.columns + 1, width))))
-    solution, has_halted = run(problem, start, first_memory(problem), progress)
+    solution, has_halted = run(problem, start, first_memory(problem), progress, iterates)
     if solution.status == "diverged":
         raise divergence(solution)
     return presented(problem, solution, has_halted)
@@ -80,13 +84,21 @@ def presented(problem: Problem, solution: Solution, has_halted: bool) -> Fit:
     return fit
 
 
-def run(problem: Problem, start: Floats | None, memory: Memory | None, progress: bool | None) -> tuple[Solution, bool]:
+def run(
+    problem: Problem,
+    start: Floats | None,
+    memory: Memory | None,
+    progress: bool | None,
+    iterates: list[Parametric] | None = None,
+) -> tuple[Solution, bool]:
     """The engine's answer, and whether the user's callback ended the run."""
     data, recipe = problem.data, problem.method.algorithm._recipe()
     if start is not None and isinstance(problem.method._scores, Nonlinear):
         # The engine measures the Jacobian at the model's own start.
         data = problem.hypothesis(start)._features(problem.inputs)
-    callback = None if problem.method.algorithm.callback is None else _Callback(problem, data)
+    callback = (
+        None if problem.method.algorithm.callback is None and iterates is None else _Callback(problem, data, iterates)
+    )
     arguments = problem.outputs, problem.constraints(data.columns), recipe, start, callback, progress, memory
     with problem.naming_columns():
         solution = Solution(**_fastrisk.fit(_kernel(problem), data, *arguments))

@@ -15,6 +15,7 @@ from fastrisk.studies._optimizers import optimizers
 from fastrisk.studies._rate import Rate
 from fastrisk.studies._result import Law, Study
 from fastrisk.studies._table import Table
+from fastrisk.studies._trajectory import trajectory
 
 __all__ = [
     "Law",
@@ -26,5 +27,6 @@ __all__ = [
     "learning_curve",
     "load",
     "optimizers",
+    "trajectory",
     "uniform_deviation",
 ]

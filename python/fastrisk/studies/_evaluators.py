@@ -77,6 +77,23 @@ def evaluator(
     return JointEvaluator(loss, cast(Joint, P), draws, {} if floors is None else floors)
 
 
+def risk_notes(test: Population, least: float, risks: Floats, errors: Floats) -> list[str]:
+    """What a reader must know of how these risks, with these standard errors, were found."""
+    notes, kind = [], "Excess"
+    if np.isnan(least) and isinstance(test, Empirical):
+        notes.append("There are no excess risks, since no learner is a Method that could be fitted to all rows.")
+    elif isinstance(test, Empirical):
+        notes.append(f"Excess risk is measured from {least:.6g}, the least risk of a fit to all rows.")
+    elif isinstance(test, Generated) and test.bayes is None:
+        notes.append("There are no excess risks, since the Generated distribution has no bayes.")
+        kind = "Expected"
+    if (errors > 0).any():
+        with np.errstate(all="ignore"):
+            share = np.median(np.where(errors > 0, errors / abs(risks), 0), axis=0).max()
+        notes.append(f"{kind} risks are numerical, with typical errors of up to {share:.1%}: raise draws for less.")
+    return notes
+
+
 class JointEvaluator:
     """Under a `Joint`. Every fit meets the same Monte Carlo rows, if any are needed."""
 
@@ -149,14 +166,12 @@ class EmpiricalEvaluator:
     def __init__(self, loss: Loss, P: Empirical, least: float) -> None:
         self.loss, self.P, self.least = loss, P, least
 
-    def one(self, f: Hypothesis | None) -> tuple[float, float, float]:
-        if f is None:
-            return LOST
-        risk = empirical_risk(self.loss, f, self.P.X, self.P.y).value
-        return risk, risk - self.least, 0.0
-
     def __call__(self, fitted: Fitted) -> Floats:
-        return each_distinct(self.one, fitted)
+        hypotheses = [fitted.hypothesis(i) for i in range(len(fitted.status))]
+        distinct = {id(f): f for f in hypotheses if f is not None}
+        risks = dict(zip(distinct, empirical_risk(self.loss, list(distinct.values()), self.P.X, self.P.y), strict=True))
+        values = (None if f is None else risks[id(f)].value for f in hypotheses)
+        return np.array([LOST if value is None else (value, value - self.least, 0.0) for value in values])
 
 
 class GeneratedEvaluator:

@@ -55,7 +55,7 @@ def _curves(study: Plottable, ax: Any, names: list[str]) -> Any:
     ax, order = axes(ax), np.argsort(study.grid)
     x, extents = study.grid[order], []
     for name in names:
-        values, law = study[name][:, order], study.laws.get(name)
+        values, law = study[name][:, order], study._law(name)
         median, (low, high) = np.median(values, axis=0), band(values)
         prefix = f"{words(name)}: " * (len(names) > 1)
         what = f"median of {study.repeats:,} replicates" if study.repeats > 1 else "one replicate"
@@ -104,7 +104,9 @@ def _traces(study: Plottable, ax: Any, name: str, against: str) -> Any:
     if name in TRACE_AXES:
         raise ValueError(f"{name!r} is an axis of this plot, not its quantity")
     ax, resolution = axes(ax), float(study._parts["resolution"])
-    starts = np.array([study.trace(k)[name][:1].sum() for k in range(len(study.labels))])
+    starts = np.array(
+        [np.nansum(study.trace(k)[name][: 1 + (name == "excess_risk")]) for k in range(len(study.labels))]
+    )
     top = 1e3 * max(starts[starts < 1e290].max(initial=0), resolution)
     for k, style in enumerate(_sweep_figures.styles(study, [ax])):
         if "label" in style and (study["status"][:, k] == "diverged").any():

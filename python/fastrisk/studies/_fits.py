@@ -17,7 +17,7 @@ from fastrisk._hypotheses import Hypothesis
 from fastrisk._links import Link
 from fastrisk._method import Method
 from fastrisk._models import Conditional, Constant, Finite, Linear
-from fastrisk._population import Empirical, Generated, Joint, Sample, expected_risk
+from fastrisk._population import Empirical, Joint, Sample, expected_risk
 from fastrisk._population.distributions import Population, as_distribution
 from fastrisk._population.noise import AdditiveNoise, noise_of
 from fastrisk._population.pointwise import check_targets
@@ -25,7 +25,7 @@ from fastrisk._selection.absent_classes import INFINITE_RISK
 from fastrisk._values import Floats, flag, whole
 from fastrisk.families import StudentT
 from fastrisk.losses import Log, Loss, Squared, as_loss
-from fastrisk.studies._evaluators import Errors, Evaluator, as_test, best_fit, evaluator
+from fastrisk.studies._evaluators import Errors, Evaluator, as_test, best_fit, evaluator, risk_notes
 from fastrisk.studies._laws import learning_laws, tail_note
 from fastrisk.studies._learners import check_learner, default_loss
 from fastrisk.studies._measures import Measure, Measures
@@ -218,18 +218,7 @@ class Fits(Job):
         return excess, error
 
     def _notes(self, status: NDArray[Any], risks: Floats, errors: Floats) -> list[str]:
-        notes, kind = list(self.notes), "Excess"
-        if np.isnan(self.least) and isinstance(self.test, Empirical):
-            notes.insert(0, "There are no excess risks, since no learner is a Method that could be fitted to all rows.")
-        elif isinstance(self.test, Empirical):
-            notes.insert(0, f"Excess risk is measured from {self.least:.6g}, the least risk of a fit to all rows.")
-        elif isinstance(self.test, Generated) and self.test.bayes is None:
-            notes.insert(0, "There are no excess risks, since the Generated distribution has no bayes.")
-            kind = "Expected"
-        if (errors > 0).any():
-            with np.errstate(all="ignore"):
-                share = np.median(np.where(errors > 0, errors / abs(risks), 0), axis=0).max()
-            notes.append(f"{kind} risks are numerical, with typical errors of up to {share:.1%}: raise draws for less.")
+        notes = risk_notes(self.test, self.least, risks, errors) + self.notes
         remarks = {
             "no_minimizer": "have no minimiser. They are kept, with the risks of their last iterates",
             "diverged": "diverged. They are kept, with infinite risks",

@@ -140,10 +140,10 @@ def reseeded(algorithm: Algorithm, seed: int, replicate: int) -> Algorithm:
     """The algorithm with shuffles of this replicate's own, in a study of this seed."""
     if not hasattr(algorithm, "seed"):
         return algorithm
-    return replace(algorithm, seed=_shuffle_seed(algorithm.seed, seed, replicate))  # type: ignore[call-arg]
+    return replace(algorithm, seed=shuffle_seed(algorithm.seed, seed, replicate))  # type: ignore[call-arg]
 
 
-def _shuffle_seed(own: int, seed: int, replicate: int) -> int:
+def shuffle_seed(own: int, seed: int, replicate: int) -> int:
     """Replicates are numbered below 2**32, and the engine hashes the sum."""
     return (own + (seed << 32) + replicate) % 2**63
 
@@ -313,7 +313,7 @@ class _Engine:
         """A row of the engine's numbers for each replicate and cell."""
         problem, seed, recipe = self.posed.problem, self.setting.seed, self.cells[0][0].algorithm._recipe()
         own, is_shared = recipe.shuffle_seed, self.setting.shares_shuffles
-        seeded = [(r, own if own is None or is_shared else _shuffle_seed(own, seed, r)) for r in replicates]
+        seeded = [(r, own if own is None or is_shared else shuffle_seed(own, seed, r)) for r in replicates]
         arguments = self.sizes, problem.kernel, self.judge, self.data, problem.outputs, self.constraints, recipe
         found = _fastrisk.replicate_fits(self.origin, seed, seeded, *arguments).reshape(len(replicates), self.count, -1)
         return found[:, self.order].reshape(-1, found.shape[2])

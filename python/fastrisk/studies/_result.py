@@ -20,10 +20,6 @@ LONGEST_REPR = 60
 """A study of several series prints only their last points if its table has more rows than this."""
 
 
-def _is_nan(values: Floats) -> bool:
-    return bool(np.isnan(values).all())
-
-
 class Law(NamedTuple):
     """What theory says of a quantity at each point of the grid. It is NaN where it does not apply.
 
@@ -112,7 +108,12 @@ class Study:
         names = self._numbers()
         if quantity is not None and quantity not in names:
             raise ValueError(f"quantity must be one of {', '.join(map(repr, names))}, not {quantity!r}")
-        return quantity or next((name for name in names if not _is_nan(self[name])), names[0])
+        return quantity or next((name for name in names if not np.isnan(self[name]).all()), names[0])
+
+    def _law(self, name: str) -> Law | None:
+        """None also if it applies nowhere."""
+        law = self.laws.get(name)
+        return None if law is None or np.isnan(law.values).all() else law
 
     def _position(self, name: str, label: int | str) -> int:
         if isinstance(label, str):
@@ -146,7 +147,7 @@ class Study:
         return replace(
             self,
             quantities={name: values[:, k] for name, values in self.quantities.items()},
-            laws={n: law._replace(values=law.values[k]) for n, law in self.laws.items() if not _is_nan(law.values[k])},
+            laws={n: law._replace(values=law.values[k]) for n, law in self.laws.items()},
             labels=(),
             _parts={name: values[k] for name, values in self._parts.items() if values.shape == self._cells},
         )
@@ -185,7 +186,7 @@ class Study:
                 low, high = _drawing.band(values)
                 columns |= {"5%": low, "median": np.median(values, axis=0), "95%": high, "mean": values.mean(axis=0)}
                 columns["stderr"] = values.std(axis=0, ddof=1) / math.sqrt(self.repeats)
-            if law := self.laws.get(name):
+            if law := self._law(name):
                 columns["law"] = law.values
                 notes.insert(0, f"law: {law.formula}, for the {law.statistic}")
             others = [other for other in self._numbers() if other != name]

@@ -28,11 +28,11 @@ def as_size(name: str, size: Any) -> int:
     return whole(name, round(size), 1)
 
 
-def as_sizes(sizes: Any) -> NDArray[np.int64]:
+def as_sizes(sizes: Any, name: str = "sizes") -> NDArray[np.int64]:
     if isinstance(sizes, str) or not np.iterable(sizes):
-        raise TypeError(f"sizes must be a list of sample sizes, not {sizes!r}")
-    if not (checked := [as_size("each of sizes", size) for size in sizes]):
-        raise ValueError("sizes is empty")
+        raise TypeError(f"{name} must be a list of sample sizes, not {sizes!r}")
+    if not (checked := [as_size(f"each of {name}", size) for size in sizes]):
+        raise ValueError(f"{name} is empty")
     return np.array(checked, np.int64)
 
 

@@ -37,7 +37,7 @@ def draw(study: Plottable, ax: Any, name: str, against: Any, other_axes: tuple[s
 
 def _centre(study: Plottable, name: str) -> tuple[Floats, str]:
     """The statistic that the law predicts, or else the median, with the words for an axis."""
-    statistic = "mean" if name in study.laws and study.laws[name].statistic == "mean" else "median"
+    statistic = "mean" if (law := study._law(name)) and law.statistic == "mean" else "median"
     with np.errstate(all="ignore"):
         values = getattr(np, statistic)(study[name], axis=0)
     return values, words(name) + f"\n({statistic} of {study.repeats:,} replicates)" * (study.repeats > 1)
@@ -97,7 +97,7 @@ def _series(study: Plottable, ax: Any, name: str, against: str) -> list[Any]:
     x = np.tile(study.grid[order], (count, 1))
     if against == "updates":
         x = x // study._parts["rows_per_update"][:, None]
-    (centre, meaning), law, look = _centre(study, name), study.laws.get(name), styles(study, panels)
+    (centre, meaning), law, look = _centre(study, name), study._law(name), styles(study, panels)
     has_bands = count <= MOST_BANDS and study.repeats > 1
     centre, (low, high) = centre[:, order], band(study[name][..., order]) if has_bands else (centre, centre)
     for panel, members in zip(panels, groups.values(), strict=True):
@@ -136,7 +136,7 @@ def _at_last(study: Plottable) -> str:
 
 
 def _against_setting(study: Plottable, ax: Any, name: str, setting: str) -> Any:
-    (centre, meaning), law, x = _centre(study, name), study.laws.get(name), varied_settings(study)[setting]
+    (centre, meaning), law, x = _centre(study, name), study._law(name), varied_settings(study)[setting]
     last, groups = _last(study, centre), _groups(study, setting)
     for text, members in groups.items():
         members = members[np.argsort(x[members])]

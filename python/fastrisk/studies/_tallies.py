@@ -1,6 +1,7 @@
 """The empirical risks of given hypotheses on many samples."""
 
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,7 @@ class Tallies:
         # Hypotheses that read the same columns share each generated block.
         self.groups: dict[Sampler, list[tuple[int, Any]]] = {}
         shared = None if isinstance(P, Empirical) else P._sampler()
+        shared_kernel = cache(partial(kernel_for, loss))
         for place, f in enumerate(hypotheses):
             if isinstance(P, Empirical):
                 kernel, (data, params, shift, _) = prepare(loss, f, as_dataset(P.X, P.y))
@@ -60,7 +62,8 @@ class Tallies:
             else:
                 assert shared is not None
                 outputs = P._outputs_of(f)
-                kernel = kernel_for(loss, f.link, outputs, f.family)
+                # Neighbours that have one kernel are scored by one matrix product.
+                kernel = shared_kernel(f.link, outputs, f.family)
                 sampler, params, shift = attach(shared, f, P._columns, outputs)
             self.groups.setdefault(sampler, []).append((place, (kernel, params, shift)))
 

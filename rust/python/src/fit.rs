@@ -91,6 +91,10 @@ impl Recipe {
         Ok(Settings { algorithm, tol: self.tol, budget: self.budget, start: None, callback: None })
     }
 
+    pub fn has_schedule(&self) -> bool {
+        self.schedule.is_some()
+    }
+
     /// What `settings` takes.
     pub fn schedule(&self) -> impl Fn(usize, &mut [f64]) -> fastrisk_core::Result<()> + Sync {
         |first, out| self.fill_steps(first, out)

@@ -2,9 +2,8 @@
 
 use std::sync::Mutex;
 
-use fastrisk_core::Error;
 use fastrisk_core::fit::{self as fitting, Algorithm, Problem};
-use fastrisk_core::query::{Query, Want, answer_each};
+use fastrisk_core::query::{Query, Tally, Want, answer_each};
 use numpy::PyUntypedArray;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -59,6 +58,7 @@ pub fn fit_together<'py>(
 }
 
 /// As `risk`, for each of so many hypotheses that have one shift. `params` holds them one after the other.
+/// The risk of one whose scores overflow is infinite.
 #[pyfunction]
 pub fn risks(
     kernel: &Kernel,
@@ -73,12 +73,12 @@ pub fn risks(
         data.with_dataset(|dataset| {
             let outputs = all[0].len() / (dataset.shape().columns + 1);
             let query = Query { shift: &shift, ..Query::new(Want::Risk { counts: data.counts }, &[], outputs) };
-            let estimates =
-                answer_each(dataset, &*kernel.0, &query, &all, watch)?.into_iter().map(|sums| match sums.overflow {
-                    Some(row) => Err(Error::overflow(row)),
-                    None => Ok(estimate(&sums.loss, data.counts, kernel.0.traits().range)),
-                });
-            estimates.collect()
+            let estimates = answer_each(dataset, &*kernel.0, &query, &all, watch)?.into_iter().map(|sums| {
+                let tally =
+                    sums.overflow.map_or(sums.loss, |_| Tally::of_total(data.n as usize, data.weight, f64::INFINITY));
+                estimate(&tally, data.counts, kernel.0.traits().range)
+            });
+            Ok(estimates.collect())
         })
     })
 }

@@ -18,9 +18,9 @@ pub struct Tracing<'a> {
 
 /// For each algorithm and checkpoint, the parameters in the user's coordinates. Those of a run that diverged are not
 /// finite. All begin at `start`, or else where given steps begin. An oracle can stand in for the rows of given steps.
-/// Any weights must have a mean of 1.
+/// `weight` is that of all rows.
 pub fn trace(
-    problem: Problem,
+    (problem, weight): (Problem, f64),
     all: &[Tracing],
     start: Option<&[f64]>,
     oracle: Option<Oracle>,
@@ -56,7 +56,7 @@ pub fn trace(
             None => found[place] = by_fit(problem.clone(), &settings, updates, watch)?,
         }
     }
-    let point = Point { params: start, weight: rows as f64, ..Point::default() };
+    let point = Point { params: start, weight, ..Point::default() };
     places
         .into_iter()
         .zip(by_batches(&objective, &shared, &point, oracle)?)

@@ -2,7 +2,8 @@
 
 use super::Block;
 use super::dense::{Floats, with_floats};
-use crate::simd::dispatch;
+use super::row::PREFETCHED;
+use crate::simd::{dispatch, prefetch};
 
 /// How many rows ahead a picked row is prefetched.
 const AHEAD: usize = 12;
@@ -16,8 +17,10 @@ impl Block<'_> {
         let (dense, rows) = (&self.dense, self.rows());
         with_floats!(dense.values, |x| dispatch!(|_| if dense.by_rows {
             for (i, out) in out.chunks_exact_mut(stride).enumerate() {
-                if i + AHEAD < dense.picks.len() {
-                    Self::from(*dense).prefetch_row(i + AHEAD);
+                if let Some(row) = dense.picks.get(i + AHEAD) {
+                    let (next, bytes) = (x.as_ptr().wrapping_add(row * dense.stride), size_of_val(&x[..dense.columns]));
+                    (0..bytes.min(PREFETCHED).div_ceil(64) + 1)
+                        .for_each(|line| prefetch(next.wrapping_byte_add(64 * line)));
                 }
                 out[..dense.columns].iter_mut().zip(&x[dense.start(i)..]).for_each(|(out, x)| *out = f64::from(*x));
             }

@@ -5,7 +5,7 @@ use super::{Block, Floats, Indices, Sparse, Stream, split};
 use crate::simd::{Float, Simd, V, dispatch, dot, fold, inlined, prefetch};
 
 /// The processor follows a longer row by itself after this many bytes.
-const PREFETCHED: usize = 1024;
+pub(super) const PREFETCHED: usize = 1024;
 /// Sums that run side by side, as each addition waits for the one before it.
 const CHAINS: usize = 4;
 

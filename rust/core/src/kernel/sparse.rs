@@ -90,13 +90,15 @@ fn gather<I: Copy + Into<u64>, T: Float>(
     out: &mut [f64],
 ) {
     let term = |i: I, x: T| x.into() * v[i.into() as usize - first];
+    // What follows a picked line is not wanted.
+    let ahead = if matches!(lines, [one, next, ..] if one.end == next.start) { AHEAD } else { 0 };
     for (line, out) in lines.iter().zip(out) {
         let (indices, values) =
             (indices[line.clone()].as_chunks::<UNROLL>(), values[line.clone()].as_chunks::<UNROLL>());
         let mut sums = [0.0; UNROLL];
         for (i, x) in indices.0.iter().zip(values.0) {
-            prefetch(i.as_ptr().wrapping_add(AHEAD));
-            prefetch(x.as_ptr().wrapping_add(AHEAD));
+            prefetch(i.as_ptr().wrapping_add(ahead));
+            prefetch(x.as_ptr().wrapping_add(ahead));
             (0..UNROLL).for_each(|k| sums[k] += term(i[k], x[k]));
         }
         let rest: f64 = indices.1.iter().zip(values.1).map(|(i, x)| term(*i, *x)).sum();

@@ -12,7 +12,7 @@ use std::sync::Arc;
 pub use drawn::{Draw, Drawn};
 pub use family::{Family, chi_squared};
 pub use inputs::{Inputs, Law};
-pub use philox::Stream;
+pub use philox::{Stream, padded};
 pub use sources::{Function, Labelled, Picks, Scored, Scorer};
 pub use wishart::Wishart;
 

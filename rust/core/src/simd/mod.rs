@@ -1,5 +1,6 @@
 //! Vector instructions, chosen at run time.
 
+mod aligned;
 mod lanes;
 mod math;
 mod slices;
@@ -8,6 +9,7 @@ mod x86;
 
 use std::sync::OnceLock;
 
+pub use aligned::Aligned;
 pub use lanes::{Abreast, Float, Simd, V};
 pub use math::Exp;
 pub use slices::{axpy, divide, dot, fold, map, prefetch, sum};

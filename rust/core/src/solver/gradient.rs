@@ -30,7 +30,7 @@ impl Step<'_> {
     }
 
     /// Fills `out` with the steps from update `first` on. An algorithm's own step counts as 1.
-    pub(super) fn fill(self, first: usize, out: &mut [f64]) -> Result<()> {
+    pub(crate) fn fill(self, first: usize, out: &mut [f64]) -> Result<()> {
         match self {
             Self::Own => out.fill(1.0),
             Self::Fixed(step) => out.fill(step),

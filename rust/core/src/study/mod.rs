@@ -1,16 +1,21 @@
 //! The replicates of a study, run in parallel. Each depends only on its own stream.
 
 mod fits;
+mod gradients;
 pub mod normal;
+pub mod sgd_law;
+mod trajectories;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 pub use self::fits::{Fits, Replicate, Samples, Size};
+pub use self::gradients::{Gradients, Plane};
+pub use self::trajectories::Trajectories;
 use crate::data::{Rows, Scratch, Shape, Source, Subset};
 use crate::kernel::{self, Tile};
 use crate::loss::Loss;
-use crate::query::{Dataset, Local, Query, Tally, Want};
+use crate::query::{Local, Query, Tally, Want, answer_each};
 use crate::random::{Population, Stream, hold};
 use crate::{Error, Result, Watch, parallel, zeros};
 
@@ -18,7 +23,7 @@ use crate::{Error, Result, Watch, parallel, zeros};
 const SHARED_VALUES: usize = 1 << 16;
 
 /// `item(0..count)`, in parallel unless the user's code keeps the work on this thread.
-fn each<T: Send>(
+pub fn each<T: Send>(
     count: usize,
     foreign: bool,
     watch: &Watch,
@@ -39,7 +44,7 @@ pub struct Candidate {
     pub shift: Vec<f64>,
 }
 
-/// For each stretch of a stream's rows, the loss of each candidate. Several need a source that `hold` takes.
+/// For each stretch of a stream's rows, the loss of each candidate. Several kinds need a source that `hold` takes.
 pub fn tallies(
     population: &Population,
     candidates: &[Candidate],
@@ -48,21 +53,31 @@ pub fn tallies(
 ) -> Result<Vec<Vec<Tally>>> {
     let shape = population(Stream { seed: 0, replicate: 0 }, 1).shape();
     let foreign = shape.foreign || candidates.iter().any(|candidate| candidate.loss.is_foreign());
+    let is_kin = |a: &Candidate, b: &Candidate| {
+        Arc::ptr_eq(&a.loss, &b.loss) && a.shift == b.shift && a.params.len() == b.params.len()
+    };
+    let kinds: Vec<&[Candidate]> = candidates.chunk_by(is_kin).collect();
     let add = |source: &dyn Source, totals: &mut [Tally]| {
-        candidates.iter().zip(totals).try_for_each(|(Candidate { loss, params, shift }, total)| {
-            let outputs = params.len() / (shape.columns + 1);
-            let query = Query { shift, ..Query::new(Want::Risk { counts: false }, params, outputs) };
-            let sums = Local(source).answer(&**loss, &query, watch)?;
-            total.merge(&sums.loss);
-            sums.overflow.map_or(Ok(()), |row| Err(Error::overflow(row)))
-        })
+        let mut totals = totals.iter_mut();
+        for kind in &kinds {
+            let (Candidate { loss, params, shift }, all) = (&kind[0], kind.iter().map(|own| &own.params[..]));
+            let query =
+                Query { shift, ..Query::new(Want::Risk { counts: false }, &[], params.len() / (shape.columns + 1)) };
+            for (sums, total) in
+                answer_each(&Local(source), &**loss, &query, &all.collect::<Vec<_>>(), watch)?.iter().zip(&mut totals)
+            {
+                total.merge(&sums.loss);
+                sums.overflow.map_or(Ok(()), |row| Err(Error::overflow(row)))?;
+            }
+        }
+        Ok::<_, Error>(())
     };
     // Long stretches share the threads better one at a time.
-    let long = stretches.iter().any(|(_, rows)| rows.len() > 1 << 22) && candidates.len() == 1;
+    let long = stretches.iter().any(|(_, rows)| rows.len() > 1 << 22) && kinds.len() == 1;
     each(stretches.len(), foreign || long, watch, |index| {
         let (stream, rows) = stretches[index].clone();
         let (source, mut totals) = (population(stream, rows.end), vec![Tally::default(); candidates.len()]);
-        if candidates.len() == 1 {
+        if kinds.len() == 1 {
             add(&Subset { source: &*source, rows: Rows::Range(rows) }, &mut totals)?;
         } else {
             let step = (SHARED_VALUES / (shape.columns + 1)).max(64);

@@ -32,6 +32,17 @@ pub fn logistic_regrets(z: &[f64], t: &[f64], out: &mut [f64]) {
     ));
 }
 
+/// The coefficients that give the same scores from the standard normal variates. `factor` is as in `Law::Gaussian`.
+pub(super) fn whitened(factor: &[f64], mut coef: Vec<f64>) -> Vec<f64> {
+    if factor.len() <= coef.len() {
+        coef.iter_mut().zip(factor).for_each(|(w, sd)| *w *= sd);
+        return coef;
+    }
+    let mut white = vec![0.0; coef.len()];
+    factor.chunks_exact(coef.len()).zip(&coef).for_each(|(row, w)| axpy(*w, row, &mut white));
+    white
+}
+
 /// For independent standard normal ξ and η, the true score is `mean` + `sd`·ξ, and the hypothesis exceeds it by
 /// `bias` + `along`·ξ + `across`·η.
 #[derive(Clone, Copy)]
@@ -47,15 +58,7 @@ impl Pair {
     /// Both hypotheses are coefficients, then an intercept. `factor` is as in `Law::Gaussian`.
     pub fn new(factor: &[f64], truth: &[f64], params: &[f64]) -> Self {
         let columns = truth.len() - 1;
-        let whiten = |mut coef: Vec<f64>| {
-            if factor.len() <= columns {
-                coef.iter_mut().zip(factor).for_each(|(w, sd)| *w *= sd);
-                return coef;
-            }
-            let mut white = vec![0.0; columns];
-            factor.chunks_exact(columns).zip(&coef).for_each(|(row, w)| axpy(*w, row, &mut white));
-            white
-        };
+        let whiten = |coef: Vec<f64>| whitened(factor, coef);
         let own = whiten(truth[..columns].to_vec());
         let mut error = whiten((0..columns).map(|j| params[j] - truth[j]).collect());
         let sd = dot(&own, &own).sqrt();

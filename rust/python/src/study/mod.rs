@@ -1,6 +1,7 @@
 //! Replicates, and the pieces of an expected risk.
 
 mod population;
+mod trajectories;
 
 use fastrisk_core::fit::Status;
 use fastrisk_core::loss::{Smoothing, Terms};
@@ -29,6 +30,8 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(logistic_excess, module)?)?;
     module.add_function(wrap_pyfunction!(logistic_regrets, module)?)?;
     module.add_function(wrap_pyfunction!(scores_of_many, module)?)?;
+    module.add_function(wrap_pyfunction!(trajectories::trajectories, module)?)?;
+    module.add_function(wrap_pyfunction!(trajectories::sgd_laws, module)?)?;
     module.add_function(wrap_pyfunction!(replicate_risks, module)?)?;
     module.add_function(wrap_pyfunction!(replicate_fits, module)?)
 }
@@ -134,6 +137,24 @@ enum Origin<'py> {
     Shortcut(Option<Array<'py>>, Array<'py>, f64),
 }
 
+impl Origin<'_> {
+    /// What `samples` takes. It is empty unless this is a shortcut.
+    fn wishart(&self) -> PyResult<Wishart> {
+        let Self::Shortcut(factor, truth, sd) = self else {
+            return Ok(Wishart { factor: vec![], truth: vec![], sd: 0.0 });
+        };
+        Ok(Wishart { factor: values(factor.as_ref())?, truth: values(Some(truth))?, sd: *sd })
+    }
+
+    fn samples<'a>(&'a self, wishart: &'a Wishart) -> Samples<'a> {
+        match self {
+            Self::Rows(sampler, true) => Samples::Held(&sampler.0),
+            Self::Rows(sampler, false) => Samples::Lazy(&sampler.0),
+            Self::Shortcut(..) => Samples::Shortcut(wishart),
+        }
+    }
+}
+
 /// For each replicate, size and lam: its place in `fastrisk.studies._result.STATUSES`, its risk, its rank, its
 /// parameters and its shift.
 ///
@@ -153,8 +174,8 @@ fn replicate_fits<'py>(
     constraints: Constraints,
     recipe: Bound<'py, PyAny>,
 ) -> PyResult<Floats<'py>> {
-    let (py, foreign, recipe) = (recipe.py(), !recipe.getattr("schedule")?.is_none(), recipe.extract::<Recipe>()?);
-    let schedule = |first: usize, out: &mut [f64]| recipe.fill_steps(first, out);
+    let (py, recipe) = (recipe.py(), recipe.extract::<Recipe>()?);
+    let (foreign, schedule) = (recipe.has_schedule(), recipe.schedule());
     let Constraints { intercept, standardize, .. } = constraints;
     let (model, outputs) = (data.model.as_deref(), data.width(outputs));
     let (penalty, settings) = (constraints.penalty(outputs)?, recipe.settings(&schedule)?);
@@ -165,13 +186,8 @@ fn replicate_fits<'py>(
         Fits { loss: &*kernel.0, model, outputs, intercept, penalty, standardize, settings, sizes, judge, foreign };
     let replicate = |(replicate, shuffle)| Replicate { stream: Stream { seed, replicate }, shuffle };
     let replicates: Vec<_> = replicates.into_iter().map(replicate).collect();
-    let samples = match &origin {
-        Origin::Rows(sampler, true) => Samples::Held(&sampler.0),
-        Origin::Rows(sampler, false) => Samples::Lazy(&sampler.0),
-        Origin::Shortcut(factor, truth, sd) => {
-            Samples::Shortcut(&Wishart { factor: values(factor.as_ref())?, truth: values(Some(truth))?, sd: *sd })
-        }
-    };
+    let wishart = origin.wishart()?;
+    let samples = origin.samples(&wishart);
     let solutions = attend(py, Some(false), |watch| fits.run(samples, &replicates, watch))?;
     let mut out = vec![0.0; width * solutions.iter().map(Vec::len).sum::<usize>()];
     for (out, solution) in out.chunks_exact_mut(width).zip(solutions.iter().flatten()) {

@@ -21,6 +21,8 @@ pub fn weighted_slopes(loss: &dyn Loss, batch: &Batch, z: &mut [f64], scale: f64
         let masked = masked.batch(batch);
         z.iter_mut().zip(masked.offset).filter(|(z, _)| !z.is_finite()).for_each(|(z, offset)| *z = *offset);
         loss.slopes(masked.y, z, slopes)?;
+    } else if let ([y], [z]) = (batch.y, &*z) {
+        slopes[0] = loss.slope(*y, *z)?;
     } else {
         loss.slopes(batch.y, z, slopes)?;
     }

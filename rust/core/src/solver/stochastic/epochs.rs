@@ -18,6 +18,8 @@ const PIECE_VALUES: usize = 1 << 14;
 const LEAST_PIECE: (usize, usize) = (32, 1 << 22);
 /// The threads meet after about this many values, which takes several times as long as waking them.
 const ROUND_VALUES: usize = 1 << 17;
+/// Longer rows are fetched as fast as they are used, so a single run in blocks gains nothing from a copy.
+const MOST_COPIED_COLUMNS: usize = 256;
 /// Runs that read for themselves take at least this many updates at a time.
 const SPAN_UPDATES: usize = 1 << 16;
 /// A sparse run brings all columns up to date after a span, so a span has at least this many entries for each column.
@@ -121,7 +123,7 @@ impl<'a> Epochs<'a> {
     pub fn copies_for(&self, runs: &[Run]) -> bool {
         let source = self.current.partition.as_deref().or(self.objective.dataset.source());
         let shape = source.map_or(self.objective.shape(), Source::shape);
-        let gains = runs.len() > 1 || !runs[0].is_large(runs[0].batch_size) && shape.columns < experiment();
+        let gains = runs.len() > 1 || !runs[0].is_large(runs[0].batch_size) && shape.columns <= MOST_COPIED_COLUMNS;
         runs.iter().any(Run::goes_by_row) || gains && shape.dense_columns == shape.columns && !runs[0].is_foreign()
     }
 
@@ -148,10 +150,6 @@ impl<'a> Epochs<'a> {
         }
         Ok(())
     }
-}
-
-fn experiment() -> usize {
-    std::env::var("COPY").map_or(0, |v| v.parse().unwrap())
 }
 
 /// Copies rounds of pieces, each while the runs take the one before it.

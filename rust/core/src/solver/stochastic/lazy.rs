@@ -6,6 +6,7 @@ use super::reader::Reader;
 use super::recursion::{Recursion, State};
 use super::run::Run;
 use crate::Result;
+use crate::kernel::Stream;
 use crate::simd::{V, dispatch, fold, inlined};
 
 /// A stretch ends before the running product of the ridge's factors can underflow.
@@ -206,8 +207,7 @@ fn consume_with(run: &mut Run, reader: &mut Reader, drift: &impl Drift) -> Resul
             layout.parameters_of(column).for_each(|i| drift.catch_up(recursion, state, i, then, now));
         }
     };
-    for now in 0..drift.updates() {
-        let (batch, stream) = reader.batch(*batch_size)?;
+    reader.each_batch(*batch_size, drift.updates(), |now, batch| {
         let mut touch = |column: usize| {
             let then = std::mem::replace(&mut stamps[column], now as u32 + 1) as usize;
             if then <= now {
@@ -218,10 +218,17 @@ fn consume_with(run: &mut Run, reader: &mut Reader, drift: &impl Drift) -> Resul
         batch.x.sparse.iter().for_each(|sparse| sparse.each(&[], |_, j, _| touch(batch.x.dense.columns + j)));
         touched.iter().for_each(|(column, then)| catch_up(state, *column, *then, now));
         let State { params, gradient, .. } = state;
-        workspace.add(objective, (&batch, stream), &params[..layout.size()], scale, &mut gradient[..layout.size()])?;
+        workspace.add(
+            objective,
+            (batch, Stream::Before(&[])),
+            &params[..layout.size()],
+            scale,
+            &mut gradient[..layout.size()],
+        )?;
         let columns = touched.drain(..).map(|(column, _)| column).chain([layout.columns]);
         recursion.apply_to(state, columns.flat_map(|column| layout.parameters_of(column)), steps.at(state.updates)[0]);
-    }
+        Ok(())
+    })?;
     stamps.iter().enumerate().for_each(|(column, then)| catch_up(state, column, *then as usize, drift.updates()));
     Ok(drift.updates())
 }

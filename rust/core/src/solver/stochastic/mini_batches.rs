@@ -127,6 +127,7 @@ impl<'a> MiniBatches<'a> {
         (memory.rows, memory.weight) = (memory.rows + rows as f64, memory.weight + start.weight);
         let Memory { updates, epochs, rows, weight, iterate, velocity, squares, total } = memory.clone();
         let params = if iterate.is_empty() { start.params.clone() } else { iterate };
+        let [params, velocity, squares, total] = [params, velocity, squares, total].map(Into::into);
         self.run.state =
             self.run.recursion.completed(State { params, updates, velocity, squares, total, ..State::default() });
         (self.run.mean_weight, self.epochs.begun) = (weight / rows, epochs);

@@ -11,7 +11,7 @@ use super::reader::Reader;
 use super::run::Run;
 use crate::Result;
 use crate::data::room;
-use crate::kernel::Tile;
+use crate::kernel::{Stream, Tile};
 use crate::simd::{axpy, sum};
 
 /// A stretch of updates ends before a mode has shrunk by more than this factor, and could underflow.
@@ -118,8 +118,8 @@ pub fn consume(run: &mut Run, reader: &mut Reader, batches: usize) -> Result<usi
     let (products, rest) = room(&mut buffer, rows * width + 3 * len).split_at_mut(rows * width);
     let (scores, rest) = rest.split_at_mut(len);
     let (slopes, anchor_slopes) = rest.split_at_mut(len);
-    for (before, after) in all.iter().zip(&all[1..]) {
-        let (batch, stream) = reader.batch(rows)?;
+    reader.each_batch(rows, all.len() - 1, |update, batch| {
+        let (before, after, stream) = (&all[update], &all[update + 1], Stream::Before(&[]));
         products.fill(0.0);
         batch.x.add_scores(objective.shift(), &cells, products, stream, &mut tile);
         let mut slopes_at = |params: &[f64], factors: [f64; 4], slopes: &mut [f64]| {
@@ -132,7 +132,7 @@ pub fn consume(run: &mut Run, reader: &mut Reader, batches: usize) -> Result<usi
                 let factor = factors[*slot as usize];
                 scores.iter_mut().zip(products).for_each(|(score, product)| *score += factor * product);
             }
-            weighted_slopes(objective.loss, &batch, scores, scale, slopes)
+            weighted_slopes(objective.loss, batch, scores, scale, slopes)
         };
         slopes_at(&state.params, [before.pairs[0][0], before.pairs[1][0], 0.0, 0.0], slopes)?;
         if is_svrg {
@@ -160,7 +160,8 @@ pub fn consume(run: &mut Run, reader: &mut Reader, batches: usize) -> Result<usi
         let intercepts = layout.coefficients().end..objective.fitted_parameters();
         intercepts.zip(slopes.chunks_exact(rows)).for_each(|(i, slopes)| state.gradient[i] = slopes.iter().sum());
         recursion.apply_to(state, layout.intercepts(), step);
-    }
+        Ok(())
+    })?;
 
     let [a, b] = all[all.len() - 1].pairs;
     for i in layout.coefficients() {

@@ -9,6 +9,8 @@ use crate::{Result, Watch};
 
 /// How far ahead shuffled rows are prefetched.
 const AHEAD: usize = 32;
+/// Fetching fewer rows at a time costs more than using them.
+const FETCHED_ROWS: usize = 8;
 /// Rows are picked at least this many at a time.
 const STRETCH: usize = 4096;
 /// Interrupts are answered after about this many operations.
@@ -63,6 +65,29 @@ impl<'a> Reader<'a> {
             true => Rows::Range(taken),
             false => Rows::Picked(&self.picks[taken.start - self.picked_from..][..count]),
         })
+    }
+
+    /// Visits so many batches of sparse rows, with their number. Small ones are fetched several at a time.
+    #[inline]
+    pub fn each_batch(
+        &mut self,
+        size: usize,
+        batches: usize,
+        mut visit: impl FnMut(usize, &Batch) -> Result<()>,
+    ) -> Result<()> {
+        let (at_once, mut offset) = ((FETCHED_ROWS / size).max(1), Vec::new());
+        for first in (0..batches).step_by(at_once) {
+            let rows = at_once.min(batches - first) * size;
+            let fetched = self.batch(rows)?.0;
+            for from in (0..rows).step_by(size) {
+                offset.clear();
+                fetched.offset.chunks_exact(rows).for_each(|run| offset.extend_from_slice(&run[from..from + size]));
+                let (y, weight) =
+                    (&fetched.y[from..from + size], fetched.weight.get(from..from + size).unwrap_or_default());
+                visit(first + from / size, &Batch { x: fetched.x.part(from, size), y, weight, offset: &offset })?;
+            }
+        }
+        Ok(())
     }
 
     /// The next `count` rows, and how the kernels should prefetch the ones after them.

@@ -5,22 +5,22 @@
 
 use super::Rule;
 use crate::penalty::Penalty;
-use crate::simd::{Abreast, Simd, V, dispatch};
+use crate::simd::{Abreast, Aligned, Simd, V, dispatch};
 
 /// What a run carries from row to row. An array that its rule does not need is empty.
 #[derive(Clone, Default)]
 pub struct State {
-    pub params: Vec<f64>,
+    pub params: Aligned,
     pub updates: usize,
     /// SGD's velocity, or Adam's mean of gradients.
-    pub velocity: Vec<f64>,
+    pub velocity: Aligned,
     /// Adam's mean of squared gradients.
-    pub squares: Vec<f64>,
+    pub squares: Aligned,
     /// The sum of the iterates.
-    pub total: Vec<f64>,
+    pub total: Aligned,
     /// The rows of the current batch so far, and their share of its gradient.
     pub(super) pending: usize,
-    pub(super) gradient: Vec<f64>,
+    pub(super) gradient: Aligned,
     /// Adam's 1 − β₁ᵗ and 1 − β₂ᵗ.
     pub(super) biases: [f64; 2],
 }
@@ -64,7 +64,7 @@ impl Recursion {
         let State { params, gradient, velocity, squares, total, .. } = &mut state;
         let needs = [true, true, is_adam || self.rule.momentum() > 0.0, is_adam, self.rule.average() > 0.0];
         for (array, is_needed) in [params, gradient, velocity, squares, total].into_iter().zip(needs) {
-            array.resize(if is_needed { self.penalty.size() } else { 0 }, 0.0);
+            *array = Aligned::new(array, if is_needed { self.penalty.size() } else { 0 });
         }
         if let Rule::Adam { beta1, beta2, .. } = self.rule {
             state.biases = [beta1, beta2].map(|beta| 1.0 - beta.powf(state.updates as f64));
@@ -171,7 +171,7 @@ impl Recursion {
                 }
             }
             if !self.penalty.is_separable() {
-                let mut after = state.params.clone();
+                let mut after = state.params.to_vec();
                 self.penalty.prox(&mut after, |i| state.gradient[i]);
                 for at in registers {
                     let moved = [V::load(simd, &state.params[at..]), take_gradient(simd, state, at)];

@@ -100,7 +100,7 @@ impl<'a> Run<'a> {
             if lanes == 1 { by_row::padded(objective.layout.size()) } else { objective.fitted_parameters() };
         let penalties: Vec<&Penalty> = members.iter().map(|member| member.penalty).collect();
         let recursion = Recursion::new(batches.rule, lanes, Penalty::side_by_side(&penalties, lanes, parameters));
-        let params = start.iter().flat_map(|value| std::iter::repeat_n(*value, lanes)).collect();
+        let params = start.iter().flat_map(|value| std::iter::repeat_n(*value, lanes)).collect::<Vec<_>>().into();
         let mut run = Self {
             objective: Objective { penalty, ..*objective },
             state: recursion.completed(State { params, ..State::default() }),
@@ -193,8 +193,8 @@ impl<'a> Run<'a> {
     /// A member's share of a state.
     pub(super) fn memory(&self, member: usize, state: &State) -> Memory {
         let iterate = if state.total.is_empty() { &[] } else { &state.params[..] };
-        let [iterate, velocity, squares, total] =
-            [iterate, &state.velocity, &state.squares, &state.total].map(|values| self.of_member(member, values));
+        let [iterate, velocity, squares, total] = [iterate, &state.velocity[..], &state.squares[..], &state.total[..]]
+            .map(|values| self.of_member(member, values));
         Memory { updates: state.updates, iterate, velocity, squares, total, ..Memory::default() }
     }
 

@@ -45,7 +45,7 @@ impl Tails {
         axpy(1.0, &state.total, &mut self.newer_total);
         // A stretch is needed on its own only if some window will leave it out.
         if self.windows.back().is_some_and(|last| last.start > 0) {
-            self.newer.push((self.reached, state.total.clone()));
+            self.newer.push((self.reached, state.total.to_vec()));
         }
         state.total.fill(0.0);
         self.reached = state.updates;
@@ -53,7 +53,7 @@ impl Tails {
         let mut values = Vec::new();
         while self.windows.front().is_some_and(|window| window.end == state.updates) {
             let window = self.windows.pop_front().expect("there is one");
-            values.push(if window.is_empty() { state.params.clone() } else { self.mean(window) });
+            values.push(if window.is_empty() { state.params.to_vec() } else { self.mean(window) });
         }
         values
     }
