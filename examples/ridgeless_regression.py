@@ -15,7 +15,10 @@ def main(repeats=50):
     sizes = [30, 50, 80, 120, 150, 175, 190, 196, 204, 210, 225, 260, 330, 500, 800, 1500]
     study = fr.studies.learning_curve(learners, P, sizes, repeats)
     print(study, study.rate(), sep="\n")
-    return study.plot().figure
+    ax = study.plot()
+    ax.set_ylim(bottom=3e-3)
+    ax.legend(loc="lower left", fontsize="small")
+    return ax.figure
 
 
 if __name__ == "__main__":

@@ -31,7 +31,13 @@ CASES = {
     "Sur and Candes": (fr.Method(SLOPES, LOGISTIC), joint(F.Bernoulli(), [0.4] * 20), [250], [80], 0.05),
     "rare class": (fr.Method(LINE, LOGISTIC), joint(F.Bernoulli(), [1.0, 1.0], b=-4), [1500], [300], 0.05),
     "wrong degree": (fr.Method(fr.Polynomial(3), SQUARED), WAVE, [150], [20], 0.03),
-    "wrong link": (fr.Method(LINE, LOGISTIC), joint(F.Threshold(0.2), [1.0, 0.0], D.Uniform(2, -1, 1)), [400], [20], 0.01),
+    "wrong link": (
+        fr.Method(LINE, LOGISTIC),
+        joint(F.Threshold(0.2), [1.0, 0.0], D.Uniform(2, -1, 1)),
+        [400],
+        [20],
+        0.01,
+    ),
     "Huber": (fr.Method(LINE, fr.ERM(fr.losses.Huber(0.5))), joint(F.StudentT(3), [1.0, 0.0]), [400], [20], 0.05),
 }
 
