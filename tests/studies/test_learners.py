@@ -1,5 +1,8 @@
 """Other learners, measures, a test distribution and the shortcut, against single fits and exact laws."""
 
+import shutil
+from pathlib import Path
+
 import fastrisk as fr
 import numpy as np
 import pytest
@@ -195,3 +198,12 @@ def test_bad_input(arguments, message):
 def test_an_exception_in_a_learner_or_a_measure_arrives_intact(arguments):
     with pytest.raises(ZeroDivisionError):
         curve(**{"method": OLS, "P": NOISY, "sizes": [5]} | arguments)
+
+
+def test_a_checkpoint_from_before_exact_uniform_risks_resumes(tmp_path):
+    path = shutil.copy(Path(__file__).with_name("checkpoint_uniform_version_1.npz"), tmp_path)
+    P = fr.Joint(fr.designs.Uniform(2), NOISY.truth)
+    resumed, fresh = (studies.complexity([OLS], P, 10, 6, draws=400, checkpoint=file) for file in (path, None))
+    assert resumed["excess_risk"][:3] == approx(fresh["excess_risk"][:3], rel=0.15)
+    assert np.array_equal(resumed["excess_risk"][3:], fresh["excess_risk"][3:])
+    assert resumed.bias_variance()["variance"] == approx(fresh.bias_variance()["variance"], rel=0.15)

@@ -30,6 +30,14 @@ def old_settings(path: _store.PathLike | None) -> dict[str, str] | None:
     return None if "rules" in header else header["settings"]
 
 
+def stored_sums(path: _store.PathLike | None) -> int | None:
+    """How many sums the checkpoint keeps for each step, if there is one."""
+    if path is None or not os.path.exists(path):
+        return None
+    totals = _store.read(path, "checkpoint")[1].get("totals")
+    return None if totals is None or totals.ndim != 2 else totals.shape[1]
+
+
 class Progress(NamedTuple):
     done: int
     totals: Floats

@@ -59,6 +59,9 @@ def _floors(study: uuid.UUID) -> dict[Any, float]:
 class Fits(Job):
     """A unit is one fit: a replicate's sample, and a cell's learner and size."""
 
+    takes_axes = True
+    """Whether the mean square of a linear error is found exactly, from its values along the design's axes."""
+
     def __init__(
         self,
         cells: list[Cell],
@@ -143,7 +146,14 @@ class Fits(Job):
     def errors(self) -> Errors:
         linear = [m for m in self.methods if isinstance(m._scores, Linear | Constant) and _link(m) == Link.IDENTITY]
         link = _link(self.methods[0]) if self.methods else None
-        return Errors(self.test, link, len(linear) == self.steps, self.draws)
+        return Errors(self.test, link, len(linear) == self.steps and self.takes_axes, self.draws)
+
+    def sum_errors(self, stored: int | None) -> None:
+        """Sums each cell's errors, for their bias. An older checkpoint may have them at random rows, not along axes."""
+        if stored not in (None, len(self.errors.roots)):
+            self.takes_axes = False
+            del self.errors
+        self.summed = len(self.errors.roots)
 
     def _measured(self, fitted: Fitted, i: int, replicate: int, place: int) -> tuple[Any, Sample | None]:
         """The arguments of a measure."""

@@ -14,6 +14,7 @@ from fastrisk._population import Joint
 from fastrisk._population.distributions import Distribution
 from fastrisk._values import whole
 from fastrisk.losses import Loss
+from fastrisk.studies._checkpoint import stored_sums
 from fastrisk.studies._fits import Fits
 from fastrisk.studies._learners import name_of
 from fastrisk.studies._measures import Measure
@@ -169,7 +170,7 @@ def complexity(
     job.settings = settings("complexity", methods=methods, P=P, n=n, seed=job.seed, loss=job.loss, draws=job.draws)
     job.settings |= job.options()
     if job.predicts_means:
-        job.summed = len(job.errors.roots)
+        job.sum_errors(stored_sums(checkpoint))
     rows, totals = run(job, repeats, progress, checkpoint, executor)
     parts, knows_noise = {}, isinstance(job.test, Joint)
     if job.summed and repeats > 1:
