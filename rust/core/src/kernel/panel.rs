@@ -3,7 +3,7 @@
 //! A *panel* is a matrix stored by rows, whose width is a whole number of registers.
 
 use super::dense::{Dense, Floats, Stream, with_floats};
-use crate::simd::{Simd, V, dispatch, prefetch};
+use crate::simd::{Simd, V, dispatch, inlined, prefetch};
 
 /// The processor follows a longer row by itself after this many bytes.
 const PREFETCHED: usize = 1024;
@@ -19,11 +19,37 @@ pub struct Panels<'a> {
     pub base: &'a [f64],
 }
 
+/// Evaluates the body for groups of `R` rows from `first` on that together are all rows.
+/// Six rows of two registers fill the 16 that AVX2 has. Fewer than four leave the multipliers waiting.
+macro_rules! in_groups {
+    ($rows:expr, |$first:ident, $R:ident| $body:block) => {{
+        let (rows, mut $first) = ($rows, 0);
+        while $first < rows {
+            $first += match rows - $first {
+                6 | 7 | 10.. => in_groups!(@ $R, 6, $body),
+                4.. => in_groups!(@ $R, 4, $body),
+                _ => in_groups!(@ $R, 1, $body),
+            };
+        }
+    }};
+    (@ $R:ident, $count:literal, $body:block) => {{
+        const $R: usize = $count;
+        $body
+        $R
+    }};
+}
+
+#[allow(clippy::needless_range_loop)]
 impl Panels<'_> {
-    /// Writes `R` rows of the result from `first` on. Each register of them stays in the processor throughout.
+    /// Writes `R` rows of the result from `first` on. Each register of them stays in the processor until `finish`,
+    /// which also gets its row within the group and its column, has given what to store.
     #[inline(always)]
-    #[allow(clippy::needless_range_loop)]
-    fn write_rows<S: Simd, const TRANSPOSED: bool, const R: usize>(self, simd: S, first: usize, out: &mut [f64]) {
+    fn write_rows<S: Simd, const TRANSPOSED: bool, const R: usize>(
+        self,
+        simd: S,
+        (first, out): (usize, &mut [f64]),
+        mut finish: impl FnMut(V<S>, usize, usize) -> V<S>,
+    ) {
         let Self { a, a_width, b, width, base } = self;
         let (out, mut at) = (&mut out[first * width..][..R * width], 0);
         let mut rows = [a; R];
@@ -54,33 +80,46 @@ impl Panels<'_> {
                     }
                 }
             }
-            for (r, sum) in sums.into_iter().enumerate() {
-                sum.store(&mut out[r * width + at..]);
+            // A loop over the rows would be too long to unroll, and would then keep the sums in memory.
+            macro_rules! store {
+                ($($r:literal)*) => {$(
+                    if let Some(sum) = sums.get($r).copied() {
+                        finish(sum, $r, at).store(&mut out[$r * width + at..]);
+                    }
+                )*};
             }
+            store!(0 1 2 3 4 5);
             at += V::<S>::LANES;
         }
     }
 
     /// Writes the result to the panel `out`, with Aᵀ in place of A if `TRANSPOSED`.
     pub fn write<const TRANSPOSED: bool>(self, out: &mut [f64]) {
-        let (rows, mut first) = (out.len() / self.width, 0);
-        dispatch!(|simd| while first < rows {
-            let simd = simd.abreast::<2>();
-            // Six rows of two registers fill the 16 that AVX2 has. Fewer than four leave the multipliers waiting.
-            first += match rows - first {
-                6 | 7 | 10.. => (self.write_rows::<_, TRANSPOSED, 6>(simd, first, out), 6).1,
-                4.. => (self.write_rows::<_, TRANSPOSED, 4>(simd, first, out), 4).1,
-                _ => (self.write_rows::<_, TRANSPOSED, 1>(simd, first, out), 1).1,
-            };
-        })
+        dispatch!(|simd| in_groups!(out.len() / self.width, |first, R| {
+            self.write_rows::<_, TRANSPOSED, R>(simd.abreast::<2>(), (first, out), inlined!(|sum, _, _| sum));
+        }))
+    }
+
+    /// Writes the positive part of the result, and adds its product with `weights` to `z`. A holds the rows of `x`.
+    pub fn write_rectified(self, out: &mut [f64], weights: &[f64], z: &mut [f64], (x, stream): (&Dense, Stream)) {
+        dispatch!(|simd| in_groups!(out.len() / self.width, |first, R| {
+            let (wide, mut products) = (simd.abreast::<2>(), [V::splat(simd, 0.0); R]);
+            let finish = inlined!(|sum: V<_>, r: usize, at: usize| {
+                let value = sum.rectified();
+                products[r] = products[r] + (value * V::load(wide, &weights[at..])).folded();
+                value
+            });
+            self.write_rows::<_, false, R>(wide, (first, out), finish);
+            for r in 0..R {
+                z[first + r] += products[r].total();
+                x.prefetch_successor(first + r, stream);
+            }
+        }))
     }
 
     /// The least width of a panel that holds so many columns.
     pub fn width(columns: usize) -> usize {
-        fn lanes<S: Simd>(_: S) -> usize {
-            V::<S>::LANES
-        }
-        dispatch!(|simd| columns.next_multiple_of(2 * lanes(simd)))
+        dispatch!(|simd| columns.next_multiple_of(2 * V::width(simd)))
     }
 }
 

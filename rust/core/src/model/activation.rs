@@ -51,9 +51,7 @@ pub enum Activation {
 /// The slope at the kink is zero.
 #[inline(always)]
 pub fn relu<S: Simd>(z: V<S>) -> [V<S>; 2] {
-    // A select of z itself would be stored under a mask, which is several times slower.
-    let slope = z.gt(0.0).select(1.0, 0.0);
-    [z * slope, slope]
+    [z.rectified(), z.gt(0.0).select(1.0, 0.0)]
 }
 
 #[inline(always)]

@@ -45,7 +45,7 @@ pub(super) struct Layer {
     spare: Vec<f64>,
 }
 
-/// The dense columns of a block row after row, once `Network::affine` has seen it.
+/// The dense columns of a block row after row, once `Network::dense_terms` has seen it.
 fn dense_rows<'a>(x: &Block<'a>, shift: &[f64], copy: &'a mut Vec<f64>) -> &'a [f64] {
     x.dense.as_rows().filter(|_| shift.is_empty()).unwrap_or_else(|| room(copy, x.rows() * x.dense.columns))
 }
@@ -64,8 +64,8 @@ impl Network {
         (self.inputs + usize::from(self.has_biases)) * self.hidden
     }
 
-    /// Writes the panel of (x − shift)·weights + biases. Returns whether X is finite, which an activation could hide.
-    fn affine(&self, x: &Block, at: At, [copy, weights]: [&mut Vec<f64>; 2], out: &mut [f64]) -> bool {
+    /// The terms of (x − shift)·weights + biases over the dense columns.
+    fn dense_terms<'a>(&self, x: &Block<'a>, at: At<'a>, [copy, weights]: [&'a mut Vec<f64>; 2]) -> Panels<'a> {
         let (hidden, width, dense) = (self.hidden, Panels::width(self.hidden), x.dense.columns);
         let (mut b, is_padded) = (&at.params[..dense * hidden], width > hidden);
         let (biases, padded) = room(weights, (1 + dense * usize::from(is_padded)) * width).split_at_mut(width);
@@ -81,9 +81,14 @@ impl Network {
         if x.dense.as_rows().is_none() || !at.shift.is_empty() {
             x.dense.write_rows(at.shift, room(copy, x.rows() * dense));
         }
-        let a = dense_rows(x, at.shift, copy);
-        Panels { a, a_width: dense, b, width, base: biases }.write::<false>(out);
-        let mut total = sum(a);
+        Panels { a: dense_rows(x, at.shift, copy), a_width: dense, b, width, base: biases }
+    }
+
+    /// Writes the panel of (x − shift)·weights + biases. Returns whether X is finite, which an activation could hide.
+    fn affine(&self, x: &Block, at: At, buffers: [&mut Vec<f64>; 2], out: &mut [f64]) -> bool {
+        let terms = self.dense_terms(x, at, buffers);
+        terms.write::<false>(out);
+        let (hidden, width, mut total) = (self.hidden, terms.width, sum(terms.a));
         each_sparse(x, at.shift, |i, j, value| {
             axpy(value, &at.params[j * hidden..][..hidden], &mut out[i * width..]);
             total += value;
@@ -105,7 +110,7 @@ impl Network {
     fn activate<S: Simd>(
         &self,
         simd: S,
-        (activation, keeps_slopes): (impl Fn(V<S>) -> [V<S>; 2], bool),
+        activation: impl Fn(V<S>) -> [V<S>; 2],
         (x, stream): (&Block, Stream),
         [values, slopes, readout, z]: [&mut [f64]; 4],
     ) {
@@ -118,9 +123,7 @@ impl Network {
             for ((values, slopes), weights) in registers.zip(readout.chunks_exact(lanes)) {
                 let [value, slope] = activation(V::load(simd, values));
                 value.store(values);
-                if keeps_slopes {
-                    slope.store(slopes);
-                }
+                slope.store(slopes);
                 score = value.mul_add(V::load(simd, weights), score);
             }
             z[i] += score.total();
@@ -176,16 +179,20 @@ impl Model for Network {
         fill_scores(batch, &at.params[self.size() - self.outputs..], &[], stream, &mut tape.tile, z);
         let Layer { x, weights, readout, values, slopes, .. } = &mut tape.layer;
         let (values, readout) = (room(values, rows * width), room(readout, self.outputs * width));
-        if !self.affine(&batch.x, at, [x, weights], values) {
-            z.fill(f64::NAN);
-        }
         self.write_readout(at.params, readout);
-        let (block, panels) = ((&batch.x, stream), [&mut *values, room(slopes, rows * width), readout, z]);
-        dispatch!(|simd| match self.activation {
-            Activation::Relu => self.activate(simd, (inlined!(|z| relu(z)), false), block, panels),
-            Activation::Tanh => self.activate(simd, (inlined!(|z| tanh(z)), true), block, panels),
-            Activation::Erf => self.activate(simd, (inlined!(|z| erf(z)), true), block, panels),
-        });
+        if self.activation == Activation::Relu && batch.x.sparse.is_none() {
+            self.dense_terms(&batch.x, at, [x, weights]).write_rectified(values, readout, z, (&batch.x.dense, stream));
+        } else {
+            if !self.affine(&batch.x, at, [x, weights], values) {
+                z.fill(f64::NAN);
+            }
+            let (block, panels) = ((&batch.x, stream), [&mut *values, room(slopes, rows * width), readout, z]);
+            dispatch!(|simd| match self.activation {
+                Activation::Relu => self.activate(simd, inlined!(|z| relu(z)), block, panels),
+                Activation::Tanh => self.activate(simd, inlined!(|z| tanh(z)), block, panels),
+                Activation::Erf => self.activate(simd, inlined!(|z| erf(z)), block, panels),
+            });
+        }
         for (z, weights) in z.chunks_exact_mut(rows).zip(readout.chunks_exact(width)).skip(1) {
             z.iter_mut().zip(values.chunks_exact(width)).for_each(|(z, values)| *z += dot(values, weights));
         }

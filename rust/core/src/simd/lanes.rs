@@ -230,6 +230,23 @@ impl<S: Simd> V<S> {
         set.reduce_sum_f64s(sum)
     }
 
+    /// The sum of its registers.
+    #[inline(always)]
+    pub fn folded(self) -> V<Abreast<S::Set, 1>> {
+        let (set, registers) = (self.0.set(), self.1.as_ref());
+        let mut sum = registers[0];
+        for register in &registers[1..] {
+            sum = set.add_f64s(sum, *register);
+        }
+        V(Abreast(set), [sum])
+    }
+
+    /// max(self, 0). It is not finite unless `self` is, and stores faster than a select.
+    #[inline(always)]
+    pub fn rectified(self) -> Self {
+        0.5 * (self + self.abs())
+    }
+
     /// Adds the total of each register to its place in `out`.
     #[inline(always)]
     pub fn add_totals(registers: [Self; 8], out: &mut [f64; 8]) {
