@@ -146,6 +146,12 @@ def test_a_step_outside_the_domain_is_taken_back():
     assert max(tried) > 1
 
 
+def test_curvatures_of_a_far_start_do_not_end_the_fit(rows):
+    """The rate's curvature falls by a factor of 1e52 in the first steps."""
+    fit = fr.Method(fr.Nonlinear(decay, [1, -20]), SQUARED).fit(*rows)
+    assert fit.status == "stationary" and fit.coef == approx(by_scipy(*rows)[0], rel=1e-8)
+
+
 def test_redundant_coefficients_get_no_errors(rows):
     fit = fr.Method(fr.Nonlinear(lambda c, X: c[2] * decay(c, X), [1, 1, 2]), SQUARED).fit(*rows)
     assert fit.status == "stationary" and fit.coef[0] * fit.coef[2] == approx(by_scipy(*rows)[0][0], rel=1e-6)

@@ -8,9 +8,9 @@ use crate::kernel::{Block, Panels, Stream};
 use crate::simd::{Simd, V, axpy, dispatch, dot, inlined, sum};
 
 /// A block has at most so many rows, which spread the cost of reading the weights, and at most so many activations.
-const BLOCK: (usize, usize) = (96, 1 << 20);
-/// A product with a panel does this many multiplications in the time of one entry of a linear model's gradient.
-const PANEL_SPEED: usize = 3;
+const BLOCK: (usize, usize) = (64, 1 << 20);
+/// So many weights count as one entry of a linear model's row, when work is shared among threads.
+const PANEL_SPEED: usize = 2;
 /// About the mean square of each activation, and of its slope, on a standard normal input.
 const GAIN: f64 = 0.5;
 /// A fit that chooses its own start gives it scores of this share of the targets' spread. They are noise to be unlearnt.

@@ -40,11 +40,19 @@ pub struct GaussNewton {
     /// For each of `parameters`, the largest curvature so far. Lengths are measured in these units.
     scales: Vec<f64>,
     radius: f64,
+    /// Whether a step was taken since the scales were reset.
+    has_moved: bool,
 }
 
 impl Default for GaussNewton {
     fn default() -> Self {
-        Self { parameters: Vec::new(), root: Curvature::Root(Mat::new()), scales: Vec::new(), radius: 0.0 }
+        Self {
+            parameters: Vec::new(),
+            root: Curvature::Root(Mat::new()),
+            scales: Vec::new(),
+            radius: 0.0,
+            has_moved: false,
+        }
     }
 }
 
@@ -57,13 +65,29 @@ impl GaussNewton {
         Ok(point)
     }
 
+    /// Takes the scales and the radius from this point alone.
+    fn reset_region(&mut self, objective: &Objective, point: &Point) {
+        let curvature = point.typical_curvature();
+        let scale = |(a, i): (usize, &usize)| match self.root.entry(a, a) {
+            own if own > 0.0 && !objective.kind().is_piecewise() => own,
+            // Where the loss is straight, the Hessian says nothing of a parameter's unit.
+            _ => curvature * objective.mean_square(*i) + objective.penalty.ridge()[*i],
+        };
+        self.scales = self.parameters.iter().enumerate().map(scale).collect();
+        self.radius = self.length(&point.params).max(FIRST_REACH * (point.slope_squares / curvature).sqrt());
+        self.has_moved = false;
+    }
+
     fn length(&self, step: &[f64]) -> f64 {
         self.parameters.iter().zip(&self.scales).map(|(i, scale)| scale * step[*i].powi(2)).sum::<f64>().sqrt()
     }
 
     /// The model's minimiser, damped by `floor` × the Hessian's diagonal plus `damping` × the scales.
     fn propose(&self, objective: &Objective, point: &Point, floor: f64, damping: f64) -> Result<Proposal> {
-        let entry = |(a, scale): (usize, &f64)| floor * (self.root.entry(a, a) + floor * scale) + damping * scale;
+        let entry = |(a, scale): (usize, &f64)| {
+            let own = self.root.entry(a, a);
+            floor * if own > 0.0 { own } else { *scale } + damping * scale
+        };
         let added: Vec<f64> = self.scales.iter().enumerate().map(entry).collect();
         let negligible = f64::EPSILON.powi(2) * point.value.abs();
         Proposal::minimising((objective, point), &self.parameters, &self.root, &added, negligible)
@@ -103,16 +127,9 @@ impl Solver for GaussNewton {
     fn begin(&mut self, objective: &Objective, params: Vec<f64>) -> Result<Point> {
         self.parameters = objective.movable_parameters();
         crate::afford(super::Newton::values(self.parameters.len()) as usize)?;
-        self.scales = vec![0.0; self.parameters.len()];
+        self.scales.clear();
         let point = self.linearise(objective, params)?;
-        // Where the loss is straight, the Hessian says nothing of a parameter's unit.
-        let curvature = point.typical_curvature();
-        for (scale, i) in self.scales.iter_mut().zip(&self.parameters) {
-            if *scale == 0.0 || objective.kind().is_piecewise() {
-                *scale = curvature * objective.mean_square(*i) + objective.penalty.ridge()[*i];
-            }
-        }
-        self.radius = self.length(&point.params).max(FIRST_REACH * (point.slope_squares / curvature).sqrt());
+        self.reset_region(objective, &point);
         Ok(point)
     }
 
@@ -125,7 +142,12 @@ impl Solver for GaussNewton {
             let Proposal { step, to, decrease } = self.within_region(objective, point)?;
             // Below the rounding of the value, no step can be judged.
             if to == point.params || decrease.is_nan() || decrease <= f64::EPSILON * point.value.abs() {
-                return Ok(Progress::Stuck);
+                if !self.has_moved {
+                    return Ok(Progress::Stuck);
+                }
+                // A curvature from a far start may be so large that it holds its parameter in place.
+                self.reset_region(objective, point);
+                return Ok(Progress::Adjusted);
             }
             let (agreement, length) = ((point.value - objective.value(&to)?) / decrease, self.length(&step));
             if agreement < AGREEMENT.1 {
@@ -134,6 +156,7 @@ impl Solver for GaussNewton {
                 self.radius = self.radius.max(RESIZING.1 * length);
             }
             if agreement > AGREEMENT.0 {
+                self.has_moved = true;
                 return self.linearise(objective, to).map(Progress::Moved);
             }
         }

@@ -165,11 +165,17 @@ impl Solver for MiniBatches<'_> {
             }
             () => uncounted.evaluate_lightly(params),
         };
-        let point = if !is_own && !objective.is_linear() && !self.run.is_foreign() && is_unweighted(objective)? {
+        let point = if !is_own
+            && !needs_gradient
+            && !objective.is_linear()
+            && !self.run.is_foreign()
+            && is_unweighted(objective)?
+        {
             // A random start takes a pass to measure. Given steps need nothing of it, so half a step is made meanwhile.
             self.prepare(&Point { params: start, weight: rows as f64, ..Point::default() }, rows);
             let first = self.run.updates();
-            let halfway = if self.overlaps(objective) { first.midpoint(self.next_record(first)) } else { first };
+            let halfway =
+                if objective.pass_work() > LARGE as f64 { first.midpoint(self.next_record(first)) } else { first };
             let both = || parallel::join(objective.watch, || self.update_until(halfway, &|_| ()), evaluate);
             let (updated, point) = objective.meter.off_the_clock(both);
             point.and_then(|point| updated.map(|()| point))?
