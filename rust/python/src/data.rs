@@ -16,6 +16,8 @@ use crate::model::CompiledModel;
 use crate::remote::{Absent, NOT_LOCAL, Remote};
 
 type Array<'py> = Bound<'py, PyUntypedArray>;
+/// Rows, parameters and a shift.
+type LinearScores = (Arc<dyn Source>, Vec<f64>, Vec<f64>);
 type GivenColumn<'py> = (String, Bound<'py, PyAny>, Option<Vec<Option<u32>>>, u32);
 
 fn column((name, given, places, width): GivenColumn) -> PyResult<Column> {
@@ -151,8 +153,8 @@ impl Data {
         if self.remote.is_some() { Err(PyTypeError::new_err(NOT_LOCAL)) } else { Ok(self.source.clone()) }
     }
 
-    /// Rows, parameters and a shift under which the linear model has the scores of this one.
-    pub fn as_linear(&self, params: Vec<f64>, shift: Vec<f64>) -> PyResult<(Arc<dyn Source>, Vec<f64>, Vec<f64>)> {
+    /// What gives the linear model the scores of this one.
+    pub fn as_linear(&self, params: Vec<f64>, shift: Vec<f64>) -> PyResult<LinearScores> {
         let source = Self { model: None, ..self.clone() }.local()?;
         let Some(model) = self.model.clone() else { return Ok((source, params, shift)) };
         let intercepts = vec![0.0; model.outputs()];

@@ -6,6 +6,7 @@ mod descent;
 mod elimination;
 mod meter;
 mod nonlinear;
+mod origin;
 mod preconditioner;
 mod rounding;
 mod row_space;
@@ -20,6 +21,7 @@ pub use self::descent::Descent;
 pub use self::elimination::{Accuracy, Elimination, SolvedStep};
 pub use self::meter::Meter;
 pub use self::nonlinear::textbook_start;
+pub use self::origin::Origin;
 pub use self::preconditioner::{Grade, Preconditioner};
 pub use self::rounding::VALUE_ROUNDING;
 pub use self::row_space::RowSpace;
@@ -37,16 +39,6 @@ use crate::{Result, Watch};
 const SMALL_WORK: f64 = 1e9;
 /// Curvatures below this are too near underflow to divide by.
 const LEAST_CURVATURE: f64 = 1e-200;
-
-/// The point of input space whose score the intercept is. Coefficients are in the user's units about every origin.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Origin {
-    Zero,
-    /// The shift that the kernels subtract. Matrices need this origin.
-    Shift,
-    /// The mean. What the kernels do not subtract is corrected afterwards, so sparse data stays sparse.
-    Mean,
-}
 
 /// Parameters, with what a pass has found there.
 #[derive(Clone, Default)]
@@ -93,10 +85,6 @@ pub struct Objective<'a> {
 }
 
 impl<'a> Objective<'a> {
-    pub fn about(&self, origin: Origin) -> Self {
-        Self { origin, ..*self }
-    }
-
     /// On one in `stride` of its rows.
     pub fn sampled(&self, stride: usize) -> Self {
         Self { stride: self.stride * stride, ..*self }
@@ -132,11 +120,6 @@ impl<'a> Objective<'a> {
     /// The number of scores a row.
     pub fn outputs(&self) -> usize {
         self.model().map_or(self.layout.outputs, |model| model.outputs())
-    }
-
-    /// The leading parameters that are those of linear functions of the inputs. Their intercepts absorb a shift.
-    fn first_layer(&self) -> Layout {
-        self.model().and_then(|model| model.first_layer()).unwrap_or(self.layout)
     }
 
     pub fn shape(&self) -> Shape {
@@ -189,48 +172,6 @@ impl<'a> Objective<'a> {
 
     pub fn movable_parameters(&self) -> Vec<usize> {
         self.layout.parameters_of_all(&self.movable_columns())
-    }
-
-    /// What the kernels subtract from each column.
-    pub fn shift(&self) -> &'a [f64] {
-        if self.origin == Origin::Zero { &[] } else { &self.statistics.shift }
-    }
-
-    /// The origin less the shift.
-    fn correction(&self) -> &'a [f64] {
-        if self.origin == Origin::Mean { &self.statistics.shifted_mean } else { &[] }
-    }
-
-    /// The mean square of a parameter's column about this origin.
-    #[inline]
-    pub fn mean_square(&self, parameter: usize) -> f64 {
-        let squares = if self.correction().is_empty() { &self.statistics.square } else { &self.statistics.variance };
-        squares[self.layout.column_of(parameter)]
-    }
-
-    /// Rewrites parameters about another origin as parameters about this one.
-    pub fn translate(&self, mut params: Vec<f64>, from: Origin) -> Vec<f64> {
-        let from = self.about(from);
-        for (theirs, ours) in [(from.correction(), self.correction()), (from.shift(), self.shift())] {
-            if theirs.len() != ours.len() {
-                self.first_layer().move_intercepts(&mut params, theirs, -1.0);
-                self.first_layer().move_intercepts(&mut params, ours, 1.0);
-            }
-        }
-        params
-    }
-
-    /// As `translate`, with the gradient.
-    pub fn translate_point(&self, point: &Point, from: Origin) -> Point {
-        let mut moved = Point { params: self.translate(point.params.clone(), from), ..point.clone() };
-        let from = self.about(from);
-        for (theirs, ours) in [(from.correction(), self.correction()), (from.shift(), self.shift())] {
-            if theirs.len() != ours.len() {
-                self.first_layer().move_gradient(&mut moved.gradient, theirs, 1.0);
-                self.first_layer().move_gradient(&mut moved.gradient, ours, -1.0);
-            }
-        }
-        moved
     }
 
     /// The coefficients nearest zero that the bounds allow, or the model's own, and an intercept near the best for them.
