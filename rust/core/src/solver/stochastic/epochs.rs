@@ -123,7 +123,10 @@ impl<'a> Epochs<'a> {
     pub fn copies_for(&self, runs: &[Run]) -> bool {
         let source = self.current.partition.as_deref().or(self.objective.dataset.source());
         let shape = source.map_or(self.objective.shape(), Source::shape);
-        let gains = runs.len() > 1 || !runs[0].is_large(runs[0].batch_size) && shape.columns <= MOST_COPIED_COLUMNS;
+        // A network's products hide the fetching of rows that follow each other.
+        let waits_for_rows = self.objective.is_linear() || self.sampling != Sampling::Stored;
+        let is_narrow = !runs[0].is_large(runs[0].batch_size) && shape.columns <= MOST_COPIED_COLUMNS;
+        let gains = runs.len() > 1 || is_narrow && waits_for_rows;
         runs.iter().any(Run::goes_by_row) || gains && shape.dense_columns == shape.columns && !runs[0].is_foreign()
     }
 
