@@ -55,31 +55,35 @@ pub fn dots(columns: &[&[Line]], vector: &[Line], out: &mut [f64]) {
 
 /// out += scale·Σ coef·column. The columns are in cache, which leaves memory free to fetch the `next`.
 pub fn add_combination(columns: &[&[Line]], coef: &[f32], scale: f64, out: &mut [f64], next: &[&[Line]]) {
-    let (whole, rest) = out.as_chunks_mut::<{ 2 * WIDTH }>();
-    dispatch!(|_| for (at, out) in whole.iter_mut().enumerate() {
-        let mut sums = [[0.0f32; WIDTH]; 2];
-        for (column, coef) in columns.iter().zip(coef) {
-            let lines = &column[2 * at..][..2];
-            for half in 0..2 {
-                for lane in 0..WIDTH {
-                    sums[half][lane] += coef * lines[half].0[lane];
-                }
+    dispatch!(|_| {
+        let (whole, rest) = out.as_chunks_mut::<{ 2 * WIDTH }>();
+        for (at, out) in whole.iter_mut().enumerate() {
+            for column in next {
+                prefetch(column.as_ptr().wrapping_add(2 * at));
+                prefetch(column.as_ptr().wrapping_add(2 * at + 1));
+            }
+            add_lines::<2>(columns, coef, scale, 2 * at, out);
+        }
+        for (line, out) in rest.chunks_mut(WIDTH).enumerate() {
+            add_lines::<1>(columns, coef, scale, 2 * whole.len() + line, out);
+        }
+    })
+}
+
+/// As `add_combination`, for N lines from the `first`.
+#[inline(always)]
+fn add_lines<const N: usize>(columns: &[&[Line]], coef: &[f32], scale: f64, first: usize, out: &mut [f64]) {
+    let mut sums = [[0.0f32; WIDTH]; N];
+    for (column, coef) in columns.iter().zip(coef) {
+        let lines = &column[first..][..N];
+        for line in 0..N {
+            for lane in 0..WIDTH {
+                sums[line][lane] += coef * lines[line].0[lane];
             }
         }
-        for column in next {
-            prefetch(column.as_ptr().wrapping_add(2 * at));
-            prefetch(column.as_ptr().wrapping_add(2 * at + 1));
-        }
-        let sums = std::hint::black_box(sums);
-        out.iter_mut().zip(sums.as_flattened()).for_each(|(out, sum)| *out += scale * f64::from(*sum));
-    });
-    for (line, out) in rest.chunks_mut(WIDTH).enumerate() {
-        let mut sums = [0.0f32; WIDTH];
-        for (column, coef) in columns.iter().zip(coef) {
-            sums.iter_mut().zip(column[2 * whole.len() + line].0).for_each(|(sum, x)| *sum += coef * x);
-        }
-        out.iter_mut().zip(sums).for_each(|(out, sum)| *out += scale * f64::from(sum));
     }
+    let sums = std::hint::black_box(sums);
+    out.iter_mut().zip(sums.as_flattened()).for_each(|(out, sum)| *out += scale * f64::from(*sum));
 }
 
 #[cfg(test)]

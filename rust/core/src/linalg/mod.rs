@@ -20,7 +20,9 @@ pub use self::updated::UpdatedCholesky;
 use crate::{Result, Watch, parallel};
 
 /// The widest strip. Each packs its inputs anew, which costs a few percent at this width.
-const STRIP: usize = 256;
+const STRIP: usize = 264;
+/// faer's kernels take rows in multiples of this many, or of half as many.
+const KERNEL_WIDTH: usize = 24;
 /// A narrower result is still cut into about this many strips, for the threads to share.
 const LEAST_STRIPS: usize = 6;
 /// Fewer multiplications than this take less time than waking a thread.
@@ -41,7 +43,7 @@ pub fn cut_columns<T>(mut matrix: MatMut<'_, T>, width: usize) -> Vec<(usize, Ma
 
 /// The strips of a result that takes so many multiplications.
 fn strips<T>(matrix: MatMut<'_, T>, work: usize) -> Vec<(usize, MatMut<'_, T>)> {
-    let shared = matrix.ncols().div_ceil(LEAST_STRIPS).next_multiple_of(16).min(STRIP);
+    let shared = matrix.ncols().div_ceil(LEAST_STRIPS).next_multiple_of(KERNEL_WIDTH).min(STRIP);
     let width = if work < LEAST_SHARED_WORK { matrix.ncols() } else { shared };
     cut_columns(matrix, width)
 }

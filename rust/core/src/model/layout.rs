@@ -30,6 +30,9 @@ impl Layout {
     }
 
     pub fn parameters_of_all(self, columns: &[usize]) -> Vec<usize> {
+        if self.outputs == 1 {
+            return columns.to_vec();
+        }
         let mut parameters = Vec::with_capacity(columns.len() * self.outputs);
         columns.iter().for_each(|column| parameters.extend(self.parameters_of(*column)));
         parameters

@@ -48,6 +48,14 @@ impl Penalty {
 
     /// R(θ) + R*(−scale·u) + scale·u·θ at θ = `params`, or a bound on it. `scale` must be at most `feasible_scale`.
     pub fn fenchel_gap(&self, params: &[f64], near: &[f64], slopes: &[f64], scale: f64) -> f64 {
+        if self.is_smooth && scale == 1.0 {
+            // Whatever has no ridge then has no slope.
+            return slopes
+                .iter()
+                .zip(&self.l2)
+                .map(|(slope, l2)| if *l2 > 0.0 { 0.5 * slope * (slope / l2) } else { 0.0 })
+                .sum();
+        }
         let mut gaps: Vec<f64> = (0..self.size()).map(|i| self.own_gap(i, params[i], slopes[i], scale)).collect();
         for group in &self.groups {
             let borne = self.borne_by_bounds(group, near, slopes);

@@ -10,7 +10,7 @@ use crate::{Watch, linalg};
 
 /// Rows gathered before a matrix product, which is efficient only on many.
 const GATHERED: usize = 192;
-/// A matrix with a longer side is not in cache, so it takes twice as many rows at a time.
+/// A matrix with a longer side does not stay in the second cache.
 pub const LARGE_SIDE: usize = 256;
 
 /// Adds aᵀ·a to a lower triangle, on any threads that the pass has left idle. The pass looks for a cancellation itself.
@@ -78,7 +78,8 @@ impl<'a> Accumulator<'a> {
         }
         let gathered = match self.is_triangle {
             true => GATHERED.max(4 * self.columns.len()),
-            false => GATHERED * if self.matrix.ncols() > LARGE_SIDE { 2 } else { 1 },
+            // A matrix that is too large for any cache is worth more rows at a time.
+            false => (self.matrix.ncols() / 6).clamp(GATHERED, 2 * GATHERED),
         };
         if self.capacity == 0 {
             self.capacity = 2 * gathered;

@@ -3,16 +3,13 @@
 //! With Z the scaled rows times the roots of their shares of the weight, c = (ZZᵀ + lam·I)⁻¹·y gives v = Zᵀc. The
 //! residuals should then be lam·c, and the square of what they miss that by is the duality gap.
 
-use std::sync::{Mutex, PoisonError};
-
-use faer::reborrow::ReborrowMut;
 use faer::{Mat, MatRef};
 
 use super::rows::{Targets, in_order, with_block};
 use super::{Certify, Columns, Purpose, Reduced, SOLVED, whitener};
 use crate::certify::DualPoint;
 use crate::fit::Solution;
-use crate::linalg::{add_gram, add_product, cut_columns};
+use crate::linalg::{add_gram, add_product, symmetric};
 use crate::objective::{Objective, Origin, Point};
 use crate::{Result, Watch};
 
@@ -21,8 +18,8 @@ const BLOCK_VALUES: usize = 1 << 15;
 
 pub struct Wide {
     pub targets: Targets,
-    /// Zᵀ
-    penalised: Mat<f64>,
+    /// Z, row after row.
+    penalised: Vec<f64>,
     /// ZZᵀ
     pub kernel: Mat<f64>,
     pub dual: Dual,
@@ -47,37 +44,33 @@ fn project_out(basis: MatRef<f64>, matrix: &mut Mat<f64>) {
     *matrix -= along;
 }
 
-/// The targets, Zᵀ and the free columns. They are about the mean, since projecting that out would cancel.
-fn copy_rows(objective: &Objective, columns: &Columns, total_weight: f64) -> Result<(Targets, Mat<f64>, Mat<f64>)> {
+/// The targets, Z and the free columns. They are about the mean, since projecting that out would cancel.
+fn copy_rows(objective: &Objective, columns: &Columns, total_weight: f64) -> Result<(Targets, Vec<f64>, Mat<f64>)> {
     let source = objective.dataset.source().expect("checked before");
     let (shape, mut means) = (source.shape(), objective.statistics.shifted_mean.clone());
     means.resize(shape.columns + 1, 0.0);
     let inverse_scales: Vec<f64> = columns.scales.iter().map(|scale| 1.0 / scale).collect();
-    let mut penalised = Mat::zeros(columns.penalised.len(), shape.rows);
     let block_rows = shape.block_rows.max(BLOCK_VALUES / shape.columns);
-    let pieces: Vec<_> = cut_columns(penalised.as_mut(), block_rows).into_iter().map(Mutex::new).collect();
     let copy_block = |index: usize| {
-        let (first, piece) = &mut *pieces[index].lock().unwrap_or_else(PoisonError::into_inner);
-        with_block(source, *first..*first + piece.ncols(), objective.shift(), |x, targets| {
-            let mut free = Vec::new();
-            for ((row, place), weight) in x.row_iter().zip(&targets.places).zip(&targets.weights) {
+        let rows = index * block_rows..shape.rows.min((index + 1) * block_rows);
+        with_block(source, rows, objective.shift(), |x, targets| {
+            let (mut penalised, mut free) = (Vec::with_capacity(x.nrows() * inverse_scales.len()), Vec::new());
+            for (row, weight) in x.row_iter().zip(&targets.weights) {
                 let root = (weight / total_weight).sqrt();
                 let entry = |j: &usize| root * (row[*j] - means[*j]);
-                let out = piece.rb_mut().col_mut(place - *first).iter_mut();
-                out.zip(&columns.penalised).zip(&inverse_scales).for_each(|((out, j), scale)| *out = entry(j) * scale);
+                penalised.extend(columns.penalised.iter().zip(&inverse_scales).map(|(j, scale)| entry(j) * scale));
                 free.extend(columns.free.iter().map(entry));
             }
-            Ok((targets, free))
+            Ok((targets, penalised, free))
         })
     };
     let (mut all, mut free) = (Targets::default(), Vec::new());
-    in_order(pieces.len(), shape.foreign, objective.watch, copy_block, |(targets, own)| {
-        all.append(targets);
-        free.extend(own);
+    let mut penalised = Vec::with_capacity(shape.rows * inverse_scales.len());
+    in_order(shape.rows.div_ceil(block_rows), shape.foreign, objective.watch, copy_block, |mut block| {
+        all.append(block.0);
+        penalised.append(&mut block.1);
+        free.append(&mut block.2);
     })?;
-    if all.places.len() < shape.rows {
-        penalised = Mat::from_fn(penalised.nrows(), all.places.len(), |a, i| penalised[(a, all.places[i])]);
-    }
     let free = MatRef::from_row_major_slice(&free, all.places.len(), columns.free.len()).to_owned();
     Ok((all, penalised, free))
 }
@@ -134,10 +127,14 @@ impl Wide {
         let response = |i: usize| (targets.weights[i] / null.weight).sqrt() * (targets.responses[i] - mean);
         let responses = Mat::from_fn(rows, 1, |i, _| response(i));
         let mut lower = Mat::zeros(rows, rows);
-        add_gram(lower.as_mut(), 1.0, penalised.as_ref(), objective.watch)?;
-        let kernel = Mat::from_fn(rows, rows, |i, j| lower[(i.max(j), i.min(j))]);
-        lower.copy_from(&kernel);
-        let dual = Dual::new(lower, free, responses, purpose, objective.watch)?;
+        add_gram(
+            lower.as_mut(),
+            1.0,
+            MatRef::from_column_major_slice(&penalised, columns.penalised.len(), rows),
+            objective.watch,
+        )?;
+        let kernel = symmetric(lower, 1.0);
+        let dual = Dual::new(kernel.clone(), free, responses, purpose, objective.watch)?;
         Ok(dual.map(|dual| Self { targets, penalised, kernel, dual }))
     }
 
@@ -152,8 +149,9 @@ impl Wide {
         let watch = objective.watch;
         let duals = self.dual.solve(lams, watch)?;
         let mut scaled = Mat::zeros(columns.penalised.len(), lams.len());
-        add_product(scaled.as_mut(), 1.0, self.penalised.as_ref(), duals.as_ref(), watch)?;
-        let [of_free, residuals] = self.dual.complete(self.penalised.transpose(), scaled.as_ref(), watch)?;
+        let penalised = MatRef::from_column_major_slice(&self.penalised, scaled.nrows(), duals.nrows());
+        add_product(scaled.as_mut(), 1.0, penalised, duals.as_ref(), watch)?;
+        let [of_free, residuals] = self.dual.complete(penalised.transpose(), scaled.as_ref(), watch)?;
         let imbalances = self.dual.free.transpose() * &duals;
 
         let finish = |k: usize| {

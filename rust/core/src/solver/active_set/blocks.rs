@@ -157,7 +157,7 @@ impl Search<'_, '_> {
                 own_slopes.clear();
                 own_slopes.extend(members.iter().map(|place| model_slope(self, *place, to[*place])));
                 self.risk.add_rough_product(&image, members, &mut own_slopes);
-                let imbalance = block.minimise(&mut own, &mut own_slopes, weight, &mut room);
+                let imbalance = block.minimise(&mut own, &own_slopes, weight, &mut room);
                 if imbalance > 0.0 {
                     own.iter_mut().zip(members).for_each(|(w, place)| *w -= std::mem::replace(&mut to[*place], *w));
                     let next = visited.get(at + 1).map_or(&[][..], |(next, ..)| next.members());
