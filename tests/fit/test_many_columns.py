@@ -79,6 +79,14 @@ def test_a_column_with_no_penalty_keeps_the_dual(loss):
     assert found.objective - found.gap <= newton.objective and found.objective == approx(newton.objective, abs=2e-7)
 
 
+def test_the_dual_reads_columns_as_it_reads_rows(rng):
+    X, y = problem("hinge", 200, 900)
+    rows = {"sample_weight": rng.random(200) * (np.arange(200) > 4), "offset": rng.normal(0, 0.3, 200)}
+    by_rows, by_columns = (fit("hinge", np.asarray(X + 1, order=order), y, "l2", 0.1, **rows) for order in "CF")
+    assert (by_columns.solver, by_columns.certified) == (("dual_coordinate_ascent",), True)
+    close(params(by_columns), params(by_rows), 1e-6)
+
+
 @pytest.mark.parametrize("outlier", [1e9, 1e15])
 def test_an_outlier_does_not_end_the_dual_early(outlier):
     X, y = sparse_problem("absolute", 1000, 300, 10)

@@ -1,6 +1,7 @@
 //! Sources of row blocks.
 
 mod array;
+mod by_rows;
 mod compressed;
 mod extract;
 mod factors;
@@ -14,6 +15,7 @@ mod table;
 use std::ops::Range;
 
 pub use array::{Array, Dtype};
+pub use by_rows::copy_by_rows;
 pub use compressed::Compressed;
 pub use extract::{Extract, Extracted};
 pub use factors::Factors;

@@ -21,7 +21,8 @@ struct Rotated<'a> {
 
 impl Source for Rotated<'_> {
     fn shape(&self) -> Shape {
-        Shape { picks: false, block_rows: self.source.shape().rows, ..self.columns.shape() }
+        let Shape { rows, picks, foreign, .. } = self.source.shape();
+        Shape { picks: picks && !foreign, block_rows: rows, ..self.columns.shape() }
     }
 
     fn batch<'s>(&'s self, rows: &Rows, scratch: &'s mut Scratch) -> Result<Batch<'s>> {

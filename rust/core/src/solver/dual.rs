@@ -11,7 +11,7 @@ use super::smoothing::{first_width, score_spread};
 use super::{Progress, Solver, Traits};
 use crate::Result;
 use crate::certify::{DualPoint, Evidence};
-use crate::data::{Rows, Scratch, Source};
+use crate::data::{Rows, Scratch, Source, Table, copy_by_rows};
 use crate::kernel::Block;
 use crate::linalg::scrambled;
 use crate::loss::{Kind, Link, Smoothing, Terms};
@@ -79,6 +79,8 @@ pub struct DualCoordinateAscent {
     /// The parameters before their proximal step. Empty under a smooth penalty, which has none.
     unshrunk: Vec<f64>,
     lines: Vec<Line>,
+    /// What the sweeps read, if the source stores X by columns.
+    copy: Option<Table>,
     /// The rows whose slope may move.
     active: Vec<usize>,
     /// Whether all coefficients have the same weight.
@@ -134,10 +136,12 @@ impl DualCoordinateAscent {
         objective.meter.charge(share_of_pass, ROW_BY_ROW * share_of_pass * objective.pass_work())?;
         let (mut gain, mut scratch, columns) = (0.0, Scratch::default(), objective.layout.columns);
         let relaxation = if objective.kind() == Kind::Kinked { RELAXATION } else { 1.0 };
+        let copy = self.copy.clone();
+        let source = copy.as_ref().map_or(source_of(objective), |copy| copy);
         self.active = Vec::with_capacity(rows.len());
         for picks in rows.chunks(BLOCK) {
             objective.watch.check()?;
-            let batch = source_of(objective).batch(&Rows::Picked(picks), &mut scratch)?;
+            let batch = source.batch(&Rows::Picked(picks), &mut scratch)?;
             for (i, index) in picks.iter().copied().enumerate() {
                 let later = (i + AHEAD).min(picks.len() - 1);
                 batch.x.prefetch_row(later);
@@ -280,6 +284,7 @@ impl Solver for DualCoordinateAscent {
             params: unshrunk.iter().enumerate().map(|(j, w)| objective.penalty.clamp(j, *w)).collect(),
             unshrunk: if objective.penalty.is_smooth() { Vec::new() } else { unshrunk },
             lines: vec![Line::default(); rows],
+            copy: copy_by_rows(source_of(objective), objective.watch)?,
             has_unpenalised: penalised[..columns].contains(&false),
             ..Self::new(self.alternative)
         };

@@ -12,10 +12,11 @@ use crate::loss::{Link, limiting_slopes};
 use crate::objective::{Objective, Point};
 use crate::query::{Query, RowTerms, Submatrix, Want, combine_rows};
 
-/// The width of the smoothing, as a share of the first residuals. About the rows that end on their kink are within it.
-const WIDTH: f64 = 1e-6;
-/// It ends when the barrier moves a score by this share of what the smoothing does.
-const BARRIER: f64 = 1e-4;
+/// The width of the smoothing, as a share of the first residuals. It seldom has to be narrowed further.
+const WIDTH: f64 = 1e-7;
+/// It ends when the barrier moves a typical score by this share of what the smoothing does. A row whose slope is near
+/// the end of its range is moved far more, and must still be left on the right side.
+const BARRIER: f64 = 1e-8;
 const MOST_ITERATIONS: usize = 50;
 /// A step goes this share of the way to the nearest bound.
 const CAUTION: f64 = 0.995;

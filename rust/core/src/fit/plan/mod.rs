@@ -153,12 +153,14 @@ fn is_worth(problem: &Summary, passes: f64, price: f64) -> bool {
 /// From the cheapest method to the surest. A method is left out if even its best case costs more than the next.
 fn under_a_smooth_penalty(problem: &Summary) -> Vec<Stage> {
     // Newton's method on more columns than rows would also have to analyse their dependences.
-    let (surest, price) = match problem.row_space_price() {
-        price if price.is_finite() => (Stage::RowSpace, price),
-        _ if is_worth(problem, problem.interior_price() / problem.pass(), problem.newton_price()) => {
-            (Stage::InteriorPoint, problem.interior_price())
-        }
-        _ => (Stage::Newton { capacity: usize::MAX }, problem.newton_price()),
+    let (row_space, interior) = (problem.row_space_price(), problem.interior_price());
+    let needs_no_basis = row_space.is_infinite() || problem.ridge == Coverage::All && interior < row_space;
+    let (surest, price) = if needs_no_basis && is_worth(problem, interior / problem.pass(), problem.newton_price()) {
+        (Stage::InteriorPoint, interior)
+    } else if row_space.is_finite() {
+        (Stage::RowSpace, row_space)
+    } else {
+        (Stage::Newton { capacity: usize::MAX }, problem.newton_price())
     };
     let eliminates = problem.hessians == Hessians::Subsampled && problem.suits_elimination;
     let has_kernel = is_worth(problem, problem.kernel_price() / problem.pass(), price);

@@ -131,7 +131,7 @@ impl Summary {
         match self.kind {
             Kind::Quadratic => self.matrices(1.0, if self.selects { 20.0 } else { 3.0 }),
             // Only the rows near a kink enter its Hessian, and at the end they are about as many as the parameters.
-            Kind::Kinked if self.is_penalty_smooth => self.matrices(15.0 + (1000.0 * of_rows).min(300.0), 200.0),
+            Kind::Kinked if self.is_penalty_smooth => self.matrices(25.0 + (1600.0 * of_rows).min(500.0), 300.0),
             Kind::Kinked => self.matrices(10.0, 80.0),
             _ => self.matrices(8.0 * share, 12.0),
         }
@@ -140,7 +140,7 @@ impl Summary {
     /// The work of an interior-point method and of Newton's after it. Infinite where that does not apply.
     pub fn interior_price(&self) -> f64 {
         let applies = self.kind == Kind::Kinked && self.is_penalty_smooth && self.can_sample;
-        if applies { self.matrices(25.0, 30.0) } else { f64::INFINITY }
+        if applies { self.matrices(40.0, 60.0) } else { f64::INFINITY }
     }
 
     /// The work of the rank of nearly dependent columns: a dense QR factorisation, and the singular values of its factor.
@@ -189,9 +189,11 @@ impl Summary {
         }
         let reduced = Self { columns: self.rows, entries: self.rows, ..*self };
         let basis = BASIS_COST * KernelNewton::<f64>::price(self.rows, self.columns);
+        // The Hessian of a kink says nothing of the basis's dependence on the intercept.
+        let rank = if self.kind == Kind::Kinked { reduced.rank_price() } else { 0.0 };
         self.if_it_fits(
             4.0 * self.rows as f64 * self.columns as f64,
-            basis + reduced.newton_price().min(reduced.interior_price()),
+            basis + rank + reduced.newton_price().min(reduced.interior_price()),
         )
     }
 
