@@ -194,3 +194,20 @@ def test_bad_input(call, message):
 def test_an_exception_in_a_sampler_arrives_intact():
     with pytest.raises(ZeroDivisionError):
         studies.learning_curve(OLS, late(lambda X, y: 1 / 0).P, [999], 2)
+
+
+@pytest.mark.parametrize("angle", [1e-12, 1e-4, 1.0, 3.1])
+def test_the_error_rate_of_a_turned_boundary_is_its_angle(angle):
+    truth = fr.Conditional(LINE, F.Threshold(0.1)).at([1.0, 0.0])
+    risk = fr.excess_risk("zero_one", LINE.at([np.cos(angle), np.sin(angle)]), fr.Joint(D.Gaussian(2), truth))
+    assert risk.value == approx(0.8 * angle / np.pi, rel=1e-10, abs=0)
+
+
+@pytest.mark.parametrize("family", [F.Bernoulli(), F.Threshold(0.2), F.Threshold(0.9)])
+@pytest.mark.parametrize("truth", [(0.0, 0.0), (0.0, -1.0), (2.0, 0.3), (40.0, -300.0)])
+def test_the_quick_error_rate_equals_that_of_a_callable(family, truth):
+    P = fr.Joint(D.Gaussian(1), fr.Conditional(LINE, family).at([truth[0]], truth[1]))
+    for f in (LINE.at([0.0]), LINE.at([-1.0], 0.5), LINE.at([1.0], -7.0), LINE.at([0.0], -1.0)):
+        assert fr.excess_risk("zero_one", f, P).value == approx(
+            fr.excess_risk("zero_one", f.decision, P).value, 1e-9, 0
+        )

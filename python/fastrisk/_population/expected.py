@@ -10,8 +10,9 @@ from fastrisk._hypotheses import Hypothesis, as_hypothesis
 from fastrisk._links import Link
 from fastrisk._population.distributions import Distribution, Empirical, Joint, as_distribution
 from fastrisk._population.generated import Generated, sampled_risks
-from fastrisk._population.integrals import Integrator, exact
+from fastrisk._population.integrals import Integrator, add, exact
 from fastrisk._population.pointwise import Pointwise
+from fastrisk._population.scoring import linear
 from fastrisk._results import Risk
 from fastrisk._risk import empirical_risk
 from fastrisk._values import whole
@@ -76,6 +77,21 @@ def expected_risk(loss: Loss | str, f: Any, P: Distribution, *, draws: int | Non
     point = pointwise_for(loss, f, P)
     with np.errstate(all="ignore"):
         return _integrator(P, point, draws, seed).expected(point, f)
+
+
+def expected_risks(loss: Loss, hypotheses: list[Hypothesis], P: Distribution, draws: int | None) -> list[Risk]:
+    """`expected_risk` of each. Linear ones of one kind share the Bayes risk, and a quick rule if there is one."""
+    if isinstance(P, Joint) and len({(f.link, f.family) for f in hypotheses}) == 1:
+        found = [linear(f, P.design.d) for f in hypotheses]
+        params = [each for each in found if each is not None and each.shape == (P.design.d + 1, 1)]
+        point = pointwise_for(loss, hypotheses[0], P)
+        integrator = _integrator(P, point, draws, 0)
+        with np.errstate(all="ignore"):
+            is_plain = len(params) == len(found) and not point.has_misfit and point.tail_index > 1
+            if is_plain and (quick := integrator.quick_regrets(point, np.hstack(params).T)):
+                floor = integrator.floor(point, point.bayes)
+                return [add(floor, exact(regret, quick[1])) for regret in quick[0].tolist()]
+    return [expected_risk(loss, f, P, draws=draws) for f in hypotheses]
 
 
 def excess_risk(loss: Loss | str, f: Any, P: Distribution, *, draws: int | None = None, seed: int = 0) -> Risk:

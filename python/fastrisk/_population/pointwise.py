@@ -24,6 +24,7 @@ from fastrisk._population.noise import (
     noise_of,
     sigmoid,
 )
+from fastrisk._population.quadrature import gauss
 from fastrisk._population.residual import Residual
 from fastrisk._population.rules import ClassErrors, CrossEntropy, Deviance, Margin, Noiseless, Rule
 from fastrisk._population.searched import GammaMoments, Searched
@@ -170,6 +171,9 @@ class Pointwise:
 
     def normal(self, pairs: Floats) -> tuple[Floats, str] | None:
         """The mean regret of each pair of jointly normal scores, and its method, if there is a quick way."""
+        if self.rule.name == "zero_one" and (flip := self.flip or 0.0) <= 0.5:
+            errors = _fastrisk.zero_one_excess(pairs, self.flip is None, *(part.tolist() for part in gauss()))
+            return (1 - 2 * flip) * errors, "quadrature"
         found = None if self.transform or self.flip is not None else self.rule.normal(pairs)
         return found and (self.factor * found[0], found[1])
 

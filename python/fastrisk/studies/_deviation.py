@@ -15,7 +15,7 @@ from fastrisk._hypotheses import Hypothesis, as_hypothesis
 from fastrisk._models import Conditional, Finite
 from fastrisk._population import Joint, expected_risk
 from fastrisk._population.distributions import Population, as_distribution
-from fastrisk._population.expected import pointwise_for
+from fastrisk._population.expected import expected_risks, pointwise_for
 from fastrisk._results import Risk
 from fastrisk._values import Floats, real, whole
 from fastrisk.designs import Fixed
@@ -55,7 +55,7 @@ class _Means(_Stretches):
     width = 2
 
     def compute(self, units: range) -> Floats:
-        return self.tallies([self.stretch(*divmod(unit, self.steps)) for unit in units])[:, 0]
+        return self.tallies([self.stretch(*divmod(unit, self.steps)) for unit in units], has_errors=True)[:, 0]
 
 
 class _Suprema(_Stretches):
@@ -202,7 +202,7 @@ def uniform_deviation(
     loss, hypotheses, P = as_loss(loss), members(finite_model), as_distribution(P)
     grid, seed, repeats = as_sizes(sizes), whole("seed", seed, 0), whole("repeats", repeats, 1)
     delta = real("delta", delta, "strictly between 0 and 1")
-    risks = [expected_risk(loss, f, P, draws=draws) for f in hypotheses]
+    risks = expected_risks(loss, hypotheses, P, draws)
     job = _Suprema(loss, hypotheses, P, np.union1d(grid, 0), seed)
     job.width, job.expected = len(job.cuts) - 1, np.array([risk.value for risk in risks])
     given = {"loss": loss, "model": Finite(hypotheses), "P": P, "sizes": grid.tolist(), "seed": seed, "draws": draws}

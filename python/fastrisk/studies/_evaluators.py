@@ -214,9 +214,9 @@ class Errors:
             weights = np.full(len(y), 1 / len(y))
         self.roots = np.sqrt(weights)
 
-    def __call__(self, fitted: Fitted) -> Floats:
+    def write(self, fitted: Fitted, means: Floats) -> None:
         """A row for each fit."""
-        means = np.full((len(fitted.status), len(self.roots)), math.inf)
+        means.fill(math.inf)
         if fitted.stacked is None:
             alive = [i for i in range(len(means)) if fitted.hypothesis(i) is not None]
         else:
@@ -226,4 +226,3 @@ class Errors:
             means[i] = np.exp(z) if link == Link.LOG else sigmoid(z) if link == Link.LOGIT else z
         means -= self.target
         means *= self.roots
-        return means

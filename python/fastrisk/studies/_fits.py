@@ -174,8 +174,8 @@ class Fits(Job):
         with np.errstate(all="ignore"):
             rows[:, 0], rows[:, 1], rows[:, 2:5] = fitted.status, fitted.risk, self.evaluator(fitted)
             if self.summed:
-                rows[:, self.width :] = errors = self.errors(fitted)
-                rows[:, 5] = (errors**2).sum(axis=1)
+                self.errors.write(fitted, errors := rows[:, self.width :])
+                rows[:, 5] = np.einsum("ij,ij->i", errors, errors)
         if fitted.is_opaque:
             # A probability of zero was given a huge score in place of an infinite one.
             rows[:, 4] = np.where(rows[:, 2] > INFINITE_RISK, 0, rows[:, 4])
@@ -195,6 +195,8 @@ class Fits(Job):
             is_needed = is_wanted.any(axis=1)
             if replicates := touched[is_needed].tolist():
                 found = self._rows(fit(replicates), replicates, group)
+                if len(self.groups) == 1 and is_wanted.all():
+                    return found
                 rows[places[is_wanted]] = found[is_wanted[is_needed].ravel()]
         return rows
 

@@ -67,11 +67,11 @@ class Tallies:
                 sampler, params, shift = attach(shared, f, P._columns, outputs)
             self.groups.setdefault(sampler, []).append((place, (kernel, params, shift)))
 
-    def __call__(self, stretches: list[tuple[int, int, int]]) -> Floats:
-        """For each (replicate, first row, end) and each hypothesis, the mean loss and its standard error."""
+    def __call__(self, stretches: list[tuple[int, int, int]], has_errors: bool = False) -> Floats:
+        """For each (replicate, first row, end) and each hypothesis, the mean loss, and its standard error or NaN."""
         found = np.empty((len(stretches), self.count, 2))
         for sampler, members in self.groups.items():
             places, candidates = zip(*members, strict=True)
-            tallies = _fastrisk.replicate_risks(sampler, candidates, self.seed, stretches)
+            tallies = _fastrisk.replicate_risks(sampler, candidates, self.seed, stretches, has_errors)
             found[:, list(places)] = tallies.reshape(len(stretches), -1, 2)
         return found

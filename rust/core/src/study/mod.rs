@@ -49,6 +49,7 @@ pub fn tallies(
     population: &Population,
     candidates: &[Candidate],
     stretches: &[(Stream, Range<usize>)],
+    has_spread: bool,
     watch: &Watch,
 ) -> Result<Vec<Vec<Tally>>> {
     let shape = population(Stream { seed: 0, replicate: 0 }, 1).shape();
@@ -57,12 +58,12 @@ pub fn tallies(
         Arc::ptr_eq(&a.loss, &b.loss) && a.shift == b.shift && a.params.len() == b.params.len()
     };
     let kinds: Vec<&[Candidate]> = candidates.chunk_by(is_kin).collect();
+    let want = if has_spread { Want::Risk { counts: false } } else { Want::Value };
     let add = |source: &dyn Source, totals: &mut [Tally]| {
         let mut totals = totals.iter_mut();
         for kind in &kinds {
             let (Candidate { loss, params, shift }, all) = (&kind[0], kind.iter().map(|own| &own.params[..]));
-            let query =
-                Query { shift, ..Query::new(Want::Risk { counts: false }, &[], params.len() / (shape.columns + 1)) };
+            let query = Query { shift, ..Query::new(want, &[], params.len() / (shape.columns + 1)) };
             for (sums, total) in
                 answer_each(&Local(source), &**loss, &query, &all.collect::<Vec<_>>(), watch)?.iter().zip(&mut totals)
             {

@@ -28,6 +28,7 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(pointwise, module)?)?;
     module.add_function(wrap_pyfunction!(normal_pairs, module)?)?;
     module.add_function(wrap_pyfunction!(logistic_excess, module)?)?;
+    module.add_function(wrap_pyfunction!(zero_one_excess, module)?)?;
     module.add_function(wrap_pyfunction!(logistic_regrets, module)?)?;
     module.add_function(wrap_pyfunction!(scores_of_many, module)?)?;
     module.add_function(wrap_pyfunction!(trajectories::trajectories, module)?)?;
@@ -86,22 +87,32 @@ fn normal_pairs<'py>(factor: Option<Array<'py>>, truth: Array<'py>, params: Arra
     Ok(fields.into_pyarray(py))
 }
 
-/// For each row of `pairs`, given a Gauss-Legendre rule on [0, 1].
-#[pyfunction]
-fn logistic_excess<'py>(pairs: Array<'py>, nodes: Vec<f64>, weights: Vec<f64>) -> PyResult<Floats<'py>> {
-    let (fields, mut out) = (values(Some(&pairs))?, Vec::new());
+/// The function of each row of `pairs`.
+fn of_each_pair<'py>(pairs: &Array<'py>, function: impl Fn(Pair) -> f64 + Sync) -> PyResult<Floats<'py>> {
+    let (fields, mut out) = (values(Some(pairs))?, Vec::new());
     let groups: Vec<_> = fields.as_chunks::<5>().0.chunks(64).collect();
-    let excess = |&[mean, sd, bias, along, across]: &[f64; 5]| {
-        Pair { mean, sd, bias, along, across }.logistic_excess(&nodes, &weights)
-    };
+    let one = |&[mean, sd, bias, along, across]: &[f64; 5]| function(Pair { mean, sd, bias, along, across });
     attend(pairs.py(), Some(false), |watch| {
-        let group = |index: usize| watch.check().map(|()| groups[index].iter().map(excess).collect::<Vec<_>>());
+        let group = |index: usize| watch.check().map(|()| groups[index].iter().map(one).collect::<Vec<_>>());
         parallel::ordered(groups.len(), watch, group, |group| out.extend(group))
     })?;
     Ok(out.into_pyarray(pairs.py()))
 }
 
-/// For each (replicate, first row, end) and each (kernel, params, shift): the mean loss and its standard error.
+/// For each row of `pairs`, given a Gauss-Legendre rule on [0, 1].
+#[pyfunction]
+fn logistic_excess<'py>(pairs: Array<'py>, nodes: Vec<f64>, weights: Vec<f64>) -> PyResult<Floats<'py>> {
+    of_each_pair(&pairs, |pair| pair.logistic_excess(&nodes, &weights))
+}
+
+/// Likewise.
+#[pyfunction]
+fn zero_one_excess<'py>(pairs: Array<'py>, is_soft: bool, nodes: Vec<f64>, weights: Vec<f64>) -> PyResult<Floats<'py>> {
+    of_each_pair(&pairs, |pair| pair.zero_one_excess(is_soft, &nodes, &weights))
+}
+
+/// For each (replicate, first row, end) and each (kernel, params, shift): the mean loss, and its standard error
+/// if that is asked for.
 #[pyfunction]
 fn replicate_risks<'py>(
     py: Python<'py>,
@@ -109,6 +120,7 @@ fn replicate_risks<'py>(
     candidates: Vec<(PyRef<Kernel>, Array, Option<Array>)>,
     seed: u64,
     stretches: Vec<(u32, usize, usize)>,
+    has_errors: bool,
 ) -> PyResult<Floats<'py>> {
     let candidate = |(kernel, params, shift): &(PyRef<Kernel>, Array, Option<Array>)| {
         Ok(Candidate { loss: kernel.0.clone(), params: values(Some(params))?, shift: values(shift.as_ref())? })
@@ -116,8 +128,14 @@ fn replicate_risks<'py>(
     let candidates = candidates.iter().map(candidate).collect::<PyResult<Vec<_>>>()?;
     let stretches: Vec<_> =
         stretches.into_iter().map(|(replicate, first, end)| (Stream { seed, replicate }, first..end)).collect();
-    let tallies = attend(py, Some(false), |watch| study::tallies(&sampler.0, &candidates, &stretches, watch))?;
-    Ok(tallies.iter().flatten().flat_map(|loss| [loss.mean(), loss.stderr(false)]).collect::<Vec<_>>().into_pyarray(py))
+    let tallies =
+        attend(py, Some(false), |watch| study::tallies(&sampler.0, &candidates, &stretches, has_errors, watch))?;
+    Ok(tallies
+        .iter()
+        .flatten()
+        .flat_map(|loss| [loss.mean(), if has_errors { loss.stderr(false) } else { f64::NAN }])
+        .collect::<Vec<_>>()
+        .into_pyarray(py))
 }
 
 /// The scores of each row of `params` and of `shifts`, one after the other.
