@@ -166,12 +166,15 @@ class EmpiricalEvaluator:
     def __init__(self, loss: Loss, P: Empirical, least: float) -> None:
         self.loss, self.P, self.least = loss, P, least
 
+    def one(self, f: Hypothesis | None) -> tuple[float, float, float]:
+        if f is None:
+            return LOST
+        risk = empirical_risk(self.loss, f, self.P.X, self.P.y).value
+        return risk, risk - self.least, 0.0
+
     def __call__(self, fitted: Fitted) -> Floats:
-        hypotheses = [fitted.hypothesis(i) for i in range(len(fitted.status))]
-        distinct = {id(f): f for f in hypotheses if f is not None}
-        risks = dict(zip(distinct, empirical_risk(self.loss, list(distinct.values()), self.P.X, self.P.y), strict=True))
-        values = (None if f is None else risks[id(f)].value for f in hypotheses)
-        return np.array([LOST if value is None else (value, value - self.least, 0.0) for value in values])
+        # In a shared pass, the rounding of a risk would depend on the other fits of its chunk.
+        return each_distinct(self.one, fitted)
 
 
 class GeneratedEvaluator:
@@ -216,13 +219,16 @@ class Errors:
 
     def write(self, fitted: Fitted, means: Floats) -> None:
         """A row for each fit."""
-        means.fill(math.inf)
         if fitted.stacked is None:
             alive = [i for i in range(len(means)) if fitted.hypothesis(i) is not None]
         else:
             alive = np.flatnonzero(fitted.status != DIVERGED).tolist()
         link = (alive and cast(Hypothesis, fitted.hypothesis(alive[0])).link) or self.link
+        if len(alive) < len(means):
+            means.fill(math.inf)
         for i, z in zip(alive, fitted.scores(alive, self.X), strict=True):
-            means[i] = np.exp(z) if link == Link.LOG else sigmoid(z) if link == Link.LOGIT else z
+            means[i] = z
+        if link in (Link.LOG, Link.LOGIT):
+            means[alive] = np.exp(means[alive]) if link == Link.LOG else sigmoid(means[alive])
         means -= self.target
         means *= self.roots

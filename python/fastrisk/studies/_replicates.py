@@ -316,7 +316,8 @@ class _Engine:
         seeded = [(r, own if own is None or is_shared else shuffle_seed(own, seed, r)) for r in replicates]
         arguments = self.sizes, problem.kernel, self.judge, self.data, problem.outputs, self.constraints, recipe
         found = _fastrisk.replicate_fits(self.origin, seed, seeded, *arguments).reshape(len(replicates), self.count, -1)
-        return found[:, self.order].reshape(-1, found.shape[2])
+        is_in_order = self.order == list(range(self.count))
+        return (found if is_in_order else found[:, self.order]).reshape(-1, found.shape[2])
 
     def __call__(self, replicates: list[int]) -> Fitted:
         problem, basis = self.posed.problem, self.posed.problem.basis

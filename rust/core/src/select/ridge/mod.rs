@@ -37,6 +37,8 @@ const LEAST_EIGENVALUE: f64 = 1e-7;
 const LEAST_PIVOT: f64 = 1e-5;
 /// Strengths that are solved together, as the columns of one matrix product.
 const BATCH: usize = 64;
+/// A matrix up to this side stays in cache, where reducing it fully costs less than factorising a band for each strength.
+const SMALL_SIDE: usize = 128;
 
 /// What the reduction must serve beside the path.
 #[derive(Clone, Copy, PartialEq)]
@@ -85,8 +87,8 @@ impl Reduced {
         if !(largest > 0.0 && matrix.is_all_finite()) {
             return Ok(None);
         }
-        let band =
-            if purpose == Purpose::LeftOut { Band::tridiagonal(matrix, watch)? } else { Band::new(matrix, watch)? };
+        let is_tridiagonal = purpose == Purpose::LeftOut || matrix.nrows() <= SMALL_SIDE;
+        let band = if is_tridiagonal { Band::tridiagonal(matrix, watch)? } else { Band::new(matrix, watch)? };
         Ok(Some(Self { norm: band.norm().max(largest), band }))
     }
 }
