@@ -21,6 +21,7 @@ from fastrisk._population import Empirical, Joint, Sample, expected_risk
 from fastrisk._population.distributions import Population, as_distribution
 from fastrisk._population.noise import AdditiveNoise, noise_of
 from fastrisk._population.pointwise import check_targets
+from fastrisk._runtime import get_threads
 from fastrisk._selection.absent_classes import INFINITE_RISK
 from fastrisk._values import Floats, flag, whole
 from fastrisk.families import StudentT
@@ -39,6 +40,8 @@ from fastrisk.studies._tallies import members
 
 OWN_WIDTH = 6
 """A fit's status, empirical, expected and excess risk, their standard error, and its squared error. Measures follow."""
+BATCH_FITS = 200
+"""Fits with long vectors of errors are judged this many at a time, so that their memory is reused."""
 
 
 def _takes_codes(method: Method) -> bool:
@@ -192,12 +195,12 @@ class Fits(Job):
             # A group is always fitted whole, so that no result depends on where a chunk ends.
             places = touched[:, None] * self.steps + group - units.start
             is_wanted = (places >= 0) & (places < len(units))
-            is_needed = is_wanted.any(axis=1)
-            if replicates := touched[is_needed].tolist():
-                found = self._rows(fit(replicates), replicates, group)
-                if len(self.groups) == 1 and is_wanted.all():
-                    return found
-                rows[places[is_wanted]] = found[is_wanted[is_needed].ravel()]
+            needed = np.flatnonzero(is_wanted.any(axis=1))
+            step = max(BATCH_FITS // len(group), 2 * get_threads()) if self.summed else len(touched)
+            for first in range(0, len(needed), step):
+                batch = needed[first : first + step]
+                replicates, kept = touched[batch].tolist(), is_wanted[batch]
+                rows[places[batch][kept]] = self._rows(fit(replicates), replicates, group)[kept.ravel()]
         return rows
 
     def options(self) -> dict[str, str]:
