@@ -140,7 +140,7 @@ fn improve_start(
                 guess = [vec![0.0; objective.layout.coefficients().len()], intercepts].concat();
             }
         }
-        Start::RobustStart => {
+        Start::Robust => {
             let absolute = by_name("absolute", &[])?;
             let robust = Objective { loss: &*absolute, ..*objective };
             let goal = Goal::Rough(ROBUST_ACCURACY * robust.value(&guess)?);

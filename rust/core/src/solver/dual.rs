@@ -28,7 +28,7 @@ const AHEAD: usize = 2;
 const VISITS: usize = 8;
 /// It ends once a sweep gains what should leave a gap within the aim, but between these shares of the first's gain.
 /// By then the rows that it leaves out are further off than those that it visits.
-const QUIET: (f64, f64) = (3e-3, 0.1);
+const QUIET: (f64, f64) = (0.01, 0.1);
 /// At a kink each slope moves this many times as far as would be best for it alone: successive over-relaxation.
 const RELAXATION: f64 = 1.2;
 /// Where nothing has a ridge, the proximal terms give a typical row a width of this many residuals.

@@ -45,7 +45,7 @@ pub enum Start {
     /// A start from bounds that grow to their real size, where the first guess within those is far out.
     BoundsPath,
     /// A start from a rough fit under absolute loss, for a loss that ignores far rows and so has local minima.
-    RobustStart,
+    Robust,
     /// A start from fits to growing samples.
     Subsample,
     /// A start for a weak penalty on wide data, from ever weaker multiples of it. From zero, far more columns would
@@ -95,7 +95,7 @@ impl Start {
     pub fn name(self) -> &'static str {
         match self {
             Self::BoundsPath => "bounds_path",
-            Self::RobustStart => "robust_start",
+            Self::Robust => "robust_start",
             Self::Subsample => "subsample",
             Self::PenaltyPath => "penalty_path",
         }
@@ -131,7 +131,7 @@ pub fn plan(problem: &Summary) -> Plan {
     }
     let starts = [
         (Start::BoundsPath, !problem.allows_zero && matches!(problem.kind, Kind::Smooth { .. })),
-        (Start::RobustStart, problem.kind == Kind::NonConvex && problem.link == Link::Identity),
+        (Start::Robust, problem.kind == Kind::NonConvex && problem.link == Link::Identity),
         (Start::Subsample, (is_auto || is_held) && is_tall && problem.kind != Kind::Quadratic || is_near_kink),
         (Start::PenaltyPath, needs_a_penalty_path(problem)),
     ];
