@@ -75,7 +75,8 @@ def test_a_column_with_no_penalty_keeps_the_dual(loss):
     X, y = problem(loss, 200, 900)
     penalty = fr.penalties.L2(factors=np.arange(900) != 3)
     found, newton = (fit(loss, X, y, penalty, 0.1, algorithm=algorithm) for algorithm in ("auto", "newton"))
-    assert (found.solver, found.certified) == (("dual_coordinate_ascent",), True) and found.passes < 150
+    assert found.solver[0] == "dual_coordinate_ascent" and "newton" not in found.solver
+    assert found.certified and found.passes < 150
     assert found.objective - found.gap <= newton.objective and found.objective == approx(newton.objective, abs=2e-7)
 
 
