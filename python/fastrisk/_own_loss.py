@@ -27,6 +27,8 @@ def call(loss: Any, name: str, y: Floats, z: Floats) -> Floats:
     if result.shape != z.shape or result.dtype.kind not in "biuf":
         found = f"{result.dtype} of shape {result.shape}"
         raise ValueError(f"{loss!r}.{name} must return a number for each of the {len(z)} rows, not {found}")
+    if type(result) is np.ndarray and result.dtype == np.float64 and result.flags.carray:
+        return result
     # numpy.ma hides a result outside a function's domain behind a mask, with a plausible number under it.
     return np.require(np.ma.filled(result.astype(float, copy=False), np.nan), np.float64, ["C", "A", "E"])
 

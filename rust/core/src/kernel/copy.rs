@@ -7,8 +7,8 @@ use crate::simd::{dispatch, prefetch};
 
 /// How many rows ahead a picked row is prefetched.
 const AHEAD: usize = 12;
-/// Columns are transposed so many at a time, which fill a cache line of a row.
-const LINE: usize = 8;
+/// The side of the tiles in which columns are turned into rows.
+const SIDE: usize = 4;
 
 impl Block<'_> {
     /// Writes each row to the start of its `stride` values of `out`.
@@ -25,18 +25,25 @@ impl Block<'_> {
                 out[..dense.columns].iter_mut().zip(&x[dense.start(i)..]).for_each(|(out, x)| *out = f64::from(*x));
             }
         } else {
-            let (column, whole) = (|j: usize| &x[j * dense.stride..][..rows], dense.columns - dense.columns % LINE);
-            for first in (0..whole).step_by(LINE) {
-                let columns: [_; LINE] = std::array::from_fn(|j| column(first + j));
-                for (i, out) in (0..rows).zip(out.chunks_exact_mut(stride)) {
-                    out[first..first + LINE]
-                        .iter_mut()
-                        .zip(columns)
-                        .for_each(|(out, column)| *out = f64::from(column[i]));
+            let (column, whole) = (|j: usize| &x[j * dense.stride..][..rows], dense.columns - dense.columns % SIDE);
+            let tiled = rows - rows % SIDE;
+            for first in (0..whole).step_by(SIDE) {
+                let columns: [_; SIDE] = std::array::from_fn(|j| column(first + j));
+                // Square tiles, which the compiler turns with shuffles.
+                for (top, out) in (0..tiled).step_by(SIDE).zip(out.chunks_exact_mut(SIDE * stride)) {
+                    let mut tile = [[0.0; SIDE]; SIDE];
+                    for (line, column) in tile.iter_mut().zip(columns) {
+                        line.iter_mut().zip(&column[top..top + SIDE]).for_each(|(own, x)| *own = f64::from(*x));
+                    }
+                    for i in 0..SIDE {
+                        out[i * stride + first..][..SIDE]
+                            .copy_from_slice(&[tile[0][i], tile[1][i], tile[2][i], tile[3][i]]);
+                    }
                 }
             }
-            for j in whole..dense.columns {
-                out.chunks_exact_mut(stride).zip(column(j)).for_each(|(out, x)| out[j] = f64::from(*x));
+            for j in 0..dense.columns {
+                let top = if j < whole { tiled } else { 0 };
+                out.chunks_exact_mut(stride).zip(column(j)).skip(top).for_each(|(out, x)| out[j] = f64::from(*x));
             }
         }));
         if let Some(sparse) = &self.sparse {

@@ -55,6 +55,12 @@ struct Moments {
     sums: Vec<Sum>,
 }
 
+/// An identity covariance has one coordinate, for which a call would cost more than the update.
+#[inline(always)]
+fn short_dot(a: &[f64], b: &[f64]) -> f64 {
+    if let ([a], [b]) = (a, b) { a * b } else { dot(a, b) }
+}
+
 impl Moments {
     #[inline(always)]
     fn update(&mut self, spectrum: &Spectrum, recursion: &Recursion, step: f64) {
@@ -70,14 +76,14 @@ impl Moments {
             cross[i] = mixed - step * velocity[i];
             error[i] -= step * (mixed + cross[i]);
         }
-        self.risk = dot(s, error);
+        self.risk = short_dot(s, error);
         for sum in &mut self.sums {
             let (with_error, with_velocity) = (&mut sum.with_error[..len], &mut sum.with_velocity[..len]);
             for i in 0..len {
                 let moved = momentum * with_velocity[i] + 2.0 * s[i] * with_error[i];
                 (with_error[i], with_velocity[i]) = (with_error[i] - step * moved + error[i], moved + cross[i]);
             }
-            sum.square += 2.0 * dot(s, with_error) - self.risk;
+            sum.square += 2.0 * short_dot(s, with_error) - self.risk;
         }
     }
 

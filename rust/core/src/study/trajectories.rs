@@ -11,7 +11,7 @@ use crate::model::Nonlinear;
 use crate::penalty::Penalty;
 use crate::query::{Dataset, Local, Modelled, Query, Want, answer_each};
 use crate::random::{Stream, hold};
-use crate::{Result, Watch};
+use crate::{Result, Watch, parallel};
 
 /// The slot of an update from which the seed of its own stream comes.
 const SEED_SLOT: u32 = u32::MAX;
@@ -76,8 +76,11 @@ impl Trajectories<'_> {
     }
 
     pub fn run(&self, replicates: &[(Stream, u64)], watch: &Watch) -> Result<Vec<Vec<f64>>> {
-        each(replicates.len(), self.foreign, watch, |index| {
-            self.replicate(replicates[index].0, replicates[index].1, watch)
-        })
+        let one = |(stream, reseeding): &(Stream, u64)| self.replicate(*stream, *reseeding, watch);
+        // Those that would leave threads idle run one at a time, and share out their own work.
+        let (many, rest) = replicates.split_at(replicates.len() - replicates.len() % parallel::threads());
+        let mut found = each(many.len(), self.foreign, watch, |index| one(&many[index]))?;
+        found.extend(rest.iter().map(one).collect::<Result<Vec<_>>>()?);
+        Ok(found)
     }
 }

@@ -1,14 +1,14 @@
 //! The kernels that take dense rows one at a time: for tiny batches of one run, and for runs in the vector lanes.
 //!
 //! One sweep over the parameters uses a row's slope, and finds the score of the next row.
+#![allow(clippy::needless_range_loop)] // An iterator would not be compiled for the instruction set.
 
 use super::piece::Piece;
 use super::recursion::{Rates, Recursion, State, take_gradient};
 use super::steps::Steps;
 use crate::Result;
 use crate::loss::Loss;
-use crate::query::is_squared;
-use crate::simd::{Simd, V, dispatch, dot, inlined};
+use crate::simd::{Simd, V, dispatch, dot, fold, inlined};
 
 /// The most runs that lie side by side. More would leave fewer groups for the threads, and gain nothing.
 pub const MOST_RUNS: usize = 32;
@@ -26,20 +26,34 @@ pub fn padded(parameters: usize) -> usize {
     parameters.next_multiple_of(dispatch!(|simd| V::width(simd.abreast::<COLUMN_REGISTERS>())))
 }
 
-/// A row, the next, and for each run the slope of the row's loss and the step.
+/// The `R` rows of a sweep, those of the next, and for each run the slopes of the rows' losses and the step.
 #[derive(Clone, Copy)]
-struct Turn<'a> {
-    row: &'a [f64],
-    next: &'a [f64],
-    slopes: &'a [f64],
+struct Turn<'a, const R: usize> {
+    rows: [&'a [f64]; R],
+    next: [&'a [f64]; R],
+    slopes: &'a [PerRun; R],
     steps: &'a [f64],
 }
 
+type PerRun = [f64; MOST_RUNS];
+
+/// A register of each of a sweep's rows, their slopes, and the step.
+type Registers<S, const R: usize> = ([V<S>; R], [V<S>; R], V<S>);
+
 /// What the registers hold.
 trait Sweep<S: Simd>: Copy {
-    /// Calls `visit(at, [x, slope, step])` for each register of parameters, which returns their new values.
-    /// Writes each run's score of the next row.
-    fn sweep(self, simd: S, turn: Turn, scores: &mut [f64], visit: impl FnMut(usize, [V<S>; 3]) -> V<S>);
+    /// The runs, with their padding.
+    fn lanes(self) -> usize;
+
+    /// Calls `visit` for the register of parameters at each place, which returns their new values.
+    /// Writes each run's scores of the next rows.
+    fn sweep<const R: usize>(
+        self,
+        simd: S,
+        turn: Turn<R>,
+        scores: &mut [PerRun; R],
+        visit: impl FnMut(usize, Registers<S, R>) -> V<S>,
+    );
 }
 
 /// Columns of one run.
@@ -48,32 +62,78 @@ struct Columns;
 
 impl<S: Simd> Sweep<S> for Columns {
     #[inline(always)]
-    fn sweep(self, simd: S, turn: Turn, scores: &mut [f64], mut visit: impl FnMut(usize, [V<S>; 3]) -> V<S>) {
-        let (slope, step) = (V::splat(simd, turn.slopes[0]), V::splat(simd, turn.steps[0]));
-        let (mut score, mut at) = (V::splat(simd, 0.0), 0);
-        for (x, next) in turn.row.chunks_exact(V::<S>::LANES).zip(turn.next.chunks_exact(V::<S>::LANES)) {
-            score = visit(at, [V::load(simd, x), slope, step]).mul_add(V::load(simd, next), score);
-            at += V::<S>::LANES;
+    fn lanes(self) -> usize {
+        1
+    }
+
+    #[inline(always)]
+    fn sweep<const R: usize>(
+        self,
+        simd: S,
+        turn: Turn<R>,
+        scores: &mut [PerRun; R],
+        mut visit: impl FnMut(usize, Registers<S, R>) -> V<S>,
+    ) {
+        let (step, zero, width) = (V::splat(simd, turn.steps[0]), V::splat(simd, 0.0), V::<S>::LANES);
+        let (mut x, mut slopes, mut sums) = ([zero; R], [zero; R], [zero; R]);
+        for r in 0..R {
+            slopes[r] = V::splat(simd, turn.slopes[r][0]);
         }
-        scores[0] = score.total();
+        for at in (0..turn.rows[0].len() / width).map(|register| register * width) {
+            for r in 0..R {
+                x[r] = V::load(simd, &turn.rows[r][at..at + width]);
+            }
+            let params = visit(at, (x, slopes, step));
+            for r in 0..R {
+                sums[r] = params.mul_add(V::load(simd, &turn.next[r][at..at + width]), sums[r]);
+            }
+        }
+        for r in 0..R {
+            scores[r][0] = sums[r].total();
+        }
     }
 }
 
-/// Runs, at each of so many columns.
+/// So many runs, at each of so many columns.
 #[derive(Clone, Copy)]
-struct Runs(usize);
+struct Runs {
+    lanes: usize,
+    columns: usize,
+}
 
 impl<S: Simd> Sweep<S> for Runs {
     #[inline(always)]
-    fn sweep(self, simd: S, turn: Turn, scores: &mut [f64], mut visit: impl FnMut(usize, [V<S>; 3]) -> V<S>) {
-        for first in (0..scores.len()).step_by(V::<S>::LANES) {
-            let (slope, step) = (V::load(simd, &turn.slopes[first..]), V::load(simd, &turn.steps[first..]));
-            let (mut score, mut at) = (V::splat(simd, 0.0), first);
-            for (x, next) in turn.row[..self.0].iter().zip(turn.next) {
-                score = visit(at, [V::splat(simd, *x), slope, step]).mul_add(*next, score);
-                at += scores.len();
+    fn lanes(self) -> usize {
+        self.lanes
+    }
+
+    #[inline(always)]
+    fn sweep<const R: usize>(
+        self,
+        simd: S,
+        turn: Turn<R>,
+        scores: &mut [PerRun; R],
+        mut visit: impl FnMut(usize, Registers<S, R>) -> V<S>,
+    ) {
+        let (rows, next) = (turn.rows.map(|row| &row[..self.columns]), turn.next.map(|row| &row[..self.columns]));
+        for first in (0..self.lanes).step_by(V::<S>::LANES) {
+            let (step, zero) = (V::load(simd, &turn.steps[first..]), V::splat(simd, 0.0));
+            let (mut x, mut slopes, mut sums) = ([zero; R], [zero; R], [zero; R]);
+            for r in 0..R {
+                slopes[r] = V::load(simd, &turn.slopes[r][first..]);
             }
-            score.store(&mut scores[first..]);
+            for j in 0..self.columns {
+                for r in 0..R {
+                    x[r] = V::splat(simd, rows[r][j]);
+                }
+                let params = visit(j * self.lanes + first, (x, slopes, step));
+                for r in 0..R {
+                    sums[r] = params.mul_add(next[r][j], sums[r]);
+                }
+            }
+            for r in 0..R {
+                sums[r].store(&mut scores[r][first..]);
+            }
         }
     }
 }
@@ -81,6 +141,7 @@ impl<S: Simd> Sweep<S> for Runs {
 /// What the kernels need of a run. Its loss has one score a row, and its penalty is separable.
 pub struct ByRow<'a> {
     pub loss: &'a dyn Loss,
+    pub is_squared: bool,
     pub recursion: &'a Recursion,
     pub steps: &'a Steps<'a>,
     pub batch_size: usize,
@@ -92,13 +153,15 @@ pub struct ByRow<'a> {
 
 impl ByRow<'_> {
     pub fn consume(&self, piece: &Piece, state: &mut State) -> Result<()> {
-        let anchor_slopes = self.anchor_slopes(piece)?;
-        let rows = (piece, &anchor_slopes[..]);
-        dispatch!(|simd| match self.recursion.lanes {
-            1 => self.run(simd.abreast::<COLUMN_REGISTERS>(), Columns, rows, state),
-            _ =>
-                self.run(simd.abreast::<RUN_REGISTERS>(), Runs(state.params.len() / self.recursion.lanes), rows, state),
-        })
+        let (lanes, is_plain) = (self.recursion.lanes, self.recursion.is_plain() && self.batch_size == 1);
+        let (runs, rows) =
+            (Runs { lanes, columns: state.params.len() / lanes }, (piece, &self.anchor_slopes(piece)?[..]));
+        match (lanes, is_plain) {
+            (1, true) => dispatch!(|simd| self.run_plain(simd.abreast::<COLUMN_REGISTERS>(), Columns, piece, state)),
+            (_, true) => dispatch!(|simd| self.run_plain(simd.abreast::<{ RUN_REGISTERS / 2 }>(), runs, piece, state)),
+            (1, false) => dispatch!(|simd| self.run(simd.abreast::<COLUMN_REGISTERS>(), Columns, rows, state)),
+            (_, false) => dispatch!(|simd| self.run(simd.abreast::<RUN_REGISTERS>(), runs, rows, state)),
+        }
     }
 
     fn anchor_slopes(&self, piece: &Piece) -> Result<Vec<f64>> {
@@ -111,67 +174,100 @@ impl ByRow<'_> {
         Ok(slopes)
     }
 
+    /// Writes each run's slope of a row's loss, and returns the factor that makes it the row's share of a gradient.
+    #[inline(always)]
+    fn slopes(&self, piece: &Piece, row: usize, scores: &mut [f64], slopes: &mut [f64]) -> Result<f64> {
+        let (y, share) = (piece.y[row], self.scale * piece.weight.get(row).unwrap_or(&1.0));
+        if let Some(offset) = piece.offset.get(row) {
+            scores.iter_mut().for_each(|score| *score += offset);
+        }
+        if share == 0.0 {
+            slopes.fill(0.0);
+        } else if self.is_squared {
+            // A call would cost as much as the sweep.
+            slopes.iter_mut().zip(&*scores).for_each(|(slope, score)| *slope = 2.0 * (score - y));
+        } else if let [score] = scores {
+            slopes[0] = self.loss.slope(y, *score)?;
+        } else {
+            self.loss.slopes(&[y; MOST_RUNS][..scores.len()], scores, slopes)?;
+        }
+        Ok(share)
+    }
+
+    /// θ ← θ − step·slope·x, two rows to a sweep, which halves its stores. The first row's move changes the second
+    /// row's score by a multiple of their product.
+    #[inline(always)]
+    fn run_plain<S: Simd>(&self, simd: S, sweep: impl Sweep<S>, piece: &Piece, state: &mut State) -> Result<()> {
+        let pair = |first: usize| [piece.row(first.min(piece.rows - 1)), piece.row((first + 1).min(piece.rows - 1))];
+        let ([mut scores, mut moves], lanes, params) =
+            ([[[0.0; MOST_RUNS]; 2]; 2], sweep.lanes(), &mut state.params[..]);
+        let start = Turn { rows: pair(0), next: pair(0), slopes: &moves, steps: &moves[0] };
+        sweep.sweep(simd, start, &mut scores, inlined!(|at, _| V::load(simd, &params[at..])));
+        for first in (0..piece.rows).step_by(2) {
+            let rows = pair(first);
+            let [product] = fold(simd.abreast::<1>(), rows, inlined!(|[a, b]| [a * b]));
+            for r in 0..2 {
+                if first + r == piece.rows {
+                    moves[r].fill(0.0);
+                    break;
+                }
+                let share = self.slopes(piece, first + r, &mut scores[r][..lanes], &mut moves[r][..lanes])?;
+                let steps = &self.steps.at(state.updates + first + r)[..lanes];
+                moves[r].iter_mut().zip(steps).for_each(|(slope, step)| *slope *= -share * step);
+                if r == 0 {
+                    scores[1].iter_mut().zip(&moves[0][..lanes]).for_each(|(score, own)| *score += own * product);
+                }
+            }
+            let update = inlined!(|at: usize, (x, moves, _): Registers<S, 2>| {
+                let register = &mut params[at..at + V::<S>::LANES];
+                let moved = x[1].mul_add(moves[1], x[0].mul_add(moves[0], V::load(simd, register)));
+                moved.store(register);
+                moved
+            });
+            sweep.sweep(
+                simd,
+                Turn { rows, next: pair(first + 2), slopes: &moves, steps: &moves[0] },
+                &mut scores,
+                update,
+            );
+        }
+        state.updates += piece.rows;
+        Ok(())
+    }
+
     #[inline(always)]
     fn run<S: Simd>(&self, simd: S, sweep: impl Sweep<S>, rows: (&Piece, &[f64]), state: &mut State) -> Result<()> {
-        let ((piece, anchor_slopes), recursion) = (rows, self.recursion);
-        let (is_plain, is_squared) = (recursion.is_plain() && self.batch_size == 1, is_squared(self.loss));
-        let [mut scores, mut slopes] = [[0.0; MOST_RUNS]; 2];
-        let (scores, slopes) = (&mut scores[..recursion.lanes], &mut slopes[..recursion.lanes]);
-        let first = Turn { row: piece.row(0), next: piece.row(0), slopes, steps: slopes };
-        sweep.sweep(simd, first, scores, inlined!(|at, _| V::load(simd, &state.params[at..])));
-
-        for (i, &y) in piece.y.iter().enumerate() {
-            if let Some(offset) = piece.offset.get(i) {
-                scores.iter_mut().for_each(|score| *score += offset);
+        let ((piece, anchor_slopes), lanes) = (rows, sweep.lanes());
+        let [mut scores, mut slopes] = [[[0.0; MOST_RUNS]]; 2];
+        let start = Turn { rows: [piece.row(0)], next: [piece.row(0)], slopes: &slopes, steps: &slopes[0] };
+        sweep.sweep(simd, start, &mut scores, inlined!(|at, _| V::load(simd, &state.params[at..])));
+        for i in 0..piece.rows {
+            let share = self.slopes(piece, i, &mut scores[0][..lanes], &mut slopes[0][..lanes])?;
+            if let Some(at_anchor) = anchor_slopes.get(i).filter(|_| share > 0.0) {
+                slopes[0][0] -= at_anchor;
             }
-            let mut factor = self.scale * piece.weight.get(i).unwrap_or(&1.0);
-            if factor == 0.0 {
-                slopes.fill(0.0);
-            } else if is_squared {
-                // A call would cost as much as the sweep.
-                slopes.iter_mut().zip(&*scores).for_each(|(slope, score)| *slope = score - y);
-                factor *= 2.0;
-            } else if let [score] = scores {
-                slopes[0] = self.loss.slope(y, *score)?;
-            } else {
-                self.loss.slopes(&[y; MOST_RUNS][..scores.len()], scores, slopes)?;
-            }
-            if let Some(at_anchor) = anchor_slopes.get(i).filter(|_| factor > 0.0) {
-                slopes[0] -= if is_squared { 0.5 * at_anchor } else { *at_anchor };
-            }
-
-            let turn = Turn { row: piece.row(i), next: piece.row((i + 1).min(piece.rows - 1)), slopes, steps: slopes };
+            let next = [piece.row((i + 1).min(piece.rows - 1))];
+            let turn = Turn { rows: [piece.row(i)], next, slopes: &slopes, steps: &slopes[0] };
             state.pending += 1;
             if state.pending < self.batch_size {
-                let State { params, gradient, .. } = state;
-                let gather = inlined!(|at: usize, [x, slope, _]: [V<S>; 3]| {
-                    x.mul_add(factor * slope, V::load(simd, &gradient[at..])).store(&mut gradient[at..]);
+                let (params, gradient) = (&state.params[..], &mut state.gradient[..]);
+                let gather = inlined!(|at: usize, ([x], [slope], _): Registers<S, 1>| {
+                    x.mul_add(share * slope, V::load(simd, &gradient[at..])).store(&mut gradient[at..]);
                     V::load(simd, &params[at..])
                 });
-                sweep.sweep(simd, turn, scores, gather);
+                sweep.sweep(simd, turn, &mut scores, gather);
                 continue;
             }
             let turn = Turn { steps: self.steps.at(state.updates), ..turn };
-            let corrections = recursion.begin_update(state);
-            if is_plain {
-                let params = &mut state.params[..];
-                let update = inlined!(|at: usize, [x, slope, step]: [V<S>; 3]| {
-                    let register = &mut params[at..at + V::<S>::LANES];
-                    let moved = x.mul_add(-factor * step * slope, V::load(simd, register));
-                    moved.store(register);
-                    moved
-                });
-                sweep.sweep(simd, turn, scores, update);
-            } else {
-                let update = inlined!(|at: usize, [x, slope, step]: [V<S>; 3]| {
-                    let gradient = match self.batch_size {
-                        1 => x * (factor * slope),
-                        _ => x.mul_add(factor * slope, take_gradient(simd, state, at)),
-                    };
-                    recursion.advance(simd, state, at, Rates { step, corrections }, gradient)
-                });
-                sweep.sweep(simd, turn, scores, update);
-            }
+            let (corrections, arrays) = (self.recursion.begin_update(state), &mut state.arrays());
+            let update = inlined!(|at: usize, ([x], [slope], step): Registers<S, 1>| {
+                let gradient = match self.batch_size {
+                    1 => x * (share * slope),
+                    _ => x.mul_add(share * slope, take_gradient(simd, arrays, at)),
+                };
+                self.recursion.advance(simd, arrays, at, Rates { step, corrections }, gradient)
+            });
+            sweep.sweep(simd, turn, &mut scores, update);
         }
         Ok(())
     }

@@ -25,6 +25,23 @@ pub struct State {
     pub(super) biases: [f64; 2],
 }
 
+/// The arrays of a state, as the registers of an update read them.
+pub struct Arrays<'a> {
+    params: &'a mut [f64],
+    gradient: &'a mut [f64],
+    velocity: &'a mut [f64],
+    squares: &'a mut [f64],
+    total: &'a mut [f64],
+}
+
+impl State {
+    #[inline(always)]
+    pub(super) fn arrays(&mut self) -> Arrays<'_> {
+        let Self { params, gradient, velocity, squares, total, .. } = self;
+        Arrays { params, gradient, velocity, squares, total }
+    }
+}
+
 /// What stays the same over a run.
 pub struct Recursion {
     pub rule: Rule,
@@ -83,7 +100,7 @@ impl Recursion {
 
     /// The register of parameters from `at` before the proximal step, and the length of that step.
     #[inline(always)]
-    fn descend<S: Simd>(&self, simd: S, state: &mut State, at: usize, rates: Rates<S>, mut slope: V<S>) -> [V<S>; 2] {
+    fn descend<S: Simd>(&self, simd: S, state: &mut Arrays, at: usize, rates: Rates<S>, mut slope: V<S>) -> [V<S>; 2] {
         let (params, mut step) = (V::load(simd, &state.params[at..]), rates.step);
         if self.has_ridge {
             slope = params.mul_add(V::load(simd, &self.penalty.ridge()[at..]), slope);
@@ -113,7 +130,7 @@ impl Recursion {
 
     /// Stores a register of parameters, which the proximal step has taken from `before` to `after`.
     #[inline(always)]
-    fn settle<S: Simd>(&self, simd: S, state: &mut State, at: usize, [before, step]: [V<S>; 2], after: V<S>) {
+    fn settle<S: Simd>(&self, simd: S, state: &mut Arrays, at: usize, [before, step]: [V<S>; 2], after: V<S>) {
         after.store(&mut state.params[at..]);
         if !self.penalty.is_smooth() && self.rule.momentum() > 0.0 {
             // The velocity is that of the move really made, or else momentum would weaken the penalty.
@@ -128,7 +145,7 @@ impl Recursion {
     /// Updates and returns the register of parameters from `at`, given the slope of the batch's risk in them.
     /// The penalty must be separable.
     #[inline(always)]
-    pub fn advance<S: Simd>(&self, simd: S, state: &mut State, at: usize, rates: Rates<S>, slope: V<S>) -> V<S> {
+    pub fn advance<S: Simd>(&self, simd: S, state: &mut Arrays, at: usize, rates: Rates<S>, slope: V<S>) -> V<S> {
         let [before, step] = self.descend(simd, state, at, rates, slope);
         let after = if self.penalty.is_smooth() { before } else { self.penalty.prox_lanes(simd, at, before, step) };
         self.settle(simd, state, at, [before, step], after);
@@ -139,6 +156,7 @@ impl Recursion {
     pub fn apply_to(&self, state: &mut State, parameters: impl Iterator<Item = usize>, step: f64) {
         let simd = Abreast::<_, 1>(pulp::Scalar);
         let rates = Rates { step: V::splat(simd, step), corrections: self.begin_update(state) };
+        let state = &mut state.arrays();
         for i in parameters {
             let slope = take_gradient(simd, state, i);
             self.advance(simd, state, i, rates, slope);
@@ -147,7 +165,7 @@ impl Recursion {
 
     /// Updates all parameters by `state.gradient`, and leaves that zero. `steps` has one for each lane.
     pub fn apply(&self, state: &mut State, steps: &[f64]) {
-        let corrections = self.begin_update(state);
+        let (corrections, state) = (self.begin_update(state), &mut state.arrays());
         dispatch!(|simd| {
             // Several registers abreast share the branches of an update, and overlap Adam's roots and divisions.
             let (wide, mut first) = (simd.abreast::<4>(), 0);
@@ -191,7 +209,7 @@ pub struct Rates<S: Simd> {
 
 /// A register of the batch's gradient, which is left zero.
 #[inline(always)]
-pub fn take_gradient<S: Simd>(simd: S, state: &mut State, at: usize) -> V<S> {
+pub fn take_gradient<S: Simd>(simd: S, state: &mut Arrays, at: usize) -> V<S> {
     let slope = V::load(simd, &state.gradient[at..]);
     slope.constant(0.0).store(&mut state.gradient[at..]);
     slope

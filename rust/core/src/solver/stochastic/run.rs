@@ -16,6 +16,7 @@ use crate::data::Source;
 use crate::loss::Kind;
 use crate::objective::{LOSS_COST, Objective, Point};
 use crate::penalty::Penalty;
+use crate::query::is_squared;
 use crate::simd::divide;
 
 /// A batch is read in blocks of between these many rows, which stay in the first-level cache.
@@ -252,8 +253,15 @@ impl<'a> Run<'a> {
             return self.consume(piece, &Order::Stored, 0..piece.rows);
         }
         let (loss, batch_size, scale) = (self.objective.loss, self.batch_size, self.row_share());
-        let kernel =
-            ByRow { loss, recursion: &self.recursion, steps: &self.steps, batch_size, scale, anchor: &self.anchor };
+        let kernel = ByRow {
+            loss,
+            is_squared: is_squared(loss),
+            recursion: &self.recursion,
+            steps: &self.steps,
+            batch_size,
+            scale,
+            anchor: &self.anchor,
+        };
         kernel.consume(piece, &mut self.state)
     }
 
