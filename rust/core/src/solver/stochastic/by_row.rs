@@ -8,11 +8,12 @@ use super::recursion::{Rates, Recursion, State, take_gradient};
 use super::steps::Steps;
 use crate::Result;
 use crate::loss::Loss;
-use crate::simd::{Simd, V, dispatch, dot, fold, inlined};
+use crate::simd::{Simd, V, dispatch, dot, inlined};
 
 /// The most runs that lie side by side. More would leave fewer groups for the threads, and gain nothing.
 pub const MOST_RUNS: usize = 32;
 /// The registers that a sweep handles at once, so that no sum waits for the one before it: of runs, and of columns.
+/// A sweep of two rows takes half as many of runs.
 const RUN_REGISTERS: usize = 4;
 const COLUMN_REGISTERS: usize = 2;
 
@@ -42,8 +43,8 @@ type Registers<S, const R: usize> = ([V<S>; R], [V<S>; R], V<S>);
 
 /// What the registers hold.
 trait Sweep<S: Simd>: Copy {
-    /// The runs, with their padding.
-    fn lanes(self) -> usize;
+    /// The most runs that it can hold. Loops of this constant length cost next to nothing.
+    const RUNS: usize;
 
     /// Calls `visit` for the register of parameters at each place, which returns their new values.
     /// Writes each run's scores of the next rows.
@@ -61,10 +62,7 @@ trait Sweep<S: Simd>: Copy {
 struct Columns;
 
 impl<S: Simd> Sweep<S> for Columns {
-    #[inline(always)]
-    fn lanes(self) -> usize {
-        1
-    }
+    const RUNS: usize = 1;
 
     #[inline(always)]
     fn sweep<const R: usize>(
@@ -102,10 +100,7 @@ struct Runs {
 }
 
 impl<S: Simd> Sweep<S> for Runs {
-    #[inline(always)]
-    fn lanes(self) -> usize {
-        self.lanes
-    }
+    const RUNS: usize = MOST_RUNS;
 
     #[inline(always)]
     fn sweep<const R: usize>(
@@ -189,7 +184,8 @@ impl ByRow<'_> {
         } else if let [score] = scores {
             slopes[0] = self.loss.slope(y, *score)?;
         } else {
-            self.loss.slopes(&[y; MOST_RUNS][..scores.len()], scores, slopes)?;
+            let lanes = self.recursion.lanes;
+            self.loss.slopes(&[y; MOST_RUNS][..lanes], &scores[..lanes], &mut slopes[..lanes])?;
         }
         Ok(share)
     }
@@ -197,15 +193,18 @@ impl ByRow<'_> {
     /// θ ← θ − step·slope·x, two rows to a sweep, which halves its stores. The first row's move changes the second
     /// row's score by a multiple of their product.
     #[inline(always)]
-    fn run_plain<S: Simd>(&self, simd: S, sweep: impl Sweep<S>, piece: &Piece, state: &mut State) -> Result<()> {
+    fn run_plain<S: Simd, W: Sweep<S>>(&self, simd: S, sweep: W, piece: &Piece, state: &mut State) -> Result<()> {
         let pair = |first: usize| [piece.row(first.min(piece.rows - 1)), piece.row((first + 1).min(piece.rows - 1))];
-        let ([mut scores, mut moves], lanes, params) =
-            ([[[0.0; MOST_RUNS]; 2]; 2], sweep.lanes(), &mut state.params[..]);
+        let ([mut scores, mut moves], lanes, params) = ([[[0.0; MOST_RUNS]; 2]; 2], W::RUNS, &mut state.params[..]);
         let start = Turn { rows: pair(0), next: pair(0), slopes: &moves, steps: &moves[0] };
         sweep.sweep(simd, start, &mut scores, inlined!(|at, _| V::load(simd, &params[at..])));
         for first in (0..piece.rows).step_by(2) {
             let rows = pair(first);
-            let [product] = fold(simd.abreast::<1>(), rows, inlined!(|[a, b]| [a * b]));
+            let mut products = V::splat(simd, 0.0);
+            for (x, other) in rows[0].chunks_exact(V::<S>::LANES).zip(rows[1].chunks_exact(V::<S>::LANES)) {
+                products = V::load(simd, x).mul_add(V::load(simd, other), products);
+            }
+            let product = products.total();
             for r in 0..2 {
                 if first + r == piece.rows {
                     moves[r].fill(0.0);
@@ -236,8 +235,8 @@ impl ByRow<'_> {
     }
 
     #[inline(always)]
-    fn run<S: Simd>(&self, simd: S, sweep: impl Sweep<S>, rows: (&Piece, &[f64]), state: &mut State) -> Result<()> {
-        let ((piece, anchor_slopes), lanes) = (rows, sweep.lanes());
+    fn run<S: Simd, W: Sweep<S>>(&self, simd: S, sweep: W, rows: (&Piece, &[f64]), state: &mut State) -> Result<()> {
+        let ((piece, anchor_slopes), lanes) = (rows, W::RUNS);
         let [mut scores, mut slopes] = [[[0.0; MOST_RUNS]]; 2];
         let start = Turn { rows: [piece.row(0)], next: [piece.row(0)], slopes: &slopes, steps: &slopes[0] };
         sweep.sweep(simd, start, &mut scores, inlined!(|at, _| V::load(simd, &state.params[at..])));

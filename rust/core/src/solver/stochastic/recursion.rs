@@ -177,7 +177,7 @@ impl Recursion {
             let registers = (first..state.params.len()).step_by(V::width(simd));
             for at in registers.clone() {
                 let step =
-                    if let [step] = steps { V::splat(simd, *step) } else { V::load(simd, &steps[at % steps.len()..]) };
+                    if let [step] = steps { V::splat(simd, *step) } else { V::load(simd, &steps[at % self.lanes..]) };
                 let (rates, slope) = (Rates { step, corrections }, take_gradient(simd, state, at));
                 if self.penalty.is_separable() {
                     self.advance(simd, state, at, rates, slope);

@@ -106,7 +106,10 @@ impl<'a> Run<'a> {
             objective: Objective { penalty, ..*objective },
             state: recursion.completed(State { params, ..State::default() }),
             recursion,
-            steps: Steps::new(members.iter().map(|member| member.batches.step).collect(), lanes),
+            steps: Steps::new(
+                members.iter().map(|member| member.batches.step).collect(),
+                if lanes == 1 { 1 } else { by_row::MOST_RUNS },
+            ),
             batch_size: batches.size.min(objective.shape().rows),
             mean_weight: 1.0,
             anchor: Vec::new(),
