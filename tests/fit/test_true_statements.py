@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from fastrisk.algorithms import GD, LBFGS, SGD, Auto, CoordinateDescent, Newton
 from pytest import approx
-from scipy import sparse
+from scipy import optimize, sparse
 from support import close, fit, params, problem, sparse_problem
 
 MISSING = 99999999.0
@@ -160,3 +160,16 @@ def test_a_rare_column_that_lacks_a_class_is_separation_under_large_offsets(lowe
     X = np.column_stack([np.arange(80) < 2, X])
     with pytest.warns(fr.ConvergenceWarning, match="separation"):
         fit("softmax", X, y, model=fr.Linear(False, lower=lower), offset=100 * rng.standard_normal((80, 3)))
+
+
+@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.filterwarnings("ignore::fastrisk.ConvergenceWarning")
+def test_separation_under_bounds_and_large_offsets_agrees_with_a_linear_program(seed):
+    rng = np.random.default_rng(seed)
+    X, y, signs = rng.standard_normal((18, 5)), np.arange(18) % 3, rng.integers(-1, 2, 5)
+    model = fr.Linear(lower=np.where(signs > 0, -0.1, -np.inf), upper=np.where(signs < 0, 0.1, np.inf))
+    f = fit("softmax", X, y, model=model, offset=300 * rng.standard_normal((18, 3)))
+    gains = [np.kron(x, np.eye(3)[own] - np.eye(3)[k]) for x, own in zip(np.c_[X, np.ones(18)], y, strict=True) for k in range(3)]
+    box = [(-1.0 * (sign <= 0), 1.0 * (sign >= 0)) for sign in np.repeat([*signs, 0], 3)]
+    best = optimize.linprog(-np.sum(gains, axis=0), -np.array(gains), np.zeros(len(gains)), bounds=box)
+    assert (f.status == "no_minimizer") == (-best.fun > 1e-6)

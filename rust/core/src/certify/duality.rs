@@ -235,10 +235,9 @@ impl ModelStep {
             Kind::Smooth { rate } if objective.statistics.is_exact => rate,
             _ => return None,
         };
-        let extent = |i: usize| objective.statistics.extent[objective.layout.column_of(i)];
-        let largest_move = |step: &[f64]| step.iter().enumerate().map(|(i, step)| step.abs() * extent(i)).sum::<f64>();
-        let drift = self.measured_at.as_ref().map_or(0.0, |at| rate * largest_move(&difference(&point.params, at)));
-        let slip = rate * largest_move(&self.step);
+        let drift =
+            self.measured_at.as_ref().map_or(0.0, |at| rate * objective.largest_move(&difference(&point.params, at)));
+        let slip = rate * objective.largest_move(&self.step);
         let change = self.gradient_change.clone().filter(|_| drift + slip <= SMALL_MOVE)?;
         let gap = 0.5 * dot(&self.step, &change) * drift.exp() / (1.0 - slip * drift.exp());
         Some((DualSums { gap, ..DualSums::default() }, change))

@@ -2,6 +2,7 @@
 //!
 //! Solvers offer `Evidence`. Only this module turns it into a `Bound`, and only `verdict` says "converged".
 
+mod cone;
 mod duality;
 mod local;
 mod null_space;

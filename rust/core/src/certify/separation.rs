@@ -3,9 +3,12 @@
 //! A candidate is rectified as by Correia, Guimarães and Zylkin (2021): the rows that it does not move towards a flat
 //! tail of their loss are *held*, and it is projected onto the directions that leave them in place. The result is
 //! judged row by row, each against the rounding of its own products, so a far row cannot outvote the others.
+//!
+//! The first candidates come from the solver's state. Where the rows are few, the last comes from an exact search.
 
 use faer::{Col, Mat};
 
+use super::cone;
 use crate::Result;
 use crate::kernel::add_to_triangle;
 use crate::loss::{Domain, Form, Kind};
@@ -52,63 +55,50 @@ pub fn may_separate(objective: &Objective) -> bool {
     has_tails && objective.is_linear() && unbounded[candidates].contains(&true)
 }
 
-/// The separating columns, if Newton's `step` or the parameters themselves lead to a separating direction.
+/// The separating columns, if a separating direction is found. `step` is Newton's.
 pub(super) fn find(objective: &Objective, point: &Point, step: &[f64]) -> Result<Option<Vec<usize>>> {
-    let none = Penalty::none(step.len());
-    let held_rows = Objective { penalty: &none, ..objective.in_form(Form::Recession) };
-    let largest_move = |direction: &[f64]| {
-        let extent = |i: usize| objective.statistics.extent[objective.layout.column_of(i)];
-        direction.iter().enumerate().map(|(i, step)| step.abs() * extent(i)).sum::<f64>()
-    };
     // A user's loss may reach its floor at a finite score, unless the steps still go on.
-    if objective.kind() == Kind::Opaque && largest_move(step) < LEAST_REACH {
+    if objective.kind() == Kind::Opaque && objective.largest_move(step) < LEAST_REACH {
         return Ok(None);
     }
-    for mut direction in candidates(objective, &held_rows, point, step)? {
-        let mut moving = unbounded_parameters(objective);
-        lift_off_bounds(objective, &mut direction);
-        for round in 0..MOST_ROUNDS {
-            for (i, step) in direction.iter_mut().enumerate() {
-                // A parameter is given up only once a projection has sent it towards a bound.
-                let is_open = objective.penalty.bound_towards(i, *step).is_infinite();
-                moving[i] &= is_open || round == 0;
-                *step = if moving[i] && is_open { *step } else { 0.0 };
-            }
-            if largest_move(&direction) < LEAST_REACH && objective.statistics.is_exact {
-                break;
-            }
-            let ray = objective.query(Want::Ray, &direction)?.ray;
-            if ray.reach < LEAST_REACH {
-                break;
-            }
-            if !ray.raises_a_loss {
-                return Ok(Some(columns_of(objective, direction, ray.reach)));
-            }
-            project(&held_rows, &direction.clone(), &mut direction, &moving)?;
-        }
-    }
-    Ok(None)
-}
-
-/// The directions to rectify, the likeliest first.
-fn candidates(objective: &Objective, held_rows: &Objective, point: &Point, step: &[f64]) -> Result<Vec<Vec<f64>>> {
     // A row that has gone far enough no longer steers the step, but its slope still has a sign.
     let downhill = |(i, slope): (usize, &f64)| {
         let is_faint = *slope != 0.0 && slope.abs() < FAINT * objective.slope_noise(point, i);
         if is_faint { -slope.signum() / objective.statistics.extent[objective.layout.column_of(i)] } else { 0.0 }
     };
-    let mut candidates =
-        vec![step.to_vec(), point.params.clone(), point.gradient.iter().enumerate().map(downhill).collect()];
-    if objective.is_small() {
-        // Other columns may outweigh the separating ones in the parameters. So also try both ways along what leaves
-        // all rows in place but those whose scores face a tail.
-        let (mut rest, moving) = (point.params.clone(), unbounded_parameters(objective));
-        rest.iter_mut().zip(&moving).filter(|(_, moving)| !**moving).for_each(|(entry, _)| *entry = 0.0);
-        project(held_rows, &point.params, &mut rest, &moving)?;
-        let opposite = rest.iter().map(|entry| -entry).collect();
-        candidates.extend([rest, opposite]);
+    for candidate in [step.to_vec(), point.params.clone(), point.gradient.iter().enumerate().map(downhill).collect()] {
+        if let Some(columns) = rectify(objective, candidate)? {
+            return Ok(Some(columns));
+        }
     }
-    Ok(candidates)
+    cone::direction(objective, &unbounded_parameters(objective))?.map_or(Ok(None), |exact| rectify(objective, exact))
+}
+
+/// The separating columns, if this direction leads to a separating one.
+fn rectify(objective: &Objective, mut direction: Vec<f64>) -> Result<Option<Vec<usize>>> {
+    let (none, mut moving) = (Penalty::none(direction.len()), unbounded_parameters(objective));
+    let held_rows = Objective { penalty: &none, ..objective.in_form(Form::Recession) };
+    lift_off_bounds(objective, &mut direction);
+    for round in 0..MOST_ROUNDS {
+        for (i, step) in direction.iter_mut().enumerate() {
+            // A parameter is given up only once a projection has sent it towards a bound.
+            let is_open = objective.penalty.bound_towards(i, *step).is_infinite();
+            moving[i] &= is_open || round == 0;
+            *step = if moving[i] && is_open { *step } else { 0.0 };
+        }
+        if objective.largest_move(&direction) < LEAST_REACH && objective.statistics.is_exact {
+            break;
+        }
+        let ray = objective.query(Want::Ray, &direction)?.ray;
+        if ray.reach < LEAST_REACH {
+            break;
+        }
+        if !ray.raises_a_loss {
+            return Ok(Some(columns_of(objective, direction, ray.reach)));
+        }
+        project(&held_rows, &mut direction, &moving)?;
+    }
+    Ok(None)
 }
 
 /// Moves all classes of a column alike, which changes no loss, so that none heads for a bound on their one side.
@@ -122,9 +112,9 @@ fn lift_off_bounds(objective: &Objective, direction: &mut [f64]) {
     }
 }
 
-/// Replaces `direction` by the nearest one, in the `moving` parameters, that leaves in place the rows that `at` holds.
-fn project(held_rows: &Objective, at: &[f64], direction: &mut [f64], moving: &[bool]) -> Result<()> {
-    let layout = held_rows.layout;
+/// Replaces `direction` by the nearest one, in the `moving` parameters, that leaves in place the rows that it holds.
+fn project(held_rows: &Objective, direction: &mut [f64], moving: &[bool]) -> Result<()> {
+    let (layout, at) = (held_rows.layout, &direction.to_vec());
     let squares = if held_rows.is_small() {
         let columns: Vec<usize> =
             (0..=layout.columns).filter(|j| layout.parameters_of(*j).any(|i| moving[i])).collect();

@@ -131,8 +131,7 @@ fn improve_start(
             relaxations.extend(strengths.take_while(|strength| *strength > LAST_STRENGTH).map(Relaxation::Strength));
         }
         Start::BoundsPath => {
-            let extent = |i: usize| objective.statistics.extent[objective.layout.column_of(i)];
-            let reach: f64 = objective.layout.coefficients().map(|i| guess[i].abs() * extent(i)).sum();
+            let reach = objective.largest_move(&guess[objective.layout.coefficients()]);
             let halvings = (reach / SAFE_SCORE).log2().ceil().clamp(0.0, f64::MANTISSA_DIGITS.into()) as i32;
             relaxations.extend((1..=halvings).rev().map(|halving| Relaxation::Bounds(0.5f64.powi(halving))));
             if halvings > 0 {

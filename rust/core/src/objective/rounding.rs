@@ -12,6 +12,11 @@ use crate::query::Weighting;
 pub const VALUE_ROUNDING: f64 = 4.0 * f64::EPSILON;
 
 impl Objective<'_> {
+    /// The most that a step in these leading parameters can move a score.
+    pub fn largest_move(&self, step: &[f64]) -> f64 {
+        step.iter().enumerate().map(|(i, step)| step.abs() * self.statistics.extent[self.layout.column_of(i)]).sum()
+    }
+
     /// The rounding error of a typical score, given the mean square of each column.
     fn score_noise(&self, params: &[f64], mean_square: impl Fn(usize) -> f64) -> f64 {
         let offset = &self.statistics.offset;
