@@ -5,10 +5,13 @@ nav:
   - Guides:
       - risk.md
       - fitting.md
+      - nonlinear.md
       - algorithms.md
       - selection.md
       - inference.md
       - studies.md
+      - descent.md
+      - learners.md
       - examples.md
   - Your data and tools:
       - data.md

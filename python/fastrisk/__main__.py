@@ -1,4 +1,4 @@
-"""The demo, `python -m fastrisk`: a risk and a mini-batch fit on ten million rows beside NumPy, then a study."""
+"""The demo, `python -m fastrisk`: a risk and a mini-batch fit on ten million rows beside NumPy, then two studies."""
 
 import argparse
 import time
@@ -71,6 +71,15 @@ def main(rows: int = 10_000_000, plot: str | None = None) -> None:
     population = fr.Joint(fr.designs.Gaussian(COLUMNS), best)
     study = fr.studies.convergence("logistic", best, population, np.geomspace(100, rows, 6), repeats=20)
     print(study, study.rate(), sep="\n")
+
+    print("\nA sweep of SGD's step on a stream of least squares, beside its exact law")
+    line = fr.Conditional(fr.Linear(), fr.families.Gaussian(sd=1)).at(truth)
+    stream = fr.Joint(fr.designs.Gaussian(COLUMNS), line)
+    sweep = fr.grid(fr.algorithms.SGD, batch_size=1, step=[0.0003, 0.001, 0.003, 0.01, 0.03])
+    study = fr.studies.trajectory(model, fr.ERM("squared"), sweep, stream, np.geomspace(1, 1e5, 40), repeats=100)
+    measured, laws = study["excess_risk"][:, :, -1].mean(axis=0), study.laws["excess_risk"].values[:, -1]
+    for label, mean, law in zip(study.labels, measured, laws, strict=True):
+        print(f"  {label:<13}mean excess risk {mean:.4f} after {study.grid[-1]:,} rows, law {law:.4f}")
     if plot:
         study.plot().figure.savefig(plot)
         print(f"The plot is in {plot}")
@@ -78,5 +87,5 @@ def main(rows: int = 10_000_000, plot: str | None = None) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m fastrisk", description=__doc__)
-    parser.add_argument("--plot", metavar="FILE", help="save the study's plot, which needs the 'plot' extra")
+    parser.add_argument("--plot", metavar="FILE", help="save the sweep's plot, which needs the 'plot' extra")
     main(plot=parser.parse_args().plot)

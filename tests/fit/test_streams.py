@@ -61,7 +61,7 @@ def test_sgd_is_validated_on_partitions(tmp_path):
 
 
 def test_partitions_cannot_be_drawn_with_replacement():
-    with pytest.raises(ValueError, match="replace.*partitions"):
+    with pytest.raises(ValueError, match=r"replace.*partitions"):
         fr.Method(fr.Linear(), fr.ERM("squared"), SGD(shuffle="replace")).fit(da.ones((9, 2), chunks=3), np.arange(9))
 
 
@@ -130,7 +130,7 @@ def test_fits_without_a_state_say_why(strategy, algorithm, cause):
 
 def test_an_update_with_other_columns_is_refused():
     X, y = problem("squared", 50, 3)
-    with pytest.raises(ValueError, match="2 columns.*takes 3"):
+    with pytest.raises(ValueError, match=r"2 columns.*takes 3"):
         fr.Method(fr.Linear(), fr.ERM("squared"), RULES[0]).fit(X, y).update(X[:, :2], y)
 
 

@@ -169,7 +169,11 @@ def test_separation_under_bounds_and_large_offsets_agrees_with_a_linear_program(
     X, y, signs = rng.standard_normal((18, 5)), np.arange(18) % 3, rng.integers(-1, 2, 5)
     model = fr.Linear(lower=np.where(signs > 0, -0.1, -np.inf), upper=np.where(signs < 0, 0.1, np.inf))
     f = fit("softmax", X, y, model=model, offset=300 * rng.standard_normal((18, 3)))
-    gains = [np.kron(x, np.eye(3)[own] - np.eye(3)[k]) for x, own in zip(np.c_[X, np.ones(18)], y, strict=True) for k in range(3)]
+    gains = [
+        np.kron(x, np.eye(3)[own] - np.eye(3)[k])
+        for x, own in zip(np.c_[X, np.ones(18)], y, strict=True)
+        for k in range(3)
+    ]
     box = [(-1.0 * (sign <= 0), 1.0 * (sign >= 0)) for sign in np.repeat([*signs, 0], 3)]
     best = optimize.linprog(-np.sum(gains, axis=0), -np.array(gains), np.zeros(len(gains)), bounds=box)
     assert (f.status == "no_minimizer") == (-best.fun > 1e-6)

@@ -14,7 +14,9 @@ NAMES = [name for name in PICTURED if "def main(repeats" in (ROOT / "examples" /
 @pytest.mark.parametrize("name", NAMES)
 def test_example(name, tmp_path, capsys):
     pyplot = pytest.importorskip("matplotlib.pyplot")
-    figure = runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["main"](repeats=4)
+    main = runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["main"]
+    figure = main(repeats=min(4, *main.__defaults__))
     figure.savefig(tmp_path / "picture.png", dpi=20)
-    assert all(ax.lines and ax.get_xlabel() for ax in figure.axes) and capsys.readouterr().out
+    panels = [ax for ax in figure.axes if ax.get_label() != "<colorbar>"]
+    assert all(ax.has_data() and ax.get_xlabel() for ax in panels) and capsys.readouterr().out
     pyplot.close(figure)

@@ -164,7 +164,7 @@ def test_results_do_not_depend_on_threads_executors_or_checkpoints(tmp_path):
     run(1, checkpoint=tmp_path / "c.npz")
     with ThreadPoolExecutor(2) as pool:
         assert np.array_equal(run(3, checkpoint=tmp_path / "c.npz", executor=pool), plain)
-    with pytest.raises(ValueError, match="other settings|differs"):
+    with pytest.raises(ValueError, match=r"other settings|differs"):
         run(3, checkpoint=tmp_path / "c.npz", start=SLOPES.at([1, 0, 0]))
     fr.set_threads(1)
     try:
