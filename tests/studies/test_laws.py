@@ -30,6 +30,7 @@ CASES = {
     "uniform": (fr.Method(LINE, SQUARED), joint(F.Gaussian(1), [1.0] * 5, D.Uniform(5)), [200], [30], 0.05),
     "Sur and Candes": (fr.Method(SLOPES, LOGISTIC), joint(F.Bernoulli(), [0.4] * 20), [250], [80], 0.05),
     "rare class": (fr.Method(LINE, LOGISTIC), joint(F.Bernoulli(), [1.0, 1.0], b=-4), [1500], [300], 0.05),
+    "singular mixture": (fr.Method(LINE, LOGISTIC), fr.Mixture([[-1, 0, 0], [1, 0, 0]], [1, 0, 0]), [500], [20], 0.05),
     "wrong degree": (fr.Method(fr.Polynomial(3), SQUARED), WAVE, [150], [20], 0.03),
     "wrong link": (
         fr.Method(LINE, LOGISTIC),

@@ -126,7 +126,10 @@ class _Theory:
                 return degree + 1 if design.d == 1 and len(np.unique(design.X)) > degree else None
             columns = np.hstack([design.X[:, : design.d * degree], np.ones((len(design.X), int(intercept)))])
             return int(np.linalg.matrix_rank(columns / abs(columns).max(axis=0).clip(1e-300)))
-        rank = design._rank if isinstance(design, designs.Gaussian) else self.P._columns
+        normal = getattr(design, "component", design)  # a mixture's means differ only where its classes vary
+        rank = normal._rank if isinstance(normal, designs.Gaussian) else self.P._columns
+        if normal is not design and rank < self.P._columns and not intercept:
+            return None  # a constant column could stand in for the intercept
         return count_terms(rank, degree) + int(intercept)
 
     def __call__(self, method: Any, n: int) -> dict[str, Value]:
