@@ -157,6 +157,14 @@ def test_every_study_takes_a_sampler():
     assert "expected_risk over 3" in repr(study) and "no bayes" in repr(study)
 
 
+def test_a_sampler_may_have_constant_and_rare_columns():
+    def sampler(rng, n):
+        return rng.random((n, 60)) < np.linspace(0, 1, 60) ** 4, np.ones(n)
+
+    X, _ = fr.Generated(sampler).sample(300).arrays()
+    assert X.flags.writeable and not X[:, 0].any() and X[:, -1].all()
+
+
 def late(fault):
     """A sampler that goes wrong only in a long sample."""
     return fr.Generated(lambda rng, n: fault(*laplace_rows(rng, n)) if n > 200 else laplace_rows(rng, n)).sample(999)
@@ -167,6 +175,13 @@ def late(fault):
     [
         (lambda: fr.Generated(3), "sampler must be a function"),
         (lambda: fr.Generated(lambda rng, n: np.ones((n, 2))), r"sampler must return \(X, y\)"),
+        (lambda: fr.Generated(lambda _, n: laplace_rows(np.random.default_rng(), n)), "other rows for the same rng"),
+        (lambda: fr.Generated(lambda _, n: laplace_rows(np.random.default_rng(0), n)), "same for every rng"),
+        (lambda: fr.Generated(lambda rng, n: (rng.random(n), np.arange(n) > n / 5)), "sampler's y follows an order"),
+        (lambda: fr.Generated(lambda rng, n: (rng.random(n), np.arange(n) % 2)), "sampler's y follows an order"),
+        (lambda: fr.Generated(lambda rng, n: (np.sort(rng.random(n)), rng.random(n))), "column 0 .* follows an order"),
+        (lambda: fr.Joint(D.Gaussian(2), fr.Conditional(lambda X: np.exp(X, out=X)[:, 0], "poisson")), "read-only"),
+        (lambda: fr.excess_risk("squared", lambda X: np.exp(X, out=X)[:, 0], GENERATED, draws=9), "read-only"),
         (lambda: OLS.fit(late(lambda X, y: (X[:, :1], y))), r"sampler's X has shape \(256, 1\)"),
         (lambda: OLS.fit(late(lambda X, y: (X, y[1:]))), "sampler's y"),
         (lambda: OLS.fit(late(lambda X, y: (X, y * np.nan))), "sampler's y has NaN"),

@@ -140,6 +140,29 @@ def test_a_trillion_rows_meet_the_exact_laws():
     assert np.isnan(curve(OLS, NOISY, [1e9], 2, loss="absolute", shortcut=True)["empirical_risk"]).all()
 
 
+@pytest.mark.parametrize("P", [NOISY, fr.Empirical(*NOISY.sample(50).arrays())])
+def test_a_learner_that_writes_to_its_rows_spoils_no_other_fit(P):
+    from sklearn import pipeline, preprocessing
+
+    steps = [(preprocessing.StandardScaler(copy=copy), linear_model.LinearRegression()) for copy in (True, False)]
+    careful, careless = (curve(pipeline.make_pipeline(*each), P, [20], 3, draws=200) for each in steps)
+    assert careless["expected_risk"] == approx(careful["expected_risk"])
+
+
+@pytest.mark.parametrize("fault", [lambda p: p[:, 1], lambda p: p[:, [0, 1, 1]], np.log, lambda p: p / 2])
+def test_a_classifier_with_wrong_probabilities_is_named(fault):
+    class Faulty(linear_model.LogisticRegression):
+        def predict_proba(self, X):
+            return fault(super().predict_proba(X))
+
+    with pytest.raises(ValueError, match="the learner Faulty"):
+        curve(Faulty(), COINS, [30], 1, loss="log", draws=50)
+
+
+def within(radius):
+    return lambda f, _: abs(f.coef[0]) < radius
+
+
 def shifted(by):
     return fr.Generated(lambda rng, n: (rng.random((n, 2)), rng.random(n) + by))
 
@@ -151,6 +174,8 @@ def shifted(by):
         ({"P": joint(F.Gaussian(lambda X: X[:, 0] ** 2))}, {"P": joint(F.Gaussian(lambda X: X[:, 1] ** 2))}),
         ({"method": lambda X, y: OLS.fit(X, y)}, {"method": lambda X, y: OLS.fit(X, 2 * y)}),
         ({"measure": {"m": lambda f, _: f.coef[0]}}, {"measure": {"m": lambda f, _: f.coef[1]}}),
+        ({"measure": {"m": within(5)}}, {"measure": {"m": within(6)}}),
+        ({"method": lambda X, y: OLS.fit(X[:10], y[:10])}, {"method": lambda X, y: OLS.fit(X[:15], y[:15])}),
         ({"test": shifted(0)}, {"test": shifted(1)}),
         ({"shortcut": True}, {}),
     ],
@@ -176,6 +201,7 @@ def broken(X, y):
         ({"method": lambda X, y: None}, "learner <lambda> must return"),
         ({"method": broken}, "learner broken has NaN"),
         ({"method": lambda X, y: lambda X: np.ones(3)}, "output of the learner <lambda>"),
+        ({"method": lambda X, y: lambda X: X}, r"learner <lambda> has shape \(5, 2\), but \(5,\)"),
         ({"measure": [len]}, "measure must be a dict"),
         ({"measure": {"status": len}}, "measure's name"),
         ({"measure": {"m": lambda f, sample: "a"}}, "measure 'm' must return a number"),

@@ -114,7 +114,9 @@ class Synthetic(Distribution):
 
     def _arrays(self, sample: Sample) -> tuple[Floats, Floats]:
         require_memory(f"{sample.n:,} rows", sample.n * (self._columns + 1), _STAY_LAZY)
-        return generate(self._sampler(), self._columns, sample.n, sample.seed, sample.replicate)
+        X, y = generate(self._sampler(), self._columns, sample.n, sample.seed, sample.replicate)
+        X.flags.writeable = True
+        return X, y
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -23,6 +24,10 @@ from fastrisk.losses import Loss
 
 FIRST_ROWS = 16
 """The rows of the call that finds the number of columns."""
+INSPECTED = 128, 64
+"""The most rows and columns in which an order is looked for."""
+IMPLAUSIBLE = 1e-12
+"""Rows are not independent if they show a pattern that has less than this probability."""
 LABEL_ROWS = 4096
 """The rows in which the classes are looked for."""
 X_NAME, Y_NAME = "the sampler's X", "the sampler's y"
@@ -55,8 +60,25 @@ class Generated(Synthetic):
         if not callable(self.sampler):
             raise TypeError(f"sampler must be a function (rng, n) -> (X, y), not {self.sampler!r}")
         object.__setattr__(self, "_d", self._draw(0, RESERVED_REPLICATE, 0, FIRST_ROWS)[0].shape[1])
+        self._inspect()
         if self.bayes is not None:
             self._outputs_of(as_hypothesis(self.bayes), "bayes")
+
+    def _inspect(self) -> None:
+        """Refuses a sampler whose calls cannot be put together into samples."""
+        rows = min(max(BLOCK // self._d, FIRST_ROWS), INSPECTED[0])
+        first, again, other = (np.column_stack(self._draw(seed, RESERVED_REPLICATE, 0, rows)) for seed in (0, 0, 1))
+        if not np.allclose(first, again, 1e-5, 1e-5 * abs(first.astype(float)).max(axis=0)):
+            raise ValueError("the sampler gave other rows for the same rng: all its chance must come from rng")
+        for j in [self._d, *range(min(self._d, INSPECTED[1]))]:
+            name = Y_NAME if j == self._d else f"column {j} of {X_NAME}"
+            if _chance_of_runs(first[:, j]) < IMPLAUSIBLE:
+                raise ValueError(
+                    f"the sampler's rows must be independent, but {name} follows an order. "
+                    "Draw each row's class and inputs at random, or use designs.Fixed for a grid"
+                )
+            if np.array_equal(first[:, j], other[:, j]) and _chance_of_repeat(first[:, j]) < IMPLAUSIBLE:
+                raise ValueError(f"{name} is the same for every rng: all its chance must come from rng")
 
     @property
     def _columns(self) -> int:
@@ -106,6 +128,23 @@ class Generated(Synthetic):
         if binary and labels[-1] > 1:
             raise ValueError(f"{Y_NAME} has the classes 0 to {labels[-1]:.0f}, and this loss takes two: use 'softmax'")
         return np.arange(max(int(labels[-1]), 1) + 1)
+
+
+def _chance_of_runs(values: Floats) -> float:
+    """That of so many runs above and below the median, in a random order (Wald and Wolfowitz)."""
+    is_high = values > np.median(values)
+    is_high = is_high if is_high.any() else values == values.max()
+    high, low, runs = int(is_high.sum()), int((~is_high).sum()), 1 + int(np.diff(is_high).sum())
+    if runs == 1:
+        return 1.0
+    splits = [(runs // 2, runs - runs // 2), (runs - runs // 2, runs // 2)]
+    return sum(math.comb(high - 1, a - 1) * math.comb(low - 1, b - 1) for a, b in splits) / math.comb(high + low, high)
+
+
+def _chance_of_repeat(values: Floats) -> float:
+    """That of this very order, among those of the same values."""
+    counts = np.unique(values, return_counts=True)[1].tolist()
+    return math.prod(map(math.factorial, counts)) / math.factorial(len(values))
 
 
 def sampled_risks(loss: Loss | str, hypotheses: Sequence[Hypothesis], draws: Draws, less: Any = None) -> list[Risk]:

@@ -184,7 +184,7 @@ class Integrator:
 
     def _on_line(self, point: Pointwise, f: Hypothesis, term: Term, mean: Any) -> Estimate:
         def at(function: Term) -> Callable[[Floats], Floats]:
-            return lambda x: function(f.decision(X := self._inputs(x) + mean), self.P._true_scores(X))
+            return lambda x: function(f.decision(self._inputs(x) + mean), self.P._true_scores(self._inputs(x) + mean))
 
         switches, most = None if point.is_smooth else at(point.switches), 64 if point.rule.is_costly else 2048
         if not isinstance(self.design, Uniform):

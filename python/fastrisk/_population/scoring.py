@@ -63,10 +63,12 @@ def attach(sampler: Sampler, f: Hypothesis, d: int, outputs: int) -> Attached:
 
 
 def generate(sampler: Sampler, d: int, rows: int, seed: int, replicate: int, first: int = 0) -> tuple[Floats, Floats]:
-    """X and y. Without a family, y means nothing."""
+    """X and y. Without a family, y means nothing. X is read-only, since many of the user's functions may see it."""
     x, y = np.empty(rows * d), np.zeros(rows)
     sampler.write(seed, replicate, first, x, y)
-    return x.reshape(d, rows).T, y
+    X = x.reshape(d, rows).T
+    X.flags.writeable = False
+    return X, y
 
 
 class Draws:

@@ -207,6 +207,7 @@ class Errors:
         if isinstance(P, Joint):
             noise = noise_of(P._family)
             self.X, weights = Integrator(P, draws or DRAWS, 0).nodes(is_linear and P.truth.link == Link.IDENTITY)
+            self.X.flags.writeable = False
             t = P._true_scores(self.X)
             self.target, self.noise = noise.mean(t), float(weights @ noise.variance(t))
         else:

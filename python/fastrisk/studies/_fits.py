@@ -34,7 +34,7 @@ from fastrisk.studies._old_rules import OldRules
 from fastrisk.studies._replicates import Cell, Fitted, Fitter, Setting, fitter, grouped
 from fastrisk.studies._result import STATUSES, Study
 from fastrisk.studies._runner import Job
-from fastrisk.studies._settings import describe, fingerprint, payload_size
+from fastrisk.studies._settings import constants_digest, describe, fingerprint, payload_size
 from fastrisk.studies._shortcut import GaussianTruth, require_least_squares
 from fastrisk.studies._tallies import members
 
@@ -226,7 +226,9 @@ class Fits(Job):
     def fingerprint(self) -> Any:
         own = [cell for cell in self.cells if isinstance(cell[0], Method)]
         of_test = fingerprint(self.test, self.loss, [], []) if self.is_shifted else []
-        return fingerprint(self.P, self.loss, self._foreign_hypotheses(), own) + of_test + self.measures.fingerprint
+        of_code = [constants_digest(learner) for learner, _ in self.cells if not isinstance(learner, Method)]
+        of_fits = fingerprint(self.P, self.loss, self._foreign_hypotheses(), own)
+        return of_fits + of_test + of_code + self.measures.fingerprint
 
     def _excess_of(self, f: Hypothesis) -> tuple[float, float]:
         _, excess, error = self.evaluator(Fitted(np.zeros(1, int), np.zeros(1), lambda _: f))[0]

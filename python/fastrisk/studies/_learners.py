@@ -19,8 +19,11 @@ from fastrisk._population import Empirical, Generated, Joint, Sample
 from fastrisk._population.distributions import Distribution
 from fastrisk._selection.absent_classes import NEVER
 from fastrisk._values import Floats
-from fastrisk.losses import Loss, ZeroOne, as_loss
+from fastrisk.losses import Log, Loss, ZeroOne, as_loss
 from fastrisk.studies._settings import describe
+
+TOTAL_ERROR = 1e-3
+"""A row's probabilities may miss a total of 1 by this much, as those of low precision do."""
 
 
 def is_estimator(value: Any) -> bool:
@@ -71,9 +74,10 @@ def learn(learner: Any, sample: Sample, loss: Loss) -> tuple[Any, Hypothesis]:
     if hasattr(result, "predict") and hasattr(result, "classes_"):
         return result, _classifier(result, name, sample.P, loss)
     if hasattr(result, "predict"):
-        return result, Function(_Checked(result.predict, name), Link.IDENTITY)
+        return result, Function(_Checked(result.predict, name, 1), Link.IDENTITY)
     if callable(result):
-        return result, Function(_Checked(result, name))
+        takes_several = isinstance(loss, ZeroOne | Log) or loss.link == Link.SOFTMAX
+        return result, Function(_Checked(result, name, None if takes_several else 1))
     raise TypeError(f"{name} must return a Fit, a fitted estimator or a callable from rows to scores, not {result!r}")
 
 
@@ -93,11 +97,17 @@ class _Checked:
 
     function: Callable[[Any], Any]
     learner: str
+    width: int | None = None
+    """How many values it must give a row, if that is known."""
 
     def __call__(self, X: Any) -> Floats:
         name = f"the output of {self.learner}"
-        values = numeric(name, self.function(X))
+        # Every fit meets the same rows, and a step such as StandardScaler(copy=False) writes to them.
+        values = numeric(name, self.function(deepcopy(X)))
         check_rows("X", X.shape[0], **{name: values})
+        if self.width and values.size != self.width * len(values):
+            needed = (len(values), self.width)[: 1 + (self.width > 1)]
+            raise ValueError(f"{name} has shape {values.shape}, but {needed} is needed")
         refuse_first(name, ~np.isfinite(values), values, "values must be finite")
         return values[:, 0] if values.shape[1:] == (1,) else values
 
@@ -119,14 +129,17 @@ def _classifier(fitted: Any, name: str, P: Distribution, loss: Loss) -> Hypothes
 
     def log_odds(X: Any) -> Floats:
         logs = np.full((X.shape[0], len(classes)), -NEVER)
+        chances = _Checked(fitted.predict_proba, name, len(places))(X).reshape(len(logs), -1)
+        if chances.min() < 0 or abs(chances.sum(axis=1) - 1).max() > TOTAL_ERROR:
+            raise ValueError(f"predict_proba of {name} must give probabilities that sum to 1 in each row")
         with np.errstate(divide="ignore"):
-            logs[:, places] = np.log(_Checked(fitted.predict_proba, name)(X).reshape(len(logs), -1)).clip(-NEVER)
+            logs[:, places] = np.log(chances).clip(-NEVER)
         return logs if several else logs[:, 1] - logs[:, 0]
 
     if isinstance(loss, ZeroOne):
         return Function(_Checked(votes, name), Link.SOFTMAX if several else Link.MARGIN, None, classes)
     if loss.link == Link.MARGIN and hasattr(fitted, "decision_function"):
-        return Function(_Checked(fitted.decision_function, name), Link.MARGIN, None, classes)
+        return Function(_Checked(fitted.decision_function, name, None if several else 1), Link.MARGIN, None, classes)
     if not hasattr(fitted, "predict_proba"):
         raise ValueError(f"{name} gives no probabilities, which {loss!r} needs: use loss='zero_one'")
     return Function(log_odds, Link.SOFTMAX if several else Link.LOGIT, None, classes)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastrisk._values import Floats
-from fastrisk.studies._settings import digest
+from fastrisk.studies._settings import constants_digest, digest
 
 Measure = Mapping[str, Callable[[Any, Any], Any]]
 TAKEN = ("excess_risk", "expected_risk", "empirical_risk", "status")
@@ -40,6 +40,7 @@ class Measures:
         values = {name: self._value(name, fit, sample) for name in self.functions}
         self.shapes = {name: value.shape for name, value in values.items()}
         self.fingerprint = [number for value in values.values() for number in (value.size, digest(np.arctan(value)))]
+        self.fingerprint += map(constants_digest, self.functions.values())
 
     def _value(self, name: str, fit: Any, sample: Any) -> Floats:
         result = self.functions[name](fit, sample)

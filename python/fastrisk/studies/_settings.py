@@ -1,8 +1,13 @@
 """Checks a study's arguments, and describes them in a way that is the same in every process."""
 
+import dis
 import math
 import re
 import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -76,6 +81,44 @@ def digest(values: Any) -> float:
 
 def _checksum(value: Any) -> float:
     return zlib.crc32(checkpoint_spelling(repr(value)).encode())
+
+
+def constants_digest(function: Any) -> float:
+    """Of the numbers and text that it uses. One call may not show them: intervals of any level can cover the truth."""
+    return _checksum(list(_constants(function, set())))
+
+
+def _constants(value: Any, seen: set[int]) -> Iterator[str]:
+    if isinstance(value, int | float | str | np.number):
+        yield str(value)
+    elif isinstance(value, tuple):
+        for each in value:
+            yield from _constants(each, seen)
+    elif isinstance(value, partial):
+        yield from _constants((value.func, value.args, *value.keywords.items()), seen)
+    elif isinstance(value, FunctionType) and id(value) not in seen:
+        seen.add(id(value))
+        scope = dict(value.__globals__)
+        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+            with suppress(ValueError):  # an empty cell
+                scope[name] = cell.cell_contents
+        steps = list(_instructions(value.__code__))
+        counters = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
+        used = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+        for step in steps:
+            if step.opname in ("LOAD_CONST", "LOAD_SMALL_INT", "RETURN_CONST"):
+                used.append(step.argval)
+            elif step.opname in ("LOAD_GLOBAL", "LOAD_DEREF") and step.argval not in counters:
+                used.append(scope.get(step.argval))
+        for each in used:
+            # A library's functions are not followed.
+            if not isinstance(each, FunctionType) or each.__module__ == value.__module__:
+                yield from _constants(each, seen)
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    for step in dis.get_instructions(code):
+        yield from _instructions(step.argval) if isinstance(step.argval, CodeType) else [step]
 
 
 def _loss_fingerprint(loss: Loss, targets: Any) -> list[Any]:
