@@ -16,7 +16,7 @@ import fastrisk as fr
 import numpy as np
 import pytest
 from fastrisk.algorithms import GD, SGD
-from workloads import independent, numpy_gradient, short
+from workloads import independent, numpy_gradient, population, short
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -41,10 +41,12 @@ def in_new_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-def extra_megabytes(job, n, d, storage):
-    def status(key):
-        return int(re.search(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+def status(key):
+    """One of this process's sizes, in megabytes."""
+    return int(re.search(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
+
+def extra_megabytes(job, n, d, storage):
     X, y, coef = independent(n, d, storage)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = status("VmRSS")
@@ -94,3 +96,32 @@ def interrupt_milliseconds(algorithm, n):
 def test_ctrl_c(algorithm, measure, rows):
     name = f"longest delay of Ctrl-C: {type(algorithm).__name__}, {short(rows(10**6))} x 100"
     assert measure(name, "fastrisk", lambda: in_new_process(interrupt_milliseconds, algorithm, rows(10**6)), "ms") < 250
+
+
+def long_trajectory(n):
+    sgd = SGD(1, 0.01, average=True)
+    study = fr.studies.trajectory(fr.Linear(), fr.ERM("squared"), sgd, population(5), np.geomspace(1, n, 60), repeats=1)
+    assert study["excess_risk"][0, 0, -1] < 50 / n
+    return status("VmHWM")
+
+
+def test_memory_of_a_trajectory(measure, rows):
+    name = f"extra memory: the whole process, in a trajectory to {rows(10**9):,} x 5"
+    assert measure(name, "fastrisk", lambda: in_new_process(long_trajectory, rows(10**9)), "MB") < 250
+
+
+def fit_parquet(path, algorithm):
+    fr.Method(fr.Linear(), fr.ERM("squared"), algorithm).fit(fr.scan_parquet(path, target="y"))
+    return status("VmHWM")
+
+
+@pytest.mark.parametrize("algorithm", [None, SGD(32, 0.01, 1, tol=0)], ids=["Auto", "SGD"])
+def test_memory_on_parquet(measure, rows, tmp_path, algorithm):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    X, y = population(20).sample(rows(4_000_000)).arrays()
+    table = pa.table({f"x{j}": X[:, j] for j in range(20)} | {"y": y})
+    pq.write_table(table, tmp_path / "rows.parquet", row_group_size=250_000, use_dictionary=False, compression=None)
+    name = f"extra memory: the whole process, in {'SGD' if algorithm else 'Auto'} on Parquet, {short(len(y))} x 20"
+    measure(name, "fastrisk", lambda: in_new_process(fit_parquet, tmp_path / "rows.parquet", algorithm), "MB")

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 
+import fastrisk as fr
 import numpy as np
 from scipy import signal, sparse
 from scipy.special import expit, logsumexp, xlogy
@@ -74,3 +75,9 @@ def numpy_gradient(coef, X, y):
     """The logistic risk and its gradient."""
     z = X @ coef
     return RISKS["logistic"](y, z), (expit(z) - y) @ X / len(y)
+
+
+def population(d):
+    """Least squares on independent normal columns."""
+    truth = fr.Conditional(fr.Linear(), fr.families.Gaussian(1)).at(np.full(d, d**-0.5))
+    return fr.Joint(fr.designs.Gaussian(d), truth)

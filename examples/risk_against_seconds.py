@@ -11,7 +11,7 @@ def main(repeats=1):
     X, y = P.sample(200_000).arrays()
     algorithms = {
         "GD": GD(step=6, max_iter=200, tol=0),
-        "SGD": SGD(batch_size=16, step=0.5, epochs=2, average=True, every=500, tol=0),
+        "SGD": SGD(batch_size=16, step=0.25, epochs=2, average=True, every=500, tol=0),
         "Newton": Newton(),
     }
     study = fr.studies.optimizers(fr.Linear(), fr.ERM("logistic"), algorithms, X, y, repeats=repeats, test=P)

@@ -128,7 +128,7 @@ class Fit(Hypothesis):
         The algorithm needs a given step. The state is saved with the fit.
 
         Args:
-            X: More inputs, with the same columns and no new levels.
+            X: More inputs, with the same columns. A linear model also takes levels that the first rows declared.
             y: Their targets, with no new classes.
             sample_weight: Their weights, on the scale of the earlier ones.
             offset: Their offset.
@@ -140,7 +140,7 @@ class Fit(Hypothesis):
         Examples:
             >>> method = fr.Method(fr.Linear(), fr.ERM("squared"), fr.algorithms.SGD(1, 0.1, epochs=1, shuffle=False))
             >>> method.fit([1, 2], [2, 4]).update([3], [6]).coef, method.fit([1, 2, 3], [2, 4, 6]).coef
-            (array([1.888]), array([1.888]))
+            (array([1.808]), array([1.808]))
         """
         updated: Fit = self.method._update(self, as_dataset(X, y, sample_weight, offset), progress)
         return updated

@@ -1,5 +1,7 @@
 """Many fits to one data set, which share their passes over it."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial

@@ -29,12 +29,12 @@ def grid(cls: Callable[..., T], /, **values: Any) -> list[T]:
     if not callable(cls):
         raise TypeError(f"the first argument must be a class, such as SGD, not {cls!r}")
     axes = {
-        name: value if isinstance(value, list | range) or getattr(value, "ndim", 0) else [value]
+        name: value if isinstance(value, list | range) or getattr(value, "shape", None) else [value]
         for name, value in values.items()
     }
-    if empty := [name for name, axis in axes.items() if len(axis) == 0]:
+    if empty := [name for name, axis in axes.items() if len(axis[:1]) == 0]:
         raise ValueError(f"{empty[0]} has no values")
-    if (count := math.prod(map(len, axes.values()))) > MOST_POINTS:
-        raise TooLargeError(f"the grid has {count:,} points, and the limit is {MOST_POINTS:,}: use fewer values")
+    if math.prod(len(axis[: MOST_POINTS + 1]) for axis in axes.values()) > MOST_POINTS:
+        raise TooLargeError(f"the grid has over {MOST_POINTS:,} points, which is the limit: use fewer values")
     plain = [axis.tolist() if hasattr(axis, "tolist") else axis for axis in axes.values()]
     return [cls(**dict(zip(axes, point, strict=True))) for point in itertools.product(*plain)]

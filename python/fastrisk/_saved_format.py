@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, repr=False)
-class Unsaved(losses.Loss):
+class _Unsaved(losses.Loss):
     """Stands in for the user's code: a loss, a callback, a schedule or a hypothesis. Predictions need none of them."""
 
     description: str
@@ -70,7 +70,7 @@ TYPES = {
     "FourierBasis": SavedType(FourierBasis, "features bandwidth seed to_user"),
     "Schema": SavedType(Schema, "columns numbers_first"),
     "Column": SavedType(Column, "name levels baseline unused open shares size"),
-    "Unsaved": SavedType(Unsaved, "description"),
+    "Unsaved": SavedType(_Unsaved, "description"),
     "Linear": SavedType(Linear, "intercept lower upper unseen"),
     "Constant": SavedType(Constant),
     "Polynomial": SavedType(Polynomial, "degree basis"),

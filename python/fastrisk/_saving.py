@@ -11,7 +11,7 @@ import numpy as np
 from fastrisk import _fastrisk, _models, losses, penalties
 from fastrisk._files import replacing
 from fastrisk._hypotheses import Function, Hypothesis, Parametric
-from fastrisk._saved_format import FORMAT, TYPES, VERSION, Unsaved
+from fastrisk._saved_format import FORMAT, TYPES, VERSION, _Unsaved
 
 
 def _encode(value: Any) -> Any:
@@ -35,7 +35,7 @@ def _encode(value: Any) -> Any:
         if type(value) is saved.cls:
             return {"type": name} | {key: _encode(getattr(value, field)) for key, field in saved.attributes.items()}
     if isinstance(value, losses.Loss) or (callable(value) and not isinstance(value, penalties.Penalty | _models.Model)):
-        return _encode(Unsaved(getattr(value, "__name__", type(value).__name__)))
+        return _encode(_Unsaved(getattr(value, "__name__", type(value).__name__)))
     raise TypeError(f"a fit that holds the {type(value).__name__} {value!r} cannot be saved as JSON: pickle it")
 
 

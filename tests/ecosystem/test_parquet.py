@@ -137,7 +137,6 @@ def test_other_bad_scans(folder, tmp_path):
         (lambda: fr.scan_parquet(folder, "y"), "lacks the column 'y'"),
         (lambda: fit("squared", fr.scan_parquet(folder)), "target="),
         (lambda: fit("squared", fr.scan_parquet(folder, "real"), rows.real), "leave out y"),
-        (lambda: fit("squared", fr.scan_parquet(folder, "real"), algorithm="sgd"), "use Auto"),
         (lambda: fit("squared", X, rows.real).predict(fr.scan_parquet(folder, columns="age")), "lacks the columns"),
     ]:
         with pytest.raises((ValueError, TypeError, FileNotFoundError), match=message):

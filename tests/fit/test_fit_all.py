@@ -125,7 +125,7 @@ def test_grids():
     assert fr.grid(fr.Linear, lower=(0, 1), intercept=np.array([False])) == [fr.Linear(False, (0, 1))]
     with pytest.raises(ValueError, match="step has no values"):
         fr.grid(SGD, step=[])
-    with pytest.raises(MemoryError, match="1,000,000,000 points"):
+    with pytest.raises(MemoryError, match="over 1,000,000 points"):
         fr.grid(SGD, step=np.ones(1000), batch_size=range(1000), seed=range(1000))
     with pytest.raises(TypeError, match="list of Method"):
         fr.fit_all(SWEEP, [1], [1])

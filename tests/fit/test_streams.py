@@ -107,8 +107,8 @@ def test_frames_are_matched_by_name_and_new_levels_and_classes_refused(rng):
     y, method = rng.choice(["no", "yes"], 80), fr.Method(fr.Linear(), fr.SRM("logistic", "l2", 0.1), RULES[2])
     half = method.fit(frame[:40], y[:40])
     close(params(half.update(frame[40:][["g", "x"]], y[40:])), params(method.fit(frame, y)), 1e-12)
-    with pytest.raises(ValueError, match="knows only the levels"):
-        half.update(frame.assign(g="c"), y)
+    with pytest.raises(ValueError, match="undeclared"):
+        half.update(frame.assign(g="undeclared"), y)
     with pytest.raises(ValueError, match="maybe"):
         half.update(frame, ["maybe"] * 80)
 
@@ -148,3 +148,26 @@ def test_partial_fit_equals_fit():
     assert not hasattr(RiskRegressor(), "partial_fit")
     with pytest.raises(ValueError, match="has changed"):
         parts.set_params(algorithm=RULES[0]).partial_fit(X, targets)
+
+
+@pytest.mark.parametrize("algorithm", [SGD(2, 0.05, momentum=0.5, average=True, **ONCE), Adam(2, 0.05, **ONCE)])
+@pytest.mark.parametrize("strategy", [fr.ERM("squared"), fr.SRM("softmax", "l2", 0.1)])
+def test_declared_levels_may_arrive_later(algorithm, strategy, rng, tmp_path):
+    kinds, sizes = (
+        pd.Categorical(list("abab" + "cabc" + "dacd"), list("abcde")),
+        pd.Categorical(list("stst" + "uuts" * 2)),
+    )
+    X, y = pd.DataFrame({"kind": kinds, "x": rng.standard_normal(12), "size": sizes}), np.arange(12) % 3
+    method = fr.Method(fr.Linear(), strategy, algorithm)
+    method.fit(X[:4], y[:4]).update(X[4:8], y[4:8]).save(tmp_path / "fit.json")
+    streamed, whole = fr.load(tmp_path / "fit.json").update(X[8:], y[8:]), method.fit(X, y)
+    assert streamed.feature_names == whole.feature_names
+    assert streamed.coef == pytest.approx(whole.coef) and streamed.decision(X) == pytest.approx(whole.decision(X))
+
+
+def test_a_loaded_fit_updates_without_its_callback(tmp_path):
+    fit = fr.Method(fr.Linear(), fr.ERM("squared"), SGD(1, 0.1, callback=lambda state: False, **ONCE)).fit(
+        [1, 2], [2, 4]
+    )
+    fit.save(tmp_path / "fit.json")
+    assert fr.load(tmp_path / "fit.json").update([3], [6]).coef == fit.update([3], [6]).coef

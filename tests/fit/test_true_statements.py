@@ -177,3 +177,16 @@ def test_separation_under_bounds_and_large_offsets_agrees_with_a_linear_program(
     box = [(-1.0 * (sign <= 0), 1.0 * (sign >= 0)) for sign in np.repeat([*signs, 0], 3)]
     best = optimize.linprog(-np.sum(gains, axis=0), -np.array(gains), np.zeros(len(gains)), bounds=box)
     assert (f.status == "no_minimizer") == (-best.fun > 1e-6)
+
+
+@pytest.mark.parametrize("n, d", [(200, 130), (200, 30), (60, 90)])
+def test_a_weak_ridge_on_separable_data_gives_the_hard_margin_machine(n, d):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n, d))
+    signs = np.sign(X @ rng.standard_normal(d))
+    f = fr.Method(fr.Linear(intercept=False), fr.SRM("squared_hinge", "l2", 1e-9)).fit(X, signs)
+    # The least vector with margins of 1, by Lawson and Hanson's reduction to non-negative least squares.
+    rows, last = np.vstack([X.T * signs, np.ones(n)]), np.eye(d + 1)[d]
+    residual = rows @ optimize.nnls(rows, last)[0] - last
+    assert f.status == "converged" and f.passes < 1500
+    assert f.coef == pytest.approx(-residual[:d] / residual[d], abs=1e-3)

@@ -148,7 +148,7 @@ def test_every_result_prints_into_a_windows_pipe():
 
 def test_every_message_in_the_source_prints_into_a_windows_pipe():
     """This reaches the errors and notes that the results above do not. Plots and parsers may use any symbol."""
-    exempt = {"_figures.py", "plots.py", "_plots.py"}
+    exempt = {"_drawing.py", "_figures.py", "plots.py", "_plots.py"}
     for path in Path(fr.__file__).parent.rglob("*.py"):
         if path.name in exempt:
             continue

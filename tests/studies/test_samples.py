@@ -30,7 +30,7 @@ def constant(family, score):
         (F.Bernoulli(), -2.0, stats.bernoulli(special.expit(-2))),
         *[(F.Poisson(), np.log(mean), stats.poisson(mean)) for mean in (0.2, 15.9, 16.1, 300, 1e4, 1e9)],
     ],
-    ids=repr,
+    ids=lambda value: "law" if hasattr(value, "cdf") else repr(value),
 )
 def test_y_follows_its_family(family, score, law):
     y = constant(family, score).sample(400_000, seed=1).arrays()[1]

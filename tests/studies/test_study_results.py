@@ -214,7 +214,7 @@ def test_optimizers_follow_their_fits():
         (lambda: studies.learning_curve(OLS, NOISY, []), "sizes is empty"),
         (lambda: studies.learning_curve(OLS, NOISY, [10, 0]), "at least 1"),
         (lambda: studies.learning_curve(OLS, NOISY, [np.nan]), "finite"),
-        (lambda: studies.learning_curve(OLS, NOISY, 100), "list of sample sizes"),
+        (lambda: studies.learning_curve(OLS, NOISY, 100), "list of counts of rows"),
         (lambda: studies.learning_curve(OLS, NOISY, [10], repeats=0), "repeats"),
         (lambda: studies.learning_curve(OLS, NOISY, [10] * 100, repeats=4e9), "too large for memory"),
         (lambda: studies.learning_curve(fr.Linear(), NOISY, [10]), "Method"),

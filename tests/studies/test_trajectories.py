@@ -246,3 +246,47 @@ def test_refusals(change, message):
         trajectory(
             **{"model": SLOPES, "strategy": SQUARED, "algorithms": SGD(1, 0.1), "P": world(), "rows": [10]} | change
         )
+
+
+def test_algorithms_that_look_alike_get_labels_of_their_own():
+    P = fr.Joint(fr.designs.Gaussian(3), fr.Conditional(fr.Linear(), fr.families.Gaussian(1)).at([1, 2, 3]))
+    schedules = [SGD(1, lambda t: 0.01), SGD(1, lambda t: 0.1 / (t + 1))]
+    study = fr.studies.trajectory(fr.Linear(), fr.ERM("squared"), schedules, P, [10, 100], repeats=2)
+    assert len(study.rate()) == 2
+
+
+def test_the_law_holds_without_noise():
+    P = fr.Joint(fr.designs.Gaussian(4), fr.Conditional(fr.Linear(), fr.families.Gaussian(0)).at([1] * 4))
+    study = fr.studies.trajectory(fr.Linear(intercept=False), fr.ERM("squared"), SGD(1, 0.05), P, [30], repeats=2)
+    assert study.laws["excess_risk"].values[0, 0] == pytest.approx(4 * (1 - 0.2 + 0.01 * 6) ** 30)
+
+
+LINE = fr.Joint(fr.designs.Gaussian(5), fr.Conditional(fr.Linear(), fr.families.Gaussian(1)).at([0.01] * 5))
+
+
+def test_an_epoch_with_a_short_last_batch_consumes_n_rows():
+    sgd = SGD(49, 0.01, epochs=10, shuffle=False, tol=0)
+    study = fr.studies.trajectory(fr.Linear(), fr.ERM("squared"), sgd, LINE, [500], repeats=1, n=50)
+    with pytest.warns(fr.ConvergenceWarning, match="above its start"):
+        fit = fr.Method(fr.Linear(), fr.ERM("squared"), sgd).fit(*LINE.sample(50).arrays())
+    assert study["empirical_risk"].item() == pytest.approx(fit.empirical_risk)
+
+
+def test_a_checkpoint_from_a_schedule_that_differs_late_is_refused(tmp_path):
+    def run(late):
+        sgd = SGD(1, lambda t: 0.01 if t < 4000 else late)
+        fr.studies.trajectory(fr.Linear(), fr.ERM("squared"), sgd, LINE, [5000], 1, checkpoint=tmp_path / "c.npz")
+
+    run(0.01)
+    with pytest.raises(ValueError, match=r"other settings|differs"):
+        run(0.001)
+
+
+def test_a_heat_map_greys_only_the_runs_that_blow_up():
+    pyplot = pytest.importorskip("matplotlib.pyplot")
+    sweep = fr.grid(SGD, step=[0.001, 0.05, 0.3], batch_size=[1, 64])
+    study = fr.studies.trajectory(fr.Linear(), fr.ERM("squared"), sweep, LINE, [200], repeats=20)
+    ax = study.plot(against=("step", "batch_size"))
+    (image,) = ax.images
+    assert (image.get_array() > image.norm.vmax).tolist() == [[False, False, True], [False] * 3]
+    pyplot.close(ax.figure)

@@ -48,7 +48,7 @@ def convergence_warning(fit: Fit, solution: Solution, halted: bool) -> str | Non
     if has_risen and getattr(fit.method.algorithm, "step", None) is not None and not is_perceptron:
         return (
             f"{fit.method.algorithm!r} ended above its start, at an objective of {fit.objective:.3e} "
-            f"from {first:.3e}: use a smaller step, or step=None"
+            f"from {first:.3e}: use a smaller step or step=None, or shuffle rows that are stored in sorted order"
         )
     if fit.status == "stopped" and not halted and (fit.method.algorithm._recipe().budget is None):
         if is_perceptron:

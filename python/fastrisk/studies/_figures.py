@@ -22,7 +22,11 @@ def draw(study: Plottable, ax: Any, quantity: str | Sequence[str] | None, agains
     if earlier and (earlier[0] > 0 or ax.get_yscale() == "linear"):
         ax.set_ylim(min(earlier[0], ax.get_ylim()[0]), max(earlier[1], ax.get_ylim()[1]))
     for artist in set(ax.get_legend_handles_labels()[0]) - set(known):
-        artist.set_label(prefix + artist.get_label())
+        if artist.get_gid() != _sweep_figures.KEY:
+            artist.set_label(prefix + artist.get_label())
+        else:
+            for repeated in (other for other in known if other.get_label() == artist.get_label()):
+                repeated.set_label("")
     loss = f", {study.settings['loss']} loss" if "loss" in study.settings else ""
     title = plain(f"{words(kind).capitalize()}{loss}" + " (heavy tails)" * study.heavy_tails)
     (ax.set_title if len(panels) == 1 else ax.figure.suptitle)(title)

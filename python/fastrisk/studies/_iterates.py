@@ -23,7 +23,8 @@ from fastrisk._runtime import get_threads
 from fastrisk._solution import Constraints
 from fastrisk._values import Floats
 from fastrisk.algorithms import SGD, SVRG, Adam, Algorithm, Auto, Recipe
-from fastrisk.losses import Log, Loss, Perceptron, Squared
+from fastrisk.losses import Log, Loss, Perceptron, Squared, as_loss
+from fastrisk.schedules import Schedule
 from fastrisk.studies._evaluators import Evaluator, best_fit, evaluator
 from fastrisk.studies._measures import Measures
 from fastrisk.studies._replicates import DIVERGED, HELD_VALUES, Fitted, Posed, shuffle_seed
@@ -37,6 +38,8 @@ LARGEST = 1e150
 """The square of a larger parameter may overflow, so its run counts as having done so."""
 COPIES = 4
 """How many copies of a replicate's iterates may exist at once."""
+STEP_PROBES = 1000
+"""A checkpoint knows a schedule by this many steps on each of two scales, since all would take as long as the run."""
 
 
 class Plan(NamedTuple):
@@ -79,6 +82,24 @@ def _rows_per_update(method: Method, n: int | None) -> int:
     return 1 if isinstance(method.algorithm, Auto) and isinstance(method.strategy.loss, Perceptron) else n
 
 
+def _late_steps(method: Method, updates: int) -> float:
+    """A digest of the user's schedule over a whole run. The settings describe any other step."""
+    step = getattr(method.algorithm, "step", None)
+    if not callable(step) or isinstance(step, Schedule) or not updates:
+        return 0.0
+    probes = np.concatenate([np.geomspace(1, updates, STEP_PROBES), np.linspace(1, updates, STEP_PROBES)])
+    return digest([step(update - 1) for update in np.unique(probes.astype(np.int64)).tolist()])
+
+
+def _updates(rows: NDArray[np.int64], batch: NDArray[np.int64], n: int | None) -> NDArray[np.int64]:
+    """How many batches so many rows complete. An epoch's last may be short."""
+    if n is None:
+        return rows // batch
+    epochs, rest = np.divmod(rows, n)
+    updates: NDArray[np.int64] = epochs * -(-n // batch) + rest // batch
+    return updates
+
+
 def _drawn_gradients(methods: list[Method], P: Population) -> tuple[Any, ...]:
     """The fields of the engine's `Gradients`."""
     method = methods[0]
@@ -94,8 +115,8 @@ def _drawn_gradients(methods: list[Method], P: Population) -> tuple[Any, ...]:
     is_squared = isinstance(method.strategy.loss, Squared) or isinstance(family, families.Gaussian)
     if is_squared and isinstance(P._family, families.Gaussian):
         return P.design._factor, truth, P._family.sd
-    length = np.linalg.norm(P.design._whitened(truth[:-1]))
-    plane = Joint(designs.Gaussian(2), Conditional(Linear(), P._family).at([length, 0.0], truth[-1]))
+    length = float(np.linalg.norm(P.design._whitened(truth[:-1])))
+    plane = Joint(designs.Gaussian(2), Conditional(Linear(), P._family).at(np.array([length, 0.0]), truth[-1]))
     return P.design._factor, truth, plane._sampler()
 
 
@@ -116,9 +137,9 @@ class Iterates(Job):
         self._refuse(methods[0])
         if course.n is None:
             methods = [Method(method.model, method.strategy, _on_stream(method.algorithm)) for method in methods]
-        self.rows_per_update = np.array([_rows_per_update(method, course.n) for method in methods])
-        self.methods, self.updates = methods, course.checkpoints // self.rows_per_update[:, None]
-        self.size = course.n or int(max(course.checkpoints[-1], self.rows_per_update.max()))
+        batches = np.array([_rows_per_update(method, course.n) for method in methods])
+        self.methods, self.updates = methods, _updates(course.checkpoints, batches[:, None], course.n)
+        self.size = course.n or int(max(course.checkpoints[-1], batches.max()))
         self.payload_size = payload_size(course.P) + (self.test is not course.P) * payload_size(self.test)
 
         problem = self.posed.problem
@@ -130,7 +151,7 @@ class Iterates(Job):
         self.start = None if start is None else given_start(start, problem.hypothesis(zeros))
         if isinstance(course.P, Joint):
             check_targets(
-                problem.srm.loss,
+                as_loss(problem.srm.loss),
                 problem.family,
                 problem.outputs,
                 course.P._family,
@@ -193,6 +214,13 @@ class Iterates(Job):
     def evaluator(self) -> Evaluator:
         return evaluator(self.loss, self.test, self.draws, self.least)
 
+    def start_risk(self) -> float:
+        """The expected risk of `start`, or else of zeros."""
+        params = np.zeros(self.parameters) if self.start is None else self.start.ravel()
+        f = self.posed.problem.hypothesis(params)
+        with np.errstate(all="ignore"):
+            return float(self.evaluator(Fitted(np.zeros(1), np.zeros(1), lambda _: f))[0][0])
+
     def _run(self, plan: Plan, replicates: range) -> Floats:
         """A row of parameters and an empirical risk for each replicate, algorithm and checkpoint."""
         seeded = [(replicate, shuffle_seed(0, self.course.seed, replicate)) for replicate in replicates]
@@ -241,4 +269,6 @@ class Iterates(Job):
         cells = [(method, self.size) for method in self.methods]
         of_test = fingerprint(self.test, self.loss, [], []) if self.test is not self.course.P else []
         of_start = [0.0 if self.start is None else digest(self.start)]
-        return fingerprint(self.course.P, self.loss, [], cells) + of_test + of_start + self.measures.fingerprint
+        of_steps = [_late_steps(method, int(own[-1])) for method, own in zip(self.methods, self.updates, strict=True)]
+        of_study = fingerprint(self.course.P, self.loss, [], cells)
+        return of_study + of_test + of_start + of_steps + self.measures.fingerprint

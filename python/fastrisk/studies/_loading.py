@@ -78,7 +78,7 @@ def _check(study: Study) -> None:
         shape = cells
         if name == "traces":
             shape = (study.repeats, len(grid), 3 + ("excess_risk" in study), values.shape[-1] or 1)
-        elif name.startswith("setting.") or name == "rows_per_update":
+        elif name.startswith("setting."):
             shape = (len(study.labels),)
         elif name == "resolution" and required[0] != "excess_risk":
             shape = ()

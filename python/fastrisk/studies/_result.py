@@ -76,7 +76,7 @@ class Study:
     labels: tuple[str, ...] = ()
     _parts: dict[str, Floats] = field(default_factory=dict)
     """What tables and plots need besides: the parts of the squared risk, the optimisers' traces, the least value that
-    can be told from error, where a budget was chosen, and each label's settings and rows for an update."""
+    can be told from error, where a budget was chosen, each label's settings, and a trajectory's updates and start."""
 
     @property
     def repeats(self) -> int:

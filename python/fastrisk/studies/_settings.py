@@ -35,7 +35,7 @@ def as_size(name: str, size: Any) -> int:
 
 def as_sizes(sizes: Any, name: str = "sizes") -> NDArray[np.int64]:
     if isinstance(sizes, str) or not np.iterable(sizes):
-        raise TypeError(f"{name} must be a list of sample sizes, not {sizes!r}")
+        raise TypeError(f"{name} must be a list of counts of rows, not {sizes!r}")
     if not (checked := [as_size(f"each of {name}", size) for size in sizes]):
         raise ValueError(f"{name} is empty")
     return np.array(checked, np.int64)

@@ -9,7 +9,7 @@ from fastrisk import _fastrisk, designs
 from fastrisk._method import Method
 from fastrisk._models import Linear
 from fastrisk._population.distributions import Joint, Population
-from fastrisk._population.noise import AdditiveNoise, noise_of
+from fastrisk._population.noise import AdditiveNoise, NoNoise, noise_of
 from fastrisk._population.scoring import linear
 from fastrisk._values import Floats
 from fastrisk.algorithms import SGD
@@ -17,7 +17,7 @@ from fastrisk.losses import Loss, Squared
 from fastrisk.studies._laws import MOST_EIGENVALUES
 from fastrisk.studies._result import Law
 
-FORMULA = "exact recursion of SGD's second moments"
+FORMULA = "exact for SGD"
 
 
 def _spectrum(design: designs.Gaussian, errors: Floats) -> Floats:
@@ -39,8 +39,8 @@ def _values(methods: list[Method], updates: NDArray[np.int64], start: Floats | N
     if not (isinstance(P, Joint) and isinstance(P.design, designs.Gaussian)) or P._family._varies_by_row:
         return math.nan
     truth, noise = linear(P.truth, P.design.d), noise_of(P._family)
-    is_too_large = np.ndim(P.design._factor) == 2 and P.design.d > MOST_EIGENVALUES
-    if truth is None or not isinstance(noise, AdditiveNoise) or is_too_large:
+    is_too_large = P.design.cov is not None and P.design.cov.ndim == 2 and P.design.d > MOST_EIGENVALUES
+    if truth is None or not isinstance(noise, AdditiveNoise | NoNoise) or is_too_large:
         return math.nan
     errors, variance = (-truth if start is None else start - truth)[:, 0], float(noise.variance(np.zeros(1))[0])
     spectrum, missed = _spectrum(P.design, errors[:-1]), errors[-1] ** 2
@@ -50,7 +50,7 @@ def _values(methods: list[Method], updates: NDArray[np.int64], start: Floats | N
         return math.nan
     # An intercept that the model lacks is noise to it.
     runs = [(method.algorithm._recipe(), own) for method, own in zip(methods, updates.tolist(), strict=True)]
-    return _fastrisk.sgd_laws(list(spectrum), variance + missed, runs).reshape(updates.shape) + missed
+    return np.reshape(_fastrisk.sgd_laws(list(spectrum), variance + missed, runs), updates.shape) + float(missed)
 
 
 def sgd_law(

@@ -17,13 +17,19 @@ MOST_BANDS = 4
 """The bands of more curves hide each other."""
 MOST_PANELS, PANEL_COLUMNS, PANEL_INCHES = 12, 3, (3.2, 2.6)
 MOST_TICKS = 12
+MOST_NAMES = 20
+"""Curves that no setting tells apart keep their legend for as long as the palette has colours."""
+BLOWN_UP = 10
+"""A risk of this many times the expected risk of the start is no noise floor."""
 LAW_STYLE = {"linestyle": "--", "color": "black", "linewidth": 0.8}
+KEY = "key"
+"""Marks an entry of the legend that explains a style. Studies that share axes share it too."""
 
 
 def draw(study: Plottable, ax: Any, name: str, against: Any, other_axes: tuple[str, ...]) -> list[Any]:
     """The panels. `other_axes` are those that the caller could have drawn."""
     settings = varied_settings(study)
-    own_axes = (study.axis, *["updates"] * ("rows_per_update" in study._parts)) if study._has_series else ()
+    own_axes = (study.axis, *["updates"] * ("updates" in study._parts)) if study._has_series else ()
     if against is None or against in own_axes:
         return _series(study, ax, name, against or study.axis)
     if isinstance(against, str) and against in settings:
@@ -64,6 +70,10 @@ def styles(study: Plottable, panels: list[Any]) -> list[dict[str, Any]]:
     if len(study.labels) <= MOST_ENTRIES:
         return [{"label": plain(label)} for label in study.labels]
     main = _main_setting(study)
+    if main is None and len(study.labels) <= MOST_NAMES:
+        from matplotlib import colormaps
+
+        return [{"label": plain(label), "color": colormaps["tab20"](k)} for k, label in enumerate(study.labels)]
     values = varied_settings(study)[main] if main else np.arange(float(len(study.labels)))
     return [{"color": colour} for colour in _colours(panels, main or "position in the list", values)]
 
@@ -96,35 +106,31 @@ def _series(study: Plottable, ax: Any, name: str, against: str) -> list[Any]:
         panels, groups = [axes(ax)], {"": np.arange(count)}
     x = np.tile(study.grid[order], (count, 1))
     if against == "updates":
-        x = x // study._parts["rows_per_update"][:, None]
+        x = study._parts["updates"][:, order]
     (centre, meaning), law, look = _centre(study, name), study._law(name), styles(study, panels)
     has_bands = count <= MOST_BANDS and study.repeats > 1
     centre, (low, high) = centre[:, order], band(study[name][..., order]) if has_bands else (centre, centre)
     for panel, members in zip(panels, groups.values(), strict=True):
         for k in members:
             shown = x[k] > 0
-            colour = panel.plot(x[k, shown], centre[k, shown], marker="." * bool(shown.sum() < 10), **look[k])[
-                0
-            ].get_color()
+            (line,) = panel.plot(x[k, shown], centre[k, shown], marker="." * bool(shown.sum() < 10), **look[k])
+            colour = line.get_color()
             if has_bands:
                 panel.fill_between(x[k, shown], low[k, shown], high[k, shown], color=colour, alpha=0.15, linewidth=0)
             if law:
                 panel.plot(x[k, shown], law.values[k, order][shown], **LAW_STYLE)
         horizontal(panel, against, x[x > 0])
-        vertical(panel, _before_divergence(centre), low, high)
+        vertical(panel, centre[centre <= _ceiling(study, name)], low, high)
         panel.set_ylabel(meaning)
         if len(panels) > 1:
             panel.label_outer()
     if has_bands:
-        panels[0].fill_between([], [], [], color="grey", alpha=0.15, linewidth=0, label="5% to 95% of replicates")
+        panels[0].fill_between(
+            [], [], [], color="grey", alpha=0.15, linewidth=0, label="5% to 95% of replicates", gid=KEY
+        )
     if law:
-        panels[0].plot([], [], **LAW_STYLE, label=plain(f"law: {law.formula}"))
+        panels[0].plot([], [], **LAW_STYLE, label=plain(f"law: {law.formula}"), gid=KEY)
     return panels
-
-
-def _before_divergence(centre: Floats) -> Floats:
-    """A run that blows up leaves the picture, or it would flatten the others."""
-    return centre[centre <= 10 * np.nan_to_num(centre[:, 0], posinf=0).max()]
 
 
 def _last(study: Plottable, values: Floats) -> Floats:
@@ -132,7 +138,7 @@ def _last(study: Plottable, values: Floats) -> Floats:
 
 
 def _at_last(study: Plottable) -> str:
-    return f", at {study.axis} = {study.grid.max():,}" if study._has_series else ""
+    return f"\nat {study.axis} = {study.grid.max():,}" if study._has_series else ""
 
 
 def _against_setting(study: Plottable, ax: Any, name: str, setting: str) -> Any:
@@ -150,19 +156,19 @@ def _against_setting(study: Plottable, ax: Any, name: str, setting: str) -> Any:
         if law:
             ax.plot(x[members], _last(study, law.values)[members], **LAW_STYLE)
     if law:
-        ax.plot([], [], **LAW_STYLE, label=plain(f"law: {law.formula}"))
+        ax.plot([], [], **LAW_STYLE, label=plain(f"law: {law.formula}"), gid=KEY)
     horizontal(ax, setting, x)
-    shown = last[last <= _ceiling(study, centre)]
+    shown = last[last <= _ceiling(study, name)]
     vertical(ax, shown, shown, shown)
     ax.set_ylabel(meaning + _at_last(study))
     return ax
 
 
-def _ceiling(study: Plottable, centre: Floats) -> float:
-    """The value above which a run has blown up."""
-    if not study._has_series:
-        return float(np.finfo(float).max)
-    return float(_before_divergence(centre[:, np.argsort(study.grid)]).max(initial=0))
+def _ceiling(study: Plottable, name: str) -> float:
+    """The value above which a run has blown up. It leaves the picture, or it would flatten the others."""
+    is_risk = "start_risk" in study._parts and name in ("excess_risk", "expected_risk", "empirical_risk")
+    start = float(study._parts["start_risk"].max()) if is_risk else math.nan
+    return BLOWN_UP * start if 0 < start < math.inf else float(np.finfo(float).max)
 
 
 def _heat_map(study: Plottable, ax: Any, name: str, pair: Any) -> Any:
@@ -171,7 +177,7 @@ def _heat_map(study: Plottable, ax: Any, name: str, pair: Any) -> Any:
     centre, meaning = _centre(study, name)
     (xs, columns), (ys, rows) = (np.unique(varied_settings(study)[setting], return_inverse=True) for setting in pair)
     last, cells = _last(study, centre), np.full((len(ys), len(xs)), math.nan)
-    shown = last[last <= _ceiling(study, centre)]
+    shown = last[last <= _ceiling(study, name)]
     low, high = (shown.min(), shown.max()) if len(shown) else (1.0, 1.0)
     cells[rows, columns] = np.minimum(last, 2 * abs(high) + 1)
     scale = (colors.LogNorm if low > 0 else colors.Normalize)(low, high)

@@ -1,5 +1,6 @@
 """What sets the methods or the algorithms of a study apart."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any, NamedTuple
@@ -49,6 +50,12 @@ def _texts(column: list[Any]) -> list[str]:
     return texts
 
 
+def _distinct(labels: list[str]) -> tuple[str, ...]:
+    """Equal labels, as of two functions, get their positions."""
+    counts = Counter(labels)
+    return tuple(label if counts[label] == 1 else f"{label} [{k}]" for k, label in enumerate(labels))
+
+
 def sweep_of(given: Sequence[Any] | Mapping[Any, Any], values: Sequence[Any]) -> Sweep:
     """The labels are the keys of what was `given`, or else the settings that vary among the `values` made of it."""
     columns = varied(values)
@@ -59,4 +66,4 @@ def sweep_of(given: Sequence[Any] | Mapping[Any, Any], values: Sequence[Any]) ->
     named = [[f"{name}={text}" for text in _texts(column)] for name, column in settings.items()]
     labels = map(", ".join, zip(*named, strict=True)) if named else map(describe, values)
     parts = {f"setting.{name}": np.array(column, float) for name, column in settings.items()}
-    return Sweep(tuple(map(str, given) if isinstance(given, Mapping) else labels), parts)
+    return Sweep(_distinct(list(map(str, given) if isinstance(given, Mapping) else labels)), parts)

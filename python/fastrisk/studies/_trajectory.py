@@ -57,7 +57,7 @@ def trajectory(
         strategy: The objective.
         algorithms: One, a list such as `fr.grid` gives, or a dict by name. Without `n`, only SGD and Adam.
         P: The distribution.
-        rows: The checkpoints, in rows consumed. The iterate at t rows is that after t // batch_size updates, and an
+        rows: The checkpoints, in rows consumed. The iterate at t rows is that after the batches that they complete. An
             iteration on all rows consumes n.
         repeats: The number of replicates.
         seed: The seed of their samples.
@@ -113,6 +113,7 @@ def trajectory(
     if lost := int((np.isinf(expected).any(axis=2) & np.isinf(excess).any(axis=2)).sum()):
         notes.append(f"{lost:,} of {repeats * len(methods):,} runs have infinite risks, as after an overflow.")
     law = sgd_law(job.methods, job.updates, job.start, loss, P if n is None and judged is P else None)
-    parts = sweep.parts | {"resolution": 5 * np.median(errors, axis=0), "rows_per_update": 1.0 * job.rows_per_update}
+    parts = sweep.parts | {"resolution": 5 * np.median(errors, axis=0), "updates": 1.0 * job.updates[:, places]}
+    parts["start_risk"] = np.full(errors.shape[1:], job.start_risk())
     laws = {"excess_risk": law._replace(values=law.values[:, places])}
     return Study(job.settings, "rows", grid, quantities, laws, tuple(notes), False, sweep.labels, parts)

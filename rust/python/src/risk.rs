@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use fastrisk_core::data::Source;
 use fastrisk_core::kernel::Moments;
 use fastrisk_core::loss::{Loss, Range, by_name};
-use fastrisk_core::query::{self as passes, Partial, Query, Tally, Want};
+use fastrisk_core::query::{self as passes, Partial, Query, Request, RunningMean};
 use fastrisk_core::simd::divide;
 use fastrisk_core::{Error, Result, Watch, zeros};
 use numpy::{Element, IntoPyArray, PyArray1, PyArrayDyn, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
@@ -18,15 +18,22 @@ use crate::loss::Kernel;
 
 type Array<'a, 'py> = Option<&'a Bound<'py, PyUntypedArray>>;
 
-pub fn run(py: Python, loss: &dyn Loss, data: &Data, want: Want, params: &[f64], shift: &[f64]) -> PyResult<Partial> {
+pub fn run(
+    py: Python,
+    loss: &dyn Loss,
+    data: &Data,
+    request: Request,
+    params: &[f64],
+    shift: &[f64],
+) -> PyResult<Partial> {
     attend(py, None, |watch| {
         data.with_dataset(|dataset| {
             let outputs = params.len() / (dataset.shape().columns + 1);
-            let query = Query { shift, ..Query::new(want, params, outputs) };
+            let query = Query { shift, ..Query::new(request, params, outputs) };
             let sums = dataset.answer(loss, &query, watch)?;
             if sums.overflow.is_some() && data.model.is_some() {
                 // This query names a value of the model that is not finite.
-                dataset.answer(loss, &Query { want: Want::Risk { counts: false }, ..query }, watch)?;
+                dataset.answer(loss, &Query { request: Request::Risk { counts: false }, ..query }, watch)?;
             }
             sums.overflow.map_or(Ok(sums), |row| Err(Error::overflow(row)))
         })
@@ -36,7 +43,7 @@ pub fn run(py: Python, loss: &dyn Loss, data: &Data, want: Want, params: &[f64],
 /// A mean, its standard error, and the fields of Python's `Shape`.
 pub type Estimate = (f64, f64, (f64, f64, f64, f64, bool));
 
-pub fn estimate(tally: &Tally, counts: bool, range: Range) -> Estimate {
+pub fn estimate(tally: &RunningMean, counts: bool, range: Range) -> Estimate {
     let shape = (tally.skewness(), tally.effective_size(), range.low, range.high, range.is_discrete);
     (tally.mean(), tally.stderr(counts), shape)
 }
@@ -45,15 +52,16 @@ pub fn estimate(tally: &Tally, counts: bool, range: Range) -> Estimate {
 #[pyfunction]
 #[pyo3(signature = (kernel, data, params=None, shift=None))]
 pub fn risk(py: Python, kernel: &Kernel, data: &Data, params: Array, shift: Array) -> PyResult<Estimate> {
-    let (given, want) = (values(params)?, Want::Risk { counts: data.counts });
-    let loss = run(py, &*kernel.0, data, want, if params.is_some() { &given } else { &[0.0] }, &values(shift)?)?.loss;
+    let (given, request) = (values(params)?, Request::Risk { counts: data.counts });
+    let loss =
+        run(py, &*kernel.0, data, request, if params.is_some() { &given } else { &[0.0] }, &values(shift)?)?.loss;
     Ok(estimate(&loss, data.counts, kernel.0.traits().range))
 }
 
 /// The weighted mean of a Pearson statistic, and the sample size without the rows that have an offset of −∞.
 #[pyfunction]
 pub fn pearson(py: Python, kernel: &Kernel, data: &Data, params: Array, shift: Array) -> PyResult<(f64, f64)> {
-    let sums = run(py, &*kernel.0, data, Want::Value, &values(params)?, &values(shift)?)?;
+    let sums = run(py, &*kernel.0, data, Request::Value, &values(params)?, &values(shift)?)?;
     let (rows, weight) = sums.saturated;
     Ok((sums.loss.mean(), data.n as f64 - if data.counts { weight } else { rows as f64 }))
 }
@@ -68,7 +76,7 @@ pub fn gradient<'py>(
     shift: Array,
 ) -> PyResult<(f64, Bound<'py, PyArray1<f64>>)> {
     let Partial { loss, mut vector, .. } =
-        run(py, &*kernel.0, data, Want::Gradient, &values(params)?, &values(shift)?)?;
+        run(py, &*kernel.0, data, Request::Gradient, &values(params)?, &values(shift)?)?;
     divide(&mut vector, loss.weight());
     Ok((loss.mean(), vector.into_pyarray(py)))
 }
@@ -121,10 +129,10 @@ pub fn classes(data: &Data, params: Array, shift: Array, out: &Bound<PyArrayDyn<
 pub fn moments<'py>(py: Python<'py>, data: &Data) -> PyResult<Bound<'py, PyArray1<f64>>> {
     let (loss, columns) = (by_name("squared", &[]).map_err(to_python)?, data.source.shape().columns);
     let params = zeros(columns + 1).map_err(to_python)?;
-    let found = run(py, &*loss, data, Want::Moments, &params, &[])?.moments;
+    let found = run(py, &*loss, data, Request::Moments, &params, &[])?.moments;
     let whole: Vec<Moments> = found[..=columns].iter().map(|column| column.with_zeros(&found[columns])).collect();
     if whole.iter().any(|column| !column.mean().is_finite()) {
-        run(py, &*loss, data, Want::Value, &params, &[])?;
+        run(py, &*loss, data, Request::Value, &params, &[])?;
     }
     Ok(whole.iter().flat_map(|m| [m.mean(), m.variance(), m.low, m.high]).collect::<Vec<_>>().into_pyarray(py))
 }

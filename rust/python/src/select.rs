@@ -6,7 +6,7 @@ use fastrisk_core::data::Source;
 use fastrisk_core::fit::Problem;
 use fastrisk_core::loss::Range;
 use fastrisk_core::query::influence::{self, Curvature, Scorer};
-use fastrisk_core::query::{Query, Tally, Want};
+use fastrisk_core::query::{Query, Request, RunningMean};
 use fastrisk_core::select;
 use fastrisk_core::{Error, Mat};
 use numpy::IntoPyArray;
@@ -121,7 +121,7 @@ pub fn mean_losses(
     attend(py, Some(false), |watch| {
         data.with_dataset(|dataset| {
             let mean = |(params, shift): &(Vec<f64>, Vec<f64>)| {
-                let query = Query::new(Want::Value, params, params.len() / (dataset.shape().columns + 1));
+                let query = Query::new(Request::Value, params, params.len() / (dataset.shape().columns + 1));
                 let sums = dataset.answer(&*kernel.0, &Query { shift, ..query }, watch)?;
                 sums.overflow.map_or(Ok(sums.loss.mean()), |row| Err(Error::overflow(row)))
             };
@@ -134,17 +134,17 @@ pub fn mean_losses(
 #[pyclass(module = "fastrisk._fastrisk")]
 #[derive(Default)]
 pub struct Pool {
-    tally: Tally,
+    tally: RunningMean,
     counts: bool,
     range: Option<Range>,
 }
 
 impl Pool {
-    pub fn of(tally: Tally, counts: bool, range: Range) -> Self {
+    pub fn of(tally: RunningMean, counts: bool, range: Range) -> Self {
         Self { tally, counts, range: Some(range) }
     }
 
-    fn absorb(&mut self, tally: &Tally, counts: bool, range: Range) -> (f64, f64) {
+    fn absorb(&mut self, tally: &RunningMean, counts: bool, range: Range) -> (f64, f64) {
         self.tally.merge(tally);
         self.counts = counts;
         self.range = Some(self.range.map_or(range, |own| own.union(range)));
@@ -166,13 +166,13 @@ impl Pool {
 
     fn add(&mut self, py: Python, hypothesis: BoundHypothesis) -> PyResult<(f64, f64)> {
         let (data, params, shift) = (hypothesis.1.get(), values(Some(&hypothesis.2))?, values(hypothesis.3.as_ref())?);
-        let sums = run(py, &*hypothesis.0.get().0, data, Want::Risk { counts: data.counts }, &params, &shift)?;
+        let sums = run(py, &*hypothesis.0.get().0, data, Request::Risk { counts: data.counts }, &params, &shift)?;
         Ok(self.absorb(&sums.loss, data.counts, hypothesis.0.get().0.traits().range))
     }
 
     /// Adds losses of equal weight that lie within `bounds`.
     fn add_values(&mut self, losses: Array, bounds: (f64, f64)) -> PyResult<(f64, f64)> {
-        let tally = Tally::of_values(&values(Some(&losses))?);
+        let tally = RunningMean::of_values(&values(Some(&losses))?);
         Ok(self.absorb(&tally, false, Range { low: bounds.0, high: bounds.1, is_discrete: false }))
     }
 

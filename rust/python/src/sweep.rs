@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use fastrisk_core::fit::{self as fitting, Algorithm, Problem};
-use fastrisk_core::query::{Query, Tally, Want, answer_each};
+use fastrisk_core::query::{Query, Request, RunningMean, answer_each};
 use numpy::PyUntypedArray;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -72,10 +72,11 @@ pub fn risks(
     attend(py, None, |watch| {
         data.with_dataset(|dataset| {
             let outputs = all[0].len() / (dataset.shape().columns + 1);
-            let query = Query { shift: &shift, ..Query::new(Want::Risk { counts: data.counts }, &[], outputs) };
+            let query = Query { shift: &shift, ..Query::new(Request::Risk { counts: data.counts }, &[], outputs) };
             let estimates = answer_each(dataset, &*kernel.0, &query, &all, watch)?.into_iter().map(|sums| {
-                let tally =
-                    sums.overflow.map_or(sums.loss, |_| Tally::of_total(data.n as usize, data.weight, f64::INFINITY));
+                let tally = sums
+                    .overflow
+                    .map_or(sums.loss, |_| RunningMean::of_total(data.n as usize, data.weight, f64::INFINITY));
                 estimate(&tally, data.counts, kernel.0.traits().range)
             });
             Ok(estimates.collect())

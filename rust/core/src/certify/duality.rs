@@ -15,7 +15,7 @@ use super::{Bound, kink_width};
 use crate::Result;
 use crate::loss::Kind;
 use crate::objective::{Descent, Objective, Point, Preconditioner, cg, difference, moved};
-use crate::query::{DualCheck, DualSums, Want, Weighting};
+use crate::query::{DualCheck, DualSums, Request, Weighting};
 use crate::simd::dot;
 
 /// Slopes may lie outside their range by this share of a typical slope, which is the rounding of a well-posed solve.
@@ -249,7 +249,7 @@ impl ModelStep {
             return Ok((DualSums::default(), self.step.clone()));
         }
         let check = DualCheck { step: &self.step, measured_at: self.measured_at.as_deref() };
-        let sums = objective.sampled(self.stride).query(Want::Dual(check), &point.params)?;
+        let sums = objective.sampled(self.stride).query(Request::Dual(check), &point.params)?;
         let share = sums.loss.weight() / point.weight;
         Ok((sums.dual.scaled(1.0 / point.weight), sums.vector.into_iter().map(|mean| share * mean).collect()))
     }

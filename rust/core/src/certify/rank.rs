@@ -5,7 +5,7 @@ use faer::{Col, Mat, MatRef};
 
 use crate::linalg::{Cholesky, generic_vector};
 use crate::objective::{MATRIX_SPEED, Objective};
-use crate::query::Want;
+use crate::query::Request;
 use crate::{Error, Result, Watch};
 
 /// Cholesky solves a matrix that survives this relative loss from its diagonal well enough for the next step to
@@ -128,7 +128,7 @@ impl Dependences {
         noise: &[f64],
         free: &[usize],
     ) -> Result<(Self, usize)> {
-        let root = objective.root(Want::GramRoot(columns), &vec![0.0; objective.layout.size()])?;
+        let root = objective.root(Request::GramRoot(columns), &vec![0.0; objective.layout.size()])?;
         objective.meter.charge(0.0, 20.0 * (columns.len() as f64).powi(3) / MATRIX_SPEED)?;
         let dependences = Self::among(root.as_ref(), noise, free, objective.watch)?;
         let nullity = match free.len() == columns.len() {

@@ -14,7 +14,7 @@ use crate::kernel::add_to_triangle;
 use crate::loss::{Domain, Form, Kind};
 use crate::objective::{Accuracy, Elimination, Objective, Point, cg};
 use crate::penalty::Penalty;
-use crate::query::{Want, Weighting};
+use crate::query::{Request, Weighting};
 
 /// Candidates are in units of the scores, where Newton's step along a flat tail is 1. One that moves no row by this
 /// much has collapsed.
@@ -89,7 +89,7 @@ fn rectify(objective: &Objective, mut direction: Vec<f64>) -> Result<Option<Vec<
         if objective.largest_move(&direction) < LEAST_REACH && objective.statistics.is_exact {
             break;
         }
-        let ray = objective.query(Want::Ray, &direction)?.ray;
+        let ray = objective.query(Request::Ray, &direction)?.ray;
         if ray.reach < LEAST_REACH {
             break;
         }
@@ -118,7 +118,7 @@ fn project(held_rows: &Objective, direction: &mut [f64], moving: &[bool]) -> Res
     let squares = if held_rows.is_small() {
         let columns: Vec<usize> =
             (0..=layout.columns).filter(|j| layout.parameters_of(*j).any(|i| moving[i])).collect();
-        let root = held_rows.root(Want::HessianRoot(&columns), at)?;
+        let root = held_rows.root(Request::HessianRoot(&columns), at)?;
         let mut squares = vec![0.0; direction.len()];
         let (mut places, parameters) = (Vec::new(), layout.parameters_of_all(&columns));
         for (place, i) in parameters.iter().enumerate() {

@@ -5,7 +5,7 @@ use crate::loss::{Form, by_name};
 use crate::model::Layout;
 use crate::objective::{ColumnStatistics, Meter, Needs, Objective, Origin};
 use crate::penalty::Penalty;
-use crate::query::{Dataset, Query, Want};
+use crate::query::{Dataset, Query, Request};
 use crate::{Result, Watch};
 
 /// A sample with this many rows for each column most often shows that they are independent, for a small share of a fit.
@@ -21,7 +21,7 @@ pub fn has_dependent_columns(dataset: &dyn Dataset, watch: &Watch) -> Result<boo
     let layout = Layout { columns: shape.columns, outputs: 1 };
     let (zeros, columns): (_, Vec<usize>) = (vec![0.0; layout.size()], (0..=layout.columns).collect());
     let stride = if dataset.can_sample() { (shape.rows / (ROWS_A_COLUMN * layout.size())).max(1) } else { 1 };
-    let sums = dataset.answer(loss, &Query { stride, ..Query::new(Want::Gram(&columns), &zeros, 1) }, watch)?;
+    let sums = dataset.answer(loss, &Query { stride, ..Query::new(Request::Gram(&columns), &zeros, 1) }, watch)?;
     let gram = sums.matrix.expect("asked for");
     let noise = |j: usize| if j < layout.columns { (2.0 * dataset.epsilon(j)).powi(2) * gram[(j, j)] } else { 0.0 };
     if is_well_conditioned(gram.clone(), noise, watch)? {

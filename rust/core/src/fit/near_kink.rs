@@ -14,7 +14,7 @@ use crate::certify::{Bound, Ending, Tolerance};
 use crate::data::{Extract, Rows, Source, Subset};
 use crate::linalg::Cholesky;
 use crate::objective::{ColumnStatistics, Meter, Objective, Point};
-use crate::query::{Aggregate, HeldSample, Local, NearKink, Selected, Selection, Want, hold, scrambled};
+use crate::query::{Aggregate, HeldSample, Local, NearKink, Request, Selected, Selection, hold, scrambled};
 use crate::simd::dot;
 use crate::solver::{Goal, Monitor, Outcome, first_width};
 
@@ -109,7 +109,7 @@ fn goal_tolerance<'a>(goal: Goal, scale: &'a dyn Fn() -> Result<f64>, start: &'a
 /// One pass. The point is the last trial, or else the centre, and has no gradient.
 fn read(objective: &Objective, query: &NearKink) -> Result<(Point, Selected)> {
     let params = query.trials.last().unwrap_or(&query.centre).clone();
-    let sums = objective.query(Want::Select(&Selection::NearKink(query.clone())), &query.centre)?;
+    let sums = objective.query(Request::Select(&Selection::NearKink(query.clone())), &query.centre)?;
     let point = Point { params, risk: sums.loss.mean(), weight: sums.loss.weight(), ..Point::default() };
     Ok((objective.with_penalty(point), sums.selected))
 }

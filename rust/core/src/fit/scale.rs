@@ -6,7 +6,7 @@ use super::{Callback, Problem, Record, Settings, Solution, Status, fit};
 use crate::loss::{FreeScale, Loss, by_name};
 use crate::model::Layout;
 use crate::objective::Meter;
-use crate::query::{Partial, Query, Want};
+use crate::query::{Partial, Query, Request};
 use crate::{Error, Result, Watch};
 
 /// The alternation ends once a new scale would lower the log loss by less than this, which leaves it six digits.
@@ -29,9 +29,9 @@ struct ScaleSearch<'a> {
 }
 
 impl ScaleSearch<'_> {
-    fn ask(&self, loss: &dyn Loss, want: Want, params: &[f64], shift: &[f64]) -> Result<Partial> {
+    fn ask(&self, loss: &dyn Loss, request: Request, params: &[f64], shift: &[f64]) -> Result<Partial> {
         self.meter.charge(1.0, 0.0)?;
-        let sums = self.problem.dataset.answer(loss, &Query { shift, ..Query::new(want, params, 1) }, self.watch)?;
+        let sums = self.problem.dataset.answer(loss, &Query { shift, ..Query::new(request, params, 1) }, self.watch)?;
         sums.overflow.map_or(Ok(sums), |row| Err(Error::overflow(row)))
     }
 
@@ -41,7 +41,7 @@ impl ScaleSearch<'_> {
         let rows = dataset.modelled().map_or(dataset, |modelled| modelled.rows);
         let columns = rows.shape().columns;
         self.meter.charge(1.0, 0.0)?;
-        let sums = rows.answer(loss, &Query::new(Want::Moments, &vec![0.0; columns + 1], 1), self.watch)?;
+        let sums = rows.answer(loss, &Query::new(Request::Moments, &vec![0.0; columns + 1], 1), self.watch)?;
         Ok(Some(sums.moments[columns].variance().sqrt()).filter(|sd| sd.is_normal()).unwrap_or(1.0))
     }
 
@@ -53,7 +53,7 @@ impl ScaleSearch<'_> {
         let (mut low, mut high, mut moved, mut first_slope) = (-LONGEST_MOVE, LONGEST_MOVE, 0.0f64, None);
         for _ in 0..MOST_STEPS {
             let shares = by_name("student_t_share", &[self.df, scale * moved.exp()])?;
-            let sums = self.ask(&*shares, Want::Gradient, &solution.params, &solution.shift)?;
+            let sums = self.ask(&*shares, Request::Gradient, &solution.params, &solution.shift)?;
             let (mean, spread) = (sums.loss.mean(), sums.curvature / sums.loss.weight());
             let slope = 1.0 - (self.df + 1.0) * mean;
             first_slope.get_or_insert(slope);

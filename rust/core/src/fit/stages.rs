@@ -29,6 +29,8 @@ const ROBUST_ITERATIONS: usize = 200;
 const PRECONDITIONED_ITERATIONS: usize = 1000;
 /// After an interior-point method Newton's takes a few steps. If it needs this many, its smoothing began too narrow.
 const FINISHING_ITERATIONS: usize = 100;
+/// Unless the data is separable, Newton's method needs far fewer than this under the squared hinge.
+const USUAL_ITERATIONS: usize = 50;
 /// The rank of dependent columns is worth this many times the work of the fit.
 const RANK_EFFORT: f64 = 10.0;
 
@@ -80,7 +82,7 @@ pub fn solve(
         names.push(stage.name());
         names.append(&mut solved.stages);
         bound.absorb(solved.outcome.bound);
-        let has_hessian = matches!(stage, Stage::Newton { .. } | Stage::RowSpace);
+        let has_hessian = matches!(stage, Stage::Newton { .. } | Stage::NewtonOrPenaltyPath { .. } | Stage::RowSpace);
         let is_final = match solved.outcome.ending {
             Ending::Reached | Ending::Diverged => true,
             Ending::Stuck => has_hessian,
@@ -95,6 +97,13 @@ pub fn solve(
         }
     }
     unreachable!("every plan ends with a solver")
+}
+
+/// The multiples of the penalty on a path, where `overwhelming` times it would leave the null model.
+fn strengths(overwhelming: f64) -> Vec<Relaxation> {
+    let strongest = FIRST_STRENGTH * overwhelming.min(1.0 / f64::EPSILON);
+    let strengths = std::iter::successors(Some(strongest), |strength| Some(0.1 * strength));
+    strengths.take_while(|strength| *strength > LAST_STRENGTH).map(Relaxation::Strength).collect()
 }
 
 fn improve_start(
@@ -126,9 +135,7 @@ fn improve_start(
                 .zip(weights)
                 .filter(|(_, weight)| *weight > 0.0)
                 .map(|(g, weight)| g.abs() / weight);
-            let strongest = FIRST_STRENGTH * ratios.fold(0.0, f64::max).min(1.0 / f64::EPSILON);
-            let strengths = std::iter::successors(Some(strongest), |strength| Some(0.1 * strength));
-            relaxations.extend(strengths.take_while(|strength| *strength > LAST_STRENGTH).map(Relaxation::Strength));
+            relaxations = strengths(ratios.fold(0.0, f64::max));
         }
         Start::BoundsPath => {
             let reach = objective.largest_move(&guess[objective.layout.coefficients()]);
@@ -196,6 +203,21 @@ fn run_solver(
                 |monitor: &mut Monitor| run_solver(then, objective, (start, &mut width), newton, goal, monitor);
             let solved = monitor.within(FINISHING_ITERATIONS, finish)?;
             return Ok(Solved { stages: vec![then.name()], ..solved });
+        }
+        Stage::NewtonOrPenaltyPath { capacity } => {
+            let stage = Stage::Newton { capacity };
+            let first = |monitor: &mut Monitor| run_solver(stage, objective, (params, width), newton, goal, monitor);
+            let solved = monitor.within(USUAL_ITERATIONS, first)?;
+            if solved.outcome.ending != Ending::Spent || monitor.ending().is_some() {
+                return Ok(solved);
+            }
+            let point = solved.outcome.point;
+            let penalty = point.value - point.risk;
+            let null_value = objective.value(&objective.first_guess())?;
+            let path = if penalty > 0.0 { strengths(null_value / penalty) } else { Vec::new() };
+            let start = follow(newton, objective, &path, (&point.params, width))?;
+            let stages = if path.is_empty() { Vec::new() } else { vec![Start::PenaltyPath.name(), stage.name()] };
+            return Ok(Solved { stages, ..run_solver(stage, objective, (start, width), newton, goal, monitor)? });
         }
         Stage::Newton { capacity } => {
             newton.capacity = capacity;

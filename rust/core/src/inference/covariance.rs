@@ -4,7 +4,7 @@ use faer::{ColRef, Mat, MatRef, Side};
 
 use super::{Curvature, Fitted, dense};
 use crate::loss::Loss;
-use crate::query::{OuterProducts, SparseRow, Want};
+use crate::query::{OuterProducts, Request, SparseRow};
 use crate::{Error, Result, Watch};
 
 /// An estimate rests on some rows if they give more than this share of its variance under the model.
@@ -131,7 +131,7 @@ fn outer_products(
     let basis = if is_raw { inverse.as_ref() } else { at.basis.as_ref() };
     let total_weight = by_leverage.then_some(at.weight);
     let products = OuterProducts { columns: &at.columns, basis, counts, total_weight, is_raw };
-    let sums = fitted.ask(fitted.problem.loss, Want::OuterProducts(products), watch)?;
+    let sums = fitted.ask(fitted.problem.loss, Request::OuterProducts(products), watch)?;
     let in_basis = |lower: Mat<f64>, scale: f64| {
         let whole = crate::linalg::symmetric(lower, scale);
         if is_raw { dense::congruence(whole.as_ref(), at.basis.as_ref(), watch) } else { Ok(whole) }
@@ -142,7 +142,7 @@ fn outer_products(
 
 /// In the basis, the inverse of the Hessian without its surplus, if that is positive definite.
 fn true_inverse(fitted: &Fitted, at: &Curvature, surplus: &dyn Loss, watch: &Watch) -> Result<Option<Mat<f64>>> {
-    let sums = fitted.ask(surplus, Want::Hessian { columns: &at.columns, basis: Some(at.basis.as_ref()) }, watch)?;
+    let sums = fitted.ask(surplus, Request::Hessian { columns: &at.columns, basis: Some(at.basis.as_ref()) }, watch)?;
     let mut hessian = crate::linalg::symmetric(sums.matrix.unwrap_or_else(Mat::new), -1.0 / at.weight);
     hessian.diagonal_mut().column_vector_mut().iter_mut().for_each(|entry| *entry += 1.0);
     dense::inverse_root(hessian, watch)?.map(|root| dense::gram(root.transpose(), watch)).transpose()

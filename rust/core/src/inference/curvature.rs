@@ -10,7 +10,7 @@ use crate::kernel::add_to_triangle;
 use crate::loss::Form;
 use crate::objective::{ColumnStatistics, Meter, Needs, Objective, Origin};
 use crate::penalty::Penalty;
-use crate::query::Want;
+use crate::query::Request;
 use crate::{Error, Result, Watch, afford};
 
 /// While the variance inflation factors sum to less than this, an inverse from sums of products has ten digits.
@@ -62,7 +62,7 @@ impl Curvature {
         let is_centred = |j: usize| layout.has_class_shift() && !free[layout.parameters_of(j)].contains(&false);
         let is_held = |i: usize| !free[i] || (i + 1).is_multiple_of(*outputs) && is_centred(layout.column_of(i));
 
-        let sums = fitted.ask(*loss, Want::Hessian { columns: &columns, basis: None }, watch)?;
+        let sums = fitted.ask(*loss, Request::Hessian { columns: &columns, basis: None }, watch)?;
         let weight = sums.loss.weight();
         let ridge_gradient: Vec<f64> = params.iter().zip(penalty.ridge()).map(|(w, ridge)| ridge * w).collect();
         let penalty_gradient = penalty.least_subgradient(params, &ridge_gradient);
@@ -114,7 +114,7 @@ impl Curvature {
         watch: &Watch,
     ) -> Result<Mat<f64>> {
         self.is_well_conditioned = false;
-        let sums = fitted.ask(fitted.problem.loss, Want::HessianRoot(&self.columns), watch)?;
+        let sums = fitted.ask(fitted.problem.loss, Request::HessianRoot(&self.columns), watch)?;
         let of_risk = sums.matrix.expect("asked for") * (1.0 / self.weight.sqrt());
         let of_penalty = self.penalty.root_times(Mat::identity(of_risk.nrows(), of_risk.nrows()).as_ref());
         let root = faer::concat![[of_risk], [of_penalty]];

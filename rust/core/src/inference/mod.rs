@@ -10,7 +10,7 @@ pub use self::curvature::{Curvature, free_parameters};
 use crate::fit::Problem;
 use crate::loss::Loss;
 use crate::model::Layout;
-use crate::query::{Partial, Query, Want};
+use crate::query::{Partial, Query, Request};
 use crate::{Error, Result, Watch};
 
 /// A problem with its solution. `params` and `shift` are as in a `Solution`.
@@ -28,8 +28,8 @@ impl Fitted<'_> {
     }
 
     /// One pass at the solution.
-    fn ask(&self, loss: &dyn Loss, want: Want, watch: &Watch) -> Result<Partial> {
-        let query = Query { shift: self.shift, ..Query::new(want, self.params, self.problem.outputs) };
+    fn ask(&self, loss: &dyn Loss, request: Request, watch: &Watch) -> Result<Partial> {
+        let query = Query { shift: self.shift, ..Query::new(request, self.params, self.problem.outputs) };
         let sums = self.problem.dataset.answer(loss, &query, watch)?;
         sums.overflow.map_or(Ok(sums), |row| Err(Error::overflow(row)))
     }

@@ -4,7 +4,7 @@ use super::Meter;
 use crate::kernel::Moments;
 use crate::loss::{Link, Loss};
 use crate::model::Layout;
-use crate::query::{Dataset, Partial, Query, Want};
+use crate::query::{Dataset, Partial, Query, Request};
 use crate::{Error, Result, Watch};
 
 /// A sample of this many rows places dense columns well enough to centre them.
@@ -73,13 +73,13 @@ impl ColumnStatistics {
         watch: &Watch,
     ) -> Result<Self> {
         let (shape, zeros) = (dataset.shape(), vec![0.0; layout.size()]);
-        let ask = |want: Want, stride: usize| {
+        let ask = |request: Request, stride: usize| {
             meter.charge(1.0 / stride as f64, 0.0)?;
-            dataset.answer(loss, &Query { stride, ..Query::new(want, &zeros, layout.outputs) }, watch)
+            dataset.answer(loss, &Query { stride, ..Query::new(request, &zeros, layout.outputs) }, watch)
         };
         let is_dense = shape.dense_columns == shape.columns;
         if !needs.exact && is_dense && dataset.can_sample() && shape.rows > 8 * SAMPLE_ROWS {
-            let sample = ask(Want::Moments, shape.rows / SAMPLE_ROWS)?;
+            let sample = ask(Request::Moments, shape.rows / SAMPLE_ROWS)?;
             // A sample may miss a rare column, a rare class, or every row that has weight.
             if let Ok(statistics) = Self::of(dataset, sample, intercept, needs)
                 && statistics.y.count >= LEAST_SAMPLE_ROWS
@@ -89,9 +89,9 @@ impl ColumnStatistics {
                 return Ok(Self { is_exact: false, ..statistics });
             }
         }
-        Self::of(dataset, ask(Want::Moments, 1)?, intercept, needs).or_else(|error| {
+        Self::of(dataset, ask(Request::Moments, 1)?, intercept, needs).or_else(|error| {
             // The cause may be a NaN or an infinity, which a pass over the scores names with its row.
-            ask(Want::Value, 1)?;
+            ask(Request::Value, 1)?;
             Err(error)
         })
     }

@@ -31,7 +31,7 @@ use crate::linalg::symmetric;
 use crate::loss::{Form, Kind, Loss, Smoothing, by_name};
 use crate::model::{Layout, Nonlinear};
 use crate::penalty::Penalty;
-use crate::query::{Dataset, FactorHessian, Partial, Query, Want, Weighting};
+use crate::query::{Dataset, FactorHessian, Partial, Query, Request, Weighting};
 use crate::simd::{axpy, sum};
 use crate::{Result, Watch};
 
@@ -193,30 +193,30 @@ impl<'a> Objective<'a> {
     }
 
     /// One pass. Its vector is a mean, about this origin. Its other sums are left as sums.
-    pub fn query(&self, want: Want, params: &[f64]) -> Result<Partial> {
-        let matrix_work = match want {
-            Want::Hessian { columns, .. } => self.hessian_work(columns.len() * self.layout.outputs),
-            Want::HessianRoot(columns) => QR_COST * self.hessian_work(columns.len() * self.layout.outputs),
-            Want::FactorHessian(_) => Elimination::price(self),
-            Want::Gram(columns) => self.hessian_work(columns.len()),
-            Want::GramRoot(columns) => QR_COST * self.hessian_work(columns.len()),
+    pub fn query(&self, request: Request, params: &[f64]) -> Result<Partial> {
+        let matrix_work = match request {
+            Request::Hessian { columns, .. } => self.hessian_work(columns.len() * self.layout.outputs),
+            Request::HessianRoot(columns) => QR_COST * self.hessian_work(columns.len() * self.layout.outputs),
+            Request::FactorHessian(_) => Elimination::price(self),
+            Request::Gram(columns) => self.hessian_work(columns.len()),
+            Request::GramRoot(columns) => QR_COST * self.hessian_work(columns.len()),
             _ => 0.0,
         };
         self.meter.charge(1.0 / self.stride as f64, self.pass_work() + matrix_work)?;
 
         let for_kernels = |params: &[f64]| self.about(Origin::Shift).translate(params.to_vec(), Origin::Mean);
         let (shifted_params, shifted_direction);
-        let (mut want, mut params) = (want, params);
+        let (mut request, mut params) = (request, params);
         if !self.correction().is_empty() {
             shifted_params = for_kernels(params);
             params = &shifted_params;
-            if let Want::Product(direction) = want {
+            if let Request::Product(direction) = request {
                 shifted_direction = for_kernels(direction);
-                want = Want::Product(&shifted_direction);
+                request = Request::Product(&shifted_direction);
             }
         }
         let Self { layout: Layout { outputs, .. }, form, stride, .. } = *self;
-        let query = Query { shift: self.shift(), form, stride, ..Query::new(want, params, outputs) };
+        let query = Query { shift: self.shift(), form, stride, ..Query::new(request, params, outputs) };
         let mut sums = self.dataset.answer(self.loss, &query, self.watch)?;
         let scale = 1.0 / sums.loss.weight();
         sums.vector.iter_mut().for_each(|sum| *sum *= scale);
@@ -226,12 +226,12 @@ impl<'a> Objective<'a> {
 
     /// The objective and its gradient.
     pub fn evaluate(&self, params: Vec<f64>) -> Result<Point> {
-        self.evaluate_with(Want::Gradient, params)
+        self.evaluate_with(Request::Gradient, params)
     }
 
-    /// The objective, with what else `want` asks for.
-    pub fn evaluate_with(&self, want: Want, params: Vec<f64>) -> Result<Point> {
-        Ok(self.point_of(self.query(want, &params)?, params))
+    /// The objective, with what else `request` asks for.
+    pub fn evaluate_with(&self, request: Request, params: Vec<f64>) -> Result<Point> {
+        Ok(self.point_of(self.query(request, &params)?, params))
     }
 
     /// The point at which `query` has given these sums.
@@ -257,14 +257,14 @@ impl<'a> Objective<'a> {
 
     /// The objective alone.
     pub fn value(&self, params: &[f64]) -> Result<f64> {
-        Ok(self.evaluate_with(Want::Value, params.to_vec())?.value)
+        Ok(self.evaluate_with(Request::Value, params.to_vec())?.value)
     }
 
     /// As `evaluate`, but the gradient may be left empty. If the coefficients are all zero, X is not read.
     pub fn evaluate_lightly(&self, params: Vec<f64>) -> Result<Point> {
         // Given steps need no slopes to choose their scale by.
         if !self.is_linear() && self.origin == Origin::Zero {
-            return self.evaluate_with(Want::Value, params);
+            return self.evaluate_with(Request::Value, params);
         }
         if !self.is_linear() || params[self.layout.coefficients()].iter().any(|w| *w != 0.0) {
             return self.evaluate(params);
@@ -303,7 +303,7 @@ impl<'a> Objective<'a> {
 
     /// The mean of x·xᵀ over these columns, and the total weight.
     pub fn gram(&self, columns: &[usize]) -> Result<(Mat<f64>, f64)> {
-        let sums = self.query(Want::Gram(columns), &vec![0.0; self.layout.size()])?;
+        let sums = self.query(Request::Gram(columns), &vec![0.0; self.layout.size()])?;
         let weight = sums.loss.weight();
         Ok((symmetric(sums.matrix.expect("asked for"), 1.0 / weight), weight))
     }
@@ -313,19 +313,19 @@ impl<'a> Objective<'a> {
         if self.kind() == Kind::Quadratic {
             return self.gram(columns).map(|(gram, weight)| (gram * 2.0, weight));
         }
-        let point = self.evaluate_with(Want::Hessian { columns, basis: None }, params.to_vec())?;
+        let point = self.evaluate_with(Request::Hessian { columns, basis: None }, params.to_vec())?;
         Ok((point.hessian.expect("asked for"), point.weight))
     }
 
-    /// The triangular factor that `want` asks for, scaled so that its square is a mean.
-    pub fn root(&self, want: Want, params: &[f64]) -> Result<Mat<f64>> {
-        let sums = self.query(want, params)?;
+    /// The triangular factor that `request` asks for, scaled so that its square is a mean.
+    pub fn root(&self, request: Request, params: &[f64]) -> Result<Mat<f64>> {
+        let sums = self.query(request, params)?;
         Ok(sums.matrix.expect("asked for") * (1.0 / sums.loss.weight().sqrt()))
     }
 
     /// The Hessian of the risk times `direction`.
     pub fn hessian_product(&self, params: &[f64], direction: &[f64]) -> Result<Vec<f64>> {
-        Ok(self.query(Want::Product(direction), params)?.vector)
+        Ok(self.query(Request::Product(direction), params)?.vector)
     }
 
     /// The mean of x·xᵀ times `direction`, which has one entry for each column and one for the intercept.
@@ -345,7 +345,7 @@ impl<'a> Objective<'a> {
             let term = if let Weighting::Slope = weighting { point.slope_squares.sqrt() } else { point.curvature };
             return Ok(self.statistics.square.iter().map(|square| term * square).collect());
         }
-        let sums = self.query(Want::WeightedMoments(weighting), params)?;
+        let sums = self.query(Request::WeightedMoments(weighting), params)?;
         let (all, total_weight) = (sums.moments[self.layout.columns], sums.loss.weight());
         let of_column = |j: usize| {
             if all.count == 0 || j == self.layout.columns {

@@ -3,7 +3,7 @@
 use super::{ColumnStatistics, Meter, Needs};
 use crate::loss::{Link, Loss};
 use crate::model::{Nonlinear, Sizes};
-use crate::query::{Dataset, Modelled, Query, Want};
+use crate::query::{Dataset, Modelled, Query, Request};
 use crate::random::Stream;
 use crate::{Result, Watch};
 
@@ -75,7 +75,7 @@ fn measured_squares(
     watch: &Watch,
 ) -> Result<Vec<f64>> {
     meter.charge(1.0, 0.0)?;
-    let moments = modelled.answer(loss, &Query::new(Want::Moments, start, 1), watch)?.moments;
+    let moments = modelled.answer(loss, &Query::new(Request::Moments, start, 1), watch)?.moments;
     let squares = moments[..start.len()].iter().map(|column| column.variance() + column.mean().powi(2));
     Ok(squares.map(|square| if square.is_normal() { square } else { 1.0 }).collect())
 }

@@ -2,7 +2,7 @@
 
 use super::{ENTRY_WORK, MATRIX_SPEED, Objective, Origin, Point};
 use crate::linalg::RoughFactor;
-use crate::query::{Query, RowTerms, Submatrix, Want};
+use crate::query::{Query, Request, RowTerms, Submatrix};
 use crate::{Result, parallel};
 
 /// A sample has at least this many rows for each column. Its eigenvalues are then within a factor of 4 of the truth.
@@ -93,7 +93,7 @@ impl Preconditioner {
         objective.meter.charge(2.0 / stride as f64, Self::price(objective, grade))?;
 
         let (at, shift) = (shifted.translate(point.params.clone(), objective.origin), shifted.shift());
-        let query = Query { shift, form: objective.form, ..Query::new(Want::Gradient, &at, outputs) };
+        let query = Query { shift, form: objective.form, ..Query::new(Request::Gradient, &at, outputs) };
         let terms = RowTerms::of(source, objective.loss, &Query { stride: stride * objective.stride, ..query }, watch)?;
         // In these units the entries are within the range of single precision.
         let unit = |j: &usize| (point.typical_curvature() * objective.statistics.square[*j]).sqrt();

@@ -6,7 +6,7 @@ use super::check::is_clean;
 use super::gradient::weigh_terms;
 use super::plan::Plan;
 use super::trials::Trials;
-use super::{Dataset, Partial, Query, Tally, Want};
+use super::{Dataset, Partial, Query, Request, RunningMean};
 use crate::data::{Batch, Rows, Scratch, Source, room};
 use crate::kernel::{Stream, Tile};
 use crate::loss::{Loss, Smoothing, Terms};
@@ -27,7 +27,7 @@ const BLOCK_ROWS: (usize, usize) = (64, 512);
 /// What each hypothesis wants. The query's `params` hold them one after the other, and each has one score a row.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Each {
-    /// As in `Tally::of`.
+    /// As in `RunningMean::of`.
     spread: Option<bool>,
     has_gradient: bool,
 }
@@ -46,11 +46,11 @@ pub fn answer_each(
     if !can_share || !gains || dataset.stored_passes().is_some() {
         return all.iter().copied().map(alone).collect();
     }
-    let spread = if let Want::Risk { counts } = query.want { Some(counts) } else { None };
-    let want = Want::Each(Each { spread, has_gradient: matches!(query.want, Want::Gradient) });
+    let spread = if let Request::Risk { counts } = query.request { Some(counts) } else { None };
+    let request = Request::Each(Each { spread, has_gradient: matches!(query.request, Request::Gradient) });
     let mut answers = Vec::with_capacity(all.len());
     for some in all.chunks(MOST_SHARING) {
-        answers.extend(dataset.answer(loss, &Query { want, params: &some.concat(), ..*query }, watch)?.each);
+        answers.extend(dataset.answer(loss, &Query { request, params: &some.concat(), ..*query }, watch)?.each);
     }
     // A pass of its own deals with whatever was unusual, or names it. One success shows that the data are sound.
     let are_sound = answers.iter().any(|answer| answer.overflow.is_none());
@@ -138,7 +138,7 @@ impl Each {
             let terms = Terms { value, slope: &mut slope[..wanted], curvature: &mut curvature[..wanted] };
             loss.evaluate(batch.y, z, Smoothing::default(), terms)?;
             dispatch!(|simd| {
-                sums.loss.merge(&Tally::of(simd, value, batch.weight, self.spread));
+                sums.loss.merge(&RunningMean::of(simd, value, batch.weight, self.spread));
                 if self.has_gradient {
                     intercepts[k] += weigh_terms(simd, batch.weight, (rows, 1), slope, curvature, sums);
                 }

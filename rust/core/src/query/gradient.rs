@@ -1,6 +1,6 @@
 //! The loss of a block, its gradient, and products with its Hessian.
 
-use super::{Partial, Query, Tally};
+use super::{Partial, Query, RunningMean};
 use crate::Result;
 use crate::data::{Batch, room};
 use crate::kernel::Stream;
@@ -22,7 +22,7 @@ pub fn weigh(terms: &mut [f64], weights: &[f64]) {
 pub fn add_weight<'a>(batch: &Batch, buffer: &'a mut Vec<f64>, sums: &mut Partial) -> &'a [f64] {
     let weights = room(buffer, batch.x.rows());
     weights.fill(1.0);
-    sums.loss.merge(&dispatch!(|simd| Tally::of(simd, weights, batch.weight, None)));
+    sums.loss.merge(&dispatch!(|simd| RunningMean::of(simd, weights, batch.weight, None)));
     weigh(weights, batch.weight);
     weights
 }

@@ -3,7 +3,7 @@
 use faer::linalg::solvers::Solve;
 use faer::{Col, Mat, MatRef};
 
-use super::Tally;
+use super::RunningMean;
 use super::check::{blame, is_clean};
 use super::masked::Masked;
 use super::plan::Plan;
@@ -137,19 +137,19 @@ pub(super) fn whiten(
 }
 
 /// The first hypothesis's loss less the second's. Both sources hold the same rows.
-pub fn paired(first: &Scorer, second: &Scorer, counts: bool, watch: &Watch) -> Result<Tally> {
+pub fn paired(first: &Scorer, second: &Scorer, counts: bool, watch: &Watch) -> Result<RunningMean> {
     // The one with the longer blocks leads, since it may be unable to give shorter ones.
     let swapped = second.source.shape().block_rows > first.source.shape().block_rows;
     let (lead, other, sign) = if swapped { (second, first, -1.0) } else { (first, second, 1.0) };
-    let (plan, mut total) = (lead.plan(0, other.source.shape().foreign), Tally::default());
-    let visit = |state: &mut (Tally, Scratch, Block), rows: &Rows, batch: &Batch, ours: &mut Block| {
+    let (plan, mut total) = (lead.plan(0, other.source.shape().foreign), RunningMean::default());
+    let visit = |state: &mut (RunningMean, Scratch, Block), rows: &Rows, batch: &Batch, ours: &mut Block| {
         let (tally, scratch, theirs) = state;
         let other_batch = other.source.batch(rows, scratch)?;
         let mut add = |batch: &Batch, other_batch: &Batch| {
             lead.evaluate(rows, batch, false, ours)?;
             other.evaluate(rows, other_batch, false, theirs)?;
             ours.value.iter_mut().zip(&theirs.value).for_each(|(ours, theirs)| *ours = sign * (*ours - theirs));
-            tally.merge(&dispatch!(|simd| Tally::of(simd, &ours.value, batch.weight, Some(counts))));
+            tally.merge(&dispatch!(|simd| RunningMean::of(simd, &ours.value, batch.weight, Some(counts))));
             Ok(())
         };
         let trials = Trials::of(batch, lead.loss.traits().targets, counts)
@@ -189,7 +189,7 @@ pub fn leave_one_out(
     validation: &dyn Loss,
     counts: bool,
     watch: &Watch,
-) -> Result<(Tally, Vec<usize>)> {
+) -> Result<(RunningMean, Vec<usize>)> {
     let (outputs, size) = (scorer.outputs(), at.basis.ncols());
     let bases = scorer.split_by_output(at.basis);
     // Leaves the validation losses in the block. Returns the rows that need a refit.
@@ -240,7 +240,7 @@ pub fn leave_one_out(
         validation.evaluate(batch.y, z, Smoothing::default(), Terms { value, slope: &mut [], curvature: &mut [] })?;
         Ok(refits)
     };
-    let visit = |(tally, refits): &mut (Tally, Vec<usize>), rows: &Rows, batch: &Batch, block: &mut Block| {
+    let visit = |(tally, refits): &mut (RunningMean, Vec<usize>), rows: &Rows, batch: &Batch, block: &mut Block| {
         let whitened = whiten(&mut block.tile, batch, scorer.shift, at.columns, &bases);
         let (mut trials, mut left) = (Vec::new(), Vec::new());
         scorer.each_trial(rows, batch, counts, block, |batch, block| {
@@ -254,12 +254,13 @@ pub fn leave_one_out(
         left.dedup();
         for (values, mut weights) in trials {
             left.iter().for_each(|i| weights[*i] = 0.0);
-            tally.merge(&dispatch!(|simd| Tally::of(simd, &values, &weights, Some(counts))));
+            tally.merge(&dispatch!(|simd| RunningMean::of(simd, &values, &weights, Some(counts))));
         }
         refits.extend(left.into_iter().map(|i| rows.at(i)));
         Ok(())
     };
-    let (plan, mut total, mut refits) = (scorer.plan(size, validation.is_foreign()), Tally::default(), Vec::new());
+    let (plan, mut total, mut refits) =
+        (scorer.plan(size, validation.is_foreign()), RunningMean::default(), Vec::new());
     scorer.each_block(&plan, watch, Default::default, visit, |(tally, rows)| {
         total.merge(&tally);
         refits.extend(rows);

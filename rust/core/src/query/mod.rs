@@ -17,13 +17,13 @@ mod pass;
 mod plan;
 mod ray;
 mod rows;
+mod running_mean;
 mod sampled;
 mod sandwich;
 mod scores;
 mod selection;
 mod sparse_row;
 mod sufficient;
-mod tally;
 mod trials;
 mod wire;
 
@@ -41,13 +41,13 @@ pub use moments::Weighting;
 pub use partial::Partial;
 pub use ray::RaySums;
 pub use rows::{RowTerms, Submatrix, combine_rows};
+pub use running_mean::RunningMean;
 pub use sampled::{HeldSample, Sampled, hold};
 pub use sandwich::OuterProducts;
 pub use scores::{classes, probabilities, scores, transposed_matrix};
 pub use selection::{Aggregate, NearKink, Selected, Selection, scrambled};
 pub(crate) use sparse_row::SparseRow;
 pub use sufficient::{SufficientStatistics, Summarised, is_squared};
-pub use tally::Tally;
 pub use wire::OwnedQuery;
 
 use crate::data::{Factors, Shape, Source};
@@ -58,7 +58,7 @@ use crate::{Error, Result, Watch};
 /// What a pass computes. Sums are weighted, and not divided by the total weight.
 /// Lists of columns ascend, and the one past the last stands for the intercept.
 #[derive(Clone, Copy)]
-pub enum Want<'a> {
+pub enum Request<'a> {
     /// The loss alone.
     Value,
     /// The loss and its spread. `counts` says that a weight stands for repeated rows.
@@ -96,7 +96,7 @@ pub enum Want<'a> {
 
 #[derive(Clone, Copy)]
 pub struct Query<'a> {
-    pub want: Want<'a>,
+    pub request: Request<'a>,
     /// `None` is the linear model. Under any other, Hessians are Gauss-Newton's, and columns are the Jacobian's.
     pub model: Option<&'a dyn Nonlinear>,
     /// Of the linear model: K coefficients for each column, then K intercepts. With those alone, X is not read.
@@ -111,8 +111,8 @@ pub struct Query<'a> {
 }
 
 impl<'a> Query<'a> {
-    pub fn new(want: Want<'a>, params: &'a [f64], outputs: usize) -> Self {
-        Self { want, model: None, params, outputs, shift: &[], form: Form::default(), stride: 1 }
+    pub fn new(request: Request<'a>, params: &'a [f64], outputs: usize) -> Self {
+        Self { request, model: None, params, outputs, shift: &[], form: Form::default(), stride: 1 }
     }
 
     /// The model, and where it is taken.
@@ -184,7 +184,7 @@ impl Dataset for Local<'_> {
         match pass::run(self.0, loss, query, watch) {
             // The first bad value of a sample need not be the first of the data.
             Err(Error::Value(bad)) if query.stride > 1 => {
-                pass::run(self.0, loss, &Query { want: Want::Value, stride: 1, ..*query }, watch)?;
+                pass::run(self.0, loss, &Query { request: Request::Value, stride: 1, ..*query }, watch)?;
                 Err(Error::Value(bad))
             }
             result => result,

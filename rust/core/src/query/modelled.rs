@@ -6,7 +6,7 @@
 use std::cell::Cell;
 use std::ops::Deref;
 
-use super::{Dataset, HeldSample, Partial, Partitions, Query, Want, pass};
+use super::{Dataset, HeldSample, Partial, Partitions, Query, Request, pass};
 use crate::data::{Batch, Rows, Scratch, Shape, Source, check_finite, room};
 use crate::kernel::{Block, Dense, Stream};
 use crate::loss::Loss;
@@ -147,20 +147,20 @@ pub(super) fn by_linearising(
     watch: &Watch,
 ) -> Result<Option<Partial>> {
     let Some(model) = query.model else { return Ok(None) };
-    let params = match query.want {
-        Want::Value | Want::Gradient | Want::Product(_) => return Ok(None),
-        Want::Risk { .. } => query.params.to_vec(),
+    let params = match query.request {
+        Request::Value | Request::Gradient | Request::Product(_) => return Ok(None),
+        Request::Risk { .. } => query.params.to_vec(),
         _ if query.outputs > 1 => {
             return Err(Error::Input("a network with several scores a row has no matrix of curvatures".into()));
         }
-        Want::Hessian { .. } | Want::HessianRoot(_) | Want::WeightedMoments(_) | Want::OuterProducts(_) => {
+        Request::Hessian { .. } | Request::HessianRoot(_) | Request::WeightedMoments(_) | Request::OuterProducts(_) => {
             query.params.to_vec()
         }
         // These ask about the columns, and come with no parameters.
-        Want::Moments | Want::Gram(_) | Want::GramRoot(_) if model.is_identified() => model.start(&mut || 0.0),
+        Request::Moments | Request::Gram(_) | Request::GramRoot(_) if model.is_identified() => model.start(&mut || 0.0),
         _ => return Err(Error::Input("this needs a model that is linear in its coefficients".into())),
     };
-    let has_jacobian = !matches!(query.want, Want::Risk { .. });
+    let has_jacobian = !matches!(query.request, Request::Risk { .. });
     let linear = Linearised { source, model, params, shift: query.shift.to_vec(), has_jacobian };
     let no_step = vec![0.0; if has_jacobian { model.size() } else { query.outputs }];
     pass::run(&linear, loss, &Query { model: None, params: &no_step, shift: &[], ..*query }, watch).map(Some)

@@ -2,7 +2,7 @@
 
 use faer::Mat;
 
-use super::{DualSums, FactorHessian, RaySums, Selected, Tally};
+use super::{DualSums, FactorHessian, RaySums, RunningMean, Selected};
 use crate::kernel::{Moments, add_to_triangle};
 use crate::loss::Signs;
 use crate::simd::axpy;
@@ -10,7 +10,7 @@ use crate::simd::axpy;
 /// The answer to a query. What it did not ask for is zero or empty.
 #[derive(Clone, Default, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Partial {
-    pub loss: Tally,
+    pub loss: RunningMean,
     /// Σ w·L′², over all outputs.
     pub slope_squares: f64,
     /// Σ w·L″, averaged over the outputs.

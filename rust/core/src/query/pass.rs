@@ -11,7 +11,7 @@ use super::matrices::{Accumulator, LARGE_SIDE};
 use super::modelled::by_linearising;
 use super::plan::Plan;
 use super::trials::Trials;
-use super::{DualCheck, Partial, Query, Selection, Tally, Want, dual, moments, ray, selection};
+use super::{DualCheck, Partial, Query, Request, RunningMean, Selection, dual, moments, ray, selection};
 use crate::data::{Batch, Rows, SLACK, Scratch, Shape, Source, check_finite, misalignment, room};
 use crate::kernel::{Block, Moments, Stream, Tile};
 use crate::loss::{Form, Loss, Recession, Smoothing, Terms, Traits};
@@ -35,7 +35,7 @@ struct Buffers {
     slope: Vec<f64>,
     curvature: Vec<f64>,
     tape: Tape,
-    /// Only while a piece is summed for `Want::FactorHessian`.
+    /// Only while a piece is summed for `Request::FactorHessian`.
     factors: Option<FactorAccumulator>,
 }
 
@@ -44,15 +44,20 @@ thread_local!(static KEPT: Cell<Option<Box<(Scratch, Buffers, Tile)>>> = const {
 /// The sizes of a query's answer: the side of its matrix, its vector, and its moments.
 fn sizes(query: &Query, shape: &Shape) -> (usize, usize, usize) {
     let parameters = query.params.len();
-    match query.want {
-        Want::Hessian { columns, .. } | Want::HessianRoot(columns) => (columns.len() * query.outputs, parameters, 0),
-        Want::Gram(columns) | Want::GramRoot(columns) => (columns.len(), 0, 0),
-        Want::Gradient | Want::FactorHessian(_) | Want::Product(_) | Want::Dual(_) => (0, parameters, 0),
-        Want::Moments => (0, 0, shape.columns + 2),
-        Want::WeightedMoments(_) => (0, 0, parameters / query.outputs),
-        Want::Value | Want::Risk { .. } | Want::Ray | Want::OuterProducts(_) | Want::Each(_) | Want::Select(_) => {
-            (0, 0, 0)
+    match query.request {
+        Request::Hessian { columns, .. } | Request::HessianRoot(columns) => {
+            (columns.len() * query.outputs, parameters, 0)
         }
+        Request::Gram(columns) | Request::GramRoot(columns) => (columns.len(), 0, 0),
+        Request::Gradient | Request::FactorHessian(_) | Request::Product(_) | Request::Dual(_) => (0, parameters, 0),
+        Request::Moments => (0, 0, shape.columns + 2),
+        Request::WeightedMoments(_) => (0, 0, parameters / query.outputs),
+        Request::Value
+        | Request::Risk { .. }
+        | Request::Ray
+        | Request::OuterProducts(_)
+        | Request::Each(_)
+        | Request::Select(_) => (0, 0, 0),
     }
 }
 
@@ -72,7 +77,7 @@ fn plan(shape: &Shape, loss: &dyn Loss, query: &Query) -> Plan {
     // Each piece has a matrix to clear and merge, which is worth more of them only while threads would be idle.
     let matrix_cost =
         side * side * (shape.rows / query.stride / 1000).clamp(1, 8) * if side > LARGE_SIDE { 4 } else { 1 };
-    let (of_row, of_piece) = if let Want::FactorHessian(_) = query.want { factors::costs(shape) } else { (0, 0) };
+    let (of_row, of_piece) = if let Request::FactorHessian(_) = query.request { factors::costs(shape) } else { (0, 0) };
     let (row_cost, matrix_cost) = (row_cost + of_row, matrix_cost + of_piece);
     let mut plan = Plan::new(shape, query.stride, block_rows, row_cost, vector + 4 * moments + matrix_cost);
     if loss.is_foreign() {
@@ -85,14 +90,14 @@ pub fn run(source: &dyn Source, loss: &dyn Loss, query: &Query, watch: &Watch) -
     if let Some(sums) = by_linearising(source, loss, query, watch)? {
         return Ok(sums);
     }
-    let Query { want, params, outputs, shift, form, .. } = *query;
+    let Query { request, params, outputs, shift, form, .. } = *query;
     let scorer = &Scorer { source, loss, params, shift };
-    match want {
-        Want::OuterProducts(products) => return products.run(scorer, watch),
-        Want::Each(each) => return each.run(source, loss, query, watch),
-        Want::Select(Selection::NearKink(near)) => return near.run(scorer, watch),
-        Want::Select(Selection::Sample(stride)) => {
-            let moments = run(source, loss, &Query { want: Want::Moments, ..*query }, watch)?;
+    match request {
+        Request::OuterProducts(products) => return products.run(scorer, watch),
+        Request::Each(each) => return each.run(source, loss, query, watch),
+        Request::Select(Selection::NearKink(near)) => return near.run(scorer, watch),
+        Request::Select(Selection::Sample(stride)) => {
+            let moments = run(source, loss, &Query { request: Request::Moments, ..*query }, watch)?;
             return Ok(Partial { selected: selection::sample(scorer, *stride, outputs, watch)?, ..moments });
         }
         _ => {}
@@ -107,16 +112,16 @@ pub fn run(source: &dyn Source, loss: &dyn Loss, query: &Query, watch: &Watch) -
     let sum_piece = |piece: usize| {
         let mut kept = KEPT.take().unwrap_or_default();
         let (scratch, buffers, tile) = &mut *kept;
-        let is_triangle = matches!(want, Want::HessianRoot(_) | Want::GramRoot(_));
-        let mut accumulator = match want {
-            Want::Hessian { columns, basis } => Some(Accumulator::new(columns, basis, outputs, false, tile)),
-            Want::HessianRoot(columns) => Some(Accumulator::new(columns, None, outputs, true, tile)),
-            Want::Gram(columns) | Want::GramRoot(columns) => {
+        let is_triangle = matches!(request, Request::HessianRoot(_) | Request::GramRoot(_));
+        let mut accumulator = match request {
+            Request::Hessian { columns, basis } => Some(Accumulator::new(columns, basis, outputs, false, tile)),
+            Request::HessianRoot(columns) => Some(Accumulator::new(columns, None, outputs, true, tile)),
+            Request::Gram(columns) | Request::GramRoot(columns) => {
                 Some(Accumulator::new(columns, None, 1, is_triangle, tile))
             }
             _ => None,
         };
-        if let Want::FactorHessian(factors) = want {
+        if let Request::FactorHessian(factors) = request {
             buffers.factors = Some(FactorAccumulator::new(&shape, factors)?);
         }
         let mut total = Partial { is_triangle, moments: vec![Moments::default(); moments], ..Partial::default() };
@@ -133,7 +138,7 @@ pub fn run(source: &dyn Source, loss: &dyn Loss, query: &Query, watch: &Watch) -
                     batch.offset.iter().map(|z| if *z <= FAR_BELOW { FAR_BELOW } else { 0.0 }).collect();
                 return add(&Batch { offset: &offset, ..batch });
             }
-            match Trials::of(&batch, pass.traits.targets, matches!(want, Want::Risk { counts: true })) {
+            match Trials::of(&batch, pass.traits.targets, matches!(request, Request::Risk { counts: true })) {
                 Some(trials) => trials.batches(&batch).iter().try_for_each(add),
                 None => add(&batch),
             }
@@ -191,7 +196,7 @@ impl Pass<'_> {
             // The objective is infinite here, and a line search may still read the other sums.
             let infinite = room(&mut buffers.value, rows.count());
             infinite.fill(f64::INFINITY);
-            sums.loss.merge(&dispatch!(|simd| Tally::of(simd, infinite, batch.weight, None)));
+            sums.loss.merge(&dispatch!(|simd| RunningMean::of(simd, infinite, batch.weight, None)));
         }
         Ok(())
     }
@@ -205,13 +210,13 @@ impl Pass<'_> {
         accumulator: Option<&mut Accumulator>,
         sums: &mut Partial,
     ) -> Result<bool> {
-        let Query { want, params, outputs, shift, .. } = *self.query;
-        match want {
-            Want::Gram(_) | Want::GramRoot(_) => {
+        let Query { request, params, outputs, shift, .. } = *self.query;
+        match request {
+            Request::Gram(_) | Request::GramRoot(_) => {
                 let weights = add_weight(batch, &mut buffers.value, sums);
                 accumulator.into_iter().for_each(|matrix| matrix.add(&self.columns_of(batch), shift, weights, &[]));
             }
-            Want::Moments | Want::Ray => {
+            Request::Moments | Request::Ray => {
                 // The offset's moments place the first guess, so an ordinary offset stands in for one of −∞.
                 // Whether the loss allows it there is left to the passes that evaluate the loss.
                 let ordinary = batch.offset.iter().copied().find(|offset| offset.abs() < -FAR_BELOW).unwrap_or(0.0);
@@ -227,8 +232,8 @@ impl Pass<'_> {
                 ) {
                     return Ok(false);
                 }
-                match want {
-                    Want::Ray => sums.ray.merge(ray::judge(self.loss, batch, params, shift, outputs)?),
+                match request {
+                    Request::Ray => sums.ray.merge(ray::judge(self.loss, batch, params, shift, outputs)?),
                     _ => moments::add_plain(&Batch { offset: &offset, ..*batch }, self.traits.targets, sums),
                 }
             }
@@ -259,9 +264,9 @@ impl Pass<'_> {
         accumulator: Option<&mut Accumulator>,
         sums: &mut Partial,
     ) -> Result<bool> {
-        let Query { want, params, outputs, shift, .. } = *self.query;
+        let Query { request, params, outputs, shift, .. } = *self.query;
         let (count, len, tape) = (rows.count(), rows.count() * outputs, &mut buffers.tape);
-        let with_slope = !matches!(want, Want::Value | Want::Risk { .. });
+        let with_slope = !matches!(request, Request::Value | Request::Risk { .. });
         let stream = match rows {
             Rows::Picked(_) => Stream::Before(next),
             Rows::Range(_) if with_slope => Stream::ThenTransposed,
@@ -285,22 +290,22 @@ impl Pass<'_> {
         if !is_clean(&self.traits, rows, batch, z, &mut sums.signs) {
             return Ok(false);
         }
-        let is_gradient = with_slope && !matches!(want, Want::WeightedMoments(_) | Want::Dual(_));
+        let is_gradient = with_slope && !matches!(request, Request::WeightedMoments(_) | Request::Dual(_));
         let slope_total = dispatch!(|simd| {
-            let spread = if let Want::Risk { counts } = want { Some(counts) } else { None };
-            sums.loss.merge(&Tally::of(simd, value, batch.weight, spread));
+            let spread = if let Request::Risk { counts } = request { Some(counts) } else { None };
+            sums.loss.merge(&RunningMean::of(simd, value, batch.weight, spread));
             if is_gradient { weigh_terms(simd, batch.weight, (count, outputs), slope, curvature, sums) } else { 0.0 }
         });
-        match want {
-            Want::Value | Want::Risk { .. } => {}
-            Want::WeightedMoments(weighting) => {
+        match request {
+            Request::Value | Request::Risk { .. } => {}
+            Request::WeightedMoments(weighting) => {
                 moments::add_weighted(batch, params.len() / outputs - 1, weighting, [slope, curvature], sums);
             }
-            Want::Dual(check) => {
+            Request::Dual(check) => {
                 let changes = self.check_dual(check, batch, [slope, curvature], tape, sums)?;
                 add_pullback((self.query, batch), (&changes, None), (stream, tape), sums)?;
             }
-            Want::Product(direction) => {
+            Request::Product(direction) => {
                 self.model.pushforward(batch, self.at, direction, tape, slope)?;
                 apply_curvature(curvature, batch.weight, count, slope);
                 add_pullback((self.query, batch), (slope, None), (stream, tape), sums)?;

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use super::{Dataset, Local, Partial, Query, Selection, Want};
+use super::{Dataset, Local, Partial, Query, Request, Selection};
 use crate::data::{Extract, Extracted, Shape, Source};
 use crate::loss::{Kind, Loss};
 use crate::{Error, Result, Watch};
@@ -49,17 +49,17 @@ impl Dataset for Sampled<'_> {
     }
 
     fn answer(&self, loss: &dyn Loss, query: &Query, watch: &Watch) -> Result<Partial> {
-        match (self.sample.get(), query.want) {
+        match (self.sample.get(), query.request) {
             (Some(sample), _) if query.stride > 1 => {
                 let on_sample = Query { stride: (query.stride / sample.stride).max(1), ..*query };
                 let result = Local(&sample.source).answer(loss, &on_sample, watch);
                 if let Err(Error::Value(_)) = result {
                     // A full pass names a bad value by its row in the data.
-                    self.all.answer(loss, &Query { want: Want::Value, stride: 1, ..*query }, watch)?;
+                    self.all.answer(loss, &Query { request: Request::Value, stride: 1, ..*query }, watch)?;
                 }
                 result
             }
-            (None, Want::Moments) => {
+            (None, Request::Moments) => {
                 let shape = self.shape();
                 let values = shape.rows.saturating_mul(Extract::row_size(&shape, query.outputs));
                 let enough = match loss.traits().kind {
@@ -67,8 +67,8 @@ impl Dataset for Sampled<'_> {
                     _ => ROWS_A_PARAMETER * query.params.len(),
                 };
                 let stride = values.div_ceil(MOST_VALUES).max(shape.rows / enough).max(LEAST_STRIDE);
-                let want = Want::Select(&Selection::Sample(stride));
-                let mut sums = self.all.answer(loss, &Query { want, ..*query }, watch)?;
+                let request = Request::Select(&Selection::Sample(stride));
+                let mut sums = self.all.answer(loss, &Query { request, ..*query }, watch)?;
                 let rows = std::mem::take(&mut sums.selected.rows);
                 if rows.rows() > 0 {
                     // Rows of no weight are left out, and so are the ends of the partitions.

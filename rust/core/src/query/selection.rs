@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::influence::{Block, Scorer};
 use super::plan::Plan;
-use super::{Partial, Tally};
+use super::{Partial, RunningMean};
 use crate::data::{Batch, Extract, Rows};
 use crate::kernel::{SparseScratch, Stream, Tile};
 use crate::loss::{Link, Loss, Smoothing, Terms};
@@ -156,7 +156,7 @@ impl NearKink {
             [value, tried] = terms(loss, batch.y, &scores(batch, trial))?;
             (0..count).filter(|i| tried[*i] != slope[*i]).for_each(|i| unsettled[i] = unsettled[i].or(Some(test)));
         }
-        sums.loss.merge(&dispatch!(|simd| Tally::of(simd, &value, batch.weight, None)));
+        sums.loss.merge(&dispatch!(|simd| RunningMean::of(simd, &value, batch.weight, None)));
 
         let (selected, scratch) = (&mut sums.selected, &mut SparseScratch::default());
         let (batch, is_margin) = (Batch { x: batch.x.row_wise(scratch), ..*batch }, loss.traits().link == Link::Margin);

@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use faer::Mat;
 
-use super::{Dataset, DualSums, Partial, Partitions, Query, Tally, Want};
+use super::{Dataset, DualSums, Partial, Partitions, Query, Request, RunningMean};
 use crate::data::{Shape, Source};
 use crate::kernel::Moments;
 use crate::loss::{Form, Loss, by_name};
@@ -37,7 +37,7 @@ struct Anchor {
 
 #[derive(Clone)]
 pub struct SufficientStatistics {
-    /// The answer to `Want::Moments`.
+    /// The answer to `Request::Moments`.
     moments: Vec<Moments>,
     /// About the mean of each column, or zero for a sparse one with entries left out.
     shift: Vec<f64>,
@@ -63,7 +63,7 @@ impl SufficientStatistics {
         let (squared, shape) = (by_name("squared", &[])?, rows.shape());
         let zeros = vec![0.0; shape.columns + 1];
         let moments = |stride: usize| {
-            rows.answer(&*squared, &Query { stride, ..Query::new(Want::Moments, &zeros, 1) }, watch)
+            rows.answer(&*squared, &Query { stride, ..Query::new(Request::Moments, &zeros, 1) }, watch)
                 .map(|sums| sums.moments)
         };
         let stride = shape.rows / SAMPLE_ROWS;
@@ -92,7 +92,7 @@ impl SufficientStatistics {
             return Ok(None);
         }
         let columns: Vec<usize> = (0..size).collect();
-        let query = Query::new(Want::Hessian { columns: &columns, basis: None }, &params, 1);
+        let query = Query::new(Request::Hessian { columns: &columns, basis: None }, &params, 1);
         let sums = rows.answer(squared, &Query { shift: &shift, ..query }, watch)?;
         let mut gram = sums.matrix.expect("asked for");
         for j in 0..size {
@@ -197,7 +197,7 @@ impl SufficientStatistics {
 
     /// Sums of these rows with only their tally, for this total loss.
     fn tally(&self, loss: f64) -> Partial {
-        Partial { loss: Tally::of_total(self.count, self.weight(), loss), ..Partial::default() }
+        Partial { loss: RunningMean::of_total(self.count, self.weight(), loss), ..Partial::default() }
     }
 }
 
@@ -260,7 +260,7 @@ impl<'a> Summarised<'a> {
     fn evaluate(&self, loss: &dyn Loss, query: &Query, coordinates: &Coordinates, watch: &Watch) -> Result<Partial> {
         let (mut at, size) = self.statistics.expand(&self.state().anchor, coordinates.inward(query.params));
         if !(size.is_finite() && size <= MOST_CANCELLATION * at.loss) {
-            let sums = self.read(loss, &Query { want: Want::Gradient, ..*query }, watch)?;
+            let sums = self.read(loss, &Query { request: Request::Gradient, ..*query }, watch)?;
             at.loss = sums.loss.mean() * sums.loss.weight();
             if at.loss.is_finite() && coordinates.skipped == 0 {
                 at.gradient = coordinates.moved_gradient(&sums.vector, -1.0);
@@ -325,21 +325,21 @@ impl Dataset for Summarised<'_> {
         let skipped = statistics.columns() + 1 - query.params.len();
         let coordinates = &Coordinates { gap: statistics.gap_to(query.shift), skipped };
         let evaluate = || self.evaluate(loss, query, coordinates, watch);
-        Ok(match query.want {
-            Want::Moments => Partial { moments: statistics.moments.clone(), ..Partial::default() },
-            Want::Value => Partial { vector: Vec::new(), ..evaluate()? },
-            Want::Gradient => evaluate()?,
-            Want::Hessian { columns, basis: None } => {
+        Ok(match query.request {
+            Request::Moments => Partial { moments: statistics.moments.clone(), ..Partial::default() },
+            Request::Value => Partial { vector: Vec::new(), ..evaluate()? },
+            Request::Gradient => evaluate()?,
+            Request::Hessian { columns, basis: None } => {
                 Partial { matrix: Some(self.matrix(columns, 2.0, coordinates)), ..evaluate()? }
             }
-            Want::Gram(columns) => {
+            Request::Gram(columns) => {
                 Partial { matrix: Some(self.matrix(columns, 1.0, coordinates)), ..statistics.tally(0.0) }
             }
-            Want::Product(direction) => match self.hessian_product(direction, coordinates) {
+            Request::Product(direction) => match self.hessian_product(direction, coordinates) {
                 Some((vector, _)) => Partial { vector, ..statistics.tally(0.0) },
                 None => self.read(loss, query, watch)?,
             },
-            Want::Dual(check) => match self.hessian_product(check.step, coordinates) {
+            Request::Dual(check) => match self.hessian_product(check.step, coordinates) {
                 Some((vector, gap)) => {
                     let sums = evaluate()?;
                     let square_change = 4.0 * (dot(&sums.vector, check.step) + gap);

@@ -5,13 +5,13 @@ use std::any::Any;
 use faer::{Mat, MatRef};
 use serde::{Deserialize, Serialize};
 
-use super::{DualCheck, Each, OuterProducts, Partial, Query, Selection, Want, Weighting};
+use super::{DualCheck, Each, OuterProducts, Partial, Query, Request, Selection, Weighting};
 use crate::data::Factors;
 use crate::loss::Form;
 use crate::model::{Network, Nonlinear};
 
 #[derive(Serialize, Deserialize)]
-enum OwnedWant {
+enum OwnedRequest {
     Value,
     Risk(bool),
     Gradient,
@@ -40,7 +40,7 @@ enum OwnedWant {
 /// A `Query` for all rows, which owns its parts.
 #[derive(Serialize, Deserialize)]
 pub struct OwnedQuery {
-    want: OwnedWant,
+    request: OwnedRequest,
     /// A user's own model is code, which must travel beside the query.
     network: Option<Network>,
     params: Vec<f64>,
@@ -51,24 +51,26 @@ pub struct OwnedQuery {
 
 impl OwnedQuery {
     pub fn new(query: &Query) -> Self {
-        let want = match query.want {
-            Want::Value => OwnedWant::Value,
-            Want::Risk { counts } => OwnedWant::Risk(counts),
-            Want::Gradient => OwnedWant::Gradient,
-            Want::Hessian { columns, basis } => OwnedWant::Hessian(columns.into(), basis.map(|basis| basis.to_owned())),
-            Want::FactorHessian(factors) => OwnedWant::FactorHessian(factors),
-            Want::Product(direction) => OwnedWant::Product(direction.into()),
-            Want::Dual(check) => OwnedWant::Dual(check.step.into(), check.measured_at.map(Vec::from)),
-            Want::Ray => OwnedWant::Ray,
-            Want::Each(each) => OwnedWant::Each(each),
-            Want::Select(selection) => OwnedWant::Select(selection.clone()),
-            Want::Moments => OwnedWant::Moments,
-            Want::WeightedMoments(weighting) => OwnedWant::WeightedMoments(weighting),
-            Want::HessianRoot(columns) => OwnedWant::HessianRoot(columns.into()),
-            Want::Gram(columns) => OwnedWant::Gram(columns.into()),
-            Want::GramRoot(columns) => OwnedWant::GramRoot(columns.into()),
-            Want::OuterProducts(OuterProducts { columns, basis, counts, total_weight, is_raw }) => {
-                OwnedWant::OuterProducts {
+        let request = match query.request {
+            Request::Value => OwnedRequest::Value,
+            Request::Risk { counts } => OwnedRequest::Risk(counts),
+            Request::Gradient => OwnedRequest::Gradient,
+            Request::Hessian { columns, basis } => {
+                OwnedRequest::Hessian(columns.into(), basis.map(|basis| basis.to_owned()))
+            }
+            Request::FactorHessian(factors) => OwnedRequest::FactorHessian(factors),
+            Request::Product(direction) => OwnedRequest::Product(direction.into()),
+            Request::Dual(check) => OwnedRequest::Dual(check.step.into(), check.measured_at.map(Vec::from)),
+            Request::Ray => OwnedRequest::Ray,
+            Request::Each(each) => OwnedRequest::Each(each),
+            Request::Select(selection) => OwnedRequest::Select(selection.clone()),
+            Request::Moments => OwnedRequest::Moments,
+            Request::WeightedMoments(weighting) => OwnedRequest::WeightedMoments(weighting),
+            Request::HessianRoot(columns) => OwnedRequest::HessianRoot(columns.into()),
+            Request::Gram(columns) => OwnedRequest::Gram(columns.into()),
+            Request::GramRoot(columns) => OwnedRequest::GramRoot(columns.into()),
+            Request::OuterProducts(OuterProducts { columns, basis, counts, total_weight, is_raw }) => {
+                OwnedRequest::OuterProducts {
                     columns: columns.into(),
                     basis: Some(basis.to_owned()),
                     counts,
@@ -79,29 +81,31 @@ impl OwnedQuery {
         };
         let Query { params, outputs, shift, form, .. } = *query;
         let network = query.model.and_then(|model| (model as &dyn Any).downcast_ref().copied());
-        Self { want, network, params: params.into(), outputs, shift: shift.into(), form }
+        Self { request, network, params: params.into(), outputs, shift: shift.into(), form }
     }
 
     pub fn query(&self) -> Query<'_> {
-        let want = match &self.want {
-            OwnedWant::Value => Want::Value,
-            OwnedWant::Risk(counts) => Want::Risk { counts: *counts },
-            OwnedWant::Gradient => Want::Gradient,
-            OwnedWant::Hessian(columns, basis) => Want::Hessian { columns, basis: basis.as_ref().map(Mat::as_ref) },
-            OwnedWant::FactorHessian(factors) => Want::FactorHessian(*factors),
-            OwnedWant::Product(direction) => Want::Product(direction),
-            OwnedWant::Dual(step, at) => Want::Dual(DualCheck { step, measured_at: at.as_deref() }),
-            OwnedWant::Ray => Want::Ray,
-            OwnedWant::Each(each) => Want::Each(*each),
-            OwnedWant::Select(selection) => Want::Select(selection),
-            OwnedWant::Moments => Want::Moments,
-            OwnedWant::WeightedMoments(weighting) => Want::WeightedMoments(*weighting),
-            OwnedWant::HessianRoot(columns) => Want::HessianRoot(columns),
-            OwnedWant::Gram(columns) => Want::Gram(columns),
-            OwnedWant::GramRoot(columns) => Want::GramRoot(columns),
-            OwnedWant::OuterProducts { columns, basis, counts, total_weight, is_raw } => {
+        let request = match &self.request {
+            OwnedRequest::Value => Request::Value,
+            OwnedRequest::Risk(counts) => Request::Risk { counts: *counts },
+            OwnedRequest::Gradient => Request::Gradient,
+            OwnedRequest::Hessian(columns, basis) => {
+                Request::Hessian { columns, basis: basis.as_ref().map(Mat::as_ref) }
+            }
+            OwnedRequest::FactorHessian(factors) => Request::FactorHessian(*factors),
+            OwnedRequest::Product(direction) => Request::Product(direction),
+            OwnedRequest::Dual(step, at) => Request::Dual(DualCheck { step, measured_at: at.as_deref() }),
+            OwnedRequest::Ray => Request::Ray,
+            OwnedRequest::Each(each) => Request::Each(*each),
+            OwnedRequest::Select(selection) => Request::Select(selection),
+            OwnedRequest::Moments => Request::Moments,
+            OwnedRequest::WeightedMoments(weighting) => Request::WeightedMoments(*weighting),
+            OwnedRequest::HessianRoot(columns) => Request::HessianRoot(columns),
+            OwnedRequest::Gram(columns) => Request::Gram(columns),
+            OwnedRequest::GramRoot(columns) => Request::GramRoot(columns),
+            OwnedRequest::OuterProducts { columns, basis, counts, total_weight, is_raw } => {
                 let basis = basis.as_ref().map_or(MatRef::from_row_major_slice(&[], 0, 0), Mat::as_ref);
-                Want::OuterProducts(OuterProducts {
+                Request::OuterProducts(OuterProducts {
                     columns,
                     basis,
                     counts: *counts,
@@ -111,7 +115,7 @@ impl OwnedQuery {
             }
         };
         let model = self.network.as_ref().map(|network| network as &dyn Nonlinear);
-        Query { model, shift: &self.shift, form: self.form, ..Query::new(want, &self.params, self.outputs) }
+        Query { model, shift: &self.shift, form: self.form, ..Query::new(request, &self.params, self.outputs) }
     }
 }
 

@@ -166,8 +166,8 @@ mod tests {
 
     fn worst_ulps(got: &[f64], inputs: &[f64], reference: fn(f64) -> f64) -> u64 {
         let distance = |(got, x): (&f64, &f64)| match reference(*x) {
-            want if want.is_nan() && got.is_nan() || want == *got => 0,
-            want => got.to_bits().abs_diff(want.to_bits()),
+            request if request.is_nan() && got.is_nan() || request == *got => 0,
+            request => got.to_bits().abs_diff(request.to_bits()),
         };
         got.iter().zip(inputs).map(distance).max().unwrap()
     }

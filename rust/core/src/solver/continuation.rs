@@ -10,6 +10,8 @@ use crate::objective::{Objective, difference, moved};
 const SAMPLE_ACCURACY: f64 = 0.1;
 /// The relative accuracy of the other stages.
 const ACCURACY: f64 = 1e-4;
+/// On separable data the risk is a tiny part of the objective, so only an exact fit tells which rows are on their margin.
+const RIDGE_ACCURACY: f64 = 1e-12;
 /// The most iterations on a sample, which may have no minimiser, with a smooth loss and with kinks.
 const SAMPLE_ITERATIONS: (usize, usize) = (12, 60);
 const ITERATIONS: usize = 100;
@@ -47,7 +49,8 @@ pub fn follow(
             }
             Relaxation::Strength(factor) => {
                 penalty = objective.penalty.scaled(factor);
-                (Objective { penalty: &penalty, ..objective.smoothed(*width) }, ACCURACY, ITERATIONS)
+                let accuracy = if penalty.is_smooth() { RIDGE_ACCURACY } else { ACCURACY };
+                (Objective { penalty: &penalty, ..objective.smoothed(*width) }, accuracy, ITERATIONS)
             }
             Relaxation::Bounds(factor) => {
                 penalty = objective.penalty.with_bounds_scaled(factor);

@@ -16,7 +16,7 @@ use crate::kernel::Block;
 use crate::linalg::scrambled;
 use crate::loss::{Kind, Link, Smoothing, Terms};
 use crate::objective::{Objective, Point, VALUE_ROUNDING};
-use crate::query::{FAR_BELOW, Query, RowTerms, Want, combine_rows};
+use crate::query::{FAR_BELOW, Query, Request, RowTerms, combine_rows};
 use crate::simd::{dot, prefetch};
 
 /// Visiting the rows one at a time, on one thread, costs about this many gradients.
@@ -183,7 +183,7 @@ impl DualCoordinateAscent {
     /// The current point, without its gradient. Rows whose slope is not that of their loss there become active.
     fn measure(&mut self, objective: &Objective) -> Result<Point> {
         objective.meter.charge(1.0, objective.pass_work())?;
-        let query = Query { shift: objective.shift(), ..Query::new(Want::Gradient, &self.params, 1) };
+        let query = Query { shift: objective.shift(), ..Query::new(Request::Gradient, &self.params, 1) };
         let terms = RowTerms::of(source_of(objective), objective.loss, &query, objective.watch)?;
         let (mut of_lines, mut squares, mut mass) = (0.0, 0.0, 0.0);
         self.active.clear();
@@ -331,7 +331,7 @@ impl Solver for DualCoordinateAscent {
 
     fn evidence(&mut self, objective: &Objective, point: &mut Point, _is_last: bool) -> Result<Evidence> {
         // The certificate rests on a pass that checks what it reads.
-        let Point { value, risk, .. } = objective.evaluate_with(Want::Value, point.params.clone())?;
+        let Point { value, risk, .. } = objective.evaluate_with(Request::Value, point.params.clone())?;
         (point.value, point.risk) = (value, risk);
         let dual_point = self.dual_point(objective, point)?;
         point.gradient.clone_from(&dual_point.slopes);

@@ -9,7 +9,7 @@ use crate::Result;
 use crate::certify::{Evidence, ModelStep, NullSpace, may_separate};
 use crate::loss::Kind;
 use crate::objective::{Accuracy, Elimination, Objective, Point, SolvedStep, moved};
-use crate::query::{FactorHessian, Want};
+use crate::query::{FactorHessian, Request};
 
 /// A few steps may be spent on raising the damping.
 const PATIENCE: usize = 5;
@@ -139,10 +139,10 @@ impl EliminatingNewton {
             && may_separate(objective);
         Trial {
             length: if is_tail { TAIL_LENGTH } else { 1.0 },
-            want: if objective.kind() == Kind::Quadratic {
-                Want::Gradient
+            request: if objective.kind() == Kind::Quadratic {
+                Request::Gradient
             } else {
-                Want::FactorHessian(objective.shape().factors)
+                Request::FactorHessian(objective.shape().factors)
             },
         }
     }
@@ -159,7 +159,7 @@ impl Solver for EliminatingNewton {
 
     fn begin(&mut self, objective: &Objective, params: Vec<f64>) -> Result<Point> {
         (self.damping, self.last_decrease) = (Damping::new(objective), None);
-        let mut point = objective.evaluate_with(Want::FactorHessian(objective.shape().factors), params)?;
+        let mut point = objective.evaluate_with(Request::FactorHessian(objective.shape().factors), params)?;
         if !point.value.is_finite() {
             return Ok(point);
         }

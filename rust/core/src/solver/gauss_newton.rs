@@ -10,7 +10,7 @@ use crate::Result;
 use crate::certify::Evidence;
 use crate::loss::Kind;
 use crate::objective::{Objective, Point};
-use crate::query::Want;
+use crate::query::Request;
 
 /// A step is taken if it gains the first share of what the model promised. Below the second the region shrinks, and
 /// above the third it grows.
@@ -59,7 +59,7 @@ impl Default for GaussNewton {
 impl GaussNewton {
     /// Evaluates the objective, and takes the model at that point.
     fn linearise(&mut self, objective: &Objective, params: Vec<f64>) -> Result<Point> {
-        let mut point = objective.evaluate_with(Want::HessianRoot(&self.parameters), params)?;
+        let mut point = objective.evaluate_with(Request::HessianRoot(&self.parameters), params)?;
         self.root = Curvature::Root(point.hessian.take().expect("asked for"));
         self.scales.iter_mut().enumerate().for_each(|(a, scale)| *scale = scale.max(self.root.entry(a, a)));
         Ok(point)

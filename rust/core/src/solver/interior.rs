@@ -10,7 +10,7 @@ use crate::data::{Rows, Scratch, Source};
 use crate::linalg::RoughFactor;
 use crate::loss::{Link, limiting_slopes};
 use crate::objective::{Objective, Point};
-use crate::query::{Query, RowTerms, Submatrix, Want, combine_rows};
+use crate::query::{Query, Request, RowTerms, Submatrix, combine_rows};
 
 /// The width of the smoothing, as a share of the first residuals. It seldom has to be narrowed further.
 const WIDTH: f64 = 1e-7;
@@ -112,7 +112,7 @@ pub fn interior_point(objective: &Objective, first: &Point) -> Result<Option<(Ve
     let (ones, added) = (vec![1.0; columns.len()], columns.iter().map(|j| ridge[*j]).collect::<Vec<_>>());
     let terms_at = |params: &[f64]| {
         objective.meter.charge(1.0, objective.pass_work())?;
-        RowTerms::of(source, objective.loss, &Query { shift, ..Query::new(Want::Gradient, params, 1) }, watch)
+        RowTerms::of(source, objective.loss, &Query { shift, ..Query::new(Request::Gradient, params, 1) }, watch)
     };
     let (mut params, width) = (first.params.clone(), WIDTH * first_width(first));
     let terms = terms_at(&params)?;

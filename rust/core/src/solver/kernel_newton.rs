@@ -13,7 +13,7 @@ use crate::certify::{self, Evidence};
 use crate::linalg::{Precision, RoughFactor};
 use crate::loss::Kind;
 use crate::objective::{MATRIX_SPEED, Objective, Point, difference};
-use crate::query::{Query, RowTerms, Submatrix, Want, combine_rows};
+use crate::query::{Query, Request, RowTerms, Submatrix, combine_rows};
 use crate::simd::{axpy, dot};
 
 const PATIENCE: usize = 3;
@@ -55,7 +55,7 @@ impl<T: Precision> KernelNewton<T> {
 
     fn terms(objective: &Objective, params: &[f64]) -> Result<RowTerms> {
         objective.meter.charge(1.0, objective.pass_work())?;
-        let query = Query { shift: objective.shift(), ..Query::new(Want::Gradient, params, 1) };
+        let query = Query { shift: objective.shift(), ..Query::new(Request::Gradient, params, 1) };
         RowTerms::of(
             objective.dataset.source().expect("the plan has checked it"),
             objective.loss,

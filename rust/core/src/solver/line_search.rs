@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use crate::Result;
 use crate::objective::{Descent, Objective, Point, difference, moved};
-use crate::query::Want;
+use crate::query::Request;
 use crate::simd::dot;
 
 /// Armijo's condition: a step must gain this share of what its first slope promised.
@@ -42,12 +42,12 @@ pub enum Path<'a> {
 #[derive(Clone, Copy)]
 pub struct Trial<'a> {
     pub length: f64,
-    pub want: Want<'a>,
+    pub request: Request<'a>,
 }
 
 impl Default for Trial<'_> {
     fn default() -> Self {
-        Self { length: 1.0, want: Want::Gradient }
+        Self { length: 1.0, request: Request::Gradient }
     }
 }
 
@@ -133,7 +133,7 @@ pub fn search(objective: &Objective, from: &Point, path: Path, first: Trial) -> 
         if low.length == 0.0 {
             low.slope = descent;
         }
-        let point = objective.evaluate_with(if trial == 0 { first.want } else { Want::Gradient }, params)?;
+        let point = objective.evaluate_with(if trial == 0 { first.request } else { Request::Gradient }, params)?;
         let slope = dot(&point.gradient, &direction) + objective.penalty.arriving_slope(&point.params, &direction);
         let probe = Probe { length, value: point.value, slope };
         overflows = if point.value.is_finite() { 0 } else { overflows + 1 };

@@ -8,7 +8,7 @@ use crate::fit::{self, Algorithm, Problem, Settings, Solution, Status};
 use crate::loss::{Kind, Loss};
 use crate::model::{Layout, Nonlinear};
 use crate::penalty::Penalty;
-use crate::query::{Dataset, Local, Modelled, Query, SufficientStatistics, Summarised, Want, is_squared};
+use crate::query::{Dataset, Local, Modelled, Query, Request, SufficientStatistics, Summarised, is_squared};
 use crate::random::{Population, Stream, Wishart, hold};
 use crate::select::{self, PathFit};
 use crate::{Error, Result, Watch};
@@ -132,7 +132,7 @@ impl Fits<'_> {
         }
         if let Some(judge) = self.judge.filter(|_| solution.status != Status::Diverged) {
             let outputs = self.model.map_or(self.outputs, Nonlinear::outputs);
-            let query = Query::new(Want::Risk { counts: false }, &solution.params, outputs);
+            let query = Query::new(Request::Risk { counts: false }, &solution.params, outputs);
             let sums = rows.answer(judge, &Query { model: self.model, shift: &solution.shift, ..query }, watch)?;
             solution.risk = sums.overflow.map_or(Ok(sums.loss.mean()), |row| Err(Error::overflow(row)))?;
         }

@@ -6,7 +6,7 @@
 use super::normal::whitened;
 use crate::data::Rows;
 use crate::loss::Loss;
-use crate::query::{Dataset, Local, Query, Want};
+use crate::query::{Dataset, Local, Query, Request};
 use crate::random::{Population, Stream, chi_squared, padded};
 use crate::simd::{axpy, divide, dot};
 use crate::{Result, Watch};
@@ -92,7 +92,7 @@ impl Gradients<'_> {
             }
             Plane::Rows(population) => {
                 let (source, params) = (population(stream, rows), [length + along, across, params[columns]]);
-                let sums = Local(&*source).answer(loss, &Query::new(Want::Gradient, &params, 1), watch)?;
+                let sums = Local(&*source).answer(loss, &Query::new(Request::Gradient, &params, 1), watch)?;
                 (
                     std::array::from_fn(|k| sums.vector[k]),
                     if sums.overflow.is_some() { f64::NAN } else { sums.slope_squares },

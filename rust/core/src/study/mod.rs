@@ -15,7 +15,7 @@ pub use self::trajectories::Trajectories;
 use crate::data::{Rows, Scratch, Shape, Source, Subset};
 use crate::kernel::{self, Tile};
 use crate::loss::Loss;
-use crate::query::{Local, Query, Tally, Want, answer_each};
+use crate::query::{Local, Query, Request, RunningMean, answer_each};
 use crate::random::{Population, Stream, hold};
 use crate::{Error, Result, Watch, parallel, zeros};
 
@@ -51,19 +51,19 @@ pub fn tallies(
     stretches: &[(Stream, Range<usize>)],
     has_spread: bool,
     watch: &Watch,
-) -> Result<Vec<Vec<Tally>>> {
+) -> Result<Vec<Vec<RunningMean>>> {
     let shape = population(Stream { seed: 0, replicate: 0 }, 1).shape();
     let foreign = shape.foreign || candidates.iter().any(|candidate| candidate.loss.is_foreign());
     let is_kin = |a: &Candidate, b: &Candidate| {
         Arc::ptr_eq(&a.loss, &b.loss) && a.shift == b.shift && a.params.len() == b.params.len()
     };
     let kinds: Vec<&[Candidate]> = candidates.chunk_by(is_kin).collect();
-    let want = if has_spread { Want::Risk { counts: false } } else { Want::Value };
-    let add = |source: &dyn Source, totals: &mut [Tally]| {
+    let request = if has_spread { Request::Risk { counts: false } } else { Request::Value };
+    let add = |source: &dyn Source, totals: &mut [RunningMean]| {
         let mut totals = totals.iter_mut();
         for kind in &kinds {
             let (Candidate { loss, params, shift }, all) = (&kind[0], kind.iter().map(|own| &own.params[..]));
-            let query = Query { shift, ..Query::new(want, &[], params.len() / (shape.columns + 1)) };
+            let query = Query { shift, ..Query::new(request, &[], params.len() / (shape.columns + 1)) };
             for (sums, total) in
                 answer_each(&Local(source), &**loss, &query, &all.collect::<Vec<_>>(), watch)?.iter().zip(&mut totals)
             {
@@ -77,7 +77,7 @@ pub fn tallies(
     let long = stretches.iter().any(|(_, rows)| rows.len() > 1 << 22) && kinds.len() == 1;
     each(stretches.len(), foreign || long, watch, |index| {
         let (stream, rows) = stretches[index].clone();
-        let (source, mut totals) = (population(stream, rows.end), vec![Tally::default(); candidates.len()]);
+        let (source, mut totals) = (population(stream, rows.end), vec![RunningMean::default(); candidates.len()]);
         if kinds.len() == 1 {
             add(&Subset { source: &*source, rows: Rows::Range(rows) }, &mut totals)?;
         } else {

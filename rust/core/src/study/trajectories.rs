@@ -9,7 +9,7 @@ use crate::fit::{Algorithm, Oracle, Problem, Tracing, trace};
 use crate::loss::Loss;
 use crate::model::Nonlinear;
 use crate::penalty::Penalty;
-use crate::query::{Dataset, Local, Modelled, Query, Want, answer_each};
+use crate::query::{Dataset, Local, Modelled, Query, Request, answer_each};
 use crate::random::{Stream, hold};
 use crate::{Result, Watch, parallel};
 
@@ -69,7 +69,7 @@ impl Trajectories<'_> {
         let iterates: Vec<&[f64]> = iterates.iter().flatten().map(Vec::as_slice).collect();
         let mut risks = vec![f64::NAN; iterates.len()];
         if let Some(judge) = self.judge {
-            let answers = answer_each(dataset, judge, &Query::new(Want::Value, &[], outputs), &iterates, watch)?;
+            let answers = answer_each(dataset, judge, &Query::new(Request::Value, &[], outputs), &iterates, watch)?;
             risks = answers.iter().map(|sums| sums.overflow.map_or(sums.loss.mean(), |_| f64::INFINITY)).collect();
         }
         Ok(iterates.iter().zip(risks).flat_map(|(params, risk)| params.iter().copied().chain([risk])).collect())

@@ -62,6 +62,11 @@ pub enum Stage {
     Newton {
         capacity: usize,
     },
+    /// For the squared hinge: Newton's method, which begins again from a path of penalties if it is slow. On separable
+    /// data under a weak penalty, each row's margin is a wall, and its steps find those one at a time.
+    NewtonOrPenaltyPath {
+        capacity: usize,
+    },
     /// For a loss with kinks: Newton's method from the end of an interior-point method.
     InteriorPoint,
     /// Newton's method in the span of the rows.
@@ -106,7 +111,7 @@ impl Stage {
     pub fn name(self) -> &'static str {
         match self {
             Self::NearKink => "near_kink",
-            Self::Newton { .. } => "newton",
+            Self::Newton { .. } | Self::NewtonOrPenaltyPath { .. } => "newton",
             Self::InteriorPoint => "interior_point",
             Self::RowSpace => "row_space",
             Self::WorkingSet => "working_set",
@@ -129,6 +134,11 @@ pub fn plan(problem: &Summary) -> Plan {
     if problem.is_cold && is_near_kink {
         stages.insert(0, Stage::NearKink);
     }
+    if let Some(last) = stages.last_mut().filter(|_| is_auto && is_squared_hinge(problem))
+        && let Stage::Newton { capacity } = *last
+    {
+        *last = Stage::NewtonOrPenaltyPath { capacity };
+    }
     let starts = [
         (Start::BoundsPath, !problem.allows_zero && matches!(problem.kind, Kind::Smooth { .. })),
         (Start::Robust, problem.kind == Kind::NonConvex && problem.link == Link::Identity),
@@ -137,6 +147,10 @@ pub fn plan(problem: &Summary) -> Plan {
     ];
     let starts = starts.into_iter().filter_map(|(start, applies)| (problem.is_cold && applies).then_some(start));
     Plan { starts: starts.collect(), stages }
+}
+
+fn is_squared_hinge(problem: &Summary) -> bool {
+    problem.kind == Kind::PiecewiseQuadratic && problem.link == Link::Margin
 }
 
 fn needs_a_penalty_path(problem: &Summary) -> bool {
@@ -198,8 +212,7 @@ fn without_a_matrix(problem: &Summary, price: f64) -> Vec<Stage> {
     // On sparse rows L-BFGS pays for every column at every step, and words of very unequal frequency slow it down.
     // With few rows a column, it is slow to find those on their margin.
     let is_hard = problem.is_sparse || problem.rows < FEW_ROWS_A_COLUMN * problem.columns;
-    let is_squared_hinge = problem.kind == Kind::PiecewiseQuadratic && problem.link == Link::Margin;
-    let mut stages = Vec::from_iter(dual(HARD_LBFGS_PASSES).filter(|_| is_squared_hinge && is_hard));
+    let mut stages = Vec::from_iter(dual(HARD_LBFGS_PASSES).filter(|_| is_squared_hinge(problem) && is_hard));
     // Without a ridge, only the kernel matrix gives wide data its rank.
     let needs_kernel = !has_ridge && problem.kernel_price().is_finite();
     let passes = if has_ridge { RIDGE_PASSES } else { UNPENALISED_PASSES };

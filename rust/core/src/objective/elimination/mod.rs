@@ -15,7 +15,7 @@ use self::preconditioner::{Grade, Preconditioner};
 use super::{Objective, cg};
 use crate::linalg::add_gram;
 use crate::loss::{Form, by_name};
-use crate::query::{FactorHessian, Want};
+use crate::query::{FactorHessian, Request};
 use crate::simd::axpy;
 use crate::{Result, parallel};
 
@@ -33,7 +33,7 @@ const LEVELS_AT_ONCE: usize = 2048;
 impl Objective<'_> {
     /// The Hessian of the risk, for an `Elimination`.
     pub fn factor_hessian(&self, params: &[f64]) -> Result<Arc<FactorHessian>> {
-        let point = self.evaluate_with(Want::FactorHessian(self.shape().factors), params.to_vec())?;
+        let point = self.evaluate_with(Request::FactorHessian(self.shape().factors), params.to_vec())?;
         Ok(point.factor_hessian.expect("asked for"))
     }
 

@@ -13,7 +13,7 @@ use crate::Result;
 use crate::data::Source;
 use crate::fit::Solution;
 use crate::loss::{Loss, Smoothing, Terms};
-use crate::query::Tally;
+use crate::query::RunningMean;
 use crate::simd::dispatch;
 
 /// A row is refitted if 1 − its leverage is below this share of the terms that give it.
@@ -38,7 +38,7 @@ pub struct Validation<'a> {
 
 #[derive(Clone, Default)]
 pub struct LeftOut {
-    pub losses: Tally,
+    pub losses: RunningMean,
     /// The rows that are not among them.
     pub refits: Vec<usize>,
 }
@@ -107,7 +107,10 @@ impl Validation<'_> {
             let mut losses = vec![0.0; scores.len()];
             let terms = Terms { value: &mut losses, slope: &mut [], curvature: &mut [] };
             self.loss.evaluate(&rows.y, &scores, Smoothing::default(), terms)?;
-            Ok(LeftOut { losses: dispatch!(|simd| Tally::of(simd, &losses, &weights, Some(self.counts))), refits })
+            Ok(LeftOut {
+                losses: dispatch!(|simd| RunningMean::of(simd, &losses, &weights, Some(self.counts))),
+                refits,
+            })
         };
         if rows.y.is_empty() { Ok(Vec::new()) } else { lams.iter().map(score_at).collect() }
     }

@@ -5,7 +5,7 @@ use faer::{Col, Mat};
 use crate::Result;
 use crate::loss::Kind;
 use crate::objective::{Objective, Point, VALUE_ROUNDING, difference};
-use crate::query::Want;
+use crate::query::Request;
 use crate::solver::quadratic::Curvature;
 
 /// A sample for the Hessian has between these many rows for each parameter: from a rough one to three digits' worth.
@@ -99,14 +99,14 @@ impl Gauge {
     }
 
     /// What the pass at the next iterate should compute: the Hessian too, if it would be measured there anyway.
-    pub fn next_want(&self, objective: &Objective) -> Want<'_> {
+    pub fn next_request(&self, objective: &Objective) -> Request<'_> {
         let is_cheap = self.cost(objective) <= CHEAP || objective.dataset.source().is_none() || objective.is_small();
         let is_due = match objective.kind() {
             Kind::Quadratic => self.current.is_none(),
             kind => kind == Kind::Kinked || self.policy == Hessians::Exact || is_cheap,
         };
         let fuses = is_due && !self.is_root && !self.columns.is_empty() && self.stride(objective) == 1;
-        if fuses { Want::Hessian { columns: &self.columns, basis: None } } else { Want::Gradient }
+        if fuses { Request::Hessian { columns: &self.columns, basis: None } } else { Request::Gradient }
     }
 
     /// Measures at the point, or takes the Hessian that came with it.
@@ -115,7 +115,7 @@ impl Gauge {
         let (measured, stride, weight) = match point.hessian.take() {
             _ if self.columns.is_empty() => (Curvature::Gram(Mat::new()), 1, point.weight),
             _ if self.is_root => {
-                (Curvature::Root(objective.root(Want::HessianRoot(&self.columns), &point.params)?), 1, point.weight)
+                (Curvature::Root(objective.root(Request::HessianRoot(&self.columns), &point.params)?), 1, point.weight)
             }
             Some(gram) => (Curvature::Gram(gram), 1, point.weight),
             None => {

@@ -14,7 +14,7 @@ use crate::Result;
 use crate::certify::{Evidence, Rank};
 use crate::loss::{Form, Kind, Link};
 use crate::objective::{Objective, Point};
-use crate::query::Want;
+use crate::query::Request;
 use crate::simd::dot;
 
 /// A few steps may be spent on raising the damping.
@@ -133,13 +133,13 @@ impl Newton {
     /// A classifier's curvature falls as its scores grow, so far from the minimum Newton's step falls short.
     /// Where each trial costs a Hessian, it pays to begin with a longer one.
     fn first_trial(&self, objective: &Objective, point: &Point, step: &[f64]) -> Trial<'_> {
-        let want = self.model.gauge.next_want(objective);
+        let request = self.model.gauge.next_request(objective);
         let classifies = matches!(objective.loss.traits().link, Link::Logit | Link::Margin)
             && matches!(objective.kind(), Kind::Smooth { .. });
         let share = -dot(&point.gradient, step) / (point.value - objective.statistics.least_risk);
         let is_bold =
-            classifies && matches!(want, Want::Hessian { .. }) && objective.penalty.is_smooth() && share > FAR;
-        Trial { length: if is_bold { 1.0 + share.sqrt().min(1.0) } else { 1.0 }, want }
+            classifies && matches!(request, Request::Hessian { .. }) && objective.penalty.is_smooth() && share > FAR;
+        Trial { length: if is_bold { 1.0 + share.sqrt().min(1.0) } else { 1.0 }, request }
     }
 }
 
@@ -173,7 +173,7 @@ impl Solver for Newton {
             Some((point, ..)) => objective.with_penalty(point),
             None => {
                 objective.centre_classes(&mut params);
-                objective.evaluate_with(self.model.gauge.next_want(objective), params)?
+                objective.evaluate_with(self.model.gauge.next_request(objective), params)?
             }
         };
         match self.fallback.take() {
@@ -268,7 +268,7 @@ impl Solver for Newton {
 
     fn extrapolate(&mut self, objective: &Objective, params: &[f64]) -> Result<Option<Vec<f64>>> {
         self.model.gauge.current = None;
-        let mut point = objective.evaluate_with(self.model.gauge.next_want(objective), params.to_vec())?;
+        let mut point = objective.evaluate_with(self.model.gauge.next_request(objective), params.to_vec())?;
         let mut proposal = self.model.minimise(objective, &mut point, Purpose::Descent(Damping::default()))?;
         self.model.project(objective, &mut proposal);
         (self.model.gauge.current, self.last) = (None, None);

@@ -6,7 +6,7 @@ use crate::kernel::Stream;
 use crate::loss::Loss;
 use crate::model::{At, Linear, Model, Tape};
 use crate::objective::Objective;
-use crate::query::{Dataset, Local, Masked, Query, Want};
+use crate::query::{Dataset, Local, Masked, Query, Request};
 use crate::simd::{axpy, sum};
 
 /// Batches with more products than this are worth a pass of their own, on all threads.
@@ -76,7 +76,7 @@ pub fn add_large(
     out: &mut [f64],
 ) -> Result<()> {
     let (model, shift) = (objective.model(), objective.shift());
-    let query = Query { model, shift, ..Query::new(Want::Gradient, params, objective.outputs()) };
+    let query = Query { model, shift, ..Query::new(Request::Gradient, params, objective.outputs()) };
     let gradient =
         Local(&Subset { source, rows: rows.clone() }).answer(objective.loss, &query, objective.watch)?.vector;
     axpy(scale, &gradient[..objective.fitted_parameters()], out);

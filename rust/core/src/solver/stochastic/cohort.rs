@@ -14,7 +14,7 @@ use super::runs::{Runs, Snapshot};
 use super::{Batches, Memory};
 use crate::Result;
 use crate::objective::{Objective, Point};
-use crate::query::{Dataset, Query, Want, answer_each};
+use crate::query::{Dataset, Query, Request, answer_each};
 use crate::simd::divide;
 use crate::solver::{Progress, Solver, Traits};
 
@@ -68,8 +68,9 @@ impl<'a> Cohort<'a> {
         let snapshots: Vec<Snapshot> =
             self.runs.snapshots.iter_mut().filter_map(VecDeque::pop_front).skip(first).collect();
         let all: Vec<&[f64]> = snapshots.iter().map(|snapshot| &snapshot.params[..]).collect();
-        let want = if self.needs_gradients || self.epochs == self.budget { Want::Gradient } else { Want::Value };
-        let query = Query::new(want, &[], objective.layout.outputs);
+        let request =
+            if self.needs_gradients || self.epochs == self.budget { Request::Gradient } else { Request::Value };
+        let query = Query::new(request, &[], objective.layout.outputs);
         let answers = answer_each(objective.dataset, objective.loss, &query, &all, objective.watch)?;
         for (member, (Snapshot { params, memory }, mut sums)) in (first..).zip(snapshots.into_iter().zip(answers)) {
             divide(&mut sums.vector, sums.loss.weight());

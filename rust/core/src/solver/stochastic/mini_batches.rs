@@ -10,7 +10,7 @@ use super::run::{Member, Run};
 use super::{Batches, Memory, Rule};
 use crate::data::{Rows, Scratch};
 use crate::objective::{Meter, Objective, Point};
-use crate::query::Want;
+use crate::query::Request;
 use crate::solver::{Progress, Solver, Traits};
 use crate::{Result, parallel};
 
@@ -161,7 +161,7 @@ impl Solver for MiniBatches<'_> {
             () if needs_gradient => uncounted.evaluate(params),
             // A user's loss must not see bad values, so X is checked before the first batch.
             () if objective.loss.is_foreign() => {
-                uncounted.evaluate_with(if is_own { Want::Gradient } else { Want::Value }, params)
+                uncounted.evaluate_with(if is_own { Request::Gradient } else { Request::Value }, params)
             }
             () => uncounted.evaluate_lightly(params),
         };
@@ -199,9 +199,9 @@ impl Solver for MiniBatches<'_> {
         let reached = self.ahead.take().unwrap_or_else(|| self.advance(report))?;
         // The last gradient bounds the gap, which under any other model it cannot.
         let is_last = reached.state.updates == self.last_update && objective.is_linear();
-        let want = if self.needs_gradients || is_last { Want::Gradient } else { Want::Value };
+        let request = if self.needs_gradients || is_last { Request::Gradient } else { Request::Value };
         let params = self.run.result(0, &reached.state, self.average_from);
-        let evaluate = || uncounted.evaluate_with(want, params);
+        let evaluate = || uncounted.evaluate_with(request, params);
         let (ahead, found) = match self.overlaps(objective) {
             true => parallel::join(objective.watch, || Some(self.advance(&|share| report(1.0 + share))), evaluate),
             false => (None, evaluate()),

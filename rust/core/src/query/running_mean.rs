@@ -75,7 +75,7 @@ impl Powers {
 
 /// The weighted mean of some values, with what its standard error and skewness need.
 #[derive(Clone, Copy, Default, Debug, Serialize, Deserialize)]
-pub struct Tally {
+pub struct RunningMean {
     /// Rows of positive weight.
     pub count: usize,
     weight: Compensated,
@@ -86,7 +86,7 @@ pub struct Tally {
     cumulant: Powers,
 }
 
-impl Tally {
+impl RunningMean {
     /// Tallies a block. `weights` may be empty. `spread` is `Some(counts)` if the standard error is wanted.
     #[inline(always)]
     pub fn of<S: Simd>(simd: S, values: &[f64], weights: &[f64], spread: Option<bool>) -> Self {
