@@ -27,7 +27,7 @@ from fastrisk._data.live_rows import live_numbers
 from fastrisk._data.memory import ArrayData
 from fastrisk._data.partitions import Partitioned
 from fastrisk._errors import BadValueError
-from fastrisk._fastrisk import Data, Kernel
+from fastrisk._fastrisk import CompiledLoss, Data
 from fastrisk._links import CLASS_LINKS, PROBABILITY_LINKS, Link
 from fastrisk._pairing import kernel_for
 from fastrisk._results import Risk
@@ -110,14 +110,14 @@ def mean_loss(
     return Risk._from_tally(tally, data.n)
 
 
-def _kernel(given: Loss | str, form: str, classes: int) -> Kernel:
+def _kernel(given: Loss | str, form: str, classes: int) -> CompiledLoss:
     loss = as_loss(given)
     if classes == 0:
         raise ValueError(f"{form} has no columns")
     if isinstance(loss, Log):
         if form != "proba":
             raise ValueError(f"'log' loss needs proba=, not {form}=. For scores, use 'logistic' or 'softmax'")
-        return Kernel("class_proba" if classes > 1 else "binary_proba")
+        return CompiledLoss("class_proba" if classes > 1 else "binary_proba")
     forms = ("prediction", "score") if loss.link not in CLASS_LINKS else ("score",)
     if form not in forms and not isinstance(loss, ZeroOne):
         hint = ". For probabilities, use 'log' with proba=" if loss.link in PROBABILITY_LINKS else ""
@@ -130,7 +130,7 @@ def _kernel(given: Loss | str, form: str, classes: int) -> Kernel:
 _cached = lru_cache(256)(_kernel)
 
 
-_MISMATCH = Kernel("mismatch")
+_MISMATCH = CompiledLoss("mismatch")
 
 
 def _error_rate(y: Any, prediction: Any, sample_weight: Any, parts: Partitioned | None) -> Risk:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastrisk._fastrisk import Kernel
+from fastrisk._fastrisk import CompiledLoss
 from fastrisk._links import BINARY_LINKS, Link
 from fastrisk._values import Floats
 
@@ -14,10 +14,10 @@ FAR = 300.0
 """A line search may try scores beyond this, at which the squares of exponentials overflow."""
 
 
-def kernel(loss: Any) -> Kernel:
+def kernel(loss: Any) -> CompiledLoss:
     if loss.link not in LINKS:
         raise ValueError(f"the link of {loss!r} must be one of {LINKS}, not {loss.link!r}")
-    return Kernel.foreign(partial(_terms, loss), loss.link)
+    return CompiledLoss.foreign(partial(_terms, loss), loss.link)
 
 
 def call(loss: Any, name: str, y: Floats, z: Floats) -> Floats:

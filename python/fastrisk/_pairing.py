@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from fastrisk._fastrisk import Kernel
+from fastrisk._fastrisk import CompiledLoss
 from fastrisk._links import PROBABILITY_LINKS, Link
 from fastrisk.families import Family
 from fastrisk.losses import Log, Loss, ZeroOne, _BuiltIn, as_loss
@@ -24,12 +24,12 @@ _MEANINGS = {
 }
 
 
-def kernel_for(loss: Loss | str, link: Link | None, outputs: int, family: Family | None = None) -> Kernel:
+def kernel_for(loss: Loss | str, link: Link | None, outputs: int, family: Family | None = None) -> CompiledLoss:
     """The kernel for scores of this link. Scores of no known link are taken to be what the loss needs."""
     return (_cached if isinstance(loss, (str, _BuiltIn)) else _pair)(loss, link, outputs > 1, family)
 
 
-def _pair(given: Loss | str, link: Link | None, several: bool, family: Family | None) -> Kernel:
+def _pair(given: Loss | str, link: Link | None, several: bool, family: Family | None) -> CompiledLoss:
     loss = as_loss(given)
     if isinstance(loss, Log):
         if family is None and link not in PROBABILITY_LINKS:
@@ -39,9 +39,9 @@ def _pair(given: Loss | str, link: Link | None, several: bool, family: Family | 
             )
         if several != (link == Link.SOFTMAX):
             raise ValueError(f"{family!r} takes {'one score a row' if several else 'one score for each class'}")
-        return family._kernel() if family else Kernel("softmax" if several else "logistic")
+        return family._kernel() if family else CompiledLoss("softmax" if several else "logistic")
     if several and isinstance(loss, ZeroOne):
-        return Kernel("class_zero_one")
+        return CompiledLoss("class_zero_one")
     if several != (loss.link == Link.SOFTMAX):
         remedy = "use 'softmax' or 'zero_one'" if several else "use 'logistic' for one"
         needed = "one score a row, not one for each class" if several else "one score for each class"

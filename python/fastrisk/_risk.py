@@ -15,7 +15,7 @@ from fastrisk._data.adapters import as_dataset
 from fastrisk._data.arrays import Counts
 from fastrisk._data.binding import moments
 from fastrisk._data.dataset import Dataset
-from fastrisk._fastrisk import Kernel
+from fastrisk._fastrisk import CompiledLoss
 from fastrisk._hypotheses import Hypothesis, Parametric, Scored, as_hypothesis
 from fastrisk._links import Link
 from fastrisk._network import NetworkHypothesis
@@ -29,7 +29,7 @@ from fastrisk.priors import Beta
 Weights = ArrayLike | Counts | None
 
 
-def prepare(loss: Loss | str, f: Hypothesis, rows: Dataset) -> tuple[Kernel, Scored]:
+def prepare(loss: Loss | str, f: Hypothesis, rows: Dataset) -> tuple[CompiledLoss, Scored]:
     """The compiled loss for the scores of f, and the rows bound to f."""
     if f.classes is not None:
         rows = rows.encoded(f.classes, f.link != Link.SOFTMAX)

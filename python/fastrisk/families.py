@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from fastrisk import _fastrisk
-from fastrisk._fastrisk import Data, Kernel
+from fastrisk._fastrisk import CompiledLoss, Data
 from fastrisk._links import PROBABILITY_LINKS, Link
 from fastrisk._values import Floats, Value, named, real
 
@@ -51,8 +51,8 @@ class Family(Value):
         """As the family of a truth, or of any hypothesis that is given and not fitted."""
         return self
 
-    def _base_kernel(self) -> Kernel:
-        return Kernel(self._base)
+    def _base_kernel(self) -> CompiledLoss:
+        return CompiledLoss(self._base)
 
     def _terms(self) -> tuple[float, float]:
         """The factor and the constant."""
@@ -69,7 +69,7 @@ class Family(Value):
         """With the missing parameter at its most likely value."""
         raise NotImplementedError
 
-    def _kernel(self) -> Kernel:
+    def _kernel(self) -> CompiledLoss:
         if not self._has_likelihood:
             raise ValueError(f"{self!r} has no log loss: it serves only as the family of a truth")
         if not self._is_complete:
@@ -167,9 +167,9 @@ class StudentT(Family):
     def _given(self) -> Self:
         return type(self)(self.df, 1.0) if self.scale is None else self
 
-    def _base_kernel(self) -> Kernel:
+    def _base_kernel(self) -> CompiledLoss:
         assert self.scale is not None
-        return Kernel(self._base, self.df, self.scale)
+        return CompiledLoss(self._base, self.df, self.scale)
 
     def _terms(self) -> tuple[float, float]:
         from scipy.special import betaln

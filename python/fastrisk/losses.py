@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass
 from typing import Any, ClassVar
 
 from fastrisk import _own_loss
-from fastrisk._fastrisk import Kernel
+from fastrisk._fastrisk import CompiledLoss
 from fastrisk._links import Link
 from fastrisk._values import Value, named, real
 
@@ -58,7 +58,7 @@ class Loss:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
-    def _kernel(self) -> Kernel:
+    def _kernel(self) -> CompiledLoss:
         for method in ("value", "derivative"):
             if not callable(getattr(self, method, None)):
                 raise TypeError(f"{self!r} must define {method}(y, z)")
@@ -69,8 +69,8 @@ class Loss:
 class _BuiltIn(Value, Loss):
     link: ClassVar[Link] = Link.IDENTITY
 
-    def _kernel(self) -> Kernel:
-        return Kernel(self.name, *astuple(self))
+    def _kernel(self) -> CompiledLoss:
+        return CompiledLoss(self.name, *astuple(self))
 
 
 class ZeroOne(_BuiltIn):

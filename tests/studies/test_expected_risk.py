@@ -6,7 +6,7 @@ import fastrisk as fr
 import mpmath as mp
 import numpy as np
 import pytest
-from fastrisk._fastrisk import Kernel
+from fastrisk._fastrisk import CompiledLoss
 from fastrisk._population import pointwise
 from formulas import SCALAR_LOSSES, values
 from pytest import approx
@@ -43,7 +43,9 @@ PAIRINGS = [*SCALAR_PAIRINGS, *((family, "log") for family in FAMILIES)]
 def test_a_loss_needs_no_rule_of_its_own(family, loss, monkeypatch):
     """Under a new name, each loss is known only by its values and slopes."""
     new = type("_New", (type(loss),), {"name": f"new {loss.name}", "_kernel": lambda _: loss._kernel()})(**vars(loss))
-    monkeypatch.setattr(pointwise, "Kernel", lambda name, *parameters: Kernel(name.removeprefix("new "), *parameters))
+    monkeypatch.setattr(
+        pointwise, "CompiledLoss", lambda name, *parameters: CompiledLoss(name.removeprefix("new "), *parameters)
+    )
     P, f = joint(family, [0.5], 0.2), fr.Conditional(fr.Linear(), family).at([0.2], -0.1)
     for risk in (fr.expected_risk, fr.excess_risk):
         known = risk(loss, f, P)

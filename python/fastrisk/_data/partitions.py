@@ -23,7 +23,7 @@ from fastrisk._data.refusals import each_column
 from fastrisk._data.schema import Schema
 from fastrisk._data.stores import Part, Store, each
 from fastrisk._errors import BadValueError
-from fastrisk._fastrisk import Data, Kernel
+from fastrisk._fastrisk import CompiledLoss, Data
 
 T = TypeVar("T")
 
@@ -78,12 +78,12 @@ def _score_count(function: ScoreFunction, rows: ArrayData) -> int:
     return math.prod(scores_of(function, rows.X, None, rows.sample_weight).shape[1:])
 
 
-def compiled_loss(steps: list[tuple[Any, ...]]) -> Kernel:
+def compiled_loss(steps: list[tuple[Any, ...]]) -> CompiledLoss:
     """Builds a loss again from the calls that built it in another process."""
-    kernel: Any = Kernel
+    kernel: Any = CompiledLoss
     for name, *arguments in steps:
-        kernel = Kernel(arguments[0], *arguments[1]) if name == "new" else getattr(kernel, name)(*arguments)
-    return cast(Kernel, kernel)
+        kernel = CompiledLoss(arguments[0], *arguments[1]) if name == "new" else getattr(kernel, name)(*arguments)
+    return cast(CompiledLoss, kernel)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from fastrisk._data.dataset import Dataset
 from fastrisk._data.labels import discover
 from fastrisk._data.schema import Schema
 from fastrisk._errors import BadColumnError
-from fastrisk._fastrisk import Data, Kernel
+from fastrisk._fastrisk import CompiledLoss, Data
 from fastrisk._fitting.features import choose_basis, choose_schema
 from fastrisk._fitting.levels import LevelShares, with_averages
 from fastrisk._hypotheses import Parametric, without_columns
@@ -89,7 +89,7 @@ class Problem:
         return not isinstance(self.basis, Architecture)
 
     @property
-    def kernel(self) -> Kernel:
+    def kernel(self) -> CompiledLoss:
         if self.family is None:
             loss: Loss = self.method.strategy.loss
             return loss._kernel()

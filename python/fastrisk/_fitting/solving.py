@@ -8,7 +8,7 @@ import numpy as np
 
 from fastrisk import _fastrisk
 from fastrisk._errors import ConvergenceWarning, warn
-from fastrisk._fastrisk import Data, Kernel
+from fastrisk._fastrisk import CompiledLoss, Data
 from fastrisk._fit import Fit
 from fastrisk._fitting.convergence import convergence_warning, divergence
 from fastrisk._fitting.problem import Problem
@@ -105,10 +105,10 @@ def run(
     return solution, callback is not None and callback.has_halted
 
 
-def _kernel(problem: Problem) -> Kernel:
+def _kernel(problem: Problem) -> CompiledLoss:
     """The base loss of Student's t depends on its scale, so there is none until the engine has estimated that."""
     if isinstance(problem.family, StudentT) and problem.family.scale is None:
-        return Kernel.student_t(problem.family.df)
+        return CompiledLoss.student_t(problem.family.df)
     return problem.kernel
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastrisk import _fastrisk, families, losses
 from fastrisk._data.adapters import as_dataset
-from fastrisk._fastrisk import Data, Kernel
+from fastrisk._fastrisk import CompiledLoss, Data
 from fastrisk._hypotheses import Hypothesis, Parametric
 from fastrisk._inference.curvature import Fitted, free_parameters
 from fastrisk._inference.dispersion import is_overdispersed
@@ -185,7 +185,7 @@ class _Inference:
         matrix = np.multiply(found.matrix, factor, out=found.matrix)
         return matrix.reshape((math.isqrt(matrix.size),) * 2), df
 
-    def _ask(self, kernel: Kernel, cov: str) -> _Covariance:
+    def _ask(self, kernel: CompiledLoss, cov: str) -> _Covariance:
         f, constraints, intercept = self.f, self.constraints, self.data.columns
         has_full_rank = self.fit.rank == self.data.columns or bool(constraints.l2.all())
         fitted = Fitted(kernel, self.data, f.params, f.shift, constraints, has_full_rank)
@@ -193,7 +193,7 @@ class _Inference:
         terms = [intercept] * constraints.intercept + features.tolist()
         surplus = None
         if isinstance(f.family, families.StudentT) and f.family.scale is not None:
-            surplus = Kernel("student_t_surplus", f.family.df, f.family.scale)
+            surplus = CompiledLoss("student_t_surplus", f.family.df, f.family.scale)
         try:
             found = _fastrisk.covariance(fitted, cov, terms, None if f.basis is None else f.basis.to_user, surplus)
         except MemoryError as error:
@@ -225,21 +225,21 @@ class _Inference:
         if found.decrement > MOST_STEP * variance + rounding + tolerance:
             raise _NoErrors("the fit is not the minimiser on these rows. Pass the training data, weights and offset")
 
-    def _fisher_kernel(self) -> Kernel:
+    def _fisher_kernel(self) -> CompiledLoss:
         """The loss with its expected curvature. For gamma and Tweedie, its value is the squared Pearson residual."""
         loss, family = self.fit.method.strategy.loss, self.f.family
         if isinstance(family, families.StudentT) and family.scale is not None:
-            return Kernel("student_t_fisher", family.df, family.scale)
+            return CompiledLoss("student_t_fisher", family.df, family.scale)
         if isinstance(self.family, families.Gamma) or isinstance(loss, losses.Tweedie):
-            return Kernel("pearson", getattr(loss, "power", 2.0))
+            return CompiledLoss("pearson", getattr(loss, "power", 2.0))
         return self.kernel
 
-    def _sandwich_kernel(self) -> Kernel:
+    def _sandwich_kernel(self) -> CompiledLoss:
         """A Tweedie loss that is not convex takes its expected curvature, which is right whatever the variance is."""
         is_tweedie = isinstance(self.fit.method.strategy.loss, losses.Tweedie)
         return self._fisher_kernel() if is_tweedie and self.kernel.shape == "other" else self.kernel
 
-    def _model_factor(self, kernel: Kernel, risk: float) -> tuple[float, float]:
+    def _model_factor(self, kernel: CompiledLoss, risk: float) -> tuple[float, float]:
         """What takes the inverse Hessian to the inverse information times a free dispersion, and the latter's df."""
         if not self.has_free_scale:
             return 1 / (self.data.weight * (self.f.family._terms()[0] if self.f.family else 1)), math.inf

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrisk import _fastrisk
-from fastrisk._fastrisk import Data, Kernel
+from fastrisk._fastrisk import CompiledLoss, Data
 from fastrisk._solution import Constraints
 from fastrisk._values import Floats
 
@@ -14,7 +14,7 @@ from fastrisk._values import Floats
 class Fitted(NamedTuple):
     """A problem with its solution."""
 
-    kernel: Kernel
+    kernel: CompiledLoss
     data: Data
     params: Floats
     shift: Floats | None
@@ -38,7 +38,7 @@ class Curvature(NamedTuple):
     @classmethod
     def at(
         cls,
-        kernel: Kernel,
+        kernel: CompiledLoss,
         data: Data,
         params: Floats,
         shift: Floats | None,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fastrisk import _fastrisk, families
-from fastrisk._fastrisk import Data, Kernel
+from fastrisk._fastrisk import CompiledLoss, Data
 from fastrisk._hypotheses import Parametric
 
 LEVEL = 0.01
@@ -20,13 +20,13 @@ def is_overdispersed(family: families.Family, f: Parametric, data: Data, paramet
     # A squared Pearson residual has a variance of 2 × this.
     spread = 1.0
     if isinstance(family, families.Poisson):
-        excess, n = _fastrisk.pearson(Kernel("poisson_excess"), data, f.params, f.shift)
+        excess, n = _fastrisk.pearson(CompiledLoss("poisson_excess"), data, f.params, f.shift)
         statistic = n + data.n * excess
     elif isinstance(family, families.Gaussian) and family.sd is not None:
-        mean, n = _fastrisk.pearson(Kernel("squared"), data, f.params, f.shift)
+        mean, n = _fastrisk.pearson(CompiledLoss("squared"), data, f.params, f.shift)
         statistic = data.n * mean / family.sd**2
     elif isinstance(family, families.Gamma) and family.shape is not None:
-        mean, n = _fastrisk.pearson(Kernel("pearson", 2.0), data, f.params, f.shift)
+        mean, n = _fastrisk.pearson(CompiledLoss("pearson", 2.0), data, f.params, f.shift)
         statistic, spread = data.n * mean * family.shape, 1 + 3 / family.shape
     else:
         return False

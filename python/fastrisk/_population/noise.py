@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastrisk import _fastrisk, families
-from fastrisk._fastrisk import Kernel
+from fastrisk._fastrisk import CompiledLoss
 from fastrisk._population.quadrature import Functions, integrate_each, normal_density, remainder, weighted
 from fastrisk._values import Floats
 
@@ -26,7 +26,7 @@ NORMAL_PANELS = np.array([-13, -6, -2, 2, 6, 13.0]), np.outer([-1, 1], np.linspa
 """The `edges` and the `far` edges of normal noise."""
 
 
-def evaluate(kernel: Kernel, y: Any, z: Any, slope: bool = False) -> Floats:
+def evaluate(kernel: CompiledLoss, y: Any, z: Any, slope: bool = False) -> Floats:
     """A loss, or its slope, with broadcasting."""
     y, z = np.broadcast_arrays(np.asarray(y, float), np.asarray(z, float))
     return _fastrisk.pointwise(kernel, y.ravel(), z.ravel(), slope).reshape(y.shape)
@@ -34,7 +34,7 @@ def evaluate(kernel: Kernel, y: Any, z: Any, slope: bool = False) -> Floats:
 
 def exp_excess(x: Any) -> Floats:
     """eˣ − 1 − x, which does not cancel near zero."""
-    return evaluate(Kernel("poisson"), 1.0, np.transpose(x)).T
+    return evaluate(CompiledLoss("poisson"), 1.0, np.transpose(x)).T
 
 
 def sigmoid(t: Any) -> Floats:
@@ -61,11 +61,13 @@ class Noise:
     def variance(self, t: Floats) -> Floats:
         raise NotImplementedError
 
-    def tail_index(self, kernel: Kernel) -> float:
+    def tail_index(self, kernel: CompiledLoss) -> float:
         """The order of the loss's first infinite moment, where the noise has power tails."""
         return math.inf
 
-    def expect(self, kernel: Kernel, z: Floats, t: Floats, kinks: Floats | None = None, slope: bool = False) -> Floats:
+    def expect(
+        self, kernel: CompiledLoss, z: Floats, t: Floats, kinks: Floats | None = None, slope: bool = False
+    ) -> Floats:
         """The mean loss, or slope, of each z. z and t are vectors, and `kinks` has a row of values of y for each."""
         # In order of t, a block of small means needs few nodes.
         order, means, refusal = np.argsort(t), np.zeros(len(t)), None
@@ -84,7 +86,7 @@ class Noise:
         raise NotImplementedError
 
 
-def _losses(kernel: Kernel, z: Floats, slope: bool, rows: Any, y: Floats) -> Floats:
+def _losses(kernel: CompiledLoss, z: Floats, slope: bool, rows: Any, y: Floats) -> Floats:
     return evaluate(kernel, y, z[rows], slope)
 
 
@@ -307,7 +309,7 @@ class StudentNoise(AdditiveNoise):
         tails = np.where(power < self.df - 1e-9, stdtr(self.df, self.edges[0]) * means, np.copysign(math.inf, last))
         return np.asarray(tails.sum(axis=1))
 
-    def tail_index(self, kernel: Kernel) -> float:
+    def tail_index(self, kernel: CompiledLoss) -> float:
         power = round(float(self._growth(lambda _, e: evaluate(kernel, self.scale * e, 0.0), 1)[2].max()), 9)
         return self.df / power if power > 0 else math.inf
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastrisk import _fastrisk, families
 from fastrisk._data.memory import ArrayData
-from fastrisk._fastrisk import Kernel
+from fastrisk._fastrisk import CompiledLoss
 from fastrisk._links import BINARY_LINKS, Link
 from fastrisk._pairing import _TRANSFORMS, kernel_for
 from fastrisk._population.noise import (
@@ -71,7 +71,7 @@ def check_targets(loss: Loss, family: Family | None, outputs: int, truth: Family
 
 
 @np.errstate(all="ignore")
-def _choose(name: str, parameters: tuple[float, ...], kernel: Kernel, noise: Noise, link: Link) -> Rule:
+def _choose(name: str, parameters: tuple[float, ...], kernel: CompiledLoss, noise: Noise, link: Link) -> Rule:
     if name == "class_zero_one":
         return ClassErrors(name, parameters, kernel, noise)
     for names, kind in [(("logistic", "softmax"), CrossEntropy), (Margin.NAMES, Margin), (Deviance.NAMES, Deviance)]:
@@ -88,7 +88,7 @@ def _choose(name: str, parameters: tuple[float, ...], kernel: Kernel, noise: Noi
     return Searched(name, parameters, kernel, noise, link)
 
 
-def _is_of_residual(kernel: Kernel, scale: float) -> bool:
+def _is_of_residual(kernel: CompiledLoss, scale: float) -> bool:
     """Whether the loss depends on y − z alone, as tested on a grid of irregular points."""
     residuals = scale * np.array([-40.3, -3.1, -0.7, 0.2, 1.3, 5.9, 27.1])
     starts = np.outer([1, scale], [-17.3, -0.6, 0, 0.4, 2.2, 31.7]).reshape(-1, 1)
@@ -97,7 +97,7 @@ def _is_of_residual(kernel: Kernel, scale: float) -> bool:
 
 @lru_cache(64)
 def _built_in(name: str, parameters: tuple[float, ...], truth: Family, link: Link) -> Rule:
-    return _choose(name, parameters, Kernel(name, *parameters), noise_of(truth), link)
+    return _choose(name, parameters, CompiledLoss(name, *parameters), noise_of(truth), link)
 
 
 def _base_rule(family: Family, truth: Family) -> Rule:
@@ -125,7 +125,7 @@ def _cross_entropy(family: Family, truth: Family, t: Floats) -> Floats:
 class Pointwise:
     """The risk at a row, as bayes(t) + misfit(t) + regret(z, t)."""
 
-    kernel: Kernel
+    kernel: CompiledLoss
     """The loss of the hypothesis's own scores."""
     rule: Rule
     truth: Family

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from fastrisk._fastrisk import Kernel
+from fastrisk._fastrisk import CompiledLoss
 from fastrisk._population.noise import AdditiveNoise
 from fastrisk._population.quadrature import gauss, normal_mean
 from fastrisk._population.rules import Rule
@@ -27,7 +27,7 @@ class Residual(Rule):
     is_closed = False
     noise: AdditiveNoise
 
-    def __init__(self, name: str, parameters: tuple[float, ...], kernel: Kernel, noise: AdditiveNoise) -> None:
+    def __init__(self, name: str, parameters: tuple[float, ...], kernel: CompiledLoss, noise: AdditiveNoise) -> None:
         super().__init__(name, parameters, kernel, noise)
         self.scale = noise.scale * min(math.sqrt(noise.df), 1)
         self._kinks = np.unique(self.stated_kinks or [0.0, *(-kink for kink in self.kinks_at(0.0, self.scale) or ())])

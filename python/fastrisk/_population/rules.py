@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastrisk import _fastrisk
-from fastrisk._fastrisk import Kernel
+from fastrisk._fastrisk import CompiledLoss
 from fastrisk._links import Link
 from fastrisk._population.noise import BernoulliNoise, GammaNoise, Noise, evaluate, exp_excess, sigmoid
 from fastrisk._population.quadrature import find_kinks, gauss, normal_density, weighted
@@ -33,7 +33,7 @@ class Rule:
     scale = 1.0
     """The distance in z over which the regret bends."""
 
-    def __init__(self, name: str, parameters: tuple[float, ...], kernel: Kernel, noise: Noise) -> None:
+    def __init__(self, name: str, parameters: tuple[float, ...], kernel: CompiledLoss, noise: Noise) -> None:
         self.name, self.parameters, self.kernel, self.noise = name, parameters, kernel, noise
 
     @property

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastrisk._fastrisk import Kernel
+from fastrisk._fastrisk import CompiledLoss
 from fastrisk._links import Link
 from fastrisk._population.noise import BernoulliNoise, GammaNoise, Noise
 from fastrisk._population.quadrature import gauss
@@ -25,7 +25,9 @@ class Searched(Rule):
 
     is_closed, is_costly = False, True
 
-    def __init__(self, name: str, parameters: tuple[float, ...], kernel: Kernel, noise: Noise, link: Link) -> None:
+    def __init__(
+        self, name: str, parameters: tuple[float, ...], kernel: CompiledLoss, noise: Noise, link: Link
+    ) -> None:
         super().__init__(name, parameters, kernel, noise)
         self.link, success = link, self.kinks_at(1.0)
         failure = self.kinks_at(0.0) if isinstance(noise, BernoulliNoise) else ()
@@ -110,7 +112,7 @@ class GammaMoments(Searched):
     NAMES = ("absolute", "quantile", "epsilon_insensitive", "huber")
     noise: GammaNoise
 
-    def __init__(self, name: str, parameters: tuple[float, ...], kernel: Kernel, noise: Noise) -> None:
+    def __init__(self, name: str, parameters: tuple[float, ...], kernel: CompiledLoss, noise: Noise) -> None:
         super().__init__(name, parameters, kernel, noise, Link.IDENTITY)
         self.knows_kinks, self.shape = True, noise.family.shape
 

@@ -14,7 +14,7 @@ from fastrisk._data.adapters import as_dataset
 from fastrisk._data.dataset import Classes, Dataset
 from fastrisk._data.samples import LazySample
 from fastrisk._errors import BadValueError
-from fastrisk._fastrisk import Data, Kernel, Pool, Statistics
+from fastrisk._fastrisk import CompiledLoss, Data, Pool, Statistics
 from fastrisk._fit import Fit
 from fastrisk._fitting.features import choose_basis
 from fastrisk._fitting.levels import LevelShares
@@ -180,7 +180,7 @@ class ViewLearner(Learner):
         """Whether the basis follows the range of X. A held-out outlier would then cost a fold's fit its digits."""
         return self.problem.basis is not None and self.problem.basis.to_user is not None
 
-    def validation(self, f: Hypothesis | None) -> Kernel:
+    def validation(self, f: Hypothesis | None) -> CompiledLoss:
         family = f.family if f else self.problem.family
         if family and not family._is_complete:
             return kernel_for("squared" if self.loss == Log() else self.loss, self.problem.link, 1)
@@ -279,7 +279,7 @@ class ViewLearner(Learner):
             raise
 
 
-def _pooled(kernel: Kernel, data: Data, params: Floats, shift: Floats | None) -> Pool:
+def _pooled(kernel: CompiledLoss, data: Data, params: Floats, shift: Floats | None) -> Pool:
     pool = Pool()
     pool.add((kernel, data, params, shift))
     return pool

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastrisk import _fastrisk
-from fastrisk._fastrisk import Kernel, Pool
+from fastrisk._fastrisk import CompiledLoss, Pool
 from fastrisk._fit import Fit
 from fastrisk._fitting.problem import Problem
 from fastrisk._hypotheses import Hypothesis
@@ -197,7 +197,7 @@ def _has_unique_scores(problem: Problem, fit: Fit, at: Curvature) -> bool:
     if not at.is_singular:
         return True
     f = fit._parametric()
-    spanned = Curvature.at(Kernel("squared"), problem.data, f.params, f.shift, constraints, False)
+    spanned = Curvature.at(CompiledLoss("squared"), problem.data, f.params, f.shift, constraints, False)
     return bool(at.basis.shape[1] >= spanned.basis.shape[1])
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrisk import _fastrisk, designs, families
-from fastrisk._fastrisk import Data, Kernel
+from fastrisk._fastrisk import CompiledLoss, Data
 from fastrisk._fitting.start import given_start
 from fastrisk._hypotheses import Hypothesis
 from fastrisk._method import Method
@@ -48,8 +48,8 @@ class Plan(NamedTuple):
     origin: Any
     rows: int
     gradients: tuple[Any, ...] | None
-    kernel: Kernel
-    judge: Kernel | None
+    kernel: CompiledLoss
+    judge: CompiledLoss | None
     data: Data
     outputs: int
     constraints: Constraints

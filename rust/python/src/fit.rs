@@ -16,7 +16,7 @@ use pyo3::types::{PyDict, PyTuple};
 use crate::arrays::values;
 use crate::attend::{attend, call_back, to_python};
 use crate::data::Data;
-use crate::loss::Kernel;
+use crate::loss::CompiledLoss;
 
 /// A penalty and bounds with one entry for each column.
 #[derive(FromPyObject)]
@@ -170,7 +170,7 @@ pub fn describe(py: Python<'_>, solution: Solution) -> PyResult<Bound<'_, PyDict
 #[pyfunction]
 #[allow(clippy::too_many_arguments)]
 pub fn fit<'py>(
-    kernel: &Kernel,
+    kernel: &CompiledLoss,
     data: &Data,
     outputs: usize,
     constraints: Constraints<'py>,

@@ -11,14 +11,14 @@ use crate::arrays::values;
 use crate::attend::attend;
 use crate::data::Data;
 use crate::fit::Constraints;
-use crate::loss::Kernel;
+use crate::loss::CompiledLoss;
 
 type Array<'py> = Bound<'py, PyUntypedArray>;
 
 /// The fields of `fastrisk._inference.curvature.Fitted`.
 #[derive(FromPyObject)]
 pub struct GivenFit<'py> {
-    kernel: Bound<'py, Kernel>,
+    kernel: Bound<'py, CompiledLoss>,
     data: Bound<'py, Data>,
     params: Array<'py>,
     shift: Option<Array<'py>>,
@@ -81,7 +81,7 @@ pub fn covariance<'py>(
     cov: &str,
     columns: Vec<usize>,
     conversion: Option<Array>,
-    surplus: Option<&Kernel>,
+    surplus: Option<&CompiledLoss>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (py, counts, surplus) = (fitted.data.py(), fitted.data.get().counts, surplus.map(|kernel| &*kernel.0));
     let estimator = match cov {

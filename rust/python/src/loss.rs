@@ -10,9 +10,9 @@ use crate::foreign::Foreign;
 
 /// A compiled loss.
 #[pyclass(frozen, module = "fastrisk._fastrisk")]
-pub struct Kernel(pub Arc<dyn Loss>);
+pub struct CompiledLoss(pub Arc<dyn Loss>);
 
-/// The calls that build a loss, each as a method of `Kernel` and its arguments.
+/// The calls that build a loss, each as a method of `CompiledLoss` and its arguments.
 pub fn steps<'py>(py: Python<'py>, loss: &dyn Loss) -> PyResult<Bound<'py, PyList>> {
     let origin = loss.origin().ok_or_else(|| PyValueError::new_err("this loss cannot be sent to partitions"))?;
     match origin.downcast_ref::<Py<PyList>>() {
@@ -23,7 +23,7 @@ pub fn steps<'py>(py: Python<'py>, loss: &dyn Loss) -> PyResult<Bound<'py, PyLis
     }
 }
 
-impl Kernel {
+impl CompiledLoss {
     /// `loss`, made by one more step than those given.
     fn after(steps: Bound<PyList>, step: Bound<PyTuple>, loss: impl Loss + 'static) -> PyResult<Self> {
         steps.append(step)?;
@@ -32,7 +32,7 @@ impl Kernel {
 }
 
 #[pymethods]
-impl Kernel {
+impl CompiledLoss {
     #[new]
     #[pyo3(signature = (name, *parameters))]
     fn new(name: &str, parameters: Vec<f64>) -> PyResult<Self> {

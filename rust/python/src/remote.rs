@@ -12,7 +12,7 @@ use pyo3::pybacked::PyBackedBytes;
 
 use crate::attend::{attend, call_back};
 use crate::data::Data;
-use crate::loss::{Kernel, steps};
+use crate::loss::{CompiledLoss, steps};
 use crate::model::Function;
 
 pub const NOT_LOCAL: &str = "this needs the rows in memory, and they are in Parquet files or Dask partitions";
@@ -118,7 +118,7 @@ impl Dataset for Remote {
 #[pyfunction]
 pub fn answer(
     py: Python,
-    kernel: &Kernel,
+    kernel: &CompiledLoss,
     data: &Data,
     message: (PyBackedBytes, Option<Bound<PyAny>>),
 ) -> PyResult<Vec<u8>> {

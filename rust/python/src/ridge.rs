@@ -9,7 +9,7 @@ use pyo3::types::PyDict;
 use crate::attend::attend;
 use crate::data::Data;
 use crate::fit::{Constraints, Recipe, describe};
-use crate::loss::Kernel;
+use crate::loss::CompiledLoss;
 use crate::select::Pool;
 
 /// A solution, the leave-one-out losses that it gives, and the rows that need a refit.
@@ -20,12 +20,12 @@ type LeftOut<'py> = (Bound<'py, PyDict>, Pool, Vec<usize>);
 #[allow(clippy::too_many_arguments)]
 pub fn ridge_left_out<'py>(
     py: Python<'py>,
-    kernel: &Kernel,
+    kernel: &CompiledLoss,
     data: &Data,
     constraints: Constraints,
     recipe: Recipe,
     lams: Vec<f64>,
-    validation: &Kernel,
+    validation: &CompiledLoss,
     ratio: f64,
     most_leverage: f64,
 ) -> PyResult<Vec<Option<LeftOut<'py>>>> {
@@ -64,12 +64,12 @@ fn weighted((rows, weights): Rows) -> PyResult<WeightedRows> {
 #[allow(clippy::too_many_arguments)]
 pub fn ridge_folds<'py>(
     py: Python<'py>,
-    kernel: &Kernel,
+    kernel: &CompiledLoss,
     data: &Data,
     constraints: Constraints,
     recipe: Recipe,
     lams: Vec<f64>,
-    validation: &Kernel,
+    validation: &CompiledLoss,
     folds: Vec<(Rows, Rows, f64)>,
 ) -> PyResult<Option<FoldRisks<'py>>> {
     let (penalty, Constraints { intercept, standardize, .. }) = (constraints.penalty(1)?, constraints);

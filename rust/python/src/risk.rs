@@ -14,7 +14,7 @@ use pyo3::prelude::*;
 use crate::arrays::values;
 use crate::attend::{attend, to_python};
 use crate::data::Data;
-use crate::loss::Kernel;
+use crate::loss::CompiledLoss;
 
 type Array<'a, 'py> = Option<&'a Bound<'py, PyUntypedArray>>;
 
@@ -51,7 +51,7 @@ pub fn estimate(tally: &RunningMean, counts: bool, range: Range) -> Estimate {
 /// The mean loss. Without `params`, the offsets are the scores.
 #[pyfunction]
 #[pyo3(signature = (kernel, data, params=None, shift=None))]
-pub fn risk(py: Python, kernel: &Kernel, data: &Data, params: Array, shift: Array) -> PyResult<Estimate> {
+pub fn risk(py: Python, kernel: &CompiledLoss, data: &Data, params: Array, shift: Array) -> PyResult<Estimate> {
     let (given, request) = (values(params)?, Request::Risk { counts: data.counts });
     let loss =
         run(py, &*kernel.0, data, request, if params.is_some() { &given } else { &[0.0] }, &values(shift)?)?.loss;
@@ -60,7 +60,7 @@ pub fn risk(py: Python, kernel: &Kernel, data: &Data, params: Array, shift: Arra
 
 /// The weighted mean of a Pearson statistic, and the sample size without the rows that have an offset of −∞.
 #[pyfunction]
-pub fn pearson(py: Python, kernel: &Kernel, data: &Data, params: Array, shift: Array) -> PyResult<(f64, f64)> {
+pub fn pearson(py: Python, kernel: &CompiledLoss, data: &Data, params: Array, shift: Array) -> PyResult<(f64, f64)> {
     let sums = run(py, &*kernel.0, data, Request::Value, &values(params)?, &values(shift)?)?;
     let (rows, weight) = sums.saturated;
     Ok((sums.loss.mean(), data.n as f64 - if data.counts { weight } else { rows as f64 }))
@@ -70,7 +70,7 @@ pub fn pearson(py: Python, kernel: &Kernel, data: &Data, params: Array, shift: A
 #[pyfunction]
 pub fn gradient<'py>(
     py: Python<'py>,
-    kernel: &Kernel,
+    kernel: &CompiledLoss,
     data: &Data,
     params: Array,
     shift: Array,

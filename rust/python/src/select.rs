@@ -18,7 +18,7 @@ use crate::arrays::values;
 use crate::attend::attend;
 use crate::data::Data;
 use crate::fit::{Constraints, Recipe, describe};
-use crate::loss::Kernel;
+use crate::loss::CompiledLoss;
 use crate::risk::{Estimate, estimate, run};
 
 type Array<'py> = Bound<'py, PyUntypedArray>;
@@ -30,10 +30,10 @@ fn matrix(array: &Array) -> PyResult<Mat<f64>> {
 
 /// A kernel, a data set, and the parameters and shift of a hypothesis.
 #[derive(FromPyObject)]
-pub struct BoundHypothesis<'py>(Bound<'py, Kernel>, Bound<'py, Data>, Array<'py>, Option<Array<'py>>);
+pub struct BoundHypothesis<'py>(Bound<'py, CompiledLoss>, Bound<'py, Data>, Array<'py>, Option<Array<'py>>);
 
 /// What a `Scorer` borrows.
-struct Held<'a>(&'a Kernel, Arc<dyn Source>, Vec<f64>, Vec<f64>);
+struct Held<'a>(&'a CompiledLoss, Arc<dyn Source>, Vec<f64>, Vec<f64>);
 
 impl BoundHypothesis<'_> {
     fn hold(&self) -> PyResult<Held<'_>> {
@@ -58,7 +58,7 @@ pub fn dense_columns(data: &Data) -> usize {
 #[pyfunction]
 pub fn lam_range(
     py: Python,
-    kernel: &Kernel,
+    kernel: &CompiledLoss,
     data: &Data,
     outputs: usize,
     constraints: Constraints,
@@ -82,7 +82,7 @@ pub fn lam_range(
 #[allow(clippy::too_many_arguments)]
 pub fn path<'py>(
     py: Python<'py>,
-    kernel: &Kernel,
+    kernel: &CompiledLoss,
     data: &Data,
     outputs: usize,
     constraints: Constraints,
@@ -112,7 +112,7 @@ pub fn path<'py>(
 #[pyfunction]
 pub fn mean_losses(
     py: Python,
-    kernel: &Kernel,
+    kernel: &CompiledLoss,
     data: &Data,
     hypotheses: Vec<(Array, Option<Array>)>,
 ) -> PyResult<Vec<f64>> {
@@ -205,7 +205,7 @@ impl Pool {
     fn add_left_out(
         &mut self,
         hypothesis: BoundHypothesis,
-        validation: &Kernel,
+        validation: &CompiledLoss,
         columns: Vec<usize>,
         basis: Array,
         penalty: [Vec<f64>; 2],

@@ -12,14 +12,14 @@ use crate::arrays::values;
 use crate::attend::attend;
 use crate::data::Data;
 use crate::fit::{Constraints, Recipe, describe, write_memory};
-use crate::loss::Kernel;
+use crate::loss::CompiledLoss;
 use crate::risk::{Estimate, estimate};
 
 /// As `fit`, for each of at least one constraints and recipe, with whether to keep a memory. See `fit_together`.
 #[pyfunction]
 pub fn fit_together<'py>(
     py: Python<'py>,
-    kernel: &Kernel,
+    kernel: &CompiledLoss,
     data: &Data,
     outputs: usize,
     fits: Vec<(Constraints<'py>, Recipe, bool)>,
@@ -61,7 +61,7 @@ pub fn fit_together<'py>(
 /// The risk of one whose scores overflow is infinite.
 #[pyfunction]
 pub fn risks(
-    kernel: &Kernel,
+    kernel: &CompiledLoss,
     data: &Data,
     count: usize,
     params: Bound<PyUntypedArray>,

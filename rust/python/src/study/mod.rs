@@ -18,7 +18,7 @@ use crate::arrays::values;
 use crate::attend::attend;
 use crate::data::Data;
 use crate::fit::{Constraints, Recipe};
-use crate::loss::Kernel;
+use crate::loss::CompiledLoss;
 
 type Array<'py> = Bound<'py, PyUntypedArray>;
 type Floats<'py> = Bound<'py, PyArray1<f64>>;
@@ -40,7 +40,7 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
 /// The loss, or its slope, at each target and its one score.
 #[pyfunction]
 fn pointwise<'py>(
-    kernel: &Kernel,
+    kernel: &CompiledLoss,
     y: PyReadonlyArray1<'py, f64>,
     z: PyReadonlyArray1<'py, f64>,
     slope: bool,
@@ -117,12 +117,12 @@ fn zero_one_excess<'py>(pairs: Array<'py>, is_soft: bool, nodes: Vec<f64>, weigh
 fn replicate_risks<'py>(
     py: Python<'py>,
     sampler: &Sampler,
-    candidates: Vec<(PyRef<Kernel>, Array, Option<Array>)>,
+    candidates: Vec<(PyRef<CompiledLoss>, Array, Option<Array>)>,
     seed: u64,
     stretches: Vec<(u32, usize, usize)>,
     has_errors: bool,
 ) -> PyResult<Floats<'py>> {
-    let candidate = |(kernel, params, shift): &(PyRef<Kernel>, Array, Option<Array>)| {
+    let candidate = |(kernel, params, shift): &(PyRef<CompiledLoss>, Array, Option<Array>)| {
         Ok(Candidate { loss: kernel.0.clone(), params: values(Some(params))?, shift: values(shift.as_ref())? })
     };
     let candidates = candidates.iter().map(candidate).collect::<PyResult<Vec<_>>>()?;
@@ -185,8 +185,8 @@ fn replicate_fits<'py>(
     seed: u64,
     replicates: Vec<(u32, Option<u64>)>,
     sizes: Vec<(usize, Option<f64>, Vec<f64>)>,
-    kernel: &Kernel,
-    judge: Option<&Kernel>,
+    kernel: &CompiledLoss,
+    judge: Option<&CompiledLoss>,
     data: &Data,
     outputs: usize,
     constraints: Constraints,

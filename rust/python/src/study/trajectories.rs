@@ -14,7 +14,7 @@ use crate::arrays::values;
 use crate::attend::attend;
 use crate::data::Data;
 use crate::fit::{Constraints, Recipe};
-use crate::loss::Kernel;
+use crate::loss::CompiledLoss;
 
 /// The variants of `Plane`.
 #[derive(FromPyObject)]
@@ -30,8 +30,8 @@ pub(super) struct Plan<'py> {
     rows: usize,
     /// The fields of `Gradients`.
     gradients: Option<(Option<Array<'py>>, Array<'py>, GivenPlane<'py>)>,
-    kernel: PyRef<'py, Kernel>,
-    judge: Option<PyRef<'py, Kernel>>,
+    kernel: PyRef<'py, CompiledLoss>,
+    judge: Option<PyRef<'py, CompiledLoss>>,
     /// Some rows with the columns and the model of the samples.
     data: PyRef<'py, Data>,
     outputs: usize,
