@@ -69,9 +69,8 @@ def _grown(f: Parametric, memory: Memory, rows: Dataset) -> tuple[Parametric, Me
 
     state: dict[str, Any] = {name: grown(getattr(memory, name)) for name in ("iterate", "velocity", "squares", "total")}
     params, shift = grown(f.params).reshape(-1, f.outputs), None if f.shift is None else grown(f.shift, 1)
-    return replace(f, params=params, shift=shift, inputs=f.inputs + len(places), schema=schema), memory._replace(
-        **state
-    )
+    wider = replace(f, params=params, shift=shift, inputs=len(params) - 1, schema=schema)
+    return wider, memory._replace(**state)
 
 
 def begin(method: Specification, rows: Dataset, classes: NDArray[Any] | None) -> Fit:

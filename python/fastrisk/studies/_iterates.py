@@ -96,8 +96,8 @@ def _updates(rows: NDArray[np.int64], batch: NDArray[np.int64], n: int | None) -
     if n is None:
         return rows // batch
     epochs, rest = np.divmod(rows, n)
-    updates: NDArray[np.int64] = epochs * -(-n // batch) + rest // batch
-    return updates
+    batches_in_epoch = (n + batch - 1) // batch
+    return np.asarray(epochs * batches_in_epoch + rest // batch, np.int64)
 
 
 def _drawn_gradients(methods: list[Method], P: Population) -> tuple[Any, ...]:

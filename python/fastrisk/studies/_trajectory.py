@@ -113,7 +113,8 @@ def trajectory(
     if lost := int((np.isinf(expected).any(axis=2) & np.isinf(excess).any(axis=2)).sum()):
         notes.append(f"{lost:,} of {repeats * len(methods):,} runs have infinite risks, as after an overflow.")
     law = sgd_law(job.methods, job.updates, job.start, loss, P if n is None and judged is P else None)
-    parts = sweep.parts | {"resolution": 5 * np.median(errors, axis=0), "updates": 1.0 * job.updates[:, places]}
+    parts = sweep.parts | {"resolution": 5 * np.median(errors, axis=0)}
+    parts["updates"] = job.updates[:, places].astype(np.float64)
     parts["start_risk"] = np.full(errors.shape[1:], job.start_risk())
     laws = {"excess_risk": law._replace(values=law.values[:, places])}
     return Study(job.settings, "rows", grid, quantities, laws, tuple(notes), False, sweep.labels, parts)
