@@ -50,7 +50,7 @@ def _side_by_side(methods: list[Method], rows: Dataset, progress: bool | None) -
     if posed.is_least_squares and Statistics.pay(data, 1, len(methods)) and (sums := Statistics.measure(data)):
         data = sums.beside(data)
     fits = [
-        (problem.constraints(data.columns), problem.method.algorithm._recipe(), first_memory(problem) is not None)
+        (problem.constraints(data.columns), problem.method._recipe, first_memory(problem) is not None)
         for problem in problems
     ]
     with posed.naming_columns():

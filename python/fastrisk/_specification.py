@@ -12,7 +12,7 @@ from fastrisk._network import Network
 from fastrisk._nonlinear import Nonlinear
 from fastrisk._strategies import MAP, SRM, Strategy, as_strategy
 from fastrisk._values import Value
-from fastrisk.algorithms import LBFGS, Algorithm, Auto, CoordinateDescent, Newton, as_algorithm
+from fastrisk.algorithms import LBFGS, Algorithm, Auto, CoordinateDescent, Newton, Recipe, as_algorithm
 from fastrisk.families import Bernoulli
 from fastrisk.losses import Log, Perceptron, ZeroOne
 from fastrisk.priors import Beta
@@ -35,6 +35,11 @@ class Specification(Value):
     def _scores(self) -> Any:
         """The model of the scores."""
         return self.model.model if isinstance(self.model, Conditional) else self.model
+
+    @cached_property
+    def _recipe(self) -> Recipe:
+        """The algorithm as the engine takes it. It is kept, for loops of small fits."""
+        return self.algorithm._recipe()
 
     def _objection(self) -> str | None:
         model, strategy, loss = self.model, self.strategy, self.strategy.loss

@@ -50,7 +50,7 @@ def convergence_warning(fit: Fit, solution: Solution, halted: bool) -> str | Non
             f"{fit.method.algorithm!r} ended above its start, at an objective of {fit.objective:.3e} "
             f"from {first:.3e}: use a smaller step or step=None, or shuffle rows that are stored in sorted order"
         )
-    if fit.status == "stopped" and not halted and (fit.method.algorithm._recipe().budget is None):
+    if fit.status == "stopped" and not halted and (fit.method._recipe.budget is None):
         if is_perceptron:
             return (
                 "the perceptron still makes mistakes, so the classes may not be separable: use 'hinge', or set epochs"

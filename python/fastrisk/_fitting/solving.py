@@ -92,7 +92,7 @@ def run(
     iterates: list[Parametric] | None = None,
 ) -> tuple[Solution, bool]:
     """The engine's answer, and whether the user's callback ended the run."""
-    data, recipe = problem.data, problem.method.algorithm._recipe()
+    data, recipe = problem.data, problem.method._recipe
     if start is not None and isinstance(problem.method._scores, Nonlinear):
         # The engine measures the Jacobian at the model's own start.
         data = problem.hypothesis(start)._features(problem.inputs)

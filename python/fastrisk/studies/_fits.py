@@ -205,7 +205,7 @@ class Fits(Job):
 
     def options(self) -> dict[str, str]:
         """The settings that a study has only where they apply. One is the rule for shuffles, which has changed."""
-        shuffles = any(method.algorithm._recipe().shuffle_seed is not None for method in self.methods)
+        shuffles = any(method._recipe.shuffle_seed is not None for method in self.methods)
         options = {
             "shuffles": shuffles and not self.rules.shares_shuffles and "one for each replicate",
             "test": self.is_shifted and describe(self.test),

@@ -193,9 +193,7 @@ class Iterates(Job):
                 require_least_squares(method, self.loss)
             # Only a squared error depends on the rows through their sums alone.
             origin, judge = GaussianTruth.of(P), judge if isinstance(self.loss, Squared | Log) else None
-        runs = [
-            (method.algorithm._recipe(), own) for method, own in zip(self.methods, self.updates.tolist(), strict=True)
-        ]
+        runs = [(method._recipe, own) for method, own in zip(self.methods, self.updates.tolist(), strict=True)]
         constraints = problem.constraints(problem.data.columns)
         return Plan(
             origin,

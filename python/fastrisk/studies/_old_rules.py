@@ -26,7 +26,7 @@ class OldRules(NamedTuple):
         settings = old_settings(checkpoint)
         if settings is None or not all(isinstance(method, Method) for method in methods):
             return cls()
-        shuffles = any(method.algorithm._recipe().shuffle_seed is not None for method in methods)
+        shuffles = any(method._recipe.shuffle_seed is not None for method in methods)
         stored = settings.get("method", settings.get("methods", ""))
         fixed = [unit for method in methods if (unit := _with_unit_scale(method)) is not method]
         return cls(shuffles, bool(fixed) and all(checkpoint_spelling(describe(unit)) in stored for unit in fixed))

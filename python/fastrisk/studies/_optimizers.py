@@ -111,7 +111,7 @@ class _Runs(Job):
         return rows
 
     def fingerprint(self) -> list[float]:
-        schedules = [method.algorithm._recipe().schedule for method in self.methods]
+        schedules = [method._recipe.schedule for method in self.methods]
         # The minimum is blind to the units of the columns and the order of the rows, which the algorithms are not.
         found, X = [self.best.objective, self.best.empirical_risk], self.data["X"]
         found += [digest(self.best._parametric().params)] if parametric(self.best) else []

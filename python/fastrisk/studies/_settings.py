@@ -152,7 +152,7 @@ def fingerprint(P: Population, loss: Loss, hypotheses: list[Hypothesis], cells: 
         if isinstance(method._scores, Finite):
             hypotheses = [*hypotheses, *map(as_hypothesis, method._scores.hypotheses)]
         found.append(lam(n) if callable(lam := getattr(method.strategy, "lam", 0)) else 0)
-        found.append(steps(0, 1000) if (steps := method.algorithm._recipe().schedule) else 0)
+        found.append(steps(0, 1000) if (steps := method._recipe.schedule) else 0)
     for own in [loss, *(method.strategy.loss for method, _ in cells)]:
         found.extend(_loss_fingerprint(own, targets))
     meanings = [_checksum((f.link, f.family)) for f in hypotheses]

@@ -49,7 +49,7 @@ def _values(methods: list[Method], updates: NDArray[np.int64], start: Floats | N
     if not math.isfinite(variance):
         return math.nan
     # An intercept that the model lacks is noise to it.
-    runs = [(method.algorithm._recipe(), own) for method, own in zip(methods, updates.tolist(), strict=True)]
+    runs = [(method._recipe, own) for method, own in zip(methods, updates.tolist(), strict=True)]
     return np.reshape(_fastrisk.sgd_laws(list(spectrum), variance + missed, runs), updates.shape) + float(missed)
 
 

@@ -10,6 +10,7 @@ use fastrisk_core::loss::Scale;
 use fastrisk_core::penalty::{Group, Penalty};
 use numpy::{IntoPyArray, PyArray1, PyUntypedArray};
 use pyo3::exceptions::PyValueError;
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
@@ -151,17 +152,18 @@ pub fn describe(py: Python<'_>, solution: Solution) -> PyResult<Bound<'_, PyDict
     let history: Vec<f64> =
         history.iter().flat_map(|record| [record.objective, record.passes, record.seconds]).collect();
     let fields = PyDict::new(py);
-    for (name, array) in [("params", params), ("shift", shift), ("history", history)] {
-        fields.set_item(name, array.into_pyarray(py))?;
-    }
-    for (name, number) in [("objective", objective), ("risk", risk), ("gap", gap)] {
-        fields.set_item(name, number)?;
-    }
-    fields.set_item("status", status)?;
-    fields.set_item("columns", columns)?;
-    fields.set_item("certified", certified)?;
-    fields.set_item("rank", rank)?;
-    fields.set_item("solver", PyTuple::new(py, stages)?)?;
+    // Python matches interned names to a function's arguments at once, which shows in a loop of small fits.
+    fields.set_item(intern!(py, "params"), params.into_pyarray(py))?;
+    fields.set_item(intern!(py, "shift"), shift.into_pyarray(py))?;
+    fields.set_item(intern!(py, "history"), history.into_pyarray(py))?;
+    fields.set_item(intern!(py, "objective"), objective)?;
+    fields.set_item(intern!(py, "risk"), risk)?;
+    fields.set_item(intern!(py, "gap"), gap)?;
+    fields.set_item(intern!(py, "status"), status)?;
+    fields.set_item(intern!(py, "columns"), columns)?;
+    fields.set_item(intern!(py, "certified"), certified)?;
+    fields.set_item(intern!(py, "rank"), rank)?;
+    fields.set_item(intern!(py, "solver"), PyTuple::new(py, stages)?)?;
     Ok(fields)
 }
 
@@ -208,8 +210,8 @@ pub fn fit<'py>(
         })
     })?;
     let fields = describe(py, solution)?;
-    fields.set_item("scale", scale)?;
-    fields.set_item("memory", memory.map(|memory| write_memory(py, memory)))?;
+    fields.set_item(intern!(py, "scale"), scale)?;
+    fields.set_item(intern!(py, "memory"), memory.map(|memory| write_memory(py, memory)))?;
     Ok(fields)
 }
 
