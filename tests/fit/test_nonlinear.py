@@ -275,3 +275,21 @@ def test_the_check_passes_right_code_and_sees_past_a_start_that_hides_an_error()
 def test_refusals(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    "curve, truth, largest",
+    [
+        (lambda b, x: b[0] * x / (b[1] + x), [500, 100], 1000),
+        (lambda b, x: b[0] / (1 + np.exp(b[1] * (b[2] - x))), [100, 1.2, 5], 10),
+    ],
+    ids=["michaelis-menten", "logistic"],
+)
+def test_common_curves_are_found_from_a_start_of_ones(curve, truth, largest, seed):
+    rng = np.random.default_rng(seed)
+    x = np.linspace(0, largest, 50)
+    y = curve(truth, x) + 3 * rng.standard_normal(50)
+    fit = fr.Method(fr.Nonlinear(lambda coef, X: curve(coef, X[:, 0]), np.ones(len(truth))), SQUARED).fit(x, y)
+    assert fit.coef == approx(optimize.least_squares(lambda b: curve(b, x) - y, truth).x, rel=1e-4)
+    assert fit.status == "stationary" and (np.diff(fit.history["objective"]) <= 1e-9 * fit.objective).all()

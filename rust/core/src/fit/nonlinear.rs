@@ -1,4 +1,4 @@
-//! What `Auto` runs under a model that is not linear. Nothing here looks beyond the nearest local minimum.
+//! What `Auto` runs under a model that is not linear. What it finds is only a local minimum.
 
 use super::plan::SAMPLE_GROWTH;
 use super::stages::Solved;
@@ -16,10 +16,39 @@ const ROUND: usize = 100;
 const LEAST_SAMPLE: (usize, usize) = (10, 2000);
 /// The most steps on each sample.
 const SAMPLE_ITERATIONS: usize = 500;
+/// Minima whose values differ by less than this share are taken to be the same, or mirror images.
+const DISTINCT_MINIMA: f64 = 1e-6;
+/// A second run that is not lower after this many steps is given up.
+const EXPLORING_ITERATIONS: usize = 50;
 
 /// Levenberg-Marquardt.
 pub fn by_gauss_newton(objective: &Objective, start: Vec<f64>, goal: Goal, monitor: &mut Monitor) -> Result<Solved> {
     let outcome = minimise(&mut GaussNewton::default(), objective, (start, &mut 0.0), goal, monitor)?;
+    Ok(Solved { stages: vec!["gauss_newton"], ..Solved::of(outcome, None) })
+}
+
+/// Levenberg-Marquardt with a short first step and, if that held it back, with a long one.
+///
+/// From a far start the two often reach different minima, and neither is the better rule: a short step suits sigmoids
+/// and a long one suits ratios. The lower minimum is kept.
+pub fn by_short_and_long_steps(
+    objective: &Objective,
+    start: Vec<f64>,
+    tolerance: &Tolerance,
+    monitor: &mut Monitor,
+) -> Result<Solved> {
+    let (goal, mut cautious) = (Goal::Certified(tolerance), GaussNewton::default());
+    let mut outcome = minimise(&mut cautious, objective, (start.clone(), &mut 0.0), goal, monitor)?;
+    if cautious.was_held_back && monitor.ending().is_none() {
+        let gain = DISTINCT_MINIMA * outcome.point.value.abs();
+        let explore = |monitor: &mut Monitor| {
+            minimise(&mut GaussNewton::bold(), objective, (start, &mut 0.0), Goal::Rough(gain), monitor)
+        };
+        let other = monitor.hidden(|monitor| monitor.within(EXPLORING_ITERATIONS, explore))?.point;
+        if other.value < outcome.point.value - gain {
+            outcome = minimise(&mut GaussNewton::default(), objective, (other.params, &mut 0.0), goal, monitor)?;
+        }
+    }
     Ok(Solved { stages: vec!["gauss_newton"], ..Solved::of(outcome, None) })
 }
 

@@ -196,7 +196,7 @@ impl<'a> Session<'a> {
             Algorithm::Auto if is_network => nonlinear::by_lbfgs(&objective, start, &tolerance, &mut monitor)?,
             Algorithm::Auto | Algorithm::Newton if !objective.is_linear() => {
                 let start = start.unwrap_or_else(|| objective.first_guess());
-                nonlinear::by_gauss_newton(&objective, start, Goal::Certified(&tolerance), &mut monitor)?
+                nonlinear::by_short_and_long_steps(&objective, start, &tolerance, &mut monitor)?
             }
             Algorithm::Auto | Algorithm::Newton => {
                 stages::solve(&objective, start, newton, Goal::Certified(&tolerance), &mut monitor)?

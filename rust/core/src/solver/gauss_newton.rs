@@ -42,6 +42,10 @@ pub struct GaussNewton {
     radius: f64,
     /// Whether a step was taken since the scales were reset.
     has_moved: bool,
+    /// The first radius, as a multiple of the length of the start.
+    boldness: f64,
+    /// Whether the first region was too small for the undamped step.
+    pub was_held_back: bool,
 }
 
 impl Default for GaussNewton {
@@ -52,11 +56,18 @@ impl Default for GaussNewton {
             scales: Vec::new(),
             radius: 0.0,
             has_moved: false,
+            boldness: 1.0,
+            was_held_back: false,
         }
     }
 }
 
 impl GaussNewton {
+    /// With MINPACK's first radius, which lets the first step go far from the start.
+    pub fn bold() -> Self {
+        Self { boldness: 100.0, ..Self::default() }
+    }
+
     /// Evaluates the objective, and takes the model at that point.
     fn linearise(&mut self, objective: &Objective, params: Vec<f64>) -> Result<Point> {
         let mut point = objective.evaluate_with(Request::HessianRoot(&self.parameters), params)?;
@@ -130,6 +141,9 @@ impl Solver for GaussNewton {
         self.scales.clear();
         let point = self.linearise(objective, params)?;
         self.reset_region(objective, &point);
+        self.radius *= self.boldness;
+        let undamped = self.propose(objective, &point, LEAST_DAMPING, 0.0)?;
+        self.was_held_back = self.length(&undamped.step) > FILLING.1 * self.radius;
         Ok(point)
     }
 
