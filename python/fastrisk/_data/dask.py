@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from fastrisk._data.alignment import aligned, by_rows, known_lengths
 from fastrisk._data.arrays import Counts
+from fastrisk._data.groups import require_column
 from fastrisk._data.refusals import ROW_ERRORS
 from fastrisk._data.shuffles import is_array
 from fastrisk._data.stores import Part, Store, attempt
@@ -30,8 +31,8 @@ def _client() -> Any:
         return None
 
 
-def _part(*blocks: Any) -> Part:
-    return Part(*blocks)
+def _part(place: int, X: Any, y: Any, weight: Any, offset: Any, *groups: Any) -> Part:
+    return Part(X, y, weight, offset, place, groups)
 
 
 def _no_rows(result: NDArray[Any] | None) -> NDArray[Any] | None:
@@ -50,8 +51,10 @@ def _apply(function: Callable[..., NDArray[Any]], empty: Any, place: int, first:
 
 
 class Collections(Store):
-    def __init__(self, X: Any, y: Any, sample_weight: Any, offset: Any, name: str = "X") -> None:
-        self.name = name
+    def __init__(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any, name: str = "X", groups: dict[str, Any] | None = None
+    ) -> None:
+        self.name, self._groups = name, groups or {}
         self.dask, self.array = require("dask", "dask"), require("dask.array", "dask")
         self.X, self.counts = by_rows(name, X), isinstance(sample_weight, Counts)
         self._given = y, sample_weight, offset
@@ -81,18 +84,29 @@ class Collections(Store):
         if len(kept) != len(wanted) or len(kept) == len(self.X.columns):
             return self
         if wanted not in self._narrowed:
-            self._narrowed[wanted] = Collections(self.X[kept], *self._given, self.name)
+            self._narrowed[wanted] = Collections(self.X[kept], *self._given, self.name, self._groups)
         return self._narrowed[wanted]
+
+    def grouped(self, name: str, groups: Sequence[Any]) -> "Collections":
+        """Labels may also be given as y is."""
+        keys = {str(key): key for key in getattr(self.X, "columns", ())}
+        named = {}
+        for place, labels in enumerate(groups):
+            if isinstance(labels, str) and keys:
+                labels = self.X[keys[require_column(name, labels, list(keys))]]
+            named[f"{name}[{place}]" if len(groups) > 1 else name] = labels
+        return Collections(self.X, *self._given, self.name, named)
 
     @cached_property
     def parts(self) -> list[Any]:
         """A task for each partition."""
         y, weight, offset = self._given
         given = {self.name: self.X, "y": y, "sample_weight": weight.counts if self.counts else weight, "offset": offset}
+        given |= self._groups
         blocks = aligned({name: values for name, values in given.items() if values is not None}, self.has_targets)
         absent = [None] * len(blocks[self.name])
         rows = zip(*(blocks.get(name, absent) for name in given), strict=True)
-        return [self.dask.delayed(_part)(*row, place) for place, row in enumerate(rows)]
+        return [self.dask.delayed(_part)(place, *row) for place, row in enumerate(rows)]
 
     @cached_property
     def _held(self) -> Any:

@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 
 from numpy.typing import ArrayLike, NDArray
 
+from fastrisk._data.groups import Groups
 from fastrisk._data.schema import Schema, listed
 from fastrisk._fastrisk import Data
 
@@ -33,6 +34,11 @@ class Dataset(ABC):
     """Whether the rows are read a partition at a time, perhaps by other processes."""
     has_all_levels = True
     """Whether every level that `described` finds has rows here."""
+
+    @property
+    def groupings(self) -> tuple[Groups, ...]:
+        """What `grouped` found: one way to group the rows, or two and then their crossing."""
+        return ()
 
     @property
     def has_inputs(self) -> bool:
@@ -92,6 +98,14 @@ class Dataset(ABC):
             names = listed(column.name for column in schema.columns)
             raise TypeError(f"the fit has categorical columns, so X must be a data frame with the columns {names}")
         return self
+
+    def grouped(self, name: str, *groups: Any) -> "Dataset":
+        """The rows in groups, by one set of labels or by two. Errors call them `name`.
+
+        Each is a label for each row, or the name of a column. This must be the first step, while X has its index.
+        """
+        grouped: Dataset = self.in_memory().grouped(name, *groups)
+        return grouped
 
     def narrowed(self, columns: Sequence[str]) -> Self:
         """The same rows, for a call that reads no other columns of X."""

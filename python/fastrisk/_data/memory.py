@@ -11,6 +11,7 @@ from fastrisk._data.binding import design, is_zero, row_offsets
 from fastrisk._data.callables import scores_of
 from fastrisk._data.dataset import Classes, ClassFinder, Dataset, Layouts, ScoreFunction
 from fastrisk._data.frames import FrameReader
+from fastrisk._data.groups import Groups, crossed, groups_of
 from fastrisk._data.labels import encode
 from fastrisk._data.live_rows import live_numbers
 from fastrisk._data.schema import Schema
@@ -30,6 +31,11 @@ class ArrayData(Dataset):
     offset: Any = None
     total_weight: float | None = None
     """That of the whole data set, if these rows are one partition of it."""
+    groups: tuple[Groups, ...] = ()
+
+    @property
+    def groupings(self) -> tuple[Groups, ...]:
+        return self.groups
 
     @property
     def has_inputs(self) -> bool:
@@ -95,6 +101,12 @@ class ArrayData(Dataset):
     def encoded(self, classes: NDArray[Any], binary: bool) -> Self:
         return self if self.y is None else self._with_targets(encode(self.y, classes, binary, self.sample_weight))
 
+    def grouped(self, name: str, *groups: Any) -> Self:
+        found = [groups_of(name, labels, self.X, self.y, self.sample_weight) for labels in groups]
+        if len(found) == 2:
+            found.append(crossed(found[0], found[1], self.sample_weight))
+        return replace(self, groups=tuple(found))
+
     def inputs_only(self) -> Self:
         return replace(self, y=None, offset=0)
 
@@ -105,7 +117,7 @@ class ArrayData(Dataset):
         return self if y is self.y else replace(self, y=y)
 
     def _with_inputs(self, X: Any) -> "ArrayData":
-        return ArrayData(X, self.y, self.sample_weight, self.offset, self.total_weight)
+        return ArrayData(X, self.y, self.sample_weight, self.offset, self.total_weight, self.groups)
 
 
 @dataclass(eq=False, repr=False, slots=True)

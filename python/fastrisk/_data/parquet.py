@@ -7,6 +7,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from fastrisk._data import arrow
 from fastrisk._data.arrays import Counts
 from fastrisk._data.columns import describe
 from fastrisk._data.folders import Found, Key, Paths, discover
+from fastrisk._data.groups import require_column
 from fastrisk._data.partitions import Partitioned
 from fastrisk._data.schema import listed
 from fastrisk._data.stores import Part, Store, each
@@ -161,6 +163,8 @@ def _names(argument: str, given: Any) -> list[str]:
 
 
 class Files(Store):
+    groups: tuple[str, ...] = ()
+
     def __init__(
         self, path: Paths, target: Any, columns: Any, sample_weight: Any, offset: Any, categorical: Any
     ) -> None:
@@ -219,11 +223,22 @@ class Files(Store):
         rows = sum(sum(file.groups) for file in self.files)
         return f"<Parquet scan of {self.source}: {rows:,} rows, columns {listed(self.header.column_names)}>"
 
+    def grouped(self, name: str, groups: Sequence[Any]) -> Files:
+        if not all(isinstance(column, str) for column in groups):
+            raise TypeError(f"on Parquet files, {name} must be the name of a column")
+        for file in self.files:
+            present = [*_footer(file.path).schema.names, *file.constants]
+            for column in groups:
+                require_column(name, column, present)
+        store = copy(self)
+        store.groups = tuple(groups)
+        return store
+
     def _wanted(self, columns: Sequence[str] | None, targets: bool) -> tuple[list[str], list[str]]:
         """The columns of X, and all that must be read. One that the files lack is reported where it is needed."""
         known = self.header.column_names
         inputs = known if columns is None or not set(columns) <= set(known) else list(columns)
-        others = [self.target if targets else None, self.weight, *self.offsets]
+        others = [self.target if targets else None, self.weight, *self.offsets, *self.groups]
         return inputs, list(dict.fromkeys(inputs + [name for name in others if name is not None]))
 
     def _tables(self, file: File, names: list[str], rows: int, groups: list[int] | None = None) -> Iterator[Any]:
@@ -253,7 +268,7 @@ class Files(Store):
     def _part(self, table: Any, inputs: list[str], targets: bool) -> Part:
         y, weight = (None if name is None else table[name] for name in (self.target if targets else None, self.weight))
         offset = np.column_stack([table[name] for name in self.offsets]) if self.offsets else None
-        return Part(self._inputs(table, inputs), y, weight, offset)
+        return Part(self._inputs(table, inputs), y, weight, offset, groups=tuple(table[name] for name in self.groups))
 
     def _parts(self, stretches: Iterable[Stretch], columns: Sequence[str] | None, targets: bool) -> Iterator[Part]:
         (inputs, names), places = self._wanted(columns, targets), itertools.count()

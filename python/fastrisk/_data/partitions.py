@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrisk import _fastrisk
-from fastrisk._data.arrays import Counts, is_frame, is_sparse, refuse_first, weights
+from fastrisk._data.arrays import Counts, check_rows, is_frame, is_sparse, refuse_first, weights
 from fastrisk._data.binding import design
 from fastrisk._data.callables import scores_of
 from fastrisk._data.dataset import Classes, ClassFinder, Dataset, Layouts, ScoreFunction
 from fastrisk._data.frames import FrameReader
+from fastrisk._data.groups import Groups, crossed, group_codes, united, within, without_codes
 from fastrisk._data.labels import as_labels, coded, distinct, is_numeric
 from fastrisk._data.levels import Levels, found_in, merged
 from fastrisk._data.memory import ArrayData, memory_data
@@ -74,6 +75,23 @@ def _find_label(error: BadValueError, part: Part) -> None:
     refuse_first("y", (labels == error.value) & live, labels, error.rule)
 
 
+def _own_groups(name: str, part: Part) -> list[Groups]:
+    """Coded by the partition's own labels."""
+    found = [group_codes(name, labels, part.weight) for labels in part.groups]
+    for groups in found:
+        check_rows("a partition of X", part.X.shape[0], **{name: groups.codes})
+    return found
+
+
+def _group_labels(name: str, part: Part) -> list[Groups]:
+    return list(map(without_codes, _own_groups(name, part)))
+
+
+def _crossed_labels(reading: "Reading", part: Part) -> Groups:
+    first, second = reading.groups_in(part)
+    return without_codes(crossed(first, second, part.weight))
+
+
 def _score_count(function: ScoreFunction, rows: ArrayData) -> int:
     return math.prod(scores_of(function, rows.X, None, rows.sample_weight).shape[1:])
 
@@ -100,11 +118,21 @@ class Reading:
     """Matched after the steps."""
     has_columns: bool = True
     """Whether the steps leave an X."""
+    groups: tuple[Groups, ...] = ()
+    """Those of all partitions, as in `Dataset.groupings`."""
+
+    def groups_in(self, part: Part) -> tuple[Groups, ...]:
+        """With the codes of a partition's rows."""
+        pairs = zip(self.groups, _own_groups("groups", part) if self.groups else [], strict=False)
+        found = [within("groups", whole, own) for whole, own in pairs]
+        if len(self.groups) == 3:
+            found.append(within("groups", self.groups[2], crossed(found[0], found[1], part.weight)))
+        return tuple(found)
 
     def rows(self, part: Part) -> ArrayData:
         weight = Counts(part.weight) if self.counts else part.weight
         rows = memory_data(part.X, part.y, weight, part.offset if self.offset is None else self.offset)
-        rows.total_weight = self.total_weight
+        rows.total_weight, rows.groups = self.total_weight, self.groups_in(part)
         for step in self.steps:
             rows = step(rows)
         return rows
@@ -143,6 +171,10 @@ class Partitioned(Dataset):
         return repr(self.store)
 
     @property
+    def groupings(self) -> tuple[Groups, ...]:
+        return self.reading.groups
+
+    @property
     def has_names(self) -> bool:
         return is_frame(self.store.header)
 
@@ -172,6 +204,16 @@ class Partitioned(Dataset):
 
     def narrowed(self, columns: Sequence[str]) -> Self:
         return replace(self, store=self.store.narrowed(columns))
+
+    def grouped(self, name: str, *groups: Any) -> Self:
+        """Finding the labels takes a round, and their crossing another. Neither reads X from a file."""
+        store = self.store.grouped(name, groups)
+        parts = each(store, partial(_group_labels, name), [], False)
+        found = tuple(united(name, column) for column in zip(*parts, strict=True))
+        if len(found) == 2:
+            job = partial(_crossed_labels, replace(self.reading, groups=found))
+            found += (united(name, each(store, job, [], False)),)
+        return replace(self.read_as(groups=found), store=store)
 
     def counted(self, levels: bool = False, labels: bool = False) -> Self:
         """With a census, which takes a round. It reads no numeric column of X from a file."""

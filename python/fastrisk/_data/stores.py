@@ -21,6 +21,8 @@ class Part(NamedTuple):
     offset: Any = None
     place: int = 0
     """Its number among the partitions. It is the same in all rounds that read the same columns."""
+    groups: tuple[Any, ...] = ()
+    """The labels that `Store.grouped` asked for."""
 
 
 class Store(ABC):
@@ -39,6 +41,10 @@ class Store(ABC):
         """A store for a call that needs no other columns of X than these, in any of its rounds."""
         return self
 
+    def grouped(self, name: str, groups: Sequence[Any]) -> "Store":
+        """A store whose parts carry these labels, each given by the name of its column. Errors call them `name`."""
+        raise TypeError(f"{self!r} takes no {name}")
+
     @abstractmethod
     def map(self, job: Callable[[Part], Any], columns: Sequence[str] | None, targets: bool) -> Iterator[Any]:
         """The job's result on each partition, in order."""
@@ -55,6 +61,8 @@ class Store(ABC):
 def attempt(name: str, job: Callable[[Part], Any], part: Part) -> tuple[int, Any]:
     """A bad value comes back as a result, since only the caller knows at which row the partition begins."""
     check_indexes(**{name: part.X}, y=part.y, sample_weight=part.weight, offset=part.offset)
+    for labels in part.groups:
+        check_indexes(**{name: part.X}, groups=labels)
     rows = part.X.shape[0]
     try:
         if rows or any(other is not None and len(other) for other in (part.y, part.weight, part.offset)):
