@@ -4,6 +4,7 @@ use super::{Bound, ModelStep};
 use crate::Result;
 use crate::loss::{Form, Kind};
 use crate::objective::{Objective, Point, cg, moved};
+use crate::query::Request;
 use crate::simd::dot;
 
 /// The probe of a user's loss should raise it by this share: far above its rounding, and well within its parabola.
@@ -57,7 +58,9 @@ fn lies_above_its_tangent(objective: &Objective, point: &Point, probe: &[f64]) -
 /// Fails at a kink, whose huge curvature ends just beside it, and so makes any gap look small.
 fn keeps_its_curvature(objective: &Objective, point: &Point, probe: &[f64]) -> Result<bool> {
     let modelled = dot(probe, &objective.in_form(Form::Unclipped).hessian_product(&point.params, probe)?);
-    let risk_at = |length: f64| objective.evaluate(moved(&point.params, length, probe)).map(|moved| moved.risk);
+    let risk_at = |length: f64| {
+        objective.evaluate_with(Request::Value, moved(&point.params, length, probe)).map(|moved| moved.risk)
+    };
     let second_difference = risk_at(FAR_PROBE)? + risk_at(-FAR_PROBE)? - 2.0 * point.risk;
     let least = KEPT_CURVATURE * FAR_PROBE.powi(2) * modelled - USERS_ROUNDING * objective.value_noise(point);
     // Beyond the loss's domain the difference is not a number, which is no sign of a kink.
