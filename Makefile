@@ -21,7 +21,7 @@ test-rust:
 	cargo test --release --locked -p fastrisk-core
 
 test-python:
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q --numprocesses 2
 
 # mypy reads the types of the optional libraries, which the build and the test group install.
 lint: build .venv/group-test .venv/group-lint
