@@ -51,14 +51,22 @@ impl DualPoint {
         let (penalty, step) = (objective.penalty, difference(&self.near, &point.params));
         let at_near: Vec<f64> = (0..step.len()).map(|i| self.slopes[i] + penalty.ridge()[i] * step[i]).collect();
         let unbalanced = penalty.least_subgradient(&self.near, &at_near);
-        let mut slopes = vec![0.0; step.len()];
+        let (mut slopes, mut doubt, kinks) = (vec![0.0; step.len()], 0.0, penalty.kink_weights());
         for i in objective.movable_parameters() {
-            slopes[i] = self.slopes[i] - unbalanced[i].clamp(-self.noise[i], self.noise[i]);
+            let forgiven = unbalanced[i].clamp(-self.noise[i], self.noise[i]);
+            slopes[i] = self.slopes[i] - forgiven;
+            // An ill-conditioned solve leaves more than the gradient's own rounding. That moves the bound by its product
+            // with the way to the minimum: the step, or as much as the coefficient where only a kink holds it.
+            let excess = forgiven.abs() - objective.slope_noise(point, i);
+            if excess > 0.0 && self.noise[i].is_finite() {
+                let is_held_by_kink = kinks[i] > 0.0 && penalty.ridge()[i] == 0.0;
+                doubt += excess * (step[i].abs() + if is_held_by_kink { point.params[i].abs() } else { 0.0 });
+            }
         }
         let scale = penalty.feasible_scale(&self.near, &slopes);
         // The line of slope zero lies below a loss that is never negative, and so does any mixture with it.
         let of_risk = scale * self.risk_gap + (1.0 - scale) * point.risk;
-        (of_risk + penalty.fenchel_gap(&point.params, &self.near, &slopes, scale), scale)
+        (of_risk + doubt + penalty.fenchel_gap(&point.params, &self.near, &slopes, scale), scale)
     }
 
     pub(super) fn bound(&self, objective: &Objective, point: &Point) -> Bound {

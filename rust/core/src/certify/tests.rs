@@ -33,6 +33,16 @@ fn the_bound_of_a_lasso_is_below_its_minimum_and_meets_it_there() {
 }
 
 #[test]
+fn a_slope_within_the_rounding_of_a_poor_solve_still_counts() {
+    Example { l1: 3.0, ..Example::orthogonal() }.with(|objective, _| {
+        let point = objective.evaluate(vec![1.0, 0.0, 2.0]).unwrap();
+        let (slopes, near) = (point.gradient.clone(), point.params.clone());
+        let dual = DualPoint { risk_gap: 0.0, slopes, noise: vec![10.0; 3], near };
+        assert!(dual.bound(objective, &point).proven.unwrap() <= 2.25 + 1.0 + 0.25 + 4.5);
+    });
+}
+
+#[test]
 fn the_logistic_bound_is_below_the_entropy_and_close_to_it() {
     let entropy = -(0.25 * 0.25f64.ln() + 0.75 * 0.75f64.ln());
     let (bound, value) = bound_at(&Example::odds(), &[2.197, -1.099]);
