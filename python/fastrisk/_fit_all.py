@@ -26,7 +26,6 @@ from fastrisk._solution import Solution
 from fastrisk._specification import Specification
 from fastrisk._strategies import SRM
 from fastrisk.algorithms import GD, SGD, Adam
-from fastrisk.families import StudentT
 
 
 def _cohort(method: Method, rows: Dataset) -> object | None:
@@ -35,7 +34,7 @@ def _cohort(method: Method, rows: Dataset) -> object | None:
     if not isinstance(algorithm, GD | SGD | Adam) or algorithm.step is None or method._beta:
         return None
     has_own_needs = algorithm.callback or getattr(algorithm, "every", None) or getattr(strategy, "standardize", False)
-    if has_own_needs or (isinstance(family, StudentT) and family.scale is None):
+    if has_own_needs or (family and family._is_fitted_in_turn):
         return None
     # The penalty decides which levels of a frame have an indicator.
     coding = (strategy.penalty, strategy.lam == 0) if isinstance(strategy, SRM) else type(strategy)

@@ -19,7 +19,7 @@ from fastrisk._data.partitions import Partitioned
 from fastrisk._data.schema import Schema
 from fastrisk._errors import warn
 from fastrisk._fastrisk import Data
-from fastrisk._links import CLASS_LINKS, PROBABILITY_LINKS, Link
+from fastrisk._links import BERNOULLI_LINKS, CLASS_LINKS, OTHER_BERNOULLI_LINKS, PROBABILITY_LINKS, Link, log_odds
 from fastrisk._unseen import LevelAverages
 from fastrisk._values import Floats
 from fastrisk.families import Family
@@ -41,7 +41,8 @@ class Hypothesis(ABC):
     """A function from rows to scores.
 
     Attributes:
-        link: What its scores are, if it knows: `"identity"`, `"log"`, `"logit"`, `"margin"` or `"softmax"`.
+        link: What its scores are, if it knows: `"identity"`, `"log"`, `"logit"`, `"probit"`, `"cloglog"`, `"margin"`
+            or `"softmax"`.
         family: The distribution of y given the score, if it is a conditional probability.
         classes: The sorted labels, if it was fitted to classes.
         had_offset: Whether it was fitted with an offset. It then needs `offset=` wherever it scores rows.
@@ -147,22 +148,30 @@ def _scores(f: Hypothesis, rows: Dataset) -> Floats:
     return scores
 
 
+def _class_scores(f: Hypothesis, rows: Dataset) -> Scored:
+    """Log-odds or margins, or a score for each class."""
+    if f.link not in OTHER_BERNOULLI_LINKS:
+        return f._score(rows)
+    odds = log_odds(f.link, _scores(f, rows))
+    return Scored(Data(len(odds), None, None, odds), np.zeros(1), None, 1)
+
+
 def _probabilities(f: Hypothesis, rows: Dataset) -> Floats:
-    data, params, shift, outputs = f._score(rows)
+    data, params, shift, outputs = _class_scores(f, rows)
     probabilities = np.empty((data.rows, max(outputs, 2)))
     _fastrisk.probabilities(data, params, shift, probabilities)
     return probabilities
 
 
 def _labels(f: Hypothesis, rows: Dataset) -> NDArray[Any]:
-    data, params, shift, _ = f._score(rows)
+    data, params, shift, _ = _class_scores(f, rows)
     codes = np.empty(data.rows, np.int64)
     _fastrisk.classes(data, params, shift, codes)
     return codes if f.classes is None else f.classes.take(codes)
 
 
 def _predictions(f: Hypothesis, rows: Dataset) -> NDArray[Any]:
-    if f.link == Link.LOGIT and f.classes is None:  # fitted to proportions
+    if f.link in BERNOULLI_LINKS and f.classes is None:  # fitted to proportions
         return _probabilities(f, rows)[:, 1]
     if f.link in CLASS_LINKS:
         return _labels(f, rows)

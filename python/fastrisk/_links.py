@@ -1,6 +1,11 @@
 """What a score means."""
 
 from enum import StrEnum
+from typing import Any
+
+import numpy as np
+
+from fastrisk import _fastrisk
 
 
 class Link(StrEnum):
@@ -15,6 +20,10 @@ class Link(StrEnum):
     """The log of the mean of y."""
     LOGIT = "logit"
     """The log-odds of the second of two classes."""
+    PROBIT = "probit"
+    """The normal quantile of that class's probability."""
+    CLOGLOG = "cloglog"
+    """log(−log(1 − p)), for that class's probability p."""
     MARGIN = "margin"
     """A signed margin between two classes."""
     SOFTMAX = "softmax"
@@ -24,7 +33,18 @@ class Link(StrEnum):
         return repr(self.value)
 
 
-BINARY_LINKS = frozenset([Link.LOGIT, Link.MARGIN])
+OTHER_BERNOULLI_LINKS = frozenset([Link.PROBIT, Link.CLOGLOG])
+"""Their scores are turned into log-odds wherever those are needed."""
+BERNOULLI_LINKS = OTHER_BERNOULLI_LINKS | {Link.LOGIT}
+"""The links whose one score gives a probability, so that y may be a proportion."""
+BINARY_LINKS = BERNOULLI_LINKS | {Link.MARGIN}
 CLASS_LINKS = BINARY_LINKS | {Link.SOFTMAX}
-PROBABILITY_LINKS = frozenset([Link.LOGIT, Link.SOFTMAX])
+PROBABILITY_LINKS = BERNOULLI_LINKS | {Link.SOFTMAX}
 """The links whose scores give class probabilities."""
+
+
+def log_odds(link: Link | None, scores: Any) -> Any:
+    """Those of probit or complementary log-log scores. Scores of any other link come back as they are."""
+    if link not in OTHER_BERNOULLI_LINKS:
+        return scores
+    return _fastrisk.log_odds(link, np.ravel(np.asarray(scores, float))).reshape(np.shape(scores))

@@ -8,7 +8,6 @@ from fastrisk._specification import Specification
 from fastrisk._strategies import MAP
 from fastrisk._values import Floats
 from fastrisk.algorithms import SGD, Adam
-from fastrisk.families import StudentT
 
 
 class Memory(NamedTuple):
@@ -38,6 +37,6 @@ def why_no_memory(method: Specification) -> str | None:
     if isinstance(strategy, MAP) or callable(getattr(strategy, "lam", None)) or getattr(strategy, "standardize", False):
         return "its penalty would change with each set of rows: use SRM with a number as lam, and without standardize"
     family: Any = getattr(method.model, "family", None)
-    if isinstance(family, StudentT) and family.scale is None:
-        return "the scale of StudentT is estimated from all rows at once: give it"
+    if family and family._is_fitted_in_turn:
+        return f"the {list(vars(family))[-1]} of {type(family).__name__} is estimated from all rows at once: give it"
     return None

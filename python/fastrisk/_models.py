@@ -15,7 +15,7 @@ from fastrisk._data.arrays import numeric, refuse_first
 from fastrisk._data.dataset import Dataset
 from fastrisk._data.schema import Column, Schema
 from fastrisk._hypotheses import Hypothesis, Parametric, Scored, as_hypothesis
-from fastrisk._links import Link
+from fastrisk._links import BERNOULLI_LINKS, Link
 from fastrisk._values import Floats, Value, flag, labels_of, named, per_feature, real, whole
 from fastrisk.families import Family, as_family
 
@@ -283,7 +283,7 @@ class Conditional(Model, Hypothesis):
     @property
     def classes(self) -> NDArray[Any] | None:  # type: ignore[override]
         """0 and 1 under a Bernoulli family, and otherwise None."""
-        return np.array([0, 1]) if self.link == Link.LOGIT else None
+        return np.array([0, 1]) if self.link in BERNOULLI_LINKS else None
 
     def at(self, coef: ArrayLike = (), intercept: ArrayLike = 0.0, **layers: ArrayLike) -> Parametric:
         """Picks a conditional probability by its coefficients.

@@ -3,8 +3,8 @@
 from functools import lru_cache
 
 from fastrisk._fastrisk import CompiledLoss
-from fastrisk._links import PROBABILITY_LINKS, Link
-from fastrisk.families import Family
+from fastrisk._links import OTHER_BERNOULLI_LINKS, PROBABILITY_LINKS, Link
+from fastrisk.families import Bernoulli, Categorical, Family
 from fastrisk.losses import Log, Loss, ZeroOne, _BuiltIn, as_loss
 
 # For what a loss needs and what the score is, the transform between them.
@@ -19,6 +19,8 @@ _MEANINGS = {
     Link.IDENTITY: "predictions of y",
     Link.LOG: "logs of a mean",
     Link.LOGIT: "log-odds",
+    Link.PROBIT: "probits",
+    Link.CLOGLOG: "complementary log-logs",
     Link.MARGIN: "margins between two classes",
     Link.SOFTMAX: "one score for each class",
 }
@@ -39,7 +41,7 @@ def _pair(given: Loss | str, link: Link | None, several: bool, family: Family | 
             )
         if several != (link == Link.SOFTMAX):
             raise ValueError(f"{family!r} takes {'one score a row' if several else 'one score for each class'}")
-        return family._kernel() if family else CompiledLoss("softmax" if several else "logistic")
+        return (family or (Categorical() if several else Bernoulli(link)))._kernel()
     if several and isinstance(loss, ZeroOne):
         return CompiledLoss("class_zero_one")
     if several != (loss.link == Link.SOFTMAX):
@@ -48,6 +50,8 @@ def _pair(given: Loss | str, link: Link | None, several: bool, family: Family | 
         raise ValueError(f"{loss!r} needs {needed}: {remedy}")
     if link is None or loss.link in (None, link):
         return loss._kernel()
+    if link in OTHER_BERNOULLI_LINKS and loss.link != Link.LOG:
+        return _pair(loss, Link.LOGIT, several, None).of(link)
     if (loss.link, link) not in _TRANSFORMS:
         raise ValueError(f"{loss!r} needs {_MEANINGS[loss.link]}, but this hypothesis gives {_MEANINGS[link]}")
     transform = _TRANSFORMS[loss.link, link]

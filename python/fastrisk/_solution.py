@@ -68,7 +68,7 @@ class Solution(NamedTuple):
     solver: tuple[str, ...] = ()
     """The stages that ran, in order."""
     scale: float | None = None
-    """That of Student's t, if it was estimated."""
+    """That of Student's t, or the shape of the negative binomial, if it was estimated."""
     support: NDArray[np.uintp] | None = None
     """If given, `params` and `shift` have only these features, the last of which stands for the intercept."""
     memory: tuple[Any, ...] | None = None

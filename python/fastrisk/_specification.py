@@ -71,7 +71,7 @@ class Specification(Value):
             return "zero minimises the perceptron loss, so it is fitted by its recursion: use Auto, SGD or GD"
         if isinstance(loss, Perceptron) and penalised and isinstance(self.algorithm, Auto):
             return "zero minimises a penalised perceptron loss: use 'hinge', or run the recursion with SGD(step=...)"
-        if self._beta and not (isinstance(self._scores, Constant) and isinstance(family, Bernoulli)):
+        if self._beta and not (isinstance(self._scores, Constant) and family == Bernoulli()):
             return "a Beta prior is for Conditional(Constant(), Bernoulli()): use a Gaussian or Laplace prior"
         return None
 

@@ -15,6 +15,7 @@ T = TypeVar("T")
 RULES: dict[str, Callable[[float], bool]] = {
     "finite": math.isfinite,
     "finite and positive": lambda value: 0 < value < math.inf,
+    "positive": lambda value: value > 0,
     "finite and not negative": lambda value: 0 <= value < math.inf,
     "strictly between 0 and 1": lambda value: 0 < value < 1,
     "from 0 to 1": lambda value: 0 <= value <= 1,

@@ -3,15 +3,26 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from typing import Any, ClassVar, Self
 
 from fastrisk import _fastrisk
 from fastrisk._fastrisk import CompiledLoss, Data
-from fastrisk._links import PROBABILITY_LINKS, Link
+from fastrisk._links import BERNOULLI_LINKS, PROBABILITY_LINKS, Link
 from fastrisk._values import Floats, Value, named, real
 
-__all__ = ["Bernoulli", "Categorical", "Family", "Gamma", "Gaussian", "Laplace", "Poisson", "StudentT", "Threshold"]
+__all__ = [
+    "Bernoulli",
+    "Categorical",
+    "Family",
+    "Gamma",
+    "Gaussian",
+    "Laplace",
+    "NegativeBinomial",
+    "Poisson",
+    "StudentT",
+    "Threshold",
+]
 
 _STIRLING_SHAPE = 300
 """From this gamma shape, Stirling's series is exact to rounding, and the direct formulas cancel."""
@@ -28,6 +39,8 @@ class Family(Value):
 
     link: ClassVar[Link] = Link.IDENTITY
     _base: ClassVar[str]
+    _shapes_base: ClassVar[bool] = False
+    """Whether the base loss depends on the parameters, so that the coefficients do."""
 
     def __post_init__(self) -> None:
         given = {name: value for name, value in vars(self).items() if value is not None}
@@ -36,6 +49,32 @@ class Family(Value):
     @property
     def _is_complete(self) -> bool:
         return all(value is not None for value in vars(self).values())
+
+    @property
+    def _is_fitted_in_turn(self) -> bool:
+        """Whether a fit alternates between the coefficients and the missing parameter, which is always the last."""
+        return self._shapes_base and not self._is_complete
+
+    @property
+    def _has_free_scale(self) -> bool:
+        """Whether the missing parameter multiplies the variance, so that only the ratios of weights have a meaning."""
+        return not self._is_complete
+
+    def _pearson_kernel(self) -> CompiledLoss | None:
+        """For a link that is not canonical: the squared Pearson residual, the slope and the expected curvature."""
+        return None
+
+    @property
+    def _parameters(self) -> tuple[Any, ...]:
+        return astuple(self)
+
+    @property
+    def _base_parameters(self) -> tuple[Any, ...]:
+        return self._parameters if self._shapes_base else ()
+
+    def _with_last(self, value: float) -> Self:
+        """With this value of the parameter that a fit estimates."""
+        return replace(self, **{list(vars(self))[-1]: value})
 
     @property
     def _has_likelihood(self) -> bool:
@@ -52,7 +91,7 @@ class Family(Value):
         return self
 
     def _base_kernel(self) -> CompiledLoss:
-        return CompiledLoss(self._base)
+        return CompiledLoss(self._base, *self._base_parameters)
 
     def _terms(self) -> tuple[float, float]:
         """The factor and the constant."""
@@ -60,7 +99,7 @@ class Family(Value):
 
     def _log_loss(self, base_risk: float, data: Data, params: Floats, shift: Floats | None) -> float:
         """The mean log loss of the parameters that have this base risk."""
-        if self.link == Link.LOG:  # the Poisson and gamma densities have terms in y
+        if self.link == Link.LOG:  # these densities have terms in y
             return _fastrisk.risk(self._kernel(), data, params, shift)[0]
         factor, constant = self._terms()
         return factor * base_risk + constant
@@ -74,8 +113,9 @@ class Family(Value):
             raise ValueError(f"{self!r} has no log loss: it serves only as the family of a truth")
         if not self._is_complete:
             raise ValueError(f"{self!r} has no log loss until all its parameters are given or fitted")
-        if self.link in PROBABILITY_LINKS:
-            return self._base_kernel()
+        return self._base_kernel() if self.link in PROBABILITY_LINKS else self._likelihood()
+
+    def _likelihood(self) -> CompiledLoss:
         return self._base_kernel().likelihood(*self._terms(), self._base)
 
 
@@ -156,7 +196,7 @@ class StudentT(Family):
         1.0
     """
 
-    _base = "student_t"
+    _base, _shapes_base = "student_t", True
     df: float
     scale: float | None = None
 
@@ -167,10 +207,6 @@ class StudentT(Family):
     def _given(self) -> Self:
         return type(self)(self.df, 1.0) if self.scale is None else self
 
-    def _base_kernel(self) -> CompiledLoss:
-        assert self.scale is not None
-        return CompiledLoss(self._base, self.df, self.scale)
-
     def _terms(self) -> tuple[float, float]:
         from scipy.special import betaln
 
@@ -178,15 +214,37 @@ class StudentT(Family):
         return 1.0, float(betaln(self.df / 2, 0.5)) + 0.5 * math.log(self.df) + math.log(self.scale)
 
 
+@dataclass(frozen=True, repr=False)
 class Bernoulli(Family):
-    """Two classes, with the score as the log-odds of the second.
+    """Two classes, where the score z gives the probability of the second.
+
+    Attributes:
+        link: That probability is 1/(1 + e⁻ᶻ) under `"logit"`, Φ(z) under `"probit"`, and 1 − exp(−eᶻ) under
+            `"cloglog"`.
 
     Examples:
-        >>> fr.Conditional(fr.Linear(), fr.families.Bernoulli()).at([1.0]).predict_proba([0])
-        array([[0.5, 0.5]])
+        >>> fr.Conditional(fr.Linear(), fr.families.Bernoulli("probit")).at([1.0]).predict_proba([0, 1.96]).round(3)
+        array([[0.5  , 0.5  ],
+               [0.025, 0.975]])
     """
 
-    _base, link = "logistic", Link.LOGIT
+    link: Any = Link.LOGIT  # type: ignore[misc]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.link, str) or self.link not in BERNOULLI_LINKS:
+            raise ValueError(f"link must be 'logit', 'probit' or 'cloglog', not {self.link!r}")
+        self._set(link=Link(self.link))
+
+    @property
+    def _base(self) -> str:  # type: ignore[override]
+        return "logistic" if self.link == Link.LOGIT else str(self.link)
+
+    @property
+    def _parameters(self) -> tuple[Any, ...]:
+        return ()
+
+    def _pearson_kernel(self) -> CompiledLoss | None:
+        return None if self.link == Link.LOGIT else CompiledLoss(f"{self.link}_pearson")
 
 
 @dataclass(frozen=True, repr=False)
@@ -236,6 +294,39 @@ class Poisson(Family):
 
 
 @dataclass(frozen=True, repr=False)
+class NegativeBinomial(Family):
+    """Counts with the variance μ + μ²/shape, and the score as the log of their mean μ.
+
+    Attributes:
+        shape: With None, a fit estimates it. Infinity gives the Poisson distribution, and is the estimate for counts
+            with no overdispersion.
+
+    Examples:
+        >>> model = fr.Conditional(fr.Constant(), fr.families.NegativeBinomial())
+        >>> round(fr.Method(model, fr.MLE()).fit(None, [0, 0, 1, 2, 9]).family.shape, 2)
+        0.51
+    """
+
+    _base, _shapes_base, link = "negative_binomial", True, Link.LOG
+    shape: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.shape is not None:
+            self._set(shape=real("shape", self.shape, "positive"))
+
+    @property
+    def _has_free_scale(self) -> bool:
+        return False
+
+    def _pearson_kernel(self) -> CompiledLoss:
+        return CompiledLoss("negative_binomial_pearson", *self._parameters)
+
+    def _likelihood(self) -> CompiledLoss:
+        assert self.shape is not None
+        return self._base_kernel().likelihood(1.0, self.shape, self._base)
+
+
+@dataclass(frozen=True, repr=False)
 class Gamma(Family):
     """Positive amounts, with the score as the log of their mean.
 
@@ -270,5 +361,7 @@ class Gamma(Family):
 
 def as_family(family: Family | str) -> Family:
     """A family, given as one or by name."""
-    names = {cls.__name__.lower(): cls for cls in (Gaussian, Laplace, Bernoulli, Categorical, Poisson, Gamma)}
-    return named("family", family, Family, names)
+    names: dict[str, type[Family]] = {
+        cls.__name__.lower(): cls for cls in (Gaussian, Laplace, Bernoulli, Categorical, Poisson, Gamma)
+    }
+    return named("family", family, Family, names | {"negative_binomial": NegativeBinomial})

@@ -18,7 +18,7 @@ from fastrisk._fit import Fit
 from fastrisk._fitting.updating import begin, update
 from fastrisk._links import CLASS_LINKS, PROBABILITY_LINKS, Link
 from fastrisk._method import Method
-from fastrisk._models import Linear
+from fastrisk._models import Conditional, Linear
 from fastrisk._strategies import ERM, SRM
 from fastrisk._values import Floats
 from fastrisk.algorithms import SGD, Adam
@@ -79,9 +79,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _link(self) -> Any:
         """None if the loss is not valid, which only `fit` may complain of."""
         try:
-            return as_loss(self.loss).link
+            return self._target.link
         except (TypeError, ValueError):
             return None
+
+    @property
+    def _target(self) -> Any:
+        """What says which targets are taken: the family of a `Conditional` model, or else the loss."""
+        return self.model.family if isinstance(self.model, Conditional) else as_loss(self.loss)
 
     def _targets(self, y: Any, sample_weight: Any) -> Any:
         """y with a valid value in each row of zero weight, since scikit-learn checks those rows too."""
@@ -225,9 +230,9 @@ class RiskRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return self._keep(method.fit(X, y, sample_weight=sample_weight, offset=offset))
 
     def _loss(self) -> Loss:
-        if (loss := as_loss(self.loss)).link in CLASS_LINKS:
-            raise ValueError(f"{loss!r} is a loss for classes: use RiskClassifier")
-        return loss
+        if self._target.link in CLASS_LINKS:
+            raise ValueError(f"{self._target!r} is for classes: use RiskClassifier")
+        return as_loss(self.loss)
 
     @available_if(_Estimator._can_update)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
@@ -308,8 +313,11 @@ class RiskClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = self._has_probabilities()
+        tags.classifier_tags.multi_class = self._takes_many_classes()
         return tags
+
+    def _takes_many_classes(self) -> bool:
+        return self._link == Link.SOFTMAX or (self._link == Link.LOGIT and isinstance(self._target, Logistic))
 
     def _has_probabilities(self) -> bool:
         return self._link in PROBABILITY_LINKS
@@ -342,11 +350,14 @@ class RiskClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return self._keep(method.fit(X, y, sample_weight=sample_weight, offset=offset))
 
     def _loss(self, classes: int) -> Loss:
-        if (loss := as_loss(self.loss)).link not in CLASS_LINKS:
-            raise ValueError(f"{loss!r} is not a loss for classes: use RiskRegressor, or give your own loss a link")
-        if classes > 2 and not isinstance(loss, Logistic | Softmax):
-            raise ValueError(f"Only binary classification is supported. For more classes, use 'softmax', not {loss!r}")
-        return Softmax() if classes > 2 else loss
+        target, loss = self._target, as_loss(self.loss)
+        if target.link not in CLASS_LINKS:
+            raise ValueError(f"{target!r} is not for classes: use RiskRegressor, or give your own loss a link")
+        if classes > 2 and not self._takes_many_classes():
+            raise ValueError(
+                f"Only binary classification is supported. For more classes, use 'softmax', not {target!r}"
+            )
+        return Softmax() if classes > 2 and isinstance(loss, Logistic) else loss
 
     def _keep(self, fit: Fit) -> Self:
         super()._keep(fit)

@@ -14,7 +14,7 @@ from fastrisk._data.dataset import Dataset
 from fastrisk._data.labels import coded, discover, encode
 from fastrisk._fit import Fit
 from fastrisk._hypotheses import Hypothesis, Parametric, as_hypothesis
-from fastrisk._links import CLASS_LINKS, Link
+from fastrisk._links import BERNOULLI_LINKS, CLASS_LINKS, Link
 from fastrisk._models import Conditional
 from fastrisk._risk import beta_penalty, empirical_risk, prepare, risks_of_all
 from fastrisk._specification import Specification
@@ -78,7 +78,7 @@ def fit_finite(method: Specification, rows: Dataset) -> Fit:
     coded_rows = rows = _narrowed(rows, candidates).counted()
     if link in CLASS_LINKS and not all(encodes):
         outputs = first._score(rows.inputs_only()).outputs if rows.has_inputs else 1
-        find = partial(_binary, proportions=link == Link.LOGIT) if outputs == 1 else partial(_several, outputs)
+        find = partial(_binary, proportions=link in BERNOULLI_LINKS) if outputs == 1 else partial(_several, outputs)
         coded_rows, classes = rows.classified(find, outputs == 1)
         link = Link.SOFTMAX if outputs > 1 else link
     found = {

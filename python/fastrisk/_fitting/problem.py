@@ -17,7 +17,7 @@ from fastrisk._fastrisk import CompiledLoss, Data
 from fastrisk._fitting.features import choose_basis, choose_schema
 from fastrisk._fitting.levels import LevelShares, with_averages
 from fastrisk._hypotheses import Parametric, without_columns
-from fastrisk._links import CLASS_LINKS, Link
+from fastrisk._links import BERNOULLI_LINKS, CLASS_LINKS, Link
 from fastrisk._models import Conditional, Constant, Linear
 from fastrisk._network import Network, NetworkHypothesis
 from fastrisk._nonlinear import Curve, Nonlinear
@@ -62,7 +62,7 @@ class Problem:
         if classes is not None:
             rows = rows.encoded(classes, link != Link.SOFTMAX)
         elif link in CLASS_LINKS:
-            find = partial(discover, binary=link != Link.SOFTMAX, proportions=link == Link.LOGIT)
+            find = partial(discover, binary=link != Link.SOFTMAX, proportions=link in BERNOULLI_LINKS)
             rows, classes = rows.classified(find, link != Link.SOFTMAX, levels=not isinstance(model, Constant))
         outputs = len(classes) if link == Link.SOFTMAX and classes is not None else 1
         layouts = ("csr", "csc") if isinstance(method.algorithm, GD | LBFGS) and isinstance(model, Linear) else ("csr",)

@@ -19,7 +19,6 @@ from fastrisk._nonlinear import Nonlinear
 from fastrisk._solution import Solution
 from fastrisk._values import Floats
 from fastrisk.algorithms import State
-from fastrisk.families import StudentT
 
 PUBLIC_STATUS: dict[str, Any] = {"stalled": "stopped", "collapsed": "no_minimizer"}
 """The engine's finer statuses, which only the warnings tell apart, and the names under which a `Fit` shows them."""
@@ -50,9 +49,9 @@ class _Callback:
         if family and family._is_complete:
             self.factor, base = family._terms()[0], _fastrisk.risk(self.problem.kernel, self.data, params)[0]
             self.constant = family._log_loss(base, self.data, params, None) - self.factor * base
-        elif isinstance(family, StudentT):
+        elif family and family._is_fitted_in_turn:
             # The engine has added the term of the scale.
-            self.constant = replace(family, scale=1.0)._terms()[1]
+            self.constant = family._with_last(1.0)._terms()[1]
 
 
 def solve(problem: Problem, start: Any, progress: bool | None, iterates: list[Parametric] | None = None) -> Fit:
@@ -106,9 +105,9 @@ def run(
 
 
 def _kernel(problem: Problem) -> CompiledLoss:
-    """The base loss of Student's t depends on its scale, so there is none until the engine has estimated that."""
-    if isinstance(problem.family, StudentT) and problem.family.scale is None:
-        return CompiledLoss.student_t(problem.family.df)
+    """Where the base loss depends on the missing parameter, there is none until the engine has estimated that."""
+    if (family := problem.family) and family._is_fitted_in_turn:
+        return CompiledLoss.estimating(family._base, *family._with_last(1.0)._parameters)
     return problem.kernel
 
 
@@ -117,8 +116,8 @@ def read(problem: Problem, solution: Solution) -> Fit:
     if solution.status == "diverged":
         raise divergence(solution)
     factor, risk, family = 1.0, solution.risk, problem.family
-    if isinstance(family, StudentT) and solution.scale is not None:
-        problem = replace(problem, family=replace(family, scale=solution.scale))
+    if family and solution.scale is not None:
+        problem = replace(problem, family=family._with_last(solution.scale))
     elif solution.status == "collapsed":
         risk = -math.inf
     elif family and not family._is_complete:

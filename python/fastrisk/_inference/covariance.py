@@ -139,7 +139,7 @@ class _Inference:
         """The family whose likelihood the loss is, with its estimated parameters left out."""
         self.has_model = self.family is not None or isinstance(loss, losses.Tweedie)
         """Whether the loss implies a variance of y."""
-        self.has_free_scale = self.has_model and not (self.family and self.family._is_complete)
+        self.has_free_scale = self.family._has_free_scale if self.family else self.has_model
         self.free = free_parameters(f.params, self.constraints)
         self.parameters = float(self.free.sum() - (self.free.all(axis=1).sum() if outputs > 1 else 0))
         if fit.rank is not None and self.free[:-1].all():
@@ -232,7 +232,7 @@ class _Inference:
             return CompiledLoss("student_t_fisher", family.df, family.scale)
         if isinstance(self.family, families.Gamma) or isinstance(loss, losses.Tweedie):
             return CompiledLoss("pearson", getattr(loss, "power", 2.0))
-        return self.kernel
+        return (family and family._pearson_kernel()) or self.kernel
 
     def _sandwich_kernel(self) -> CompiledLoss:
         """A Tweedie loss that is not convex takes its expected curvature, which is right whatever the variance is."""

@@ -22,6 +22,9 @@ def is_overdispersed(family: families.Family, f: Parametric, data: Data, paramet
     if isinstance(family, families.Poisson):
         excess, n = _fastrisk.pearson(CompiledLoss("poisson_excess"), data, f.params, f.shift)
         statistic = n + data.n * excess
+    elif isinstance(family, families.NegativeBinomial) and family.shape is not None:
+        excess, n = _fastrisk.pearson(CompiledLoss("negative_binomial_excess", family.shape), data, f.params, f.shift)
+        statistic, spread = n + data.n * excess, 1 + 1 / family.shape
     elif isinstance(family, families.Gaussian) and family.sd is not None:
         mean, n = _fastrisk.pearson(CompiledLoss("squared"), data, f.params, f.shift)
         statistic = data.n * mean / family.sd**2

@@ -34,11 +34,11 @@ def has_plain_weights(rows: Dataset, data: Data) -> bool:
 
 def log_likelihood(family: families.Family, f: Parametric, data: Data, risk: float, rows: Dataset) -> float:
     """`risk` is that of the family's base loss. With a free scale only the ratios of the weights matter."""
-    has_free_scale = not family._is_complete
-    if has_free_scale:
-        if risk <= 0:
-            return math.inf
-        family = f.family if isinstance(family, families.StudentT) and f.family else family._estimated(risk)
+    has_free_scale = family._has_free_scale
+    if has_free_scale and risk <= 0:
+        return math.inf
+    if not family._is_complete:
+        family = f.family if family._shapes_base and f.family else family._estimated(risk)
     mean = family._log_loss(risk, data, f.params, f.shift)
     total = data.n if has_free_scale else data.weight
     if not (isinstance(family, families.Gaussian) and has_plain_weights(rows, data)):

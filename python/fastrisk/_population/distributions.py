@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
@@ -194,7 +194,7 @@ class Joint(Synthetic):
             scored = with_scores_of(self.design._sampler(), self.truth, self._outputs_of(self.truth), True)
         if self._family._varies_by_row:
             return scored.labelled(self._family._base, [1.0], self._spreads)
-        return scored.labelled(self._family._base, astuple(self._family), None)
+        return scored.labelled(self._family._base, self._family._parameters, None)
 
     def _classes(self, binary: bool) -> NDArray[Any]:
         count = max(self._outputs_of(self.truth), 2)

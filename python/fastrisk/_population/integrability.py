@@ -33,7 +33,7 @@ POWER_ERROR = 1e-3
 def _dangers(point: Pointwise, f: Hypothesis, P: Joint) -> tuple[bool, bool]:
     """Whether the loss is an exponential of an exponential, and whether it is one of a polynomial."""
     exponential_in_y, exponential_in_z = point.rule.exponential
-    has_exp, has_log_mean = point.transform == "exp", point.truth.link == Link.LOG
+    has_exp, has_log_mean = point.is_exponential, point.truth.link == Link.LOG
     is_polynomial = any(_degree(g) > 1 for g in (f, P.truth))
     is_double_exponential = (exponential_in_y and has_log_mean) or (exponential_in_z and has_exp)
     return is_double_exponential, is_polynomial and (exponential_in_z or has_exp or has_log_mean)
@@ -86,7 +86,7 @@ def _overflows_at_moderate_scores(point: Pointwise, f: Hypothesis, P: Joint, X: 
     """Detects the exponential of a lognormal value, which has no mean."""
     distances = np.geomspace(1, FAR / 100, len(X))
     z, t = (_scores(g, distances[:, None] * X) for g in (f, P.truth))
-    moderate = (abs(t) < MODERATE_SCORE) & (abs(z) < (MODERATE_SCORE if point.transform == "exp" else np.inf))
+    moderate = (abs(t) < MODERATE_SCORE) & (abs(z) < (MODERATE_SCORE if point.is_exponential else np.inf))
     return bool((point.risk(z[moderate], t[moderate]) == np.inf).any())
 
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from fastrisk import _fastrisk, families
 from fastrisk._fastrisk import CompiledLoss
-from fastrisk._population.quadrature import Functions, integrate_each, normal_density, remainder, weighted
+from fastrisk._links import log_odds
+from fastrisk._population.quadrature import Functions, integrate_each, interpolated, normal_density, remainder, weighted
 from fastrisk._values import Floats
 
 NEGLIGIBLE = 1e-15
@@ -22,6 +23,8 @@ LARGE_SHAPE = 1e4
 """From this gamma shape, the plain formula of the density loses digits."""
 MOST_COUNTS = 8192
 """The most values of a count that a sum visits, if the loss has kinks."""
+WINDOW = 32
+"""A smooth step over so many counts has the same sum and integral, to rounding."""
 NORMAL_PANELS = np.array([-13, -6, -2, 2, 6, 13.0]), np.outer([-1, 1], np.linspace(13, 37, 7))
 """The `edges` and the `far` edges of normal noise."""
 
@@ -61,6 +64,14 @@ class Noise:
     def variance(self, t: Floats) -> Floats:
         raise NotImplementedError
 
+    def information(self, t: Floats) -> Floats:
+        """Fisher's, about t. Where y is t plus noise it is constant, and is given as 1."""
+        return np.ones(len(t))
+
+    def at_mean(self, kernel: CompiledLoss, t: Floats) -> Floats:
+        """The mean of a smooth loss with a log link, at the log of the mean of y."""
+        return self.expect(kernel, t, t)
+
     def tail_index(self, kernel: CompiledLoss) -> float:
         """The order of the loss's first infinite moment, where the noise has power tails."""
         return math.inf
@@ -94,14 +105,24 @@ class BernoulliNoise(Noise):
     is_discrete, block = True, 1 << 15
 
     def mean(self, t: Floats) -> Floats:
-        return sigmoid(t)
+        return sigmoid(log_odds(self.family.link, t))
 
     def variance(self, t: Floats) -> Floats:
-        return sigmoid(t) * sigmoid(-t)
+        odds = log_odds(self.family.link, t)
+        return sigmoid(odds) * sigmoid(-odds)
+
+    def information(self, t: Floats) -> Floats:
+        failure, success = (evaluate(self.family._kernel(), y, t, slope=True) for y in (0.0, 1.0))
+        return weighted(-success, failure)
+
+    def at_mean(self, kernel: CompiledLoss, t: Floats) -> Floats:
+        return self.expect(kernel, -np.logaddexp(0, -log_odds(self.family.link, t)), t)
 
     def _means(self, loss: Functions, t: Floats, kinks: Floats | None) -> Floats:
         losses = loss(np.arange(len(t))[:, None], np.array([[0.0, 1.0]]))
-        return np.asarray(weighted(sigmoid(np.multiply.outer(t, [-1, 1])), losses).sum(axis=1))
+        return np.asarray(
+            weighted(sigmoid(np.multiply.outer(log_odds(self.family.link, t), [-1, 1])), losses).sum(axis=1)
+        )
 
 
 class NoNoise(Noise):
@@ -125,7 +146,7 @@ class PoissonNoise(Noise):
     def mean(self, t: Floats) -> Floats:
         return np.exp(t)
 
-    variance = mean
+    variance = information = mean
 
     def _means(self, loss: Functions, t: Floats, kinks: Floats | None) -> Floats:
         rows, means = np.arange(len(t)), np.empty(len(t))
@@ -144,6 +165,65 @@ class PoissonNoise(Noise):
             if not len(rows):
                 break
         return means
+
+
+class NegativeBinomialNoise(PoissonNoise):
+    """Its counts are too many to visit, however small the mean is.
+
+    Smooth windows split the sum in two. Near zero and near each kink it is taken count by count. The rest is smooth, so
+    by Poisson's summation formula it equals its integral.
+    """
+
+    block = 64
+
+    def variance(self, t: Floats) -> Floats:
+        return np.asarray(np.exp(t) + np.exp(2 * t) / self.family.shape)
+
+    def information(self, t: Floats) -> Floats:
+        return np.asarray(1 / (np.exp(-t) + 1 / self.family.shape))
+
+    def at_mean(self, kernel: CompiledLoss, t: Floats) -> Floats:
+        return interpolated(partial(super().at_mean, kernel), t)
+
+    def _means(self, loss: Functions, t: Floats, kinks: Floats | None) -> Floats:
+        log_loss, every = self.family._kernel(), np.arange(len(t))[:, None]
+        centres = np.zeros((len(t), 1)) if kinks is None else np.column_stack([np.zeros(len(t)), kinks.clip(0).round()])
+
+        def terms(rows: Any, y: Floats, windows: int) -> Floats:
+            """The part of each count's term that the first windows leave."""
+            weights = np.exp(-evaluate(log_loss, y, t[rows]))
+            for centre in centres.T[:windows]:
+                weights *= _outside_window(y - centre[rows])
+            return weighted(weights, loss(rows, y))
+
+        def integrand(rows: Any, logs: Floats) -> Floats:
+            return np.exp(logs) * terms(rows, np.exp(logs), centres.shape[1])
+
+        steps, total = np.arange(-WINDOW, WINDOW + 1.0), np.zeros(len(t))
+        for place, centre in enumerate(centres.T):
+            y = centre[:, None] + steps
+            total += weighted((y >= 0) * (1 - _outside_window(steps)), terms(every, y.clip(0), place)).sum(axis=1)
+        # The gamma distribution of this mean and variance shows where the mass lies.
+        bulk = t[:, None] + np.hstack(_gamma_edges(self.information(t)[:, None]))
+        borders = (centres[:, :, None] + WINDOW * np.array([-1, -0.5, 0.5, 1])).reshape(len(t), -1)
+        top = np.fmax(bulk.max(axis=1, keepdims=True), 0)
+        rest, _, size = integrate_each(integrand, np.sort(np.hstack([bulk, np.log(borders.clip(1))]).clip(0, top)))
+        if np.isfinite(rest).all() and (abs(integrand(every, top)[:, 0]) > TAIL_ERROR * (size + abs(total))).any():
+            raise SlowTailError(f"the mean of this loss under {self.family!r} is too nearly infinite to be integrated")
+        return np.asarray(total + rest)
+
+
+def _outside_window(distance: Floats) -> Floats:
+    """It rises from 0 at the centre to 1 at `WINDOW`, over eight standard deviations of a normal step each way."""
+    from scipy.special import ndtr
+
+    return np.asarray(ndtr(16 * (abs(distance) / WINDOW - 0.5)))
+
+
+def _gamma_edges(shape: Any) -> tuple[Floats, Floats]:
+    """The logs of y/mean, below and above, at which a gamma density has fallen as a normal one has at set distances."""
+    drops = np.array([2.5, 6, 11, 15, 20, 25, 29, 33]) ** 2 / (2 * shape)
+    return -np.sqrt(2 * drops) - drops, np.log1p(drops + np.sqrt(2 * drops))
 
 
 class ContinuousNoise(Noise):
@@ -202,10 +282,8 @@ class GammaNoise(ContinuousNoise):
 
     def __init__(self, family: Any) -> None:
         super().__init__(family)
-        # The edges lie where the density equals the normal one at these distances, clipped before y underflows.
-        drops = np.array([2.5, 6, 11, 15, 20, 25, 29, 33]) ** 2 / (2 * family.shape)
-        right, left = np.log1p(drops + np.sqrt(2 * drops)), -np.sqrt(2 * drops) - drops
-        end = max(left[2], -300)
+        left, right = _gamma_edges(family.shape)
+        end = max(left[2], -300)  # before y underflows
         self.edges = np.unique(np.concatenate([left[:3].clip(end), right[:3], [max(-4, left[0])]]))
         self.far = np.array([np.linspace(end, max(left[-1], -600), 6), right[2:]])
 
@@ -214,6 +292,9 @@ class GammaNoise(ContinuousNoise):
 
     def variance(self, t: Floats) -> Floats:
         return np.asarray(np.exp(2 * t) / self.family.shape)
+
+    def information(self, t: Floats) -> Floats:
+        return np.full(len(t), self.family.shape)
 
     def density(self, e: Floats) -> Floats:
         shape, constant = self.family._terms()
@@ -320,7 +401,8 @@ def noise_of(family: families.Family) -> Noise:
         return RowNoise(family) if family._varies_by_row else NoNoise(family)
     kinds = {
         "threshold": Noise,
-        "logistic": BernoulliNoise,
+        **dict.fromkeys(["logistic", "probit", "cloglog"], BernoulliNoise),
+        "negative_binomial": NegativeBinomialNoise,
         "softmax": Noise,
         "poisson": PoissonNoise,
         "gamma": GammaNoise,

@@ -11,7 +11,7 @@ import numpy as np
 from fastrisk import _fastrisk, families
 from fastrisk._data.memory import ArrayData
 from fastrisk._fastrisk import CompiledLoss
-from fastrisk._links import BINARY_LINKS, Link
+from fastrisk._links import BINARY_LINKS, OTHER_BERNOULLI_LINKS, Link, log_odds
 from fastrisk._pairing import _TRANSFORMS, kernel_for
 from fastrisk._population.noise import (
     TINY,
@@ -41,6 +41,15 @@ _MAPS: dict[str | None, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     "sigmoid": (sigmoid, lambda p: np.log(np.maximum(p, TINY)) - np.log(np.maximum(1 - p, TINY))),
 }
 """Each transform from a hypothesis's score to the one that its loss needs, and its inverse."""
+
+
+def _from_log_odds(link: Link | None, odds: Any) -> Any:
+    """The inverse of `log_odds`."""
+    from scipy.special import ndtri_exp
+
+    if link == Link.PROBIT:
+        return ndtri_exp(-np.logaddexp(0, -odds))
+    return np.log(np.maximum(np.logaddexp(0, odds), TINY)) if link == Link.CLOGLOG else odds
 
 
 @lru_cache(64)
@@ -101,7 +110,7 @@ def _built_in(name: str, parameters: tuple[float, ...], truth: Family, link: Lin
 
 
 def _base_rule(family: Family, truth: Family) -> Rule:
-    return _built_in(family._base, astuple(family) if isinstance(family, families.StudentT) else (), truth, family.link)
+    return _built_in(family._base, family._base_parameters, truth, family.link)
 
 
 def _cross_entropy(family: Family, truth: Family, t: Floats) -> Floats:
@@ -110,9 +119,8 @@ def _cross_entropy(family: Family, truth: Family, t: Floats) -> Floats:
 
     if family._varies_by_row:
         return np.log(math.tau * math.e * noise_of(truth).variance(t)) / 2
-    if isinstance(family, families.Poisson):
-        noise = noise_of(truth)
-        return noise.expect(family._kernel(), t if truth.link == Link.LOG else np.log(noise.mean(t)), t)
+    if isinstance(family, families.Poisson | families.NegativeBinomial):
+        return noise_of(truth).at_mean(family._kernel(), t)
     factor, constant = family._terms()
     least = factor * _base_rule(family, truth).bayes(t) + constant
     if isinstance(family, families.Gamma):
@@ -134,6 +142,9 @@ class Pointwise:
     """The hypothesis's, under log loss."""
     flip: float | None = None
     """That of a `Threshold`, which the rule sees as a Bernoulli `truth` with only two values of the log-odds."""
+    link: Link | None = None
+    true_link: Link | None = None
+    """Those of the hypothesis and of the truth, if they are probit or cloglog. The rule sees their log-odds."""
 
     @classmethod
     def of(
@@ -144,9 +155,14 @@ class Pointwise:
         flip = None
         if isinstance(truth, families.Threshold):
             flip, truth = truth.flip, families.Bernoulli()
+        own_link = true_link = None
+        if truth.link in OTHER_BERNOULLI_LINKS:
+            true_link, truth = truth.link, families.Bernoulli()
+        if link in OTHER_BERNOULLI_LINKS and loss.link is not None:
+            own_link, link, family = link, Link.LOGIT, families.Bernoulli()
         if isinstance(loss, Log):
             family = family or truth
-            return cls(kernel, _base_rule(family, truth), truth, None, family, flip)
+            return cls(kernel, _base_rule(family, truth), truth, None, family, flip, own_link, true_link)
         if not isinstance(loss, _BuiltIn):
             if outputs > 1:
                 raise ValueError("the expected risk of a user's loss needs one score a row")
@@ -154,14 +170,20 @@ class Pointwise:
         else:
             name = "class_zero_one" if loss.name == "zero_one" and outputs > 1 else loss.name
             rule = _built_in(name, astuple(loss), truth, loss.link)
-        return cls(kernel, rule, truth, _TRANSFORMS.get((loss.link, link or loss.link)), None, flip)
+        return cls(
+            kernel, rule, truth, _TRANSFORMS.get((loss.link, link or loss.link)), None, flip, own_link, true_link
+        )
 
     def _seen(self, t: Floats) -> Floats:
         """The true scores as the rule takes them."""
         if self.flip is None:
-            return t
-        log_odds = np.clip(np.log1p(-self.flip) - np.log(self.flip), -CERTAIN, CERTAIN)
-        return np.asarray(np.where(t > 0, log_odds, -log_odds))
+            return np.asarray(log_odds(self.true_link, t))
+        odds = np.clip(np.log1p(-self.flip) - np.log(self.flip), -CERTAIN, CERTAIN)
+        return np.asarray(np.where(t > 0, odds, -odds))
+
+    def _scored(self, z: Floats) -> Floats:
+        """The hypothesis's scores as the rule takes them."""
+        return np.asarray(_MAPS[self.transform][0](log_odds(self.link, z)))
 
     @property
     def is_squared_error(self) -> bool:
@@ -169,8 +191,15 @@ class Pointwise:
         is_plain = self.truth.link == Link.IDENTITY and self.transform is None and self.rule.noise.df > 1
         return is_plain and self.rule.name == "squared"
 
+    @property
+    def is_exponential(self) -> bool:
+        """Whether the rule gets about the exponential of the hypothesis's score."""
+        return self.transform == "exp" or (self.link == Link.CLOGLOG and self.transform is None)
+
     def normal(self, pairs: Floats) -> tuple[Floats, str] | None:
         """The mean regret of each pair of jointly normal scores, and its method, if there is a quick way."""
+        if self.link or self.true_link:
+            return None
         if self.rule.name == "zero_one" and (flip := self.flip or 0.0) <= 0.5:
             errors = _fastrisk.zero_one_excess(pairs, self.flip is None, *(part.tolist() for part in gauss()))
             return (1 - 2 * flip) * errors, "quadrature"
@@ -179,7 +208,7 @@ class Pointwise:
 
     def smoothed_regret(self, z: Floats, sd: float, t: Floats) -> Floats | None:
         """The mean regret of z plus normal noise, if it has a formula."""
-        found = None if self.transform else self.rule.smoothed_regret(z, sd, self._seen(t))
+        found = None if self.transform or self.link else self.rule.smoothed_regret(z, sd, self._seen(t))
         return None if found is None else self.factor * found
 
     @property
@@ -214,20 +243,21 @@ class Pointwise:
         return (_cross_entropy(self.family, self.truth, self._seen(t)) - self.bayes(t)).clip(0)
 
     def regret(self, z: Floats, t: Floats) -> Floats:
-        return self.factor * self.rule.regret(_MAPS[self.transform][0](z), self._seen(t))
+        return self.factor * self.rule.regret(self._scored(z), self._seen(t))
 
     def excess(self, z: Floats, t: Floats) -> Floats:
         return self.regret(z, t) + self.misfit(t)
 
     def risk(self, z: Floats, t: Floats) -> Floats:
         if self.family is None:
-            return self.rule.risk(_MAPS[self.transform][0](z), self._seen(t))
+            return self.rule.risk(self._scored(z), self._seen(t))
         return self.bayes(t) + self.excess(z, t)
 
     def kinks(self, t: Floats) -> list[Any]:
         """In the hypothesis's scores."""
         own = [0.0] if self.transform in ("sigmoid", "log") else []
-        return own + [_MAPS[self.transform][1](kink) for kink in self.rule.kinks(t)]
+        kinks = own + [_MAPS[self.transform][1](kink) for kink in self.rule.kinks(t)]
+        return [_from_log_odds(self.link, kink) for kink in kinks]
 
     def switches(self, z: Floats, t: Floats) -> Floats:
         """Columns whose changes of sign mark the kinks and bends of the risk."""
@@ -235,7 +265,10 @@ class Pointwise:
             first, second = np.triu_indices(z.shape[1], 1)
             return np.hstack([scores[:, first] - scores[:, second] for scores in (z, t)])
         return np.column_stack(
-            [t if self.truth.link == Link.LOGIT else np.ones(len(t)), *(z - k for k in self.kinks(t))]
+            [
+                log_odds(self.true_link, t) if self.truth.link == Link.LOGIT else np.ones(len(t)),
+                *(z - k for k in self.kinks(t)),
+            ]
         )
 
     @property

@@ -6,6 +6,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.polynomial import chebyshev
 from numpy.typing import NDArray
 
 from fastrisk._values import Floats
@@ -152,6 +153,18 @@ def integrate(function: Function, edges: Floats, most: int) -> Estimate:
     """The integral of a function of a vector."""
     value, error, _ = integrate_each(lambda _, x: function(x.ravel()).reshape(x.shape), edges[None], most)[:, 0]
     return Estimate(float(value), float(error))
+
+
+def interpolated(function: Function, x: Floats) -> Floats:
+    """A costly function that is analytic in a wide strip, from its values at 16 nodes in each unit that x visits."""
+    (units, places), nodes = np.unique(np.floor(x), return_inverse=True), gauss()[0]
+    if len(x) <= len(units) * len(nodes):
+        return function(x)
+    values = function(np.add.outer(nodes, units).ravel()).reshape(len(nodes), -1)
+    if not np.isfinite(values).all():
+        return function(x)
+    series = np.linalg.solve(chebyshev.chebvander(2 * nodes - 1, len(nodes) - 1), values)
+    return np.asarray(chebyshev.chebval(2 * (x - units[places]) - 1, series[:, places], tensor=False))
 
 
 def remainder(marks: Floats, heights: Floats) -> tuple[Floats, Floats]:

@@ -206,7 +206,7 @@ class Noiseless(Rule):
 class Deviance(Rule):
     """Losses that the mean of y minimises. The regret is the loss against that mean."""
 
-    NAMES = ("squared", "poisson", "gamma", "tweedie")
+    NAMES = ("squared", "poisson", "gamma", "tweedie", "negative_binomial")
 
     @property
     def _power(self) -> float:
@@ -217,9 +217,8 @@ class Deviance(Rule):
 
         if self.name == "squared":
             return self.noise.variance(t)
-        if not isinstance(self.noise, GammaNoise):
-            best = -np.logaddexp(0, -t) if isinstance(self.noise, BernoulliNoise) else t
-            return self.noise.expect(self.kernel, best, t)
+        if not isinstance(self.noise, GammaNoise) or self.name == "negative_binomial":
+            return self.noise.at_mean(self.kernel, t)
         shape, a = self.noise.family.shape, 2 - self._power
         if a in (0, 1):
             return np.asarray(np.exp(a * t) * abs(digamma(shape + a) - math.log(shape)))
@@ -229,7 +228,7 @@ class Deviance(Rule):
     def regret(self, z: Floats, t: Floats) -> Floats:
         if self.noise.df <= 1:
             return np.where(z == t, 0.0, math.inf)
-        if self.name not in ("squared", "tweedie") and not isinstance(self.noise, BernoulliNoise):
+        if self.name in ("poisson", "gamma") and not isinstance(self.noise, BernoulliNoise):
             if self.name == "gamma":
                 return exp_excess(t - z)
             return np.where(

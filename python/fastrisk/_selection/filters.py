@@ -20,7 +20,7 @@ from fastrisk._data.labels import coded
 from fastrisk._data.memory import ArrayData
 from fastrisk._data.partitions import Reading, compiled_loss
 from fastrisk._fastrisk import Data
-from fastrisk._links import Link
+from fastrisk._links import BERNOULLI_LINKS, Link
 from fastrisk._selection.dealing import Hands, deal
 from fastrisk._selection.rows import OUTCOMES, Copies, Part, Population
 
@@ -35,7 +35,7 @@ class Strata:
 
     @property
     def classes(self) -> Classes:
-        return OUTCOMES if self.found is None and self.link == Link.LOGIT and self.counts else self.found
+        return OUTCOMES if self.found is None and self.link in BERNOULLI_LINKS and self.counts else self.found
 
 
 @dataclass(frozen=True, eq=False)

@@ -149,6 +149,8 @@ def _step(learner: ViewLearner, fit: Fit, rows: Listed, entries: Indices) -> Lef
     if isinstance(kind, StudentT):
         return None
     problem = replace(_on(learner, rows), basis=f.basis)
+    if problem.family and problem.family._is_fitted_in_turn:
+        problem = replace(problem, family=f.family)
     data = problem.data
     constraints, shape = problem.constraints(data.columns), problem.kernel.shape
     free = free_parameters(f.params, constraints)

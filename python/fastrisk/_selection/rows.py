@@ -11,7 +11,7 @@ from fastrisk._data.arrays import Counts, vector, weights
 from fastrisk._data.dataset import Classes
 from fastrisk._data.labels import coded, encode
 from fastrisk._data.memory import ArrayData
-from fastrisk._links import Link
+from fastrisk._links import BERNOULLI_LINKS, Link
 from fastrisk._values import Floats
 
 Indices = NDArray[np.intp]
@@ -71,7 +71,7 @@ class Population:
         """For a method that has found these classes."""
         y, sample_weight = rows.y, rows.sample_weight
         weight, counts = None if sample_weight is None else weights(sample_weight), isinstance(sample_weight, Counts)
-        if classes is None and link != Link.LOGIT:
+        if classes is None and link not in BERNOULLI_LINKS:
             return cls(len(y), weight, counts)
         if classes is None:
             targets = coded("y", y, sample_weight).numbers

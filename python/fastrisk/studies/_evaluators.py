@@ -11,7 +11,7 @@ from fastrisk._data.labels import as_labels, is_numeric
 from fastrisk._errors import without_convergence_warnings
 from fastrisk._fit import Fit
 from fastrisk._hypotheses import Hypothesis, as_hypothesis
-from fastrisk._links import Link
+from fastrisk._links import BERNOULLI_LINKS, Link, log_odds
 from fastrisk._method import Method
 from fastrisk._models import Finite
 from fastrisk._population import Empirical, Generated, Joint
@@ -202,7 +202,7 @@ class GeneratedEvaluator:
 class Errors:
     """Vectors whose squared length is the mean squared error of a predicted mean."""
 
-    def __init__(self, P: Population, link: str | None, is_linear: bool, draws: int | None) -> None:
+    def __init__(self, P: Population, link: Link | None, is_linear: bool, draws: int | None) -> None:
         self.link = link
         if isinstance(P, Joint):
             noise = noise_of(P._family)
@@ -213,7 +213,7 @@ class Errors:
         else:
             self.X, y = (P.X, P.y) if isinstance(P, Empirical) else cast(Generated, P)._draws(draws or DRAWS, 0).first
             y = as_labels("y", y)
-            is_labels = (link == Link.LOGIT or not is_numeric(y)) and len(np.unique(y)) == 2
+            is_labels = (link in BERNOULLI_LINKS or not is_numeric(y)) and len(np.unique(y)) == 2
             self.target = (y == np.unique(y)[1] if is_labels else y).astype(float)
             weights = np.full(len(y), 1 / len(y))
         self.roots = np.sqrt(weights)
@@ -229,7 +229,7 @@ class Errors:
             means.fill(math.inf)
         for i, z in zip(alive, fitted.scores(alive, self.X), strict=True):
             means[i] = z
-        if link in (Link.LOG, Link.LOGIT):
-            means[alive] = np.exp(means[alive]) if link == Link.LOG else sigmoid(means[alive])
+        if link == Link.LOG or link in BERNOULLI_LINKS:
+            means[alive] = np.exp(means[alive]) if link == Link.LOG else sigmoid(log_odds(link, means[alive]))
         means -= self.target
         means *= self.roots

@@ -18,11 +18,12 @@ from fastrisk._models import Linear
 from fastrisk._pairing import kernel_for
 from fastrisk._population import Generated, Joint
 from fastrisk._population.distributions import RESERVED_REPLICATE, Synthetic
-from fastrisk._population.noise import evaluate, noise_of, sigmoid
+from fastrisk._population.noise import evaluate, noise_of
 from fastrisk._population.scoring import generate
 from fastrisk._strategies import ERM
 from fastrisk._values import Floats
 from fastrisk.designs import Fixed, Gaussian, StudentT, Uniform
+from fastrisk.families import NegativeBinomial
 from fastrisk.losses import Loss
 from fastrisk.studies._proportional import MOST_ERROR
 from fastrisk.studies._replicates import Posed
@@ -35,7 +36,7 @@ ROWS_A_PARAMETER = 4, 100
 """The fewest rows that an order needs, and that a trace does."""
 STEP = 1e-4
 """Curvatures are differences of slopes over this share of the scores' scale."""
-AFFINE = ("squared", "logistic", "poisson", "gamma", "tweedie")
+AFFINE = ("squared", "logistic", "poisson", "gamma", "tweedie", "probit", "cloglog", "negative_binomial")
 """The slopes of these losses are affine in y, so its mean gives the best fit with no noise."""
 
 Excess = Callable[[Hypothesis], tuple[float, float]]
@@ -106,11 +107,13 @@ def right_model_order(method: Method, P: Joint) -> float:
     if link == Link.SOFTMAX:
         odds = np.exp(t - t.max(axis=1, keepdims=True))
         each = [share * (1 - share) for share in odds.T / odds.sum(axis=1)]
-    elif link == Link.LOGIT:
-        each = [sigmoid(t) * sigmoid(-t)]
     else:
-        each = [np.exp(t) if P._family._base == "poisson" else np.full(len(t), getattr(P._family, "shape", 1.0))]
-    return float(np.max([_order(_lengths(features, own), own, own, link) for own in each]))
+        each = [noise_of(P._family).information(t)]
+    orders = [_order(_lengths(features, own), own, own, link) for own in each]
+    if isinstance(P._family, NegativeBinomial) and getattr(method.model, "family", None) == NegativeBinomial():
+        # An estimate of the dispersion must lie far from its bound of zero. This is about its squared relative error.
+        orders.append(1 / np.mean((each[0] / P._family.shape) ** 2))
+    return float(np.max(orders))
 
 
 def takeuchi(method: Method, loss: Loss, P: Synthetic, largest: int, excess_of: Excess) -> Expansion | None:

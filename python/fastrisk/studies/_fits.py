@@ -24,7 +24,6 @@ from fastrisk._population.pointwise import check_targets
 from fastrisk._runtime import get_threads
 from fastrisk._selection.absent_classes import INFINITE_RISK
 from fastrisk._values import Floats, flag, whole
-from fastrisk.families import StudentT
 from fastrisk.losses import Log, Loss, Squared, as_loss
 from fastrisk.studies._evaluators import Errors, Evaluator, as_test, best_fit, evaluator, risk_notes
 from fastrisk.studies._laws import learning_laws, tail_note
@@ -275,7 +274,7 @@ class Fits(Job):
         if not isinstance(self.loss, Log):
             return noise.tail_index(self.loss._kernel())
         families = [getattr(method.model, "family", None) for method in self.methods]
-        kernels = [family._base_kernel() for family in families if family and not isinstance(family, StudentT)]
+        kernels = [family._base_kernel() for family in families if family and not family._shapes_base]
         return min(map(noise.tail_index, kernels), default=math.inf)
 
 

@@ -168,7 +168,7 @@ class Iterates(Job):
         family = getattr(method.model, "family", None)
         if isinstance(method._scores, Finite) or method._beta:
             raise ValueError("this method is solved exactly, so it has no iterates: use learning_curve")
-        if family and not family._is_complete and (isinstance(self.loss, Log) or isinstance(family, families.StudentT)):
+        if family and not family._is_complete and (isinstance(self.loss, Log) or family._shapes_base):
             raise ValueError(f"an iterate has no estimate of what {family!r} lacks: give all of its parameters")
 
     @cached_property

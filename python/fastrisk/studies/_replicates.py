@@ -28,7 +28,7 @@ from fastrisk._risk import empirical_risk
 from fastrisk._strategies import SRM
 from fastrisk._values import Floats
 from fastrisk.algorithms import Algorithm
-from fastrisk.families import Laplace, StudentT
+from fastrisk.families import Laplace
 from fastrisk.losses import Log, Loss, Squared
 from fastrisk.studies._learners import learn
 from fastrisk.studies._result import STATUSES
@@ -153,7 +153,7 @@ def is_batched(learner: Any, setting: Setting) -> bool:
     if not isinstance(learner, Method) or learner._beta or learner.algorithm.callback:
         return False
     family = getattr(learner.model, "family", None)
-    estimates = family and not family._is_complete and (isinstance(setting.loss, Log) or isinstance(family, StudentT))
+    estimates = family and not family._is_complete and (isinstance(setting.loss, Log) or family._shapes_base)
     needs_fit = setting.keeps_results and setting.shortcut is None
     return not (estimates or needs_fit or isinstance(learner._scores, Finite))
 

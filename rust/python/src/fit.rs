@@ -6,7 +6,6 @@ use fastrisk_core::fit::{
     self as fitting, Algorithm, Batches, Memory, Problem, Record, Rule, Sampling, Schedule, Settings, Solution, Status,
     Step,
 };
-use fastrisk_core::loss::Scale;
 use fastrisk_core::penalty::{Group, Penalty};
 use numpy::{IntoPyArray, PyArray1, PyUntypedArray};
 use pyo3::exceptions::PyValueError;
@@ -202,11 +201,7 @@ pub fn fit<'py>(
     let (solution, scale) = attend(py, progress, |watch| {
         data.with_dataset(|dataset| {
             let problem = Problem { dataset, loss: &*kernel.0, outputs, intercept, penalty, standardize };
-            if let Scale::StudentT { df, .. } = kernel.0.traits().scale {
-                let (solution, scale) = fitting::fit_with_scale(problem, df, &settings, watch)?;
-                return Ok((solution, Some(scale)));
-            }
-            Ok((fitting::fit(problem, &settings, watch)?, None))
+            fitting::fit_with_scale(problem, &settings, watch)
         })
     })?;
     let fields = describe(py, solution)?;

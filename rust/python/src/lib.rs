@@ -35,7 +35,7 @@ mod _fastrisk {
     #[pymodule_export]
     use crate::inference::{covariance, curvature, free_parameters};
     #[pymodule_export]
-    use crate::loss::CompiledLoss;
+    use crate::loss::{CompiledLoss, log_odds};
     #[pymodule_export]
     use crate::model::CompiledModel;
     #[pymodule_export]

@@ -1,11 +1,15 @@
 use std::sync::Arc;
 
-use fastrisk_core::loss::{self, Constant, FreeScale, Likelihood, Linked, Loss, Scale, Tagged, Transform};
+use fastrisk_core::loss::{
+    self, Constant, FreeScale, Likelihood, Link, Linked, Loss, Scale, Tabulated, Tagged, Transform,
+};
+use fastrisk_core::zeros;
+use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 
-use crate::attend::to_python;
+use crate::attend::{attend, to_python};
 use crate::foreign::Foreign;
 
 /// A compiled loss.
@@ -46,10 +50,11 @@ impl CompiledLoss {
         Self::after(PyList::empty(py), step, Foreign::new(terms, link))
     }
 
-    /// The base loss of Student's t, whose scale `fit` estimates.
+    /// The base loss of a family that depends on its last parameter, which `fit` estimates.
     #[staticmethod]
-    fn student_t(df: f64) -> PyResult<Self> {
-        Ok(Self(Arc::new(FreeScale::student_t(df, 1.0).map_err(to_python)?)))
+    #[pyo3(signature = (name, *parameters))]
+    fn estimating(name: &str, parameters: Vec<f64>) -> PyResult<Self> {
+        Ok(Self(Arc::new(FreeScale::by_name(name, &parameters).map_err(to_python)?)))
     }
 
     /// This loss as the base of a family whose scale is estimated from the risk.
@@ -75,26 +80,49 @@ impl CompiledLoss {
         (range.low, range.high)
     }
 
-    /// This loss of the score's "exp", "sigmoid" or "log".
+    /// This loss of the score's "exp", "sigmoid" or "log", or of the log-odds of a "probit" or "cloglog" score.
     fn of(&self, py: Python, transform: &str) -> PyResult<Self> {
         let step = ("of", transform).into_pyobject(py)?;
-        let transform = match transform {
-            "exp" => Transform::Exp,
-            "sigmoid" => Transform::Sigmoid,
-            "log" => Transform::Log,
-            _ => return Err(PyValueError::new_err(format!("there is no transform {transform:?}"))),
-        };
+        let transform = transform_of(transform)?;
         Self::after(steps(py, &*self.0)?, step, Linked { base: self.0.clone(), transform })
     }
 
     /// `factor` × this loss + `constant`, plus the term in y of the "poisson" or "gamma" density.
+    /// Under "negative_binomial", `constant` is the shape, on which that term depends.
     fn likelihood(&self, py: Python, factor: f64, constant: f64, family: &str) -> PyResult<Self> {
         let step = ("likelihood", factor, constant, family).into_pyobject(py)?;
         let constant = match family {
-            "poisson" => Constant::Poisson,
+            "poisson" => Constant::Count(Tabulated::poisson()),
+            "negative_binomial" => Constant::Count(Arc::new(Tabulated::least_log_loss(constant))),
             "gamma" => Constant::PlusLog(constant),
             _ => Constant::Fixed(constant),
         };
         Self::after(steps(py, &*self.0)?, step, Likelihood { base: self.0.clone(), factor, constant })
     }
+}
+
+fn transform_of(name: &str) -> PyResult<Transform> {
+    Ok(match name {
+        "exp" => Transform::Exp,
+        "sigmoid" => Transform::Sigmoid,
+        "log" => Transform::Log,
+        "probit" => Transform::LogOdds(Link::Probit),
+        "cloglog" => Transform::LogOdds(Link::Cloglog),
+        _ => return Err(PyValueError::new_err(format!("there is no transform {name:?}"))),
+    })
+}
+
+/// The log-odds of scores of the link "probit" or "cloglog".
+#[pyfunction]
+pub fn log_odds<'py>(link: &str, scores: PyReadonlyArray1<'py, f64>) -> PyResult<Bound<'py, PyArray1<f64>>> {
+    /// So many scores, with the losses of both outcomes, stay in the cache.
+    const BLOCK: usize = 1024;
+    let Transform::LogOdds(link) = transform_of(link)? else {
+        return Err(PyValueError::new_err(format!("scores of the link {link:?} have no log-odds")));
+    };
+    let (py, scores) = (scores.py(), scores.as_slice()?);
+    let mut out = zeros(scores.len()).map_err(to_python)?;
+    let mut blocks = scores.chunks(BLOCK).zip(out.chunks_mut(BLOCK));
+    attend(py, Some(false), |_| blocks.try_for_each(|(z, out)| loss::log_odds(link, z, out, &mut [])))?;
+    Ok(out.into_pyarray(py))
 }

@@ -270,13 +270,14 @@ impl ModelStep {
         };
         let has_flat_rows =
             self.stride > 1 || rows.least_curvature.is_none_or(|h| h < FLAT * point.typical_curvature());
-        let is_interior = rows.violation == 0.0 && (self.is_definite || !has_flat_rows);
         let slack = SLOPE_SLACK.powi(2) * point.slope_squares;
         let is_feasible =
             rows.violation == 0.0 || rows.violation <= slack && rows.violation * farness(objective, point)? <= slack;
         if !is_feasible {
             return Ok((Bound::default(), false));
         }
+        // A definite Hessian does not rest on rows so flat that their slopes are lost in the rounding.
+        let is_interior = self.is_definite || (rows.violation == 0.0 && !has_flat_rows);
         let dual = DualPoint {
             risk_gap: rows.gap,
             slopes: moved(&point.gradient, 1.0, &change),

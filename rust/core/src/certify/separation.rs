@@ -16,7 +16,7 @@ use crate::objective::{Accuracy, Elimination, Objective, Point, cg};
 use crate::penalty::Penalty;
 use crate::query::{Request, Weighting};
 
-/// Candidates are in units of the scores, where Newton's step along a flat tail is 1. One that moves no row by this
+/// Candidates are in units of the scores, where Newton's step along an exponential tail is 1. One that moves no row by this
 /// much has collapsed.
 const LEAST_REACH: f64 = 0.1;
 /// Each round holds more rows, or refines the projection of the last.
@@ -66,7 +66,13 @@ pub(super) fn find(objective: &Objective, point: &Point, step: &[f64]) -> Result
         let is_faint = *slope != 0.0 && slope.abs() < FAINT * objective.slope_noise(point, i);
         if is_faint { -slope.signum() / objective.statistics.extent[objective.layout.column_of(i)] } else { 0.0 }
     };
-    for candidate in [step.to_vec(), point.params.clone(), point.gradient.iter().enumerate().map(downhill).collect()] {
+    // Newton's step along a flat tail is as short as one over the rate at which the curvature falls.
+    let stretch = match objective.kind() {
+        Kind::Smooth { rate } if objective.layout.outputs == 1 => rate,
+        _ => 1.0,
+    };
+    let stretched = step.iter().map(|step| stretch * step).collect();
+    for candidate in [stretched, point.params.clone(), point.gradient.iter().enumerate().map(downhill).collect()] {
         if let Some(columns) = rectify(objective, candidate)? {
             return Ok(Some(columns));
         }

@@ -56,7 +56,7 @@ pub fn is_separated_by(point: &Point) -> bool {
 /// Whether the fit is exact up to rounding, so that the likelihood grows without bound as its scale falls.
 fn has_collapsed(objective: &Objective, point: &Point) -> bool {
     match objective.loss.traits().scale {
-        Scale::Given => false,
+        Scale::Given | Scale::NegativeBinomial { .. } => false,
         // The log loss moves with the log of the risk.
         Scale::FromRisk => objective.value_noise(point) >= COLLAPSED * point.risk,
         Scale::StudentT { scale, .. } => {

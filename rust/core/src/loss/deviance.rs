@@ -4,7 +4,7 @@ use super::formula::formula;
 use super::{Domain, Kind, Link, Range, Traits};
 use crate::simd::{Simd, V};
 
-const fn log_link(targets: Domain) -> Traits {
+pub(super) const fn log_link(targets: Domain) -> Traits {
     Traits::new(targets, Kind::Smooth { rate: 1.0 }, Link::Log)
 }
 
@@ -62,11 +62,12 @@ formula! {
 }
 
 formula! {
-    /// For the test of overdispersion: ((y − μ)² − y)/μ, Farrington's (1996) form of a squared Pearson residual, less 1.
-    /// For a Poisson y its mean is 0 and its variance 2, however small μ is.
-    PoissonExcess: Traits { range: Range::REAL, ..Traits::new(Domain::NonNegative, Kind::Flat, Link::Log) },
+    /// For the test of overdispersion: Farrington's (1996) form of a squared Pearson residual, less 1. For a negative
+    /// binomial y its mean is 0 and its variance 2 + 2/shape, however small μ is. An infinite shape gives Poisson's.
+    CountExcess { shape }: Traits { range: Range::REAL, ..Traits::new(Domain::NonNegative, Kind::Flat, Link::Log) },
     |y, z| {
         let mean = z.exp();
-        [y.gt(0.0).select(((y - mean) * (y - mean) - y) / mean, mean), z.constant(0.0), z.constant(0.0)]
+        let of_count = y.gt(0.0).select(((y - mean) * (y - mean) - y) / mean, mean);
+        [(of_count + (mean - 2.0 * y) / shape) / (1.0 + mean / shape), z.constant(0.0), z.constant(0.0)]
     }
 }

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::{Loss, Smoothing, Terms, Traits, by_name};
-use crate::Result;
+use crate::{Error, Result};
 
 /// How a fit gets the scale of a family.
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -15,14 +15,22 @@ pub enum Scale {
     FromRisk,
     /// The loss itself depends on it, and has this value of it for now.
     StudentT { df: f64, scale: f64 },
+    /// As for Student's t. An infinite shape gives the Poisson distribution.
+    NegativeBinomial { shape: f64 },
 }
 
-/// The same loss, marked so that an exact fit counts as having no minimiser.
+/// The same loss, marked with how its scale is estimated. Where an exact fit makes that zero, there is no minimiser.
 pub struct FreeScale(pub Arc<dyn Loss>, pub Scale);
 
 impl FreeScale {
-    pub fn student_t(df: f64, scale: f64) -> Result<Self> {
-        Ok(Self(by_name("student_t", &[df, scale])?, Scale::StudentT { df, scale }))
+    /// The loss of this name that depends on its last parameter, which a fit estimates.
+    pub fn by_name(name: &str, parameters: &[f64]) -> Result<Self> {
+        let scale = match (name, parameters) {
+            ("student_t", &[df, scale]) => Scale::StudentT { df, scale },
+            ("negative_binomial", &[shape]) => Scale::NegativeBinomial { shape },
+            _ => return Err(Error::Input(format!("the loss {name:?} has no scale to estimate"))),
+        };
+        Ok(Self(by_name(name, parameters)?, scale))
     }
 }
 

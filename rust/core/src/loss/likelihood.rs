@@ -1,29 +1,18 @@
 //! Losses built on other losses.
 
-use std::f64::consts::TAU;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use super::{Domain, Kind, Loss, Range, Smoothing, Terms, Traits};
+use super::{Domain, Kind, Link, Loss, Range, Smoothing, Tabulated, Terms, Traits, log_odds};
 use crate::Result;
 use crate::simd::{dispatch, inlined, map};
 
 /// The part of a negative log density that does not depend on the score.
-#[derive(Clone, Copy)]
 pub enum Constant {
     Fixed(f64),
     /// A number plus ln y.
     PlusLog(f64),
-    /// −ln P(Y = y) when the Poisson mean is y.
-    Poisson,
-}
-
-/// ln y! − y·ln y + y. Stirling's series takes over before the terms cancel.
-fn poisson_floor(y: f64) -> f64 {
-    if y < 32.0 {
-        return libm::lgamma(y + 1.0) + y - if y > 0.0 { y * y.ln() } else { 0.0 };
-    }
-    let t = 1.0 / (y * y);
-    0.5 * (TAU * y).ln() + (1.0 / 12.0 - t * (1.0 / 360.0 - t * (1.0 / 1260.0 - t / 1680.0))) / y
+    /// −ln P(Y = y) when the mean of a count is y.
+    Count(Arc<Tabulated>),
 }
 
 /// Log loss under a family: `factor` × another loss, plus a constant.
@@ -38,20 +27,18 @@ impl Loss for Likelihood {
         let low = match self.constant {
             Constant::Fixed(constant) => constant,
             Constant::PlusLog(_) => f64::NEG_INFINITY,
-            Constant::Poisson => 0.0,
+            Constant::Count(_) => 0.0,
         };
         Traits { range: Range { low, ..Range::REAL }, ..self.base.traits() }
     }
 
     fn evaluate(&self, y: &[f64], z: &[f64], smoothing: Smoothing, out: Terms) -> Result<()> {
-        static SMALL_COUNTS: LazyLock<[f64; 256]> = LazyLock::new(|| std::array::from_fn(|k| poisson_floor(k as f64)));
         let Terms { value, slope, curvature } = out;
         self.base.evaluate(y, z, smoothing, Terms { value, slope, curvature })?;
-        let constant = |y: f64| match self.constant {
-            Constant::Fixed(constant) => constant,
+        let constant = |y: f64| match &self.constant {
+            Constant::Fixed(constant) => *constant,
             Constant::PlusLog(constant) => constant + y.ln(),
-            Constant::Poisson if f64::from(y as u8) == y => SMALL_COUNTS[usize::from(y as u8)],
-            Constant::Poisson => poisson_floor(y),
+            Constant::Count(least) => least.at(y),
         };
         value.iter_mut().zip(y).for_each(|(value, y)| *value = self.factor * *value + constant(*y));
         slope.iter_mut().chain(curvature).for_each(|term| *term *= self.factor);
@@ -64,6 +51,8 @@ pub enum Transform {
     Exp,
     Sigmoid,
     Log,
+    /// From a score of this link to its log-odds.
+    LogOdds(Link),
 }
 
 /// A loss of a transformed score: a Poisson model's mean under squared loss, say. It has no curvature.
@@ -89,7 +78,7 @@ impl Loss for Linked {
     fn traits(&self) -> Traits {
         let base = Traits { kind: Kind::Flat, ..self.base.traits() };
         match self.transform {
-            Transform::Exp => base,
+            Transform::Exp | Transform::LogOdds(_) => base,
             Transform::Sigmoid => Traits { targets: Domain::Proportion, range: self.range_of_probabilities(), ..base },
             Transform::Log => Traits { scores: Domain::NonNegative, ..base },
         }
@@ -97,19 +86,23 @@ impl Loss for Linked {
 
     fn evaluate(&self, y: &[f64], z: &[f64], smoothing: Smoothing, out: Terms) -> Result<()> {
         let (mut moved, mut rate) = (vec![0.0; z.len()], vec![0.0; z.len()]);
-        dispatch!(|simd| map(
-            simd,
-            [z],
-            [&mut moved, &mut rate],
-            inlined!(|[z]| match self.transform {
-                Transform::Exp => [z.exp(); 2],
-                Transform::Sigmoid => {
-                    let [p, complement] = z.sigmoids();
-                    [p, p * complement]
-                }
-                Transform::Log => [z.ln(), 1.0 / z],
-            })
-        ));
+        if let Transform::LogOdds(link) = self.transform {
+            log_odds(link, z, &mut moved, &mut rate[..out.slope.len()])?;
+        } else {
+            dispatch!(|simd| map(
+                simd,
+                [z],
+                [&mut moved, &mut rate],
+                inlined!(|[z]| match self.transform {
+                    Transform::Sigmoid => {
+                        let [p, complement] = z.sigmoids();
+                        [p, p * complement]
+                    }
+                    Transform::Log => [z.ln(), 1.0 / z],
+                    _ => [z.exp(); 2],
+                })
+            ));
+        }
         let lowest = if self.transform == Transform::Sigmoid { 0.0 } else { f64::NEG_INFINITY };
         let y: Vec<f64> = y.iter().map(|y| y.max(lowest)).collect();
         let Terms { value, slope, curvature } = out;

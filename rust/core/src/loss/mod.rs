@@ -1,11 +1,13 @@
 //! Losses. Each sees a target and a score, and never X.
 
+mod binary;
 mod classification;
 mod deviance;
 mod domain;
 mod formula;
 mod free_scale;
 mod likelihood;
+mod negative_binomial;
 mod recession;
 mod regression;
 mod softmax;
@@ -13,10 +15,12 @@ mod tagged;
 
 use std::sync::Arc;
 
+pub use binary::{log_odds, score_of_log_odds};
 pub use domain::{Domain, Signs};
 pub use formula::{Formula, Smoothing};
 pub use free_scale::{FreeScale, Scale};
 pub use likelihood::{Constant, Likelihood, Linked, Transform};
+pub use negative_binomial::Tabulated;
 pub use recession::{Recession, flat_sides};
 pub(crate) use softmax::leaders;
 pub use tagged::Tagged;
@@ -39,16 +43,25 @@ pub fn by_name(name: &str, parameters: &[f64]) -> Result<Arc<dyn Loss>> {
         ("zero_one", []) => Arc::new(classification::ZeroOne),
         ("mismatch", []) => Arc::new(classification::Mismatch),
         ("logistic", []) => Arc::new(classification::Logistic),
+        ("probit", []) => Arc::new(binary::Probit),
+        ("cloglog", []) => Arc::new(binary::Cloglog),
+        ("probit_pearson", []) => Arc::new(binary::BinaryPearson(Link::Probit)),
+        ("cloglog_pearson", []) => Arc::new(binary::BinaryPearson(Link::Cloglog)),
         ("hinge", []) => Arc::new(classification::Hinge),
         ("squared_hinge", []) => Arc::new(classification::SquaredHinge),
         ("perceptron", []) => Arc::new(classification::Perceptron),
         ("exponential", []) => Arc::new(classification::Exponential),
         ("binary_proba", []) => Arc::new(classification::BinaryProba),
-        ("poisson", []) | ("tweedie", [1.0]) => Arc::new(deviance::Poisson),
+        ("poisson", []) | ("tweedie", [1.0]) | ("negative_binomial", [f64::INFINITY]) => Arc::new(deviance::Poisson),
+        ("negative_binomial", &[shape]) => Arc::new(negative_binomial::NegativeBinomial { shape }),
+        ("negative_binomial_pearson", &[shape]) => Arc::new(negative_binomial::NegativeBinomialPearson { shape }),
+        ("negative_binomial_shape", &[shape]) => Arc::new(negative_binomial::ShapeEquation::new(shape)),
+        ("negative_binomial_least", &[shape]) => Arc::new(Tabulated::least_log_loss(shape)),
         ("gamma", []) | ("tweedie", [2.0]) => Arc::new(deviance::Gamma),
         ("tweedie", &[power]) => Arc::new(deviance::Tweedie { power }),
         ("pearson", &[power]) => Arc::new(deviance::Pearson { power }),
-        ("poisson_excess", []) => Arc::new(deviance::PoissonExcess),
+        ("poisson_excess", []) => Arc::new(deviance::CountExcess { shape: f64::INFINITY }),
+        ("negative_binomial_excess", &[shape]) => Arc::new(deviance::CountExcess { shape }),
         ("softmax", []) => Arc::new(softmax::Softmax),
         ("class_zero_one", []) => Arc::new(softmax::ClassZeroOne),
         ("class_proba", []) => Arc::new(softmax::ClassProba),
@@ -112,6 +125,9 @@ pub enum Link {
     Identity,
     Log,
     Logit,
+    Probit,
+    /// The complementary log-log.
+    Cloglog,
     /// Only signs or differences have a meaning.
     Margin,
 }

@@ -2,7 +2,7 @@
 
 use super::Meter;
 use crate::kernel::Moments;
-use crate::loss::{Link, Loss};
+use crate::loss::{Link, Loss, score_of_log_odds};
 use crate::model::Layout;
 use crate::query::{Dataset, Partial, Query, Request};
 use crate::{Error, Result, Watch};
@@ -180,10 +180,12 @@ impl ColumnStatistics {
     pub(super) fn first_intercept(&self, link: Link) -> f64 {
         let mean = self.y.mean();
         let positives = if self.y.low < 0.0 { 0.5 * (mean + 1.0) } else { mean };
+        let log_odds = (positives / (1.0 - positives)).ln();
         let score = match link {
             Link::Identity => mean,
             Link::Log => mean.ln(),
-            Link::Logit => (positives / (1.0 - positives)).ln(),
+            Link::Logit => log_odds,
+            Link::Probit | Link::Cloglog => score_of_log_odds(link, log_odds).unwrap_or(f64::NAN),
             Link::Margin => f64::NAN,
         };
         if self.intercept && score.is_finite() { score - self.offset.mean() } else { 0.0 }

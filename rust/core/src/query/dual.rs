@@ -74,7 +74,7 @@ pub fn check(
                 continue;
             }
             let (alpha, per_curvature) = (slope + change, change / curvature);
-            let slip = rate * per_curvature.abs();
+            let slip = rate.min(traits.link.most_rate((1.0 - MOST_SLIP) * curvature)) * per_curvature.abs();
             if slip.is_nan() || slip > MOST_SLIP {
                 sums.violation += weight * change * change;
                 continue;

@@ -4,6 +4,7 @@ use std::f64::consts::TAU;
 
 use super::philox::{Stream, circle, update};
 use crate::data::Rows;
+use crate::loss::{Link, log_odds};
 use crate::simd::{V, dispatch, inlined};
 use crate::{Error, Result};
 
@@ -15,10 +16,11 @@ pub enum Family {
     Gaussian { sd: f64 },
     Laplace { scale: f64 },
     StudentT { df: f64, scale: f64 },
-    Bernoulli,
+    Bernoulli(Link),
     Threshold { flip: f64 },
     Categorical,
     Poisson,
+    NegativeBinomial { shape: f64 },
     Gamma { shape: f64 },
 }
 
@@ -29,10 +31,13 @@ impl Family {
             ("squared", &[sd]) => Self::Gaussian { sd },
             ("absolute", &[scale]) => Self::Laplace { scale },
             ("student_t", &[df, scale]) => Self::StudentT { df, scale },
-            ("logistic", []) => Self::Bernoulli,
+            ("logistic", []) => Self::Bernoulli(Link::Logit),
+            ("probit", []) => Self::Bernoulli(Link::Probit),
+            ("cloglog", []) => Self::Bernoulli(Link::Cloglog),
             ("threshold", &[flip]) => Self::Threshold { flip },
             ("softmax", []) => Self::Categorical,
-            ("poisson", []) => Self::Poisson,
+            ("poisson", []) | ("negative_binomial", [f64::INFINITY]) => Self::Poisson,
+            ("negative_binomial", &[shape]) => Self::NegativeBinomial { shape },
             ("gamma", &[shape]) => Self::Gamma { shape },
             _ => return Err(Error::Input(format!("no family has the loss {name:?} and these parameters"))),
         })
@@ -52,7 +57,7 @@ impl Family {
         match self {
             Self::Gaussian { .. } => stream.fill_normal(rows, SLOT, y, spare),
             Self::StudentT { df, .. } => fill_student(stream, rows, SLOT, df, y, spare),
-            Self::Poisson | Self::Gamma { .. } => {}
+            Self::Poisson | Self::NegativeBinomial { .. } | Self::Gamma { .. } => {}
             _ => stream.fill_uniform(rows, SLOT, y, spare),
         }
         let add_scores = |scale: f64, y: &mut [f64]| y.iter_mut().zip(z).for_each(|(y, z)| *y = z + scale * *y);
@@ -74,8 +79,11 @@ impl Family {
             Self::Threshold { flip } => {
                 y.iter_mut().zip(z).for_each(|(u, z)| *u = f64::from((*z > 0.0) != (*u < flip)))
             }
-            Self::Bernoulli => {
-                spare[..count].copy_from_slice(z);
+            Self::Bernoulli(link) => {
+                match link {
+                    Link::Logit => spare[..count].copy_from_slice(z),
+                    _ => log_odds(link, z, &mut spare[..count], &mut [])?,
+                }
                 dispatch!(|simd| update(
                     simd,
                     y,
@@ -86,12 +94,13 @@ impl Family {
             Self::Categorical => {
                 y[..count].iter_mut().enumerate().for_each(|(i, u)| *u = class(z[i..].iter().step_by(count), *u));
             }
-            Self::Poisson | Self::Gamma { .. } => {
+            Self::Poisson | Self::NegativeBinomial { .. } | Self::Gamma { .. } => {
                 for (i, (y, z)) in y.iter_mut().zip(z).enumerate() {
                     let mut slots = SLOT..;
-                    let next = || stream.uniforms(rows.at(i), slots.next().unwrap_or(SLOT));
+                    let mut next = || stream.uniforms(rows.at(i), slots.next().unwrap_or(SLOT));
                     *y = match self {
                         Self::Gamma { shape } => (z.exp() * gamma(shape, next) / shape).max(f64::MIN_POSITIVE),
+                        Self::NegativeBinomial { shape } => poisson(z.exp() * gamma(shape, &mut next) / shape, next),
                         _ => poisson(z.exp(), next),
                     };
                 }
