@@ -1,6 +1,18 @@
 """Statistical learning as model + strategy + algorithm."""
 
-from fastrisk import algorithms, bounds, designs, families, losses, penalties, priors, schedules, studies, testing
+from fastrisk import (
+    algorithms,
+    bounds,
+    designs,
+    families,
+    losses,
+    penalties,
+    priors,
+    schedules,
+    studies,
+    terms,
+    testing,
+)
 from fastrisk._data.arrays import Counts
 from fastrisk._data.parquet import scan_parquet
 from fastrisk._errors import ConvergenceWarning, DivergenceError
@@ -12,7 +24,7 @@ from fastrisk._hypotheses import Hypothesis
 from fastrisk._inference.summary import Summary
 from fastrisk._loading import load
 from fastrisk._method import Method
-from fastrisk._models import Conditional, Constant, Finite, Linear, Polynomial, RandomFeatures
+from fastrisk._models import Additive, Conditional, Constant, Finite, Linear, Polynomial, RandomFeatures
 from fastrisk._network import Network
 from fastrisk._nonlinear import Nonlinear
 from fastrisk._outputs import mean_loss
@@ -28,6 +40,7 @@ __all__ = [
     "MAP",
     "MLE",
     "SRM",
+    "Additive",
     "Conditional",
     "Constant",
     "ConvergenceWarning",
@@ -80,5 +93,6 @@ __all__ = [
     "show_config",
     "structural_risk",
     "studies",
+    "terms",
     "testing",
 ]

@@ -8,6 +8,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from numpy.polynomial import legendre, polynomial
 
+from fastrisk._additive.basis import AdditiveBasis
 from fastrisk._fastrisk import Data, FeatureMap
 from fastrisk._values import Floats
 
@@ -193,7 +194,7 @@ class Architecture:
     averaged = feature_map
 
 
-Basis = PolynomialBasis | FourierBasis | Architecture
+Basis = PolynomialBasis | FourierBasis | AdditiveBasis | Architecture
 
 
 def under(basis: Basis | None, inputs: Data, outputs: int) -> Data:

@@ -13,7 +13,7 @@ from fastrisk._data.columns import as_text
 from fastrisk._data.frames import FrameReader
 from fastrisk._data.labels import coded
 from fastrisk._data.live_rows import live_numbers
-from fastrisk._data.schema import listed
+from fastrisk._names import listed
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,10 @@ class FeatureMap:
     ) -> FeatureMap: ...
     @staticmethod
     def fourier(frequencies: Floats, phases: Floats) -> FeatureMap: ...
+    @staticmethod
+    def additive(
+        inputs: list[tuple[int, int | None, str | None]], terms: list[tuple[list[tuple[Any, ...]], bool]]
+    ) -> FeatureMap: ...
 
 @final
 class CompiledModel:
@@ -120,6 +124,7 @@ def fit(
     callback: Callable[[int, float, float, float, Floats], bool] | None,
     progress: bool | None,
     memory: tuple[Any, ...] | None,
+    smoothing: Any,
 ) -> dict[str, Any]: ...
 def fit_together(
     kernel: CompiledLoss,
@@ -202,6 +207,16 @@ def path(
     lams: list[float],
     progress: bool | None,
 ) -> list[dict[str, Any]]: ...
+def distinct_values(data: Data, most: list[int]) -> list[Floats]: ...
+def smoothness(
+    kernel: CompiledLoss,
+    data: Data,
+    params: Floats,
+    shift: Floats | None,
+    constraints: Any,
+    likelihood: Any,
+    pairs: NDArray[np.intp],
+) -> tuple[Floats, Floats] | None: ...
 def has_dependent_columns(data: Data) -> bool: ...
 def free_parameters(params: Floats, constraints: Constraints) -> NDArray[np.bool_]: ...
 

@@ -9,6 +9,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrisk._additive.basis import AdditiveBasis
+from fastrisk._additive.plots import plot_terms
+from fastrisk._additive.smoothness import Smoothness
 from fastrisk._data.adapters import as_dataset
 from fastrisk._data.dataset import Dataset
 from fastrisk._data.schema import Schema
@@ -21,7 +24,7 @@ from fastrisk._network import NetworkHypothesis
 from fastrisk._plots import axes, plain
 from fastrisk._saved_format import saved_as
 from fastrisk._saving import save
-from fastrisk._values import Floats
+from fastrisk._values import Floats, real
 from fastrisk.families import Family
 
 Status = Literal["converged", "stopped", "stationary", "no_minimizer", "diverged"]
@@ -47,7 +50,7 @@ class Fit(Hypothesis):
         history: Arrays `"objective"`, `"passes"` and `"seconds"`: the start, then each iteration or epoch.
         rank: The rank of the centred features, or None if the fit formed no matrix of them all.
         index: The position of the winner, in a `Finite` model.
-        feature_names: The names of the features, if X had any.
+        feature_names: The names of the features, if X had any or the model is `Additive`.
         solver: The names of the stages that ran, in order.
         had_offset: Whether it was fitted with an offset. It then needs `offset=` wherever it scores rows.
 
@@ -75,6 +78,7 @@ class Fit(Hypothesis):
     solver: tuple[str, ...] = ()
     had_offset: bool = False
     _memory: Memory | None = None
+    _smoothness: Smoothness | None = None
 
     @property
     def _scorer(self) -> Hypothesis:
@@ -114,6 +118,26 @@ class Fit(Hypothesis):
     def output(self) -> Floats:
         """Of a `Network`: shape (hidden,), or (hidden, K) for K classes."""
         return self._network().output
+
+    def _additive(self) -> AdditiveBasis:
+        if not isinstance(basis := self._parametric().basis, AdditiveBasis):
+            raise AttributeError("only the fit of an Additive model has terms: see coef")
+        return basis
+
+    @property
+    def lams(self) -> dict[str | int, float]:
+        """Of an `Additive` model: each spline's lam under the roughness penalty, by column. Under any other, none."""
+        basis = self._additive()
+        return dict(zip((smooth.name for smooth in basis.smooths), basis.lams, strict=True)) if basis.lams else {}
+
+    @property
+    def edf(self) -> dict[str | int, float] | None:
+        """Of an `Additive` model: each spline's effective degrees of freedom, by column. A line has 1.
+
+        It is None without a smooth likelihood, and under L1, groups, bounds or `standardize`.
+        """
+        names = [name for name, *_ in self._additive().curves]
+        return None if self._smoothness is None else dict(zip(names, self._smoothness.edf, strict=True))
 
     @property
     def passes(self) -> float:
@@ -197,6 +221,25 @@ class Fit(Hypothesis):
         ax.grid(alpha=0.3)
         return ax
 
+    def plot_terms(self, axes: Any = None, level: float = 0.95) -> NDArray[Any]:
+        """Draws each term of an `Additive` model on the scale of the score, with pointwise bands if `edf` is known.
+
+        Args:
+            axes: Matplotlib axes, one for each term. The default is a new figure.
+            level: The probability within the bands.
+
+        Returns:
+            An array of the axes, in the order of the terms.
+
+        Examples:
+            >>> x = np.linspace(0, 6, 50)
+            >>> fit = fr.Method(fr.Additive([fr.terms.Spline(0, knots=5)]), fr.ERM("squared")).fit(x, np.sin(x))
+            >>> fit.plot_terms()[0].get_title()
+            '8.0 effective degrees of freedom'
+        """
+        level = real("level", level, "strictly between 0 and 1")
+        return plot_terms(self._additive(), self._parametric().params, self.classes, self._smoothness, level, axes)
+
     def _score(self, rows: Dataset) -> Scored:
         self._require_offset(rows)
         return self.hypothesis._score(rows)
@@ -204,7 +247,7 @@ class Fit(Hypothesis):
     def _knowing(self, data: Dataset) -> tuple[Hypothesis, Schema | None]:
         hypothesis, schema = self.hypothesis._knowing(data)
         # The method may hold a callback, which workers have no use for.
-        return replace(self, hypothesis=hypothesis, method=None, _memory=None), schema
+        return replace(self, hypothesis=hypothesis, method=None, _memory=None, _smoothness=None), schema
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes the fit as JSON, for `fastrisk.load`.

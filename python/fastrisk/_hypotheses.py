@@ -12,17 +12,20 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastrisk import _fastrisk
-from fastrisk._bases import Basis, PolynomialBasis, term_names, under
+from fastrisk._additive.basis import AdditiveBasis
+from fastrisk._bases import Basis, PolynomialBasis, under
 from fastrisk._data.adapters import as_inputs
 from fastrisk._data.dataset import Dataset
 from fastrisk._data.partitions import Partitioned
 from fastrisk._data.schema import Schema
 from fastrisk._errors import warn
 from fastrisk._fastrisk import Data
+from fastrisk._features import Features
 from fastrisk._links import BERNOULLI_LINKS, CLASS_LINKS, OTHER_BERNOULLI_LINKS, PROBABILITY_LINKS, Link, log_odds
 from fastrisk._unseen import LevelAverages
 from fastrisk._values import Floats
 from fastrisk.families import Family
+from fastrisk.terms import name_of
 
 ROUNDING, COEF_ACCURACY = 1e-16, 1e-6
 """`coef` warns if the rounding of a polynomial's terms may change its predictions by more than this share."""
@@ -218,11 +221,19 @@ class Parametric(Hypothesis):
 
     @property
     def _feature_names(self) -> tuple[str, ...] | None:
-        if self.schema is None or self.basis is None:
-            return self.schema.feature_names if self.schema else None
-        if not isinstance(self.basis, PolynomialBasis):
-            return None
-        return term_names(self.schema.feature_names, self.basis.degree, self._in_legendre, self.basis.blocks)
+        return None if self.schema is None and self.basis is None else self._layout.known_names()
+
+    @property
+    def _layout(self) -> Features:
+        return Features(getattr(self.model, "model", self.model), self.schema, self.basis, len(self.params) - 1)
+
+    def _term_features(self, term: Any) -> list[int]:
+        """The positions in `coef` of a term, of a column by name or number, or of one feature by name."""
+        if isinstance(self.basis, AdditiveBasis) and not isinstance(term, str | int):
+            spans = dict(zip((own.term for own in self.basis.products), self.basis.spans, strict=True))
+            if term in spans:
+                return list(spans[term])
+        return self._layout.names().find("term", name_of(term))
 
     @property
     def _in_legendre(self) -> bool:
@@ -292,7 +303,8 @@ class Parametric(Hypothesis):
     def _key(self) -> tuple[object, ...]:
         classes = None if self.classes is None else tuple(self.classes.tolist())
         meaning = self.model, self.link, self.family, classes, self.schema, self.had_offset
-        return *meaning, self.params.shape, self._in_user_units().tobytes()
+        terms = self.basis if isinstance(self.basis, AdditiveBasis) else None
+        return *meaning, terms, self.params.shape, self._in_user_units().tobytes()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Parametric) and self._key() == other._key()

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fastrisk._additive.basis import AdditiveBasis
 from fastrisk._bases import FourierBasis, PolynomialBasis, count_terms
 from fastrisk._fit import Fit
 from fastrisk._hypotheses import Parametric
@@ -55,6 +56,8 @@ def _check_parts(f: Parametric) -> None:
         features = f.basis.features
     elif isinstance(f.basis, PolynomialBasis):
         features = count_terms(inputs or 0, f.basis.degree, f.basis.blocks)
+    elif isinstance(f.basis, AdditiveBasis):
+        features = f.basis.width
     shape = (features or 0) + 1, f.params.shape[-1]
     if isinstance(f, NetworkHypothesis):
         shape = f.network._size(inputs or 0, max(f.outputs, 1)), 1

@@ -16,8 +16,10 @@ from fastrisk._data.dataset import Dataset
 from fastrisk._data.schema import Column, Schema
 from fastrisk._hypotheses import Hypothesis, Parametric, Scored, as_hypothesis
 from fastrisk._links import BERNOULLI_LINKS, Link
+from fastrisk._names import ByName, by_feature
 from fastrisk._values import Floats, Value, flag, labels_of, named, per_feature, real, whole
 from fastrisk.families import Family, as_family
+from fastrisk.terms import Term, as_term, column_of, margins_of
 
 
 class Model(Value):
@@ -66,12 +68,14 @@ class Bounded(Value):
     lower: Any
     upper: Any
 
-    def _check_bounds(self) -> None:
+    def _check_bounds(self, checked: Callable[[str, Any], Any] = per_feature) -> None:
         if self.lower is None and self.upper is None:
             return
         for side in ("lower", "upper"):
             if (bound := getattr(self, side)) is not None:
-                self._set(**{side: per_feature(side, bound)})
+                self._set(**{side: checked(side, bound)})
+        if any(isinstance(bound, ByName) for bound in self._bounds):
+            return  # they are compared once a fit has matched the names
         lower, upper = map(np.asarray, self._bounds)
         if lower.ndim and upper.ndim and len(lower) != len(upper):
             raise ValueError(f"lower has {len(lower)} entries, but upper has {len(upper)}")
@@ -84,13 +88,18 @@ class Bounded(Value):
         return -math.inf if self.lower is None else self.lower, math.inf if self.upper is None else self.upper
 
 
+def _check_unseen(unseen: Any) -> None:
+    if unseen not in ("error", "average"):
+        raise ValueError(f"unseen must be 'error' or 'average', not {unseen!r}")
+
+
 @dataclass(frozen=True, repr=False)
 class Linear(Model, Bounded):
     """Decision functions x·w + b.
 
     Attributes:
         intercept: Whether b is fitted, or fixed at zero.
-        lower: A lower bound on w: one number, or one for each feature.
+        lower: A lower bound on w: one number, one for each feature, or a dict by column or feature.
         upper: An upper bound on w.
         unseen: What becomes of a level that the fitted column neither had nor declared: an `"error"`, or the
             `"average"` of that column.
@@ -107,9 +116,8 @@ class Linear(Model, Bounded):
 
     def __post_init__(self) -> None:
         flag("intercept", self.intercept)
-        if self.unseen not in ("error", "average"):
-            raise ValueError(f"unseen must be 'error' or 'average', not {self.unseen!r}")
-        self._check_bounds()
+        _check_unseen(self.unseen)
+        self._check_bounds(by_feature)
 
     def at(self, coef: ArrayLike, intercept: ArrayLike = 0.0) -> Parametric:
         """Picks a hypothesis by its coefficients.
@@ -132,6 +140,52 @@ class Linear(Model, Bounded):
         if not self.intercept and params[-1].any():
             raise ValueError("intercept must be 0 in a model without one")
         return Parametric(self, params, len(params) - 1)
+
+
+@dataclass(frozen=True, repr=False)
+class Additive(Model, Bounded):
+    """A sum of terms, each a function of a column or two. Columns that no term reads are ignored.
+
+    Attributes:
+        terms: Those of `fr.terms`. A bare name, or a column's number in an array, is that column as `Linear` takes it.
+        intercept: Whether one is fitted.
+        unseen: What becomes of a level that the fitted column neither had nor declared: an `"error"`, or the
+            `"average"` of that column.
+        lower: A lower bound on the coefficients: one number, one for each term, or a dict by term or feature.
+        upper: An upper bound on them.
+
+    Examples:
+        >>> import pandas as pd
+        >>> X = pd.DataFrame({"x": np.linspace(0, 6, 100), "side": ["left", "right"] * 50})
+        >>> method = fr.Method(fr.Additive([fr.terms.Spline("x"), "side"]), fr.SRM("squared", "roughness", lam="reml"))
+        >>> method.fit(X, np.sin(X.x) + (X.side == "right")).predict(X.assign(x=np.pi / 2)[:2]).round(2)
+        array([1., 2.])
+    """
+
+    terms: Sequence[Term | str | int]
+    intercept: bool = True
+    unseen: Literal["error", "average"] = "error"
+    lower: Any = None
+    upper: Any = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.terms, str | set) or not np.iterable(self.terms):
+            raise TypeError(f"terms must be a list of terms and columns, not {self.terms!r}")
+        self._set(terms=tuple(map(as_term, self.terms)))
+        if not self.terms:
+            raise ValueError("terms is empty: for the intercept alone, use Constant()")
+        seen: set[tuple[tuple[str, str], ...]] = set()
+        for term in self.terms:
+            kinds = tuple(sorted((type(own).__name__, str(column_of(own))) for own in margins_of(term)))
+            if kinds in seen:
+                raise ValueError(f"terms has {term!r}, or its like on the same columns, more than once: keep one")
+            seen.add(kinds)
+        flag("intercept", self.intercept)
+        _check_unseen(self.unseen)
+        self._check_bounds(by_feature)
+
+    def _hypothesis(self, params: Floats) -> Parametric:
+        raise TypeError("the features of an Additive model depend on its training rows, so it has no at(): fit it")
 
 
 @dataclass(frozen=True, repr=False)

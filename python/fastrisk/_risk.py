@@ -23,7 +23,7 @@ from fastrisk._pairing import kernel_for
 from fastrisk._results import Gradient, Risk
 from fastrisk._strategies import MAP, Strategy, as_strategy
 from fastrisk.losses import Loss, ZeroOne
-from fastrisk.penalties import as_penalty
+from fastrisk.penalties import Penalty, as_penalty
 from fastrisk.priors import Beta
 
 Weights = ArrayLike | Counts | None
@@ -224,9 +224,11 @@ def structural_risk(
         spread = np.sqrt(variance)
         spread = np.where(spread > 2 * np.finfo(float).eps * abs(mean), spread, 1)
         coef = coef * (spread if f.schema is None else f.schema.to_user(spread))[:, None]
-    penalty = as_penalty(srm.penalty if f.schema is None else f.schema.fitted(srm.penalty))
+    is_chosen = srm.lam == "reml"
+    lam = srm.lam if isinstance(srm.lam, float) else 1.0
+    penalty: Penalty = f._layout._replace(size=len(coef)).penalty(as_penalty(srm.penalty), is_chosen)
     if network:
         parts = network.network._spread(penalty._parts(len(coef)), network.outputs)
         flat = network._user_layers()._replace(weights=coef).flat()[:-1, None]
-        return risk + srm.lam * parts._value(flat)  # type: ignore[operator]
-    return risk + srm.lam * penalty(coef)  # type: ignore[operator]
+        return risk + lam * parts._value(flat)
+    return risk + lam * penalty(coef)

@@ -8,12 +8,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, TypeVar
 
-from fastrisk import algorithms, families, losses, penalties, priors, schedules
+from fastrisk import algorithms, families, losses, penalties, priors, schedules, terms
+from fastrisk._additive.basis import AdditiveBasis, Product
+from fastrisk._additive.margins import Curve, Levels, Numbers
+from fastrisk._additive.smoothness import Smoothness
 from fastrisk._bases import Architecture, FourierBasis, PolynomialBasis
 from fastrisk._data.schema import Column, Schema
 from fastrisk._hypotheses import Parametric
 from fastrisk._memory import Memory
-from fastrisk._models import Conditional, Constant, Finite, Linear, Polynomial, RandomFeatures
+from fastrisk._models import Additive, Conditional, Constant, Finite, Linear, Polynomial, RandomFeatures
+from fastrisk._names import ByName
 from fastrisk._network import Network, NetworkHypothesis
 from fastrisk._strategies import ERM, MAP, MLE, SRM
 
@@ -56,8 +60,8 @@ TYPES = {
     "Fit": SavedType(
         None,
         "method hypothesis link family classes n objective empirical_risk status gap certified history rank index "
-        "feature_names solver had_offset memory",
-        {"memory": "_memory"},
+        "feature_names solver had_offset memory smoothness",
+        {"memory": "_memory", "smoothness": "_smoothness"},
     ),
     "Memory": SavedType(Memory, "updates epochs rows weight iterate velocity squares total"),
     "Method": SavedType(None, "model strategy algorithm"),
@@ -68,10 +72,18 @@ TYPES = {
     "Architecture": SavedType(Architecture, "model"),
     "PolynomialBasis": SavedType(PolynomialBasis, "degree legendre centre scale mixing to_user magnitudes blocks"),
     "FourierBasis": SavedType(FourierBasis, "features bandwidth seed to_user"),
+    "AdditiveBasis": SavedType(AdditiveBasis, "products has_names lams"),
+    "Product": SavedType(Product, "term margins drops_first"),
+    "Numbers": SavedType(Numbers, "name position size extremes"),
+    "Levels": SavedType(Levels, "name position labels values edges baseline open shares"),
+    "Curve": SavedType(Curve, "name position breaks degree baseline means mixing roughness"),
+    "Smoothness": SavedType(Smoothness, "edf covariances"),
+    "ByName": SavedType(ByName, "pairs"),
     "Schema": SavedType(Schema, "columns numbers_first"),
     "Column": SavedType(Column, "name levels baseline unused open shares size"),
     "Unsaved": SavedType(_Unsaved, "description"),
     "Linear": SavedType(Linear, "intercept lower upper unseen"),
+    "Additive": SavedType(Additive, "terms intercept unseen lower upper"),
     "Constant": SavedType(Constant),
     "Polynomial": SavedType(Polynomial, "degree basis"),
     "RandomFeatures": SavedType(RandomFeatures, "n_features bandwidth seed"),
@@ -123,6 +135,11 @@ TYPES = {
     "penalties.L2": SavedType(penalties.L2, "factors"),
     "penalties.ElasticNet": SavedType(penalties.ElasticNet, "l1_ratio factors"),
     "penalties.GroupLasso": SavedType(penalties.GroupLasso, "groups"),
+    "penalties.Roughness": SavedType(penalties.Roughness, "factors"),
+    "terms.Spline": SavedType(terms.Spline, "column knots degree"),
+    "terms.Bins": SavedType(terms.Bins, "column edges"),
+    "terms.Factor": SavedType(terms.Factor, "column"),
+    "terms.Interaction": SavedType(terms.Interaction, "a b"),
     "priors.Gaussian": SavedType(priors.Gaussian, "sd"),
     "priors.Laplace": SavedType(priors.Laplace, "scale"),
     "priors.Beta": SavedType(priors.Beta, "a b"),
@@ -143,7 +160,7 @@ ADDED: dict[int, dict[str, dict[str, Any]]] = {
     },
     3: {
         "families.Bernoulli": {"link": "logit"},
-        "Fit": {"memory": None},
+        "Fit": {"memory": None, "smoothness": None},
         **{f"algorithms.{name}": {"every": None} for name in ("SGD", "Adam", "SVRG")},
     },
 }

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrisk._data.schema import Schema
-from fastrisk._models import Bounded, Linear, Model
+from fastrisk._features import Features
+from fastrisk._models import Bounded, Linear
 from fastrisk._network import Network
 from fastrisk._strategies import SRM
-from fastrisk._values import Floats, spread
+from fastrisk._values import Floats
 from fastrisk.families import Family
 from fastrisk.penalties import Parts, as_penalty
 
@@ -27,22 +27,26 @@ class Constraints(NamedTuple):
     intercept: bool
 
     @classmethod
-    def of(cls, model: Model, srm: SRM, family: Family | None, schema: Schema | None, features: int) -> Self:
+    def of(cls, features: Features, srm: SRM, family: Family | None) -> Self:
         """In the engine's order, and in the units of the family's base loss."""
-        bounds, schema = (model if isinstance(model, Bounded) else Linear())._bounds, schema or Schema(())
-        assert isinstance(srm.lam, float)
-        lam = srm.lam / (family._terms()[0] if family and family._is_complete else 1)
-        l1, l2, groups = as_penalty(schema.fitted(srm.penalty))._parts(features)
-        lower, upper = (
-            spread(side, schema.per_feature(bound), features)
-            for side, bound in zip(("lower", "upper"), bounds, strict=True)
-        )
-        if schema.numbers_first:
+        model, schema, is_chosen = features.model, features.schema, srm.lam == "reml"
+        lam = 1.0 if is_chosen else srm.lam
+        assert isinstance(lam, float)
+        lam /= family._terms()[0] if family and family._is_complete else 1
+        l1, l2, groups = features.penalty(as_penalty(srm.penalty), is_chosen)._parts(features.size)
+        lower, upper = features.bounds(*(model if isinstance(model, Bounded) else Linear())._bounds)
+        if schema is not None and schema.numbers_first:
             l1, l2, lower, upper = map(schema.to_engine, (l1, l2, lower, upper))
             places = np.argsort(schema.order)
             groups = tuple(tuple(places[list(group)].tolist()) for group in groups)
         intercept = bool(getattr(model, "intercept", True))
         return cls(lam * l1, lam * l2, lower, upper, groups, lam, srm.standardize, intercept)
+
+    @property
+    def is_plain_ridge(self) -> bool:
+        """Whether they come down to Σ l2·w²/2 in the features' own units, which may be zero."""
+        has_kinks = self.l1.any() or (self.groups and self.group_weight) or np.isfinite([self.lower, self.upper]).any()
+        return not (has_kinks or self.standardize)
 
     def over(self, network: Network, outputs: int) -> Self:
         """Those of a network's inputs, with an entry for each of its parameters but the last."""
@@ -73,6 +77,11 @@ class Solution(NamedTuple):
     """If given, `params` and `shift` have only these features, the last of which stands for the intercept."""
     memory: tuple[Any, ...] | None = None
     """The fields of a `Memory`, if one was asked for."""
+    lams: list[float] | None = None
+    """Those that REML chose, in the units of the base loss."""
+    are_lams_settled: bool = True
+    smoothness: tuple[Floats, Floats] | None = None
+    """What REML found for `Smoothness.of`."""
 
     def whole(self) -> "Solution":
         """The same solution with every feature."""

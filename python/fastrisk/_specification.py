@@ -7,14 +7,15 @@ from functools import cached_property
 from typing import Any
 
 from fastrisk._links import Link
-from fastrisk._models import Conditional, Constant, Finite, Model, as_model
+from fastrisk._models import Additive, Conditional, Constant, Finite, Model, as_model
 from fastrisk._network import Network
 from fastrisk._nonlinear import Nonlinear
 from fastrisk._strategies import MAP, SRM, Strategy, as_strategy
 from fastrisk._values import Value
 from fastrisk.algorithms import LBFGS, Algorithm, Auto, CoordinateDescent, Newton, Recipe, as_algorithm
-from fastrisk.families import Bernoulli
-from fastrisk.losses import Log, Perceptron, ZeroOne
+from fastrisk.families import Bernoulli, Laplace
+from fastrisk.losses import Gamma, Log, Logistic, Perceptron, Poisson, Softmax, Squared, Tweedie, ZeroOne
+from fastrisk.penalties import Roughness
 from fastrisk.priors import Beta
 
 
@@ -51,7 +52,13 @@ class Specification(Value):
             return f"{family!r} has no likelihood to fit: it serves only as the family of a truth"
         if family and not isinstance(loss, Log):
             return f"a Conditional is fitted under log loss: use MLE() or MAP(prior), or {loss!r} on {self._scores!r}"
-        if family and not family._is_complete and (penalised or isinstance(self._scores, Finite)):
+        if reason := self._objection_to_roughness():
+            return reason
+        if (
+            family
+            and not family._is_complete
+            and ((penalised and not self._chooses_lam) or isinstance(self._scores, Finite))
+        ):
             lacks = f"{family!r} lacks {list(vars(family))[-1]}"
             return f"under a penalty, a prior or a Finite model, every parameter of the family must be given: {lacks}"
         if isinstance(self._scores, Finite):
@@ -73,6 +80,30 @@ class Specification(Value):
             return "zero minimises a penalised perceptron loss: use 'hinge', or run the recursion with SGD(step=...)"
         if self._beta and not (isinstance(self._scores, Constant) and family == Bernoulli()):
             return "a Beta prior is for Conditional(Constant(), Bernoulli()): use a Gaussian or Laplace prior"
+        return None
+
+    @property
+    def _chooses_lam(self) -> bool:
+        return isinstance(self.strategy, SRM) and self.strategy.lam == "reml"
+
+    @property
+    def _has_smooth_likelihood(self) -> bool:
+        """Whether the loss is a log-likelihood or a quasi-likelihood, up to a scale, with a curvature."""
+        if isinstance(self.model, Conditional):
+            return not isinstance(self.model.family, Laplace)
+        return isinstance(self.strategy.loss, Squared | Logistic | Softmax | Poisson | Gamma | Tweedie)
+
+    def _objection_to_roughness(self) -> str | None:
+        model = self._scores
+        if isinstance(getattr(self.strategy, "penalty", None), Roughness) and not isinstance(model, Additive):
+            return f"roughness is a penalty on splines, and {model!r} has none: use Additive([Spline(column), ...])"
+        if self._chooses_lam and not self._has_smooth_likelihood:
+            loss = getattr(self.model, "family", self.strategy.loss)
+            return (
+                f"lam='reml' needs a smooth likelihood, which {loss!r} is not: leave out lam, and choose it with select"
+            )
+        if self._chooses_lam and (model.lower is not None or model.upper is not None):
+            return "lam='reml' does not hold under bounds: drop them, or choose lam with select"
         return None
 
     def _objection_to_nonlinear(self, link: Link | None) -> str | None:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from fastrisk._values import Value, flag, named, real, whole
 from fastrisk.losses import Log, Loss, as_loss
-from fastrisk.penalties import L2, Penalty, as_penalty
+from fastrisk.penalties import L2, Penalty, Roughness, as_penalty
 from fastrisk.priors import Prior
 
 
@@ -30,7 +30,7 @@ class Strategy(Value):
             weight: The sum of the weights, against which a prior is set. The default is n.
 
         Returns:
-            The equal `SRM`, with a number as `lam`.
+            The equal `SRM`, with a number or `"reml"` as `lam`.
 
         Examples:
             >>> fr.MAP(fr.priors.Gaussian(1)).as_srm(100, weight=20).lam
@@ -67,7 +67,8 @@ class SRM(Strategy):
     Attributes:
         loss: A loss, or its name.
         penalty: A penalty, or its name.
-        lam: A number, or a function of the sample size n.
+        lam: A number, or a function of the sample size n. Under the roughness penalty, `"reml"` chooses one for each
+            spline by restricted maximum likelihood.
         standardize: Whether the penalty refers to columns of unit weighted variance.
 
     Examples:
@@ -77,14 +78,21 @@ class SRM(Strategy):
 
     loss: Loss | str
     penalty: Penalty | str
-    lam: float | Callable[[int], float] | None = None
+    lam: float | Callable[[int], float] | Literal["reml"] | None = None
     standardize: bool = False
 
     def __post_init__(self) -> None:
         self._set(
             loss=as_loss(self.loss), penalty=as_penalty(self.penalty), standardize=flag("standardize", self.standardize)
         )
-        if self.lam is not None and not callable(self.lam):
+        if self.standardize and isinstance(self.penalty, Roughness):
+            raise ValueError("roughness refers to the columns' own units: leave out standardize, and give it factors")
+        if isinstance(self.lam, str) and self.lam == "reml":
+            if not isinstance(self.penalty, Roughness):
+                raise ValueError(
+                    f"lam='reml' is for the 'roughness' penalty: choose the lam of {self.penalty!r} with select"
+                )
+        elif self.lam is not None and not callable(self.lam):
             self._set(lam=real("lam", self.lam, "finite and not negative"))
 
     def as_srm(self, n: int, weight: float | None = None) -> SRM:

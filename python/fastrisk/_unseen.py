@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrisk import _fastrisk
+from fastrisk._additive.basis import AdditiveBasis
 from fastrisk._bases import Basis
 from fastrisk._data.binding import row_offsets
 from fastrisk._data.dataset import Dataset
@@ -85,7 +86,7 @@ class LevelAverages:
         return added
 
     def _scores(self, design: Design, shares: list[tuple[slice, Floats]]) -> Floats:
-        assert self.basis is not None
+        assert self.basis is not None and not isinstance(self.basis, AdditiveBasis)
         rows, inputs = design.shape
         features, factors = self.basis.averaged(inputs, shares)
         params = self.params * np.append(factors, 1)[:, None]

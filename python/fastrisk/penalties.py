@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastrisk._values import Floats, Value, named, per_feature, real, spread
+from fastrisk._names import ByName, FeatureNames, by_feature
+from fastrisk._values import Floats, Value, named, real, spread
+from fastrisk.terms import Term, name_of
 
-__all__ = ["L1", "L2", "ElasticNet", "GroupLasso", "Parts", "Penalty"]
+__all__ = ["L1", "L2", "ElasticNet", "GroupLasso", "Parts", "Penalty", "Roughness"]
 
 
 class Parts(NamedTuple):
@@ -65,17 +68,27 @@ class Penalty(Value):
         return self._parts(len(w))._value(w[:, None] if w.ndim == 1 else w)
 
 
-class _Mixture(Penalty):
-    l1_ratio: float
+def _needs_a_fit(penalty: Penalty) -> TypeError:
+    return TypeError(f"{penalty!r} depends on the features of a fit, which coef does not tell: use structural_risk")
+
+
+class _Weighted(Penalty):
     factors: Any
 
     def __post_init__(self) -> None:
         if self.factors is not None:
-            self._set(factors=per_feature("factors", self.factors))
-            for factor in (np.min(self.factors, initial=0), np.max(self.factors, initial=0)):
+            self._set(factors=by_feature("factors", self.factors))
+            factors = list(self.factors.values()) if isinstance(self.factors, ByName) else self.factors
+            for factor in (np.min(factors, initial=0), np.max(factors, initial=0)):
                 real("factors", float(factor), "finite and not negative")
 
+
+class _Mixture(_Weighted):
+    l1_ratio: float
+
     def _parts(self, features: int) -> Parts:
+        if isinstance(self.factors, ByName):
+            raise _needs_a_fit(self)
         factors = spread("factors", 1.0 if self.factors is None else self.factors, features)
         return Parts(self.l1_ratio * factors, (1 - self.l1_ratio) * factors)
 
@@ -85,7 +98,7 @@ class L1(_Mixture):
     """Σ factor·|w|. A factor of 0 leaves its feature unpenalised.
 
     Attributes:
-        factors: One number, or one for each feature. The default is 1.
+        factors: One number, one for each feature, or a dict by term, column or feature. The default is 1.
 
     Examples:
         >>> fr.penalties.L1(factors=[0, 2])([3, -4])
@@ -101,7 +114,7 @@ class L2(_Mixture):
     """Σ factor·w²/2
 
     Attributes:
-        factors: One number, or one for each feature. The default is 1.
+        factors: One number, one for each feature, or a dict by term, column or feature. The default is 1.
 
     Examples:
         >>> fr.penalties.L2()([3, -4])
@@ -118,7 +131,7 @@ class ElasticNet(_Mixture):
 
     Attributes:
         l1_ratio: The share of the L1 part, from 0 to 1.
-        factors: One number, or one for each feature. The default is 1.
+        factors: One number, one for each feature, or a dict by term, column or feature. The default is 1.
 
     Examples:
         >>> fr.penalties.ElasticNet(l1_ratio=0.5)([3, -4])
@@ -135,22 +148,30 @@ class ElasticNet(_Mixture):
 
 @dataclass(frozen=True, repr=False)
 class GroupLasso(Penalty):
-    """Σ ‖w[group]‖, over lists of feature positions. A feature in no group is unpenalised.
+    """Σ ‖w[group]‖. A feature in no group is unpenalised.
 
     Attributes:
-        groups: Lists of feature positions, which must not overlap.
+        groups: Lists of feature positions, or of the names of terms, columns and features. They must not overlap.
+            A name on its own is a group. The default is a group for each term, or for each column.
 
     Examples:
         >>> fr.penalties.GroupLasso([[0, 1], [2]])([3, -4, 1])
         6.0
     """
 
-    groups: Any
+    groups: Any = None
 
     def __post_init__(self) -> None:
-        groups = [np.asarray(group) for group in self.groups] if np.iterable(self.groups) else []
+        if self.groups is None:
+            return
+        given = list(self.groups) if np.iterable(self.groups) and not isinstance(self.groups, str) else []
+        given = [[group] if isinstance(group, str | Term) else group for group in given]
+        if given and all(map(_holds_names, given)):
+            self._set(groups=tuple(tuple(map(name_of, group)) for group in given))
+            return
+        groups = [np.asarray(group) for group in given]
         if not groups or any(group.ndim != 1 or group.dtype.kind not in "iu" or not group.size for group in groups):
-            raise ValueError("groups must be non-empty lists of feature positions, such as [[0, 1], [2]]")
+            raise ValueError("groups must be non-empty lists of feature positions, such as [[0, 1], [2]], or of names")
         members, counts = np.unique(np.concatenate(groups), return_counts=True)
         if members[0] < 0:
             raise ValueError(f"groups has the negative position {members[0]}")
@@ -158,12 +179,55 @@ class GroupLasso(Penalty):
             raise ValueError(f"groups overlap: feature {members[counts.argmax()]} appears {counts.max()} times")
         self._set(groups=tuple(tuple(group.tolist()) for group in groups))
 
+    @property
+    def _is_positional(self) -> bool:
+        return self.groups is not None and not isinstance(self.groups[0][0], str)
+
+    def _may_cover(self, names: Iterable[str]) -> bool:
+        """Whether some feature of these names may be in a group."""
+        if self.groups is None or self._is_positional:
+            return True
+        return not {member for group in self.groups for member in group}.isdisjoint(names)
+
+    def _by_position(self, names: FeatureNames) -> Penalty:
+        if self.groups is None:
+            groups = [list(span) for _, span in names.terms]
+        else:
+            groups = [[place for name in group for place in names.find("groups", name)] for group in self.groups]
+        return GroupLasso([group for group in groups if group]) if any(groups) else L1(0.0)
+
     def _parts(self, features: int) -> Parts:
+        if not self._is_positional:
+            raise _needs_a_fit(self)
         if (last := max(map(max, self.groups))) >= features:
             raise ValueError(f"groups has the position {last}, but there are {features} features")
         return Parts(np.zeros(features), np.zeros(features), self.groups)
 
 
+def _holds_names(group: Any) -> bool:
+    members = list(group) if np.iterable(group) else []
+    return bool(members) and all(isinstance(member, str | Term) for member in members)
+
+
+@dataclass(frozen=True, repr=False)
+class Roughness(_Weighted):
+    """½ Σ factor·∫ f″(x)² dx over the splines of an `Additive` model, in their columns' units. Other terms are free.
+
+    Attributes:
+        factors: One number, one for each spline, or a dict such as `fit.lams`. The default is 1.
+
+    Examples:
+        >>> x, stiff = np.arange(9.0), fr.SRM("squared", fr.penalties.Roughness({0: 1e9}), lam=1)
+        >>> fr.Method(fr.Additive([fr.terms.Spline(0, knots=3)]), stiff).fit(x, x**2).predict([4, 5]).round(2)
+        array([22.67, 30.67])
+    """
+
+    factors: Any = None
+
+    def _parts(self, features: int) -> Parts:
+        raise _needs_a_fit(self)
+
+
 def as_penalty(penalty: Penalty | str) -> Penalty:
     """A penalty, given as one or by name."""
-    return named("penalty", penalty, Penalty, {"l1": L1, "l2": L2})
+    return named("penalty", penalty, Penalty, {"l1": L1, "l2": L2, "roughness": Roughness})

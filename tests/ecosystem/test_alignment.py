@@ -188,8 +188,14 @@ def test_labelled_coefficients_are_matched_by_name():
         f.decision(frame.rename(columns={"b": "c"}))
 
 
-@pytest.mark.parametrize("make", [lambda values: fr.Linear(lower=values), fr.penalties.L1, fr.Polynomial(1).at])
-def test_labels_that_would_be_ignored_are_refused(make):
+@pytest.mark.parametrize("make", [lambda values: fr.Linear(lower=values), fr.penalties.L1])
+def test_the_labels_of_bounds_and_factors_are_names(make):
+    assert make(pd.Series({"b": 1.0, "a": 0.0})) == make({"a": 0, "b": 1})
+    assert make(pd.Series([1.0, 0.0])) == make([1, 0])
+
+
+def test_labels_that_would_be_ignored_are_refused():
+    make = fr.Polynomial(1).at
     with pytest.raises(TypeError, match="by position"):
         make(pd.Series({"b": 1.0, "a": 0.0}))
     assert make(pd.Series([1.0, 0.0])) == make([1, 0])

@@ -45,7 +45,7 @@ def test_no_function_imports_from_the_package():
 
 
 def test_data_sets_know_nothing_of_models():
-    lower = {"fastrisk._errors", "fastrisk._extras", "fastrisk._fastrisk", "fastrisk._values", "fastrisk.penalties"}
+    lower = {f"fastrisk.{name}" for name in ("_errors", "_extras", "_fastrisk", "_names", "_values", "penalties")}
     layer = {name for name in MODULES if name.startswith("fastrisk._data")}
     for name in layer:
         assert imported(MODULES[name]) <= layer | lower, name

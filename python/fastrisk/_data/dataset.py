@@ -7,8 +7,9 @@ from typing import Any, Self, TypeVar
 from numpy.typing import ArrayLike, NDArray
 
 from fastrisk._data.groups import Groups
-from fastrisk._data.schema import Schema, listed
+from fastrisk._data.schema import Schema
 from fastrisk._fastrisk import Data
+from fastrisk._names import listed
 
 T = TypeVar("T")
 
@@ -49,6 +50,11 @@ class Dataset(ABC):
     def has_names(self) -> bool:
         """Whether the columns of X are found by name."""
         return False
+
+    @property
+    def column_names(self) -> list[str]:
+        """Those of X, if it `has_names`."""
+        return []
 
     @property
     def is_weighted(self) -> bool:
@@ -108,7 +114,7 @@ class Dataset(ABC):
         return grouped
 
     def narrowed(self, columns: Sequence[str]) -> Self:
-        """The same rows, for a call that reads no other columns of X."""
+        """The same rows, for a call that reads and describes no other columns of X."""
         return self
 
     def counted(self) -> Self:

@@ -1,5 +1,6 @@
 """Data sets in memory: arrays, sparse matrices and data frames."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Self
@@ -126,14 +127,23 @@ class FrameData(ArrayData):
 
     frame: FrameReader | None = None
     """The columns of X that an earlier step has read."""
+    wanted: Sequence[str] | None = None
+    """The columns that it is narrowed to."""
 
     @property
     def has_names(self) -> bool:
         return True
 
+    @property
+    def column_names(self) -> list[str]:
+        return list(FrameReader(self.X).keys)
+
+    def narrowed(self, columns: Sequence[str]) -> Self:
+        return replace(self, wanted=columns)
+
     def described(self) -> tuple[Self, Schema]:
         frame = FrameReader(self.X, self.sample_weight)
-        return replace(self, frame=frame), Schema.of(frame)
+        return replace(self, frame=frame), Schema.of(frame, self.wanted)
 
     def matched(self, schema: Schema | None) -> ArrayData:
         if schema is None:

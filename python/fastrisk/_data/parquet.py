@@ -21,9 +21,9 @@ from fastrisk._data.columns import describe
 from fastrisk._data.folders import Found, Key, Paths, discover
 from fastrisk._data.groups import require_column
 from fastrisk._data.partitions import Partitioned
-from fastrisk._data.schema import listed
 from fastrisk._data.stores import Part, Store, each
 from fastrisk._extras import require
+from fastrisk._names import listed
 
 BATCH_VALUES = 1 << 22
 """The values held at a time. A row group may be of any size, since it is read in such batches."""

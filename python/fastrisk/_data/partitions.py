@@ -158,6 +158,8 @@ class Partitioned(Dataset):
     reading: Reading
     census: Census | None = None
     reads_targets: bool = True
+    wanted: Sequence[str] | None = None
+    """The columns that it is narrowed to."""
 
     is_partitioned = True
     lends_rows = True
@@ -177,6 +179,10 @@ class Partitioned(Dataset):
     @property
     def has_names(self) -> bool:
         return is_frame(self.store.header)
+
+    @property
+    def column_names(self) -> list[str]:
+        return list(FrameReader(self.store.header).keys) if self.has_names else []
 
     @property
     def is_weighted(self) -> bool:
@@ -203,7 +209,7 @@ class Partitioned(Dataset):
         return self.store.narrowed(self.columns)
 
     def narrowed(self, columns: Sequence[str]) -> Self:
-        return replace(self, store=self.store.narrowed(columns))
+        return replace(self, store=self.store.narrowed(columns), wanted=columns)
 
     def grouped(self, name: str, *groups: Any) -> Self:
         """Finding the labels takes a round, and their crossing another. Neither reads X from a file."""
@@ -223,7 +229,7 @@ class Partitioned(Dataset):
         columns = None
         if levels:
             header = FrameReader(self._in_use.header)
-            read = header.each(header.inputs, header.__getitem__)
+            read = header.each(self.wanted or header.inputs, header.__getitem__)
             columns = [name for name, values in read.items() if values.labels is not None or values.size == 0]
         parts = each(self._in_use, partial(_count, self.store.counts, columns), columns or [], labels)
         census = next(parts)
@@ -274,7 +280,7 @@ class Partitioned(Dataset):
         counted = self.counted(levels=True)
         assert counted.census is not None and counted.census.levels is not None
         header = FrameReader(self._in_use.header)
-        columns = {name: header[name].size for name in header.inputs} | counted.census.levels
+        columns = {name: header[name].size for name in self.wanted or header.inputs} | counted.census.levels
         schema = Schema.settle(columns, counted.census.live)
         return counted.read_as(schema=schema), schema
 

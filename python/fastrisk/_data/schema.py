@@ -1,6 +1,6 @@
 """The names and levels of a frame's columns, and the features that they give."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -13,12 +13,9 @@ from fastrisk._data.levels import Levels, found_in
 from fastrisk._data.refusals import each_column
 from fastrisk._errors import BadValueError
 from fastrisk._fastrisk import Design
+from fastrisk._names import ByName, FeatureNames
+from fastrisk._names import listed as listed
 from fastrisk.penalties import GroupLasso, Penalty
-
-
-def listed(names: Iterable[str]) -> str:
-    shown = list(map(repr, names))
-    return ", ".join(shown[:8]) + (f" and {len(shown) - 8:,} more" if len(shown) > 8 else "")
 
 
 @dataclass(frozen=True)
@@ -101,14 +98,25 @@ class Schema:
         return cls(tuple(each_column(columns, lambda name: Column.of(name, columns[name], rows)).values()))
 
     @classmethod
-    def of(cls, frame: FrameReader) -> Self:
+    def of(cls, frame: FrameReader, names: Sequence[str] | None = None) -> Self:
+        """Of these columns, or of all."""
         rows = frame.rows if frame.live is None else int(frame.live.sum())
-        columns = frame.each(frame.inputs, lambda name: Column.of(name, found_in(frame, name), rows))
+        columns = frame.each(
+            frame.inputs if names is None else names, lambda name: Column.of(name, found_in(frame, name), rows)
+        )
         return cls(tuple(columns.values()))
 
     @cached_property
     def feature_names(self) -> tuple[str, ...]:
         return tuple(feature for column in self.columns for feature in column.features)
+
+    @cached_property
+    def names(self) -> FeatureNames:
+        stops = np.cumsum([column.width for column in self.columns]).tolist()
+        spans = [
+            (column.name, range(stop - column.width, stop)) for column, stop in zip(self.columns, stops, strict=True)
+        ]
+        return FeatureNames(self.feature_names, spans)
 
     @cached_property
     def is_numeric(self) -> bool:
@@ -209,6 +217,10 @@ class Schema:
     def unpenalised(self, penalty: Penalty) -> Callable[[int, int, int, int], bool]:
         """The test of `with_baselines` under a penalty."""
         weights = getattr(penalty, "factors", None)
+        if isinstance(weights, ByName):
+            return lambda index, *_: weights.get(self.columns[index].name) == 0
+        if isinstance(penalty, GroupLasso) and not penalty._is_positional:
+            return lambda index, *_: not penalty._may_cover([self.columns[index].name, *self.columns[index].features])
         if isinstance(penalty, GroupLasso):
             members = {member for group in penalty.groups for member in group}
             return lambda _, __, start, levels: members.isdisjoint(range(start, start + max(levels - 1, 1)))
@@ -228,8 +240,3 @@ class Schema:
             return tuple(np.repeat(values, [column.width for column in self.columns]).tolist())
         kept = [keep for column in self.columns for keep in [False] * column.baseline + [True] * column.width]
         return tuple(np.compress(kept, values).tolist()) if len(values) == len(kept) else values
-
-    def fitted(self, penalty: Any) -> Any:
-        """The penalty with a factor for each feature."""
-        factors = getattr(penalty, "factors", None)
-        return penalty if factors is None else replace(penalty, factors=self.per_feature(factors))

@@ -5,12 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from fastrisk import _fastrisk
+from fastrisk._additive.basis import AdditiveBasis
 from fastrisk._bases import MOST_CONVERTED, MOST_TERMS, Architecture, Basis, FourierBasis, PolynomialBasis, count_terms
 from fastrisk._data.binding import moments
 from fastrisk._data.dataset import Dataset
-from fastrisk._data.schema import Column, Schema, listed
+from fastrisk._data.schema import Column, Schema
 from fastrisk._fastrisk import Data
-from fastrisk._models import Constant, Linear, Polynomial, RandomFeatures
+from fastrisk._fitting.additive import additive_basis, input_schema
+from fastrisk._models import Additive, Constant, Linear, Polynomial, RandomFeatures
+from fastrisk._names import listed
 from fastrisk._network import Network
 from fastrisk._nonlinear import Nonlinear
 from fastrisk._specification import Specification
@@ -34,6 +37,9 @@ def choose_schema(rows: Dataset, method: Specification) -> tuple[Dataset, Schema
         return rows.matched(Schema(())), None
     rows, schema = rows.described()
     assert schema is not None
+    if isinstance(model, Additive):
+        schema = input_schema(schema, model)
+        return rows.matched(schema), schema
     if isinstance(model, Nonlinear) and not schema.is_numeric:
         names = listed(column.name for column in schema.columns if column.levels is not None)
         raise TypeError(f"the function of a Nonlinear model gets numbers, but X has the categorical columns {names}")
@@ -61,8 +67,13 @@ def _without_constant(schema: Schema, rows: Dataset) -> Schema:
     return Schema(tuple(column for column in schema.columns if column != constant)) if low == high == 1 else schema
 
 
-def choose_basis(method: Specification, srm: SRM, inputs: Data, schema: Schema | None) -> Basis | None:
+def choose_basis(
+    method: Specification, srm: SRM, inputs: Data, schema: Schema | None, whole: Basis | None = None
+) -> Basis | None:
+    """`whole` is the basis of all rows, if these are a fold."""
     model = method._scores
+    if isinstance(model, Additive):
+        return additive_basis(model, srm, inputs, schema, whole if isinstance(whole, AdditiveBasis) else None)
     if isinstance(model, Network | Nonlinear):
         if not inputs.columns:
             raise ValueError(f"X has no columns, and {model!r} needs some")

@@ -8,17 +8,20 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
+from fastrisk._additive.basis import AdditiveBasis
 from fastrisk._bases import Architecture, Basis, FourierBasis, under
 from fastrisk._data.dataset import Dataset
 from fastrisk._data.labels import discover
 from fastrisk._data.schema import Schema
 from fastrisk._errors import BadColumnError
 from fastrisk._fastrisk import CompiledLoss, Data
+from fastrisk._features import Features
+from fastrisk._fitting.additive import with_own_columns
 from fastrisk._fitting.features import choose_basis, choose_schema
 from fastrisk._fitting.levels import LevelShares, with_averages
 from fastrisk._hypotheses import Parametric, without_columns
 from fastrisk._links import BERNOULLI_LINKS, CLASS_LINKS, Link
-from fastrisk._models import Conditional, Constant, Linear
+from fastrisk._models import Additive, Conditional, Constant, Linear
 from fastrisk._network import Network, NetworkHypothesis
 from fastrisk._nonlinear import Curve, Nonlinear
 from fastrisk._solution import Constraints
@@ -59,6 +62,8 @@ class Problem:
         link: Link = (family or method.strategy.loss).link
         if not rows.has_inputs and not isinstance(model, Constant):
             raise TypeError("X is None, which only a Constant model allows")
+        if isinstance(model, Additive):
+            rows = with_own_columns(rows, model)
         if classes is not None:
             rows = rows.encoded(classes, link != Link.SOFTMAX)
         elif link in CLASS_LINKS:
@@ -102,10 +107,9 @@ class Problem:
 
     def constraints(self, features: int) -> Constraints:
         if isinstance(model := self.method._scores, Network):
-            return Constraints.of(model, self.srm, self.family, self.schema, self.inputs.columns).over(
-                model, self.outputs
-            )
-        return Constraints.of(model, self.srm, self.family, self.schema, features)
+            inputs = Features(model, self.schema, self.basis, self.inputs.columns)
+            return Constraints.of(inputs, self.srm, self.family).over(model, self.outputs)
+        return Constraints.of(Features(model, self.schema, self.basis, features), self.srm, self.family)
 
     def hypothesis(self, params: Floats, shift: Floats | None = None) -> Parametric:
         inputs = 0 if isinstance(self.method._scores, Constant) else self.inputs.columns
@@ -135,15 +139,20 @@ class Problem:
         assert self.schema is not None
         return self.level_shares.of(self.schema, self.inputs, lambda: self.dataset.inputs_of(self.inputs))
 
+    @property
+    def _needs_averages(self) -> bool:
+        """Whether levels with no training rows are left to the schema. An additive model's terms handle theirs."""
+        return not (self.schema is None or self.schema.is_numeric or isinstance(self.basis, AdditiveBasis))
+
     def lacks_levels(self) -> bool:
         """Whether some level of the schema has no weight in these rows, as may happen in a fold."""
-        if self.schema is None or self.schema.is_numeric or self.inputs is self.described:
+        if not self._needs_averages or self.inputs is self.described:
             return False
         return not all(shares.all() for shares in self._shares().values())
 
     def with_averages(self, f: Parametric) -> Parametric:
         """The hypothesis with the rule for levels that have no training rows. It reads the rows only if it must."""
-        if self.schema is None or self.schema.is_numeric:
+        if self.schema is None or not self._needs_averages:
             return f
         may_lack = self.inputs is not self.described
         if not may_lack and not any(column.unused or column.open for column in self.schema.columns):
@@ -166,6 +175,8 @@ class Problem:
             yield
         except BadColumnError as error:
             are_inputs = self.basis is None or not self.is_linear
+            if isinstance(self.basis, AdditiveBasis) and isinstance(error.column, int):
+                raise BadColumnError(self.basis.names.features[error.column], error.rule) from None
             if not (self.schema and are_inputs and isinstance(error.column, int)):
                 raise
             raise BadColumnError(self.schema.feature_names[self.schema.order[error.column]], error.rule) from None

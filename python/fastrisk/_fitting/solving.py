@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from fastrisk import _fastrisk
+from fastrisk._additive.basis import AdditiveBasis
 from fastrisk._errors import ConvergenceWarning, warn
 from fastrisk._fastrisk import CompiledLoss, Data
 from fastrisk._fit import Fit
 from fastrisk._fitting.convergence import convergence_warning, divergence
 from fastrisk._fitting.problem import Problem
+from fastrisk._fitting.smoothness import smoothing_of, smoothness_of, with_lams
 from fastrisk._fitting.start import given_start
 from fastrisk._hypotheses import Parametric
 from fastrisk._memory import Memory, why_no_memory
@@ -98,7 +100,9 @@ def run(
     callback = (
         None if problem.method.algorithm.callback is None and iterates is None else _Callback(problem, data, iterates)
     )
-    arguments = problem.outputs, problem.constraints(data.columns), recipe, start, callback, progress, memory
+    smoothing = smoothing_of(problem) if problem.srm.lam == "reml" else None
+    given = problem if smoothing is None else replace(problem, srm=replace(problem.srm, lam=0.0))
+    arguments = problem.outputs, given.constraints(data.columns), recipe, start, callback, progress, memory, smoothing
     with problem.naming_columns():
         solution = Solution(**_fastrisk.fit(_kernel(problem), data, *arguments))
     return solution, callback is not None and callback.has_halted
@@ -116,12 +120,17 @@ def read(problem: Problem, solution: Solution) -> Fit:
     if solution.status == "diverged":
         raise divergence(solution)
     factor, risk, family = 1.0, solution.risk, problem.family
+    smoothness = smoothness_of(problem, solution) if isinstance(problem.basis, AdditiveBasis) else None
     if family and solution.scale is not None:
         problem = replace(problem, family=family._with_last(solution.scale))
     elif solution.status == "collapsed":
         risk = -math.inf
     elif family and not family._is_complete:
-        problem = replace(problem, family=family._estimated(solution.risk))
+        # REML allows for the degrees of freedom that the fit has used.
+        used = 0.0 if solution.smoothness is None else min(solution.smoothness[0].sum(), problem.inputs.n - 1)
+        problem = replace(problem, family=family._estimated(solution.risk / (1 - used / problem.inputs.n)))
+    if isinstance(problem.basis, AdditiveBasis):
+        problem = with_lams(problem, solution)
     f = problem.with_averages(problem.hypothesis(solution.params, solution.shift))
     if problem.family and problem.family._is_complete:
         factor, risk = problem.family._terms()[0], problem.family._log_loss(risk, problem.data, f.params, f.shift)
@@ -145,5 +154,6 @@ def read(problem: Problem, solution: Solution) -> Fit:
         feature_names=f._feature_names,
         solver=tuple(solution.solver),
         had_offset=problem.had_offset,
+        _smoothness=smoothness,
         _memory=None if solution.memory is None else Memory(*solution.memory),
     )

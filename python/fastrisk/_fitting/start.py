@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from fastrisk._additive.basis import AdditiveBasis
 from fastrisk._hypotheses import Hypothesis, Parametric
+from fastrisk._names import listed
 from fastrisk._network import NetworkHypothesis
 from fastrisk._values import Floats
 
@@ -20,7 +22,11 @@ def given_start(start: Any, like: Parametric) -> Floats:
         return _network_start(f, like)
     params = f._in_user_units()
     theirs, ours = (getattr(one.model, "model", one.model) for one in (f, like))
-    if type(f) is Parametric and f.schema and like.schema and f.schema.feature_names != like.schema.feature_names:
+    if isinstance(f.basis, AdditiveBasis) or isinstance(like.basis, AdditiveBasis):
+        if f._feature_names != like._feature_names:
+            found, needed = (listed(one._feature_names or ()) for one in (f, like))
+            raise ValueError(f"start has the features {found}, but X gives {needed}")
+    elif type(f) is Parametric and f.schema and like.schema and f.schema.feature_names != like.schema.feature_names:
         params = like.schema.adopt(params, f.schema, f.basis is None)
     if getattr(theirs, "basis", None) not in (None, getattr(ours, "basis", None)):
         raise ValueError(f"start belongs to {f.model!r}, whose coefficients mean something else in {like.model!r}")

@@ -134,7 +134,7 @@ class _Inference:
         srm = (ERM(loss) if method._beta else method.strategy).as_srm(fit.n, data.weight)
         self.is_penalised = bool(srm.lam or method._beta)
         self.kernel = f.family._base_kernel() if f.family else loss._kernel()
-        self.constraints = Constraints.of(method._scores, srm, f.family, f.schema, data.columns)
+        self.constraints = Constraints.of(f._layout, srm, f.family)
         self.family: families.Family | None = getattr(method.model, "family", None) or family_of(loss)
         """The family whose likelihood the loss is, with its estimated parameters left out."""
         self.has_model = self.family is not None or isinstance(loss, losses.Tweedie)

@@ -10,6 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from fastrisk import _fastrisk
+from fastrisk._additive.basis import AdditiveBasis
 from fastrisk._data.adapters import as_dataset
 from fastrisk._data.dataset import Classes, Dataset
 from fastrisk._data.samples import LazySample
@@ -178,7 +179,8 @@ class ViewLearner(Learner):
     @property
     def has_fitted_basis(self) -> bool:
         """Whether the basis follows the range of X. A held-out outlier would then cost a fold's fit its digits."""
-        return self.problem.basis is not None and self.problem.basis.to_user is not None
+        basis = self.problem.basis
+        return isinstance(basis, AdditiveBasis) or (basis is not None and basis.to_user is not None)
 
     def validation(self, f: Hypothesis | None) -> CompiledLoss:
         family = f.family if f else self.problem.family
@@ -210,7 +212,8 @@ class ViewLearner(Learner):
         problem = replace(problem, srm=self.srm(problem.inputs), level_shares=LevelShares())
         if self.has_fitted_basis:
             inputs = problem.dataset.inputs_of(problem.inputs)
-            problem = replace(problem, basis=choose_basis(problem.method, problem.srm, inputs, problem.schema))
+            basis = choose_basis(problem.method, problem.srm, inputs, problem.schema, self.problem.basis)
+            problem = replace(problem, basis=basis)
         if not lacks_classes or rows.classes is None:
             return problem
         classes = rows.classes[present]

@@ -146,7 +146,7 @@ def _alone_in_their_class(rows: Listed) -> Indices:
 def _step(learner: ViewLearner, fit: Fit, rows: Listed, entries: Indices) -> LeftOut | None:
     """For these of the entries, or None if the step serves none."""
     f, kind, size = fit._parametric(), learner.problem.family or learner.method.strategy.loss, rows.entries
-    if isinstance(kind, StudentT):
+    if learner.method._chooses_lam or isinstance(kind, StudentT):
         return None
     problem = replace(_on(learner, rows), basis=f.basis)
     if problem.family and problem.family._is_fitted_in_turn:

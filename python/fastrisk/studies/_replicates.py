@@ -19,7 +19,7 @@ from fastrisk._fitting.solving import solve
 from fastrisk._hypotheses import Hypothesis
 from fastrisk._links import Link
 from fastrisk._method import Method
-from fastrisk._models import Constant, Finite, Polynomial
+from fastrisk._models import Additive, Constant, Finite, Polynomial
 from fastrisk._pairing import kernel_for
 from fastrisk._population import Empirical, Sample
 from fastrisk._population.distributions import RESERVED_REPLICATE, Population
@@ -155,7 +155,7 @@ def is_batched(learner: Any, setting: Setting) -> bool:
     family = getattr(learner.model, "family", None)
     estimates = family and not family._is_complete and (isinstance(setting.loss, Log) or family._shapes_base)
     needs_fit = setting.keeps_results and setting.shortcut is None
-    return not (estimates or needs_fit or isinstance(learner._scores, Finite))
+    return not (estimates or needs_fit or isinstance(learner._scores, Finite | Additive))
 
 
 def _is_held(n: int, P: Population) -> bool:

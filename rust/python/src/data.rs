@@ -10,6 +10,7 @@ use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
+use crate::additive::{GivenInput, GivenTerm, additive};
 use crate::arrays::{values, view};
 use crate::attend::{attend, to_python};
 use crate::model::CompiledModel;
@@ -103,6 +104,11 @@ impl FeatureMap {
             frequencies: values(Some(&frequencies))?,
             phases: values(Some(&phases))?,
         })))
+    }
+
+    #[staticmethod]
+    fn additive(inputs: Vec<GivenInput>, terms: Vec<GivenTerm>) -> PyResult<Self> {
+        Ok(Self(Arc::new(data::FeatureMap::Additive(additive(inputs, terms)?))))
     }
 }
 

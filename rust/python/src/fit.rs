@@ -2,6 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
+use fastrisk_core::fit::smoothness::fit_with_smoothness;
 use fastrisk_core::fit::{
     self as fitting, Algorithm, Batches, Memory, Problem, Record, Rule, Sampling, Schedule, Settings, Solution, Status,
     Step,
@@ -13,6 +14,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
+use crate::additive::{Smoothing, describe_smoothness};
 use crate::arrays::values;
 use crate::attend::{attend, call_back, to_python};
 use crate::data::Data;
@@ -168,6 +170,7 @@ pub fn describe(py: Python<'_>, solution: Solution) -> PyResult<Bound<'_, PyDict
 
 /// `callback` takes the iteration, objective, passes, seconds and parameters, and returns whether to stop.
 /// A mini-batch run goes on from `memory`, if there is one, and then returns its own.
+/// With `smoothing`, REML chooses the penalty.
 #[pyfunction]
 #[allow(clippy::too_many_arguments)]
 pub fn fit<'py>(
@@ -180,6 +183,7 @@ pub fn fit<'py>(
     callback: Option<Py<PyAny>>,
     progress: Option<bool>,
     memory: Option<MemoryFields<Bound<PyUntypedArray>>>,
+    smoothing: Option<Smoothing<'py>>,
 ) -> PyResult<Bound<'py, PyDict>> {
     let outputs = data.width(outputs);
     let (py, penalty, start) = (constraints.l1.py(), constraints.penalty(outputs)?, values(start)?);
@@ -198,14 +202,25 @@ pub fn fit<'py>(
     }
     settings.start = Some(&start[..]).filter(|start| !start.is_empty());
     settings.callback = if callback.is_some() { Some(&observe) } else { None };
-    let (solution, scale) = attend(py, progress, |watch| {
+    let reml = smoothing.as_ref().map(|given| (&given.smooths[..], given.likelihood.get()));
+    let ((solution, chosen), scale) = attend(py, progress, |watch| {
         data.with_dataset(|dataset| {
             let problem = Problem { dataset, loss: &*kernel.0, outputs, intercept, penalty, standardize };
-            fitting::fit_with_scale(problem, &settings, watch)
+            let Some(reml) = reml else {
+                let (solution, scale) = fitting::fit_with_scale(problem, &settings, watch)?;
+                return Ok(((solution, None), scale));
+            };
+            let ((solution, chosen), scale) = fit_with_smoothness(problem, reml, &settings, watch)?;
+            Ok(((solution, Some(chosen)), scale))
         })
     })?;
     let fields = describe(py, solution)?;
     fields.set_item(intern!(py, "scale"), scale)?;
+    if let Some((chosen, smoothing)) = chosen.zip(smoothing.as_ref()) {
+        fields.set_item("lams", chosen.strengths)?;
+        fields.set_item("are_lams_settled", chosen.is_settled)?;
+        fields.set_item("smoothness", describe_smoothness(chosen.smoothness, &smoothing.pairs)?)?;
+    }
     fields.set_item(intern!(py, "memory"), memory.map(|memory| write_memory(py, memory)))?;
     Ok(fields)
 }

@@ -1,5 +1,6 @@
 //! The extension module `fastrisk._fastrisk`: arrays in, errors out.
 
+mod additive;
 mod arrays;
 mod attend;
 mod data;
@@ -24,6 +25,8 @@ mod _fastrisk {
     use fastrisk_core::{parallel, simd};
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use crate::additive::{distinct_values, smoothness};
     #[pymodule_export]
     use crate::attend::afford;
     #[pymodule_export]

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use faer::linalg::matmul::matmul;
 use faer::{Accum, Mat, MatMut, MatRef, Par};
 
+use super::additive::{Additive, Unmixed};
 use super::{Batch, Rows, Scratch, Shape, Source, check_finite, room};
 use crate::Result;
 use crate::kernel::{Block, Dense, Stream, Tile};
@@ -25,7 +26,11 @@ pub enum FeatureMap {
         mixing: Option<Mat<f64>>,
     },
     /// √(2/D)·cos(x·ω + phase), with the D frequencies of each input side by side.
-    Fourier { frequencies: Vec<f64>, phases: Vec<f64> },
+    Fourier {
+        frequencies: Vec<f64>,
+        phases: Vec<f64>,
+    },
+    Additive(Additive),
 }
 
 /// Chebyshev fit, in t², of sin(2πt)/t on |t| ≤ ¼.
@@ -46,11 +51,15 @@ impl FeatureMap {
         match self {
             Self::Polynomial { terms, .. } => terms.len(),
             Self::Fourier { phases, .. } => phases.len(),
+            Self::Additive(model) => model.features(),
         }
     }
 
     /// The relative rounding of a feature, to first order, given that of each input.
     fn epsilon(&self, feature: usize, input: impl Fn(usize) -> f64) -> f64 {
+        if let Self::Additive(model) = self {
+            return model.epsilon(feature, input);
+        }
         // Cosines of dependent inputs are not dependent, so the inputs' rounding hides no lack of rank among them.
         let Self::Polynomial { centre, scale, terms, mixing, .. } = self else { return f64::EPSILON };
         // Only rounding beyond that of f64 is counted, since the algorithms allow for their own arithmetic.
@@ -107,6 +116,7 @@ impl FeatureMap {
                     })
                 ));
             }
+            Self::Additive(_) => unreachable!("its blocks are sparse, and it writes them itself"),
         }
     }
 }
@@ -141,11 +151,14 @@ pub struct Mapped {
 impl Source for Mapped {
     fn shape(&self) -> Shape {
         let (inner, features) = (self.source.shape(), self.map.features());
-        let shape = Shape::dense(inner.rows, features, false);
+        let shape = match &*self.map {
+            FeatureMap::Additive(model) => model.shape(inner.rows),
+            _ => Shape::dense(inner.rows, features, false),
+        };
         let block_rows = match (inner.picks, inner.foreign) {
-            (true, false) => shape.block_rows.min(((1 << 18) / features.max(1)).max(8)),
+            (true, false) => shape.block_rows.min(((1 << 18) / shape.entries.max(1)).max(8)),
             // The user's code wants long batches, but their features must still fit in memory.
-            (_, true) => inner.block_rows.min(((1 << 22) / features.max(1)).max(8)),
+            (_, true) => inner.block_rows.min(((1 << 22) / shape.entries.max(1)).max(8)),
             (false, false) => inner.block_rows,
         };
         let are_powers = matches!(*self.map, FeatureMap::Polynomial { .. });
@@ -154,6 +167,9 @@ impl Source for Mapped {
 
     fn batch<'s>(&'s self, rows: &Rows, scratch: &'s mut Scratch) -> Result<Batch<'s>> {
         let batch = self.source.batch(rows, scratch.inner.get_or_insert_default())?;
+        if let FeatureMap::Additive(model) = &*self.map {
+            return Ok(Batch { x: model.block((&batch, rows), &mut scratch.x, &mut scratch.terms)?, ..batch });
+        }
         let (count, features) = (rows.count(), self.map.features());
         let out = room(&mut scratch.x.values, count * features);
         self.map.apply(&batch.x, &mut scratch.y, out);
@@ -170,5 +186,11 @@ impl Source for Mapped {
 
     fn epsilon(&self, column: usize) -> f64 {
         self.map.epsilon(column, |input| self.source.epsilon(input))
+    }
+
+    fn unmixed(&self) -> Option<(Mapped, &Unmixed)> {
+        let FeatureMap::Additive(model) = &*self.map else { return None };
+        let unmixed = model.unmixed()?;
+        Some((Mapped { source: self.source.clone(), map: unmixed.map.clone() }, unmixed))
     }
 }

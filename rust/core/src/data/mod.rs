@@ -1,5 +1,6 @@
 //! Sources of row blocks.
 
+pub mod additive;
 mod array;
 mod by_rows;
 mod compressed;
@@ -14,6 +15,7 @@ mod table;
 
 use std::ops::Range;
 
+pub use additive::Unmixed;
 pub use array::{Array, Dtype};
 pub use by_rows::copy_by_rows;
 pub use compressed::Compressed;
@@ -123,6 +125,7 @@ pub struct Scratch {
     pub y: Vec<f64>,
     pub weight: Vec<f64>,
     pub offset: Vec<f64>,
+    pub terms: additive::TermScratch,
     /// For a source that wraps another.
     pub inner: Option<Box<Scratch>>,
 }
@@ -154,6 +157,10 @@ pub trait Source: Send + Sync {
     /// The relative rounding of one column, where columns differ in type.
     fn epsilon(&self, _column: usize) -> f64 {
         self.shape().epsilon
+    }
+    /// If some columns are combinations of B-splines, the same rows with those in their place.
+    fn unmixed(&self) -> Option<(Mapped, &Unmixed)> {
+        None
     }
 }
 

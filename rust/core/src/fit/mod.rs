@@ -7,6 +7,7 @@ mod nonlinear;
 mod plan;
 mod scale;
 mod session;
+pub mod smoothness;
 mod stages;
 mod sweep;
 mod trace;
@@ -144,8 +145,29 @@ pub struct Solution {
     pub stages: Vec<&'static str>,
 }
 
+impl Solution {
+    /// Counts what was spent before its history began.
+    fn begin_after(&mut self, passes: f64, seconds: f64) {
+        for record in &mut self.history {
+            (record.passes, record.seconds) = (record.passes + passes, record.seconds + seconds);
+        }
+    }
+}
+
 pub fn fit(problem: Problem, settings: &Settings, watch: &Watch) -> Result<Solution> {
     let report = watch.reporter();
+    in_session(problem, settings, watch, |session, penalty, start| {
+        Ok(session.solve(penalty, start, &mut session.newton(), Some(&report))?.0)
+    })
+}
+
+/// Lends a session for one fit, with the problem's penalty and the start of the settings as it takes them.
+fn in_session<T>(
+    problem: Problem,
+    settings: &Settings,
+    watch: &Watch,
+    job: impl FnOnce(&Session, &Penalty, Option<Vec<f64>>) -> Result<T>,
+) -> Result<T> {
     // Least squares ends in one step from anywhere, and so has no use for a sample.
     let (modelled, kind) = (problem.dataset.modelled(), problem.loss.traits().kind);
     let wants_sample = matches!((settings.algorithm, settings.start), (Algorithm::Auto, None))
@@ -159,5 +181,5 @@ pub fn fit(problem: Problem, settings: &Settings, watch: &Watch) -> Result<Solut
     let start = settings
         .start
         .map(|start| session.lend(&penalty, |objective| objective.translate(start.to_vec(), Origin::Zero)));
-    Ok(session.solve(&penalty, start, &mut session.newton(), Some(&report))?.0)
+    job(&session, &penalty, start)
 }

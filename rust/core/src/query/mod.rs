@@ -1,6 +1,7 @@
 //! Every question to the data is a `Query`, which any `Dataset` answers with mergeable sums.
 
 mod check;
+mod distinct;
 mod dual;
 mod each;
 mod factors;
@@ -25,12 +26,14 @@ mod selection;
 mod sparse_row;
 mod sufficient;
 mod trials;
+mod unmixed;
 mod wire;
 
 use std::sync::Arc;
 
 use faer::MatRef;
 
+pub use distinct::Distinct;
 pub use dual::{DualCheck, DualSums};
 pub use each::{Each, answer_each};
 pub use factors::FactorHessian;

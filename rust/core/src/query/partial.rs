@@ -2,7 +2,7 @@
 
 use faer::Mat;
 
-use super::{DualSums, FactorHessian, RaySums, RunningMean, Selected};
+use super::{Distinct, DualSums, FactorHessian, RaySums, RunningMean, Selected};
 use crate::kernel::{Moments, add_to_triangle};
 use crate::loss::Signs;
 use crate::simd::axpy;
@@ -32,6 +32,7 @@ pub struct Partial {
     pub dual: DualSums,
     pub ray: RaySums,
     pub selected: Selected,
+    pub distinct: Vec<Distinct>,
     pub each: Vec<Partial>,
     /// The first row whose inputs are finite but whose score is not. The other sums then mean nothing.
     pub overflow: Option<usize>,
@@ -59,6 +60,11 @@ impl Partial {
             self.each = later.each;
         } else {
             self.each.iter_mut().zip(later.each).for_each(|(own, later)| own.merge(later));
+        }
+        if self.distinct.is_empty() {
+            self.distinct = later.distinct;
+        } else {
+            self.distinct.iter_mut().zip(later.distinct).for_each(|(own, later)| own.merge(later));
         }
         if self.moments.is_empty() {
             self.moments = later.moments;

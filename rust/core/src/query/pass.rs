@@ -11,7 +11,8 @@ use super::matrices::{Accumulator, LARGE_SIDE};
 use super::modelled::by_linearising;
 use super::plan::Plan;
 use super::trials::Trials;
-use super::{DualCheck, Partial, Query, Request, RunningMean, Selection, dual, moments, ray, selection};
+use super::unmixed::by_unmixing;
+use super::{DualCheck, Partial, Query, Request, RunningMean, Selection, distinct, dual, moments, ray, selection};
 use crate::data::{Batch, Rows, SLACK, Scratch, Shape, Source, check_finite, misalignment, room};
 use crate::kernel::{Block, Moments, Stream, Tile};
 use crate::loss::{Form, Loss, Recession, Smoothing, Terms, Traits};
@@ -90,12 +91,16 @@ pub fn run(source: &dyn Source, loss: &dyn Loss, query: &Query, watch: &Watch) -
     if let Some(sums) = by_linearising(source, loss, query, watch)? {
         return Ok(sums);
     }
+    if let Some(sums) = by_unmixing(source, loss, query, watch)? {
+        return Ok(sums);
+    }
     let Query { request, params, outputs, shift, form, .. } = *query;
     let scorer = &Scorer { source, loss, params, shift };
     match request {
         Request::OuterProducts(products) => return products.run(scorer, watch),
         Request::Each(each) => return each.run(source, loss, query, watch),
         Request::Select(Selection::NearKink(near)) => return near.run(scorer, watch),
+        Request::Select(Selection::Distinct(most)) => return distinct::run(source, most, watch),
         Request::Select(Selection::Sample(stride)) => {
             let moments = run(source, loss, &Query { request: Request::Moments, ..*query }, watch)?;
             return Ok(Partial { selected: selection::sample(scorer, *stride, outputs, watch)?, ..moments });

@@ -7,6 +7,7 @@ use faer::Mat;
 use super::check::blame;
 use super::masked::FAR_BELOW;
 use super::plan::Plan;
+use super::unmixed::Change;
 use crate::data::{Batch, Rows, Scratch, Shape, Source, room};
 use crate::kernel::{Stream, Tile};
 use crate::loss::{Domain, Kind, Link, Traits, leaders};
@@ -53,6 +54,9 @@ fn predict<T: Send>(
     watch: &Watch,
     write: impl Fn(&[f64], usize, &mut [T]) + Sync,
 ) -> Result<()> {
+    if let Some(change) = Change::of(source, shift) {
+        return predict(&change.source, &change.forward(params), &change.shift(), out, watch, write);
+    }
     let shape = source.shape();
     let (outputs, width) = (params.len() / (shape.columns + 1), out.len() / shape.rows.max(1));
     let plan = Plan::new(&shape, 1, block_rows(&shape, outputs), (shape.entries + 4) * outputs, 0);

@@ -20,6 +20,8 @@ pub enum Selection {
     /// One row in this many, of those that have weight. The columns' moments come too, which spares a read.
     Sample(usize),
     NearKink(NearKink),
+    /// In `distinct`, at most so many of the distinct values of each column. All columns must be dense.
+    Distinct(Vec<usize>),
 }
 
 /// For a loss with kinks. A row is *settled* if its slope is the same throughout its band about the score at `centre`,

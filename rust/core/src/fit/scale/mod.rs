@@ -65,14 +65,46 @@ impl Rows<'_> {
     }
 }
 
+/// `None` unless the loss depends on a scale that is estimated.
+fn search_for(loss: &dyn Loss) -> Option<Box<dyn Search>> {
+    match loss.traits().scale {
+        Scale::StudentT { df, .. } => Some(Box::new(student::StudentScale { df })),
+        Scale::NegativeBinomial { .. } => Some(Box::new(shape::CountShape)),
+        Scale::Given | Scale::FromRisk => None,
+    }
+}
+
+/// As `fit_with_scale`, where each fit is a `job` that depends on the scale in ways of its own. The rounds end once a new
+/// scale would lower the mean log loss by less than `least_gain`.
+pub(super) fn in_turn_with_scale<T>(
+    problem: Problem,
+    least_gain: f64,
+    watch: &Watch,
+    job: impl Fn(Problem) -> Result<(Solution, T)>,
+) -> Result<((Solution, T), Option<f64>)> {
+    let Some(search) = search_for(problem.loss) else { return Ok((job(problem)?, None)) };
+    let meter = Meter::default();
+    let rows = Rows { problem: &problem, meter: &meter, watch };
+    let (mut scale, mut rounds) = (search.first(&rows)?, 1);
+    loop {
+        let (passes, seconds) = (meter.passes(), meter.seconds());
+        let (mut solution, found) = job(Problem { loss: &search.loss(scale)?, ..problem.clone() })?;
+        meter.charge(solution.history.last().map_or(0.0, |record| record.passes), 0.0)?;
+        let is_finite = !matches!(solution.status, Status::Collapsed | Status::Diverged);
+        let (best, gain) = if is_finite { search.best(&rows, &solution, scale)? } else { (scale, 0.0) };
+        if gain < least_gain || rounds == MOST_ROUNDS {
+            solution.begin_after(passes, seconds);
+            let status = if gain < least_gain { solution.status } else { Status::Stopped };
+            return Ok(((Solution { certified: false, status, ..solution }, found), Some(scale)));
+        }
+        (scale, rounds) = (best, rounds + 1);
+    }
+}
+
 /// As `fit`. If the loss depends on a scale that is estimated, the solution is under that scale, which comes with it.
 pub fn fit_with_scale(problem: Problem, settings: &Settings, watch: &Watch) -> Result<(Solution, Option<f64>)> {
-    let search: &dyn Search = match problem.loss.traits().scale {
-        Scale::StudentT { df, .. } => &student::StudentScale { df },
-        Scale::NegativeBinomial { .. } => &shape::CountShape,
-        Scale::Given | Scale::FromRisk => return Ok((fit(problem, settings, watch)?, None)),
-    };
-    let (solution, scale) = alternate(problem, search, settings, watch)?;
+    let Some(search) = search_for(problem.loss) else { return Ok((fit(problem, settings, watch)?, None)) };
+    let (solution, scale) = alternate(problem, &*search, settings, watch)?;
     // The likelihood is not concave in the scale, so a duality gap holds only for the coefficients.
     Ok((Solution { certified: false, ..solution }, Some(scale)))
 }

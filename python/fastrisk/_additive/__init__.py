@@ -1,0 +1,1 @@
+"""The features of additive models, and the pictures of their terms."""
