@@ -16,7 +16,7 @@ from fastrisk._data.adapters import as_dataset
 from fastrisk._data.dataset import Dataset
 from fastrisk._data.schema import Schema
 from fastrisk._hypotheses import Hypothesis, Parametric, Scored
-from fastrisk._inference.covariance import summarize
+from fastrisk._inference.report import summarize
 from fastrisk._inference.summary import Summary
 from fastrisk._links import Link
 from fastrisk._memory import Memory
@@ -170,17 +170,26 @@ class Fit(Hypothesis):
         return updated
 
     def summary(
-        self, X: Any, y: Any = None, cov: str = "auto", *, sample_weight: Any = None, offset: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        cov: str = "auto",
+        *,
+        sample_weight: Any = None,
+        offset: Any = None,
+        groups: Any = None,
     ) -> Summary:
         """Gives standard errors, tests and information criteria.
 
         Args:
             X: The training inputs.
             y: The training targets.
-            cov: `"auto"`, `"model"`, `"HC3"` or `"sandwich"` (HC0). `"auto"` gives the model's errors, but HC3 under
-                plain weights and on overdispersed data. A loss with no likelihood gets a sandwich.
+            cov: `"auto"`, `"model"`, `"HC1"`, `"HC3"` or `"sandwich"` (HC0). `"auto"` gives the model's errors, but
+                HC3 under plain weights and on overdispersed data. A loss with no likelihood gets a sandwich.
             sample_weight: The training weights.
             offset: The training offset.
+            groups: The independent units, for clustered errors: a label for each row, or the name of a column. A list
+                of two gives two-way errors.
 
         Returns:
             A `Summary`, which prints as a table.
@@ -190,7 +199,7 @@ class Fit(Hypothesis):
             >>> fit.summary([0, 1, 2, 3], [1, 3, 4, 8]).stderr.round(3)
             array([0.794, 0.424])
         """
-        return summarize(self, X, y, cov, sample_weight, offset)
+        return summarize(self, X, y, cov, sample_weight, offset, groups)
 
     def plot(self, ax: Any = None) -> Any:
         """Draws the objective's approach to its minimum.

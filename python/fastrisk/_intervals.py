@@ -21,6 +21,13 @@ def hall(mean: float, stderr: float, skewness: float, df: float, tail: float) ->
     return mean - stderr * inverse(t), mean - stderr * inverse(-t)
 
 
+def few_clusters(clusters: int, rows: int, tail: float) -> float:
+    """Korn and Graubard's factor for a variance that rests on so many clusters, and not on the rows."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(clusters - 1, tail) / stdtrit(rows - 1, tail)) ** 2
+
+
 def korn_graubard(rate: float, variance: float, size: float, tail: float) -> Interval:
     """Clopper and Pearson's interval at the effective sample size (Korn and Graubard 1998).
 

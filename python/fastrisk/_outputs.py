@@ -28,9 +28,11 @@ from fastrisk._data.memory import ArrayData
 from fastrisk._data.partitions import Partitioned
 from fastrisk._errors import BadValueError
 from fastrisk._fastrisk import CompiledLoss, Data
+from fastrisk._grouped_risk import Bound, GroupedRows
 from fastrisk._links import CLASS_LINKS, PROBABILITY_LINKS, Link
 from fastrisk._pairing import kernel_for
 from fastrisk._results import Risk
+from fastrisk._values import Floats
 from fastrisk.losses import Log, Loss, ZeroOne, as_loss
 
 
@@ -43,7 +45,9 @@ def mean_loss(
     proba: ArrayLike | None = None,
     classes: ArrayLike | None = None,
     sample_weight: ArrayLike | Counts | None = None,
-) -> Risk:
+    groups: Any = None,
+    by: Any = None,
+) -> Any:
     """The mean loss of a model's outputs, given in exactly one form.
 
     Args:
@@ -55,9 +59,11 @@ def mean_loss(
         classes: The label of each column of `proba` or `score`, or for a single column the negative and then the
             positive label. A frame whose columns are named after the classes needs none.
         sample_weight: Weights, or `Counts`.
+        groups: The independent units, for a clustered standard error: a label for each row, or a list of two columns.
+        by: A label for each row. Each of these subgroups gets a risk.
 
     Returns:
-        A `Risk`.
+        A `Risk`. With `by`, a dict from each label to its `Risk`.
 
     Examples:
         >>> fr.mean_loss("squared", [1, 2, 3], [1, 2, 6]).value
@@ -81,8 +87,15 @@ def mean_loss(
         y, sample_weight = computed(y), computed(sample_weight)
         check_indexes(y=y, **{form: given}, sample_weight=getattr(sample_weight, "counts", sample_weight))
     is_error_rate = loss == "zero_one" or isinstance(loss, ZeroOne)
+    grouped = None
+    if groups is not None or by is not None:
+        # As in partitions, the outputs take the place of X.
+        grouped = GroupedRows.of(parts or ArrayData(given, y, sample_weight), groups, by)
     if is_error_rate and form == "prediction":
-        return _error_rate(y, given, sample_weight, parts)
+        if grouped is None:
+            return _error_rate(y, given, sample_weight, parts)
+        _check_coding(np.any(list(grouped.rows.map(_coding_of_part)), axis=0))
+        return grouped.risks(partial(_bound, _mismatch_kernel, _mismatches, np.zeros(1)))
     outputs = parts.store.header if parts else live_numbers(form, given, sample_weight)
     width = outputs.shape[1] if outputs.ndim == 2 else 1
     kernel = (_cached if type(loss) is str else _kernel)(loss, form, width)
@@ -104,6 +117,9 @@ def mean_loss(
         if is_error_rate and form == "proba":
             _fastrisk.risk(_cached("log", form, width), data, params)  # checks that they are probabilities
             params = np.array([-0.5]) if width == 1 else params
+        if grouped:
+            step, params = partial(_outputs_as_offsets, form, columns), np.zeros(width) if params is None else params
+            return grouped.risks(partial(_bound, partial(_kernel, loss, form, width), step, params))
         tally = _fastrisk.risk(kernel, data, params)
     except BadValueError as error:
         raise (error if error.argument == "y" else error.renamed(form)) from None
@@ -192,6 +208,17 @@ def _outputs_as_offsets(form: str, columns: ClassColumns | None, rows: ArrayData
 def _mismatches(rows: ArrayData) -> ArrayData:
     wrong = np.not_equal(*_labels(rows.y, rows.X, rows.sample_weight))
     return ArrayData(None, wrong, rows.sample_weight, None, rows.total_weight)
+
+
+def _mismatch_kernel() -> CompiledLoss:
+    return _MISMATCH
+
+
+def _bound(
+    kernel: Callable[[], CompiledLoss], step: Callable[[ArrayData], ArrayData], params: Floats, rows: ArrayData
+) -> list[Bound]:
+    """Rows that hold a model's outputs in place of X. A compiled loss cannot travel to them, so it is built there."""
+    return [(kernel(), step(rows).bind(len(params)), params, None)]
 
 
 def _in_parts(parts: Partitioned, step: Callable[[ArrayData], ArrayData]) -> Data:

@@ -21,6 +21,8 @@ class Shape(NamedTuple):
     greatest: float = math.inf
     is_discrete: bool = False
     """Whether the values are 0-1 losses, or differences of two."""
+    clusters: int | None = None
+    """The number of independent units, unless those are the rows."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +32,7 @@ class Risk:
     Attributes:
         value: The risk. `float(risk)` gives it too.
         n: The rows of positive weight, or the sum of the `Counts`.
-        stderr: The standard error. NaN for a single row.
+        stderr: The standard error. NaN for a single row, or a single cluster.
         method: `"sample"`, `"closed_form"`, `"quadrature"` or `"monte_carlo"`.
 
     Examples:
@@ -81,14 +83,17 @@ class Risk:
         """
         tail = (1 - real("level", level, "strictly between 0 and 1")) / 2
         shape = Shape(*self._shape)
+        units = shape.clusters or self.n
         if shape.is_discrete:
             # Both methods take the variance without Bessel's correction.
-            variance = self.stderr**2 * (self.n - 1) / self.n if self.n > 1 else 0.0
+            variance = self.stderr**2 * (units - 1) / units if units > 1 else 0.0
+            if 1 < units < self.n:
+                variance *= _intervals.few_clusters(units, self.n, tail)
             method = _intervals.tango if shape.least < 0 else _intervals.korn_graubard
             return method(self.value, variance, shape.size, tail)
         if self.stderr == 0 or math.isinf(self.value):
             return self.value, self.value
-        low, high = _intervals.hall(self.value, self.stderr, shape.skewness, self.n - 1, tail)
+        low, high = _intervals.hall(self.value, self.stderr, shape.skewness, units - 1, tail)
         return max(low, min(shape.least, self.value)), min(high, max(shape.greatest, self.value))
 
     def __float__(self) -> float:

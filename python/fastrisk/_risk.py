@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, overload
 
 import numpy as np
@@ -15,7 +16,9 @@ from fastrisk._data.adapters import as_dataset
 from fastrisk._data.arrays import Counts
 from fastrisk._data.binding import moments
 from fastrisk._data.dataset import Dataset
+from fastrisk._data.partitions import Partitioned
 from fastrisk._fastrisk import CompiledLoss
+from fastrisk._grouped_risk import Bound, GroupedRows
 from fastrisk._hypotheses import Hypothesis, Parametric, Scored, as_hypothesis
 from fastrisk._links import Link
 from fastrisk._network import NetworkHypothesis
@@ -62,6 +65,22 @@ def risks_of_all(loss: Loss | str, hypotheses: Sequence[Hypothesis], rows: Datas
     return [risks[place] for place in range(len(hypotheses))]
 
 
+def _bound(loss: Loss | str, hypotheses: Sequence[Hypothesis], rows: Dataset) -> list[Bound]:
+    prepared = [prepare(loss, f, rows) for f in hypotheses]
+    return [(kernel, data, params, shift) for kernel, (data, params, shift, _) in prepared]
+
+
+def pooled_risk(loss: Loss | str, hypotheses: Sequence[Hypothesis], grouped: GroupedRows) -> Any:
+    """The risk of one hypothesis, or the difference of two. With subgroups, a dict of them."""
+    rows, columns = grouped.rows, None
+    if isinstance(rows, Partitioned):
+        hypotheses, schemas = zip(*(f._knowing(rows) for f in hypotheses), strict=True)
+        if all(schemas):
+            columns = list(dict.fromkeys(column.name for schema in schemas for column in schema.columns))
+            grouped = replace(grouped, rows=rows.narrowed(columns))
+    return grouped.risks(partial(_bound, loss, hypotheses), columns)
+
+
 @overload
 def empirical_risk(
     loss: Loss | str,
@@ -71,7 +90,23 @@ def empirical_risk(
     *,
     sample_weight: Weights = None,
     offset: ArrayLike | None = None,
+    groups: Any = None,
+    by: None = None,
 ) -> Risk: ...
+
+
+@overload
+def empirical_risk(
+    loss: Loss | str,
+    f: Hypothesis | Callable[[Any], Any],
+    X: Any,
+    y: ArrayLike | None = None,
+    *,
+    sample_weight: Weights = None,
+    offset: ArrayLike | None = None,
+    groups: Any = None,
+    by: ArrayLike,
+) -> dict[Any, Risk]: ...
 
 
 @overload
@@ -83,7 +118,23 @@ def empirical_risk(
     *,
     sample_weight: Weights = None,
     offset: ArrayLike | None = None,
+    groups: Any = None,
+    by: None = None,
 ) -> list[Risk]: ...
+
+
+@overload
+def empirical_risk(
+    loss: Loss | str,
+    f: Sequence[Any],
+    X: Any,
+    y: ArrayLike | None = None,
+    *,
+    sample_weight: Weights = None,
+    offset: ArrayLike | None = None,
+    groups: Any = None,
+    by: ArrayLike,
+) -> list[dict[Any, Risk]]: ...
 
 
 def empirical_risk(
@@ -94,7 +145,9 @@ def empirical_risk(
     *,
     sample_weight: Weights = None,
     offset: ArrayLike | None = None,
-) -> Risk | list[Risk]:
+    groups: Any = None,
+    by: Any = None,
+) -> Any:
     """The weighted mean loss of a hypothesis, with its standard error.
 
     Args:
@@ -104,16 +157,25 @@ def empirical_risk(
         y: The targets.
         sample_weight: Weights, of which only the ratios matter, or `Counts`.
         offset: Added to the scores.
+        groups: The independent units, for a clustered standard error: a label for each row, the name of a column, or
+            a list of two of those.
+        by: Subgroups that each get a risk: a label for each row, or the name of a column.
 
     Returns:
-        A `Risk`, whose `interval()` is for the expected risk if f was not fitted to these rows. For a list, a list.
+        A `Risk`, whose `interval()` is for the expected risk if f was not fitted to these rows. With `by`, a dict
+        from each label to its `Risk`. For a list of hypotheses, a list.
 
     Examples:
         >>> fr.empirical_risk("squared", fr.Linear().at([2.0]), [1, 2, 3], [2, 5, 4])
         1.7 ± 1.2 (n=3)
     """
     rows = as_dataset(X, y, sample_weight, offset)
-    if isinstance(f, list | tuple) and all(map(callable, f)):
+    is_list = isinstance(f, list | tuple) and all(map(callable, f))
+    if groups is not None or by is not None:
+        grouped = GroupedRows.of(rows, groups, by)
+        risks = [pooled_risk(loss, [as_hypothesis(one)], grouped) for one in (f if is_list else [f])]
+        return risks if is_list else risks[0]
+    if is_list:
         return risks_of_all(loss, list(map(as_hypothesis, f)), rows)
     kernel, (data, params, shift, _) = prepare(loss, as_hypothesis(f), rows)
     return Risk._from_tally(_fastrisk.risk(kernel, data, params, shift), data.n)

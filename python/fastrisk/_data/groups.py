@@ -14,6 +14,8 @@ from fastrisk._data.shuffles import in_memory
 
 TABLE_ENTRIES = 4
 """Whole numbers are coded by a table, with no sort, if it needs at most so many entries for each row."""
+ALONE = 2**32 - 1
+"""The engine's code for a row that is a group by itself."""
 
 
 class Groups(NamedTuple):
@@ -107,3 +109,16 @@ def within(name: str, whole: Groups, part: Groups) -> Groups:
     if (whole.labels[places] != part.labels).any():
         raise ValueError(f"{name} changed between two reads: persist the collection, or write it to Parquet")
     return whole._replace(codes=places.astype(np.uint32)[part.codes] if len(places) else part.codes)
+
+
+def for_gradients(groupings: Sequence[Groups]) -> list[tuple[NDArray[np.uint32], int]]:
+    """The codes of each grouping and its number of groups, as the engine sums gradients by them.
+
+    A crossing may have a group for nearly every row, so its single rows are marked as needing no sums.
+    """
+    given = [(groups.codes, len(groups.labels)) for groups in groupings]
+    if len(given) == 3:
+        has_several = groupings[2].sizes > 1
+        codes = np.where(has_several, has_several.cumsum() - 1, ALONE).astype(np.uint32)
+        given[2] = codes[groupings[2].codes], int(has_several.sum())
+    return given

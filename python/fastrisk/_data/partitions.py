@@ -16,7 +16,7 @@ from fastrisk._data.binding import design
 from fastrisk._data.callables import scores_of
 from fastrisk._data.dataset import Classes, ClassFinder, Dataset, Layouts, ScoreFunction
 from fastrisk._data.frames import FrameReader
-from fastrisk._data.groups import Groups, crossed, group_codes, united, within, without_codes
+from fastrisk._data.groups import Groups, crossed, for_gradients, group_codes, united, within, without_codes
 from fastrisk._data.labels import as_labels, coded, distinct, is_numeric
 from fastrisk._data.levels import Levels, found_in, merged
 from fastrisk._data.memory import ArrayData, memory_data
@@ -138,7 +138,10 @@ class Reading:
         return rows
 
     def data(self, part: Part, outputs: int) -> Data:
-        return self.rows(part).matched(self.schema).bind(outputs, ("csr",))
+        return self._bound(self.rows(part), outputs)
+
+    def _bound(self, rows: ArrayData, outputs: int) -> Data:
+        return rows.matched(self.schema).bind(outputs, ("csr",))
 
     def run(self, job: Callable[[ArrayData], T], part: Part) -> T:
         return job(self.rows(part))
@@ -147,7 +150,8 @@ class Reading:
         return job(memory_data(X, offset=offset if self.offset is None else self.offset))
 
     def answer(self, steps: list[tuple[Any, ...]], message: bytes, outputs: int, part: Part) -> bytes:
-        return _fastrisk.answer(compiled_loss(steps), self.data(part, outputs), message)
+        rows = self.rows(part)
+        return _fastrisk.answer(compiled_loss(steps), self._bound(rows, outputs), message, for_gradients(rows.groups))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

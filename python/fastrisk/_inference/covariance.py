@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-
 from fastrisk import _fastrisk, families, losses
-from fastrisk._data.adapters import as_dataset
+from fastrisk._data.groups import Groups, for_gradients
 from fastrisk._fastrisk import CompiledLoss, Data
-from fastrisk._hypotheses import Hypothesis, Parametric
+from fastrisk._hypotheses import Parametric
 from fastrisk._inference.curvature import Fitted, free_parameters
-from fastrisk._inference.dispersion import is_overdispersed
-from fastrisk._inference.likelihood import family_of, has_plain_weights, log_likelihood
-from fastrisk._inference.summary import Summary
-from fastrisk._models import Finite
-from fastrisk._network import Network
-from fastrisk._nonlinear import Nonlinear
-from fastrisk._risk import prepare
+from fastrisk._inference.dispersion import Residuals, is_overdispersed
+from fastrisk._inference.likelihood import family_of
+from fastrisk._inference.quantile import Density, slopes_of
+from fastrisk._inference.variances import Form, Variances
 from fastrisk._solution import Constraints
 from fastrisk._specification import Specification
 from fastrisk._strategies import ERM
@@ -31,14 +26,13 @@ MOST_STEP = 0.1
 """A Newton step whose square is above this share of an estimate's variance shows that a fit is not the minimiser."""
 RISK_ROUNDING, SCORE_ROUNDING = 1e-12, 1e-14
 """A step is rounding if it gains less than the first share of the risk, or moves the parameters by the second."""
+SAME_RISK = 1e-7
+"""A loss with a kink has no Newton step. Its rows are taken for the training rows if the risks agree to this share."""
 
-_DEPENDENT = "the columns are dependent, so the coefficients are not identified"
-_REDUNDANT = "the columns of the Jacobian are dependent, so the coefficients are not identified"
-_REFUSALS = {"not_identified": _DEPENDENT, "not_a_minimum": "the fit is not at a local minimum on these rows"}
-_FULL_LEVERAGE = (
-    "Coefficients that rest on a row of leverage 1 have no HC3 error. "
-    "If the weights are counts, exposures or precisions, use cov='model'."
-)
+SANDWICHES = "sandwich", "HC1", "HC3", "clustered"
+_NO_MINIMISER = "there is no minimiser, so the estimates are arbitrary"
+_OTHER_ROWS = "the fit is not the minimiser on these rows. Pass the training data, weights and offset"
+_REFUSALS = {"not_separated": _NO_MINIMISER, "not_a_minimum": "the fit is not at a local minimum on these rows"}
 
 
 class Outcome(Protocol):
@@ -53,83 +47,48 @@ class Outcome(Protocol):
     @property
     def gap(self) -> float: ...
     @property
+    def empirical_risk(self) -> float: ...
+    @property
     def rank(self) -> int | None: ...
     @property
     def feature_names(self) -> tuple[str, ...] | None: ...
     def _parametric(self) -> Parametric: ...
 
 
-def summarize(fit: Outcome, X: Any, y: Any, cov: str, sample_weight: Any, offset: Any) -> Summary:
-    assert isinstance(fit, Hypothesis)
-    if cov not in ("auto", "model", "sandwich", "HC3"):
-        raise ValueError(f"cov must be 'auto', 'model', 'sandwich' or 'HC3', not {cov!r}")
-    if isinstance(fit.method._scores, Finite):
-        raise ValueError("a Finite model is chosen, not estimated, so it has no standard errors: use fr.compare")
-    if isinstance(fit.method._scores, Network):
-        raise ValueError(
-            "many weights give a Network the same function, so they have no standard errors: "
-            "use fr.cross_validate or fr.compare"
-        )
-    rows = as_dataset(X, y, sample_weight, offset)
-    _, (data, params, shift, outputs) = prepare(fit.method.strategy.loss, fit, rows)
-    f = replace(fit._parametric(), params=params.reshape(-1, outputs), shift=shift)
-    inference = _Inference(fit, f, data)
-    has_intercept = inference.constraints.intercept
-    estimate = np.roll(f._in_user_units(), 1, axis=0)[0 if has_intercept else 1 :]
-    estimate = estimate if outputs > 1 else estimate[:, 0]
-
-    cov = inference.choose(cov, has_plain_weights(rows, data))
-    try:
-        covariance, df = inference.covariance(cov)
-        stderr = np.sqrt(np.diag(covariance)).reshape(estimate.shape)
-        note = _FULL_LEVERAGE if np.isnan(stderr).any() else None
-    except _NoErrors as reason:
-        covariance, df, stderr = None, math.inf, estimate * np.nan
-        note = f"No standard errors: {reason}."
-
-    family = inference.family
-    letter = "coef" if isinstance(fit.method._scores, Nonlinear) else "x"
-    labels = None if fit.classes is None else tuple(fit.classes.tolist())
-    return Summary(
-        names=("intercept",) * has_intercept
-        + (fit.feature_names or tuple(f"{letter}{j}" for j in range(data.columns))),
-        classes=labels if outputs > 1 else None,
-        estimate=estimate,
-        stderr=stderr,
-        covariance=covariance,
-        cov=cov,
-        df=df,
-        n=data.n,
-        log_likelihood=log_likelihood(family, f, data, inference.risk(), rows) if family else math.nan,
-        parameters=inference.parameters + (family is not None and not family._is_complete),
-        note=note,
-        positive_class=labels[1] if labels and outputs == 1 else None,
-        penalised=inference.is_penalised,
-    )
-
-
-class _NoErrors(Exception):
+class NoErrors(Exception):
     """Says why classical standard errors would mislead."""
 
 
-class _Covariance(NamedTuple):
-    """The engine's answer. Unless it is a sandwich, it is the inverse Hessian of the mean objective."""
+class Errors(NamedTuple):
+    cov: str
+    df: float = math.inf
+    variances: Variances | None = None
+    excess: float = math.nan
+    """The mean excess risk of a fit to as many rows."""
 
-    matrix: Floats
-    has_full_leverage: bool
+
+class _Found(NamedTuple):
+    """The engine's answer. See `Covariance` in its `inference` module."""
+
+    basis: Floats
+    of_levels: Floats
+    has_levels: bool
+    sandwich: tuple[Any, ...] | None
+    reliance: tuple[Any, ...] | None
+    aliased: Floats
+    separated: Floats
     risk: float
     parameters: float
+    influence: float
     decrement: float
-    """The squared length of Newton's step, in coordinates where the Hessian is the identity."""
     mean_variance: float
-    """Of those coordinates."""
 
 
-class _Inference:
+class Inference:
     """A fit on its training rows."""
 
-    def __init__(self, fit: Outcome, f: Parametric, data: Data) -> None:
-        self.fit, self.f, self.data = fit, f, data
+    def __init__(self, fit: Outcome, f: Parametric, data: Data, groupings: tuple[Groups, ...]) -> None:
+        self.fit, self.f, self.data, self.groupings = fit, f, data, groupings
         method, loss, outputs = fit.method, fit.method.strategy.loss, f.params.shape[1]
         srm = (ERM(loss) if method._beta else method.strategy).as_srm(fit.n, data.weight)
         self.is_penalised = bool(srm.lam or method._beta)
@@ -137,9 +96,11 @@ class _Inference:
         self.constraints = Constraints.of(f._layout, srm, f.family)
         self.family: families.Family | None = getattr(method.model, "family", None) or family_of(loss)
         """The family whose likelihood the loss is, with its estimated parameters left out."""
-        self.has_model = self.family is not None or isinstance(loss, losses.Tweedie)
-        """Whether the loss implies a variance of y."""
-        self.has_free_scale = self.family._has_free_scale if self.family else self.has_model
+        self.slopes = slopes_of(loss, isinstance(self.family, families.Laplace))
+        """Those of a quantile's loss."""
+        self.has_model = not self.slopes and (self.family is not None or isinstance(loss, losses.Tweedie))
+        """Whether the loss implies a variance of y, and its errors take that."""
+        self.has_free_scale = self.has_model and (self.family is None or self.family._has_free_scale)
         self.free = free_parameters(f.params, self.constraints)
         self.parameters = float(self.free.sum() - (self.free.all(axis=1).sum() if outputs > 1 else 0))
         if fit.rank is not None and self.free[:-1].all():
@@ -152,12 +113,30 @@ class _Inference:
             self._risk = _fastrisk.risk(self.kernel, self.data, self.f.params, self.f.shift)[0]
         return self._risk
 
+    @cached_property
+    def residuals(self) -> Residuals:
+        if self.kernel.shape == "quadratic":
+            return Residuals(self.risk(), 0.0, self.data.n)
+        return Residuals(*_fastrisk.residuals(self._fisher_kernel(), self.data, self.f.params, self.f.shift))
+
+    def deviance_and_dispersion(self) -> tuple[float, float]:
+        """Both take weights at face value."""
+        if not self.has_model or isinstance(self.family, families.StudentT):
+            return math.nan, math.nan
+        # The squared loss is twice the half deviance that the others are.
+        deviance = (1 if self.kernel.shape == "quadratic" else 2) * (self.risk() - self.residuals.least_loss)
+        df = self.residuals.n * max(self.f.outputs - 1, 1) - self.parameters
+        dispersion = self.data.weight * self.residuals.pearson / df if df >= LEAST_DF else math.nan
+        return self.data.weight * max(deviance, 0), dispersion
+
     def choose(self, cov: str, plain_weights: bool) -> str:
         """The kind of covariance that a request gives."""
-        if cov in ("sandwich", "HC3"):
+        if self.groupings:
+            return "clustered"
+        if cov in SANDWICHES:
             return cov
         if not self.has_model:
-            return "HC3" if cov == "auto" and plain_weights else "sandwich"
+            return "HC3" if cov == "auto" and plain_weights and not self.slopes else "sandwich"
         if self.is_penalised:
             return "posterior"
         if cov == "model":
@@ -166,67 +145,97 @@ class _Inference:
             return "HC3"
         return "model"
 
-    def covariance(self, cov: str) -> tuple[Floats, float]:
-        """The covariance of the flattened estimates, and its degrees of freedom."""
+    def errors(self, cov: str) -> Errors:
         self._check()
-        is_sandwich = cov in ("sandwich", "HC3")
-        kernel = self._sandwich_kernel() if is_sandwich else self._fisher_kernel()
-        found = self._ask(kernel, cov)
+        found = self._ask_of_quantile(cov, self.slopes) if self.slopes else self._ask_of_smooth_loss(cov)
+        # The engine finds no dependences among the levels of several factors, but the fit may have.
+        self.parameters = found.parameters if found.has_levels else min(self.parameters, found.parameters)
+        cov = "HC1" if cov == "HC3" and not found.has_levels else cov
+        factor, df = self._sandwich_factor(cov) if cov in SANDWICHES else self._model_factor()
+        # The unit of the weights has no bearing on how precise the fit is.
+        unit = 1.0 if cov in SANDWICHES or self.has_free_scale else self.data.weight / self.data.n
+        if not self.slopes:
+            self._require_minimiser(found, unit * factor * found.mean_variance)
+
+        inverse = Form.square(found.basis, found.of_levels)
+        variances = Variances(
+            self.f,
+            self.constraints.intercept,
+            inverse,
+            errors=Form(found.basis, *found.sandwich) if found.sandwich else inverse,
+            factor=factor,
+            reliance=Form(found.basis, *found.reliance) if found.reliance else None,
+            aliased=found.aliased,
+            separated=found.separated,
+            has_levels=found.has_levels,
+            is_difference=len(self.groupings) > 1,
+        )
+        excess = found.influence / 2 * (self.f.family._terms()[0] if self.f.family else 1)
+        return Errors(cov, df, variances, excess if found.has_levels and not found.separated.size else math.nan)
+
+    def _ask_of_smooth_loss(self, cov: str) -> _Found:
+        kernel = self._sandwich_kernel() if cov in SANDWICHES else self._fisher_kernel()
+        family, surplus = self.f.family, None
+        if cov in SANDWICHES and isinstance(family, families.StudentT) and family.scale is not None:
+            surplus = CompiledLoss("student_t_surplus", family.df, family.scale)
+        found = self._ask(kernel, cov, surplus=surplus)
         if kernel is self.kernel:
             self._risk = found.risk
-        self.parameters = found.parameters
-        if is_sandwich:
-            factor, df = 1.0, self._residual_df() if cov == "HC3" and self.has_free_scale else math.inf
-        else:
-            factor, df = self._model_factor(kernel, found.risk)
-        # The unit of the weights has no bearing on how precise the fit is.
-        unit = 1.0 if is_sandwich or self.has_free_scale else self.data.weight / self.data.n
-        self._require_minimiser(found, unit * factor * found.mean_variance)
-        matrix = np.multiply(found.matrix, factor, out=found.matrix)
-        return matrix.reshape((math.isqrt(matrix.size),) * 2), df
+        return found
 
-    def _ask(self, kernel: CompiledLoss, cov: str) -> _Covariance:
-        f, constraints, intercept = self.f, self.constraints, self.data.columns
+    def _ask_of_quantile(self, cov: str, slopes: tuple[float, float]) -> _Found:
+        family, risk = self.f.family, self.risk()
+        if family and isinstance(self.fit.method.strategy.loss, losses.Log):
+            risk = family._log_loss(risk, self.data, self.f.params, self.f.shift)
+        if self.fit.status == "stopped" or not math.isclose(risk, self.fit.empirical_risk, rel_tol=SAME_RISK):
+            raise NoErrors(_OTHER_ROWS)
+        self._residual_df()
+        density = Density.at(self.f, self.data, slopes, self.parameters)
+        if density is None:
+            raise NoErrors("the fit is exact, so its residuals have no density")
+        return self._ask(density.kernel(slopes, is_signed=cov == "clustered"), cov, near_share=density.near_share)
+
+    def _ask(
+        self, kernel: CompiledLoss, cov: str, surplus: CompiledLoss | None = None, near_share: float | None = None
+    ) -> _Found:
+        f, constraints = self.f, self.constraints
         has_full_rank = self.fit.rank == self.data.columns or bool(constraints.l2.all())
-        fitted = Fitted(kernel, self.data, f.params, f.shift, constraints, has_full_rank)
-        features = np.arange(intercept) if f.schema is None else f.schema.to_user(np.arange(intercept))
-        terms = [intercept] * constraints.intercept + features.tolist()
-        surplus = None
-        if isinstance(f.family, families.StudentT) and f.family.scale is not None:
-            surplus = CompiledLoss("student_t_surplus", f.family.df, f.family.scale)
+        separated_under = self.kernel if self.fit.status == "no_minimizer" else None
+        fitted = Fitted(kernel, self.data, f.params, f.shift, constraints, has_full_rank, separated_under)
+        # Two columns give V₁ + V₂ − V₁₂ (Cameron, Gelbach and Miller 2011).
+        counts = [len(groups.labels) for groups in self.groupings]
+        factors = [sign * count / (count - 1) for sign, count in zip((1, 1, -1), counts, strict=False)]
         try:
-            found = _fastrisk.covariance(fitted, cov, terms, None if f.basis is None else f.basis.to_user, surplus)
+            found = _fastrisk.covariance(fitted, cov, for_gradients(self.groupings), factors, surplus, near_share)
         except MemoryError as error:
-            raise _NoErrors(f"the covariance of {self.free.sum():,} parameters does not fit in memory") from error
+            raise NoErrors(f"the covariance of {self.free.sum():,} parameters does not fit in memory") from error
         if isinstance(found, str):
-            is_redundant = found == "not_identified" and isinstance(self.fit.method._scores, Nonlinear)
-            raise _NoErrors(_REDUNDANT if is_redundant else _REFUSALS[found])
-        return _Covariance(**found)
+            raise NoErrors(_REFUSALS[found])
+        return _Found(**found)
 
     def _check(self) -> None:
-        fit, constraints = self.fit, self.constraints
+        fit, constraints, is_kinked = self.fit, self.constraints, self.kernel.shape == "kinked"
         reasons = {
             "under a Beta prior, the posterior is a Beta distribution": fit.method._beta,
-            "there is no minimiser, as under separation, so the estimates are arbitrary": fit.status == "no_minimizer",
             "an L1 or group penalty selects and shrinks the coefficients, so they are not normal about the truth": (
                 constraints.l1.any() or (constraints.groups and constraints.group_weight)
             ),
             "some coefficients lie on their bounds": not self.free[:-1].all(),
-            "this loss has a kink, and no curvature to invert": self.kernel.shape == "kinked",
-            _DEPENDENT: fit.rank is not None and fit.rank < self.data.columns and not constraints.l2.any(),
+            "this loss has a kink, and no curvature to invert": is_kinked and not self.slopes,
+            _NO_MINIMISER: fit.status == "no_minimizer" and self.kernel.shape != "smooth",
         }
         if reason := next((reason for reason, holds in reasons.items() if holds), None):
-            raise _NoErrors(reason)
+            raise NoErrors(reason)
 
-    def _require_minimiser(self, found: _Covariance, variance: float) -> None:
+    def _require_minimiser(self, found: _Found, variance: float) -> None:
         rounding = RISK_ROUNDING * abs(found.risk) + SCORE_ROUNDING**2 * (self.f.params**2).sum()
         # Rows that are fitted exactly show no variance, so only the solver's own tolerance bounds the step.
-        tolerance = 4 * self.fit.gap if found.has_full_leverage else 0
+        tolerance = 4 * self.fit.gap if found.reliance or found.separated.size else 0
         if found.decrement > MOST_STEP * variance + rounding + tolerance:
-            raise _NoErrors("the fit is not the minimiser on these rows. Pass the training data, weights and offset")
+            raise NoErrors(_OTHER_ROWS)
 
     def _fisher_kernel(self) -> CompiledLoss:
-        """The loss with its expected curvature. For gamma and Tweedie, its value is the squared Pearson residual."""
+        """The loss with its expected curvature."""
         loss, family = self.fit.method.strategy.loss, self.f.family
         if isinstance(family, families.StudentT) and family.scale is not None:
             return CompiledLoss("student_t_fisher", family.df, family.scale)
@@ -239,22 +248,29 @@ class _Inference:
         is_tweedie = isinstance(self.fit.method.strategy.loss, losses.Tweedie)
         return self._fisher_kernel() if is_tweedie and self.kernel.shape == "other" else self.kernel
 
-    def _model_factor(self, kernel: CompiledLoss, risk: float) -> tuple[float, float]:
+    def _sandwich_factor(self, cov: str) -> tuple[float, float]:
+        """The correction for a small sample, and the degrees of freedom of a free scale."""
+        if cov == "sandwich" or (cov == "HC3" and not self.has_free_scale):
+            return 1.0, math.inf
+        df = self._residual_df()
+        n = df + self.parameters
+        factor = {"HC1": n / df, "HC3": 1.0, "clustered": (n - 1) / df}[cov]
+        if self.groupings:
+            df = min(len(groups.labels) for groups in self.groupings) - 1.0
+        return factor, df if self.has_free_scale else math.inf
+
+    def _model_factor(self) -> tuple[float, float]:
         """What takes the inverse Hessian to the inverse information times a free dispersion, and the latter's df."""
         if not self.has_free_scale:
             return 1 / (self.data.weight * (self.f.family._terms()[0] if self.f.family else 1)), math.inf
         if isinstance(self.family, families.StudentT):
             return 1 / self.data.n, math.inf
-        # The squared loss is twice the half deviance that the others are.
-        dispersion = 2 * risk if kernel is self.kernel else risk
         df = self._residual_df()
-        return dispersion / df, df
+        return (2 if self.kernel.shape == "quadratic" else 1) * self.residuals.pearson / df, df
 
     def _residual_df(self) -> float:
-        """Rows of no exposure do not count. Of the losses with a free scale, only Tweedie's allows them."""
-        n = float(self.data.n)
-        if isinstance(self.fit.method.strategy.loss, losses.Tweedie):
-            n = _fastrisk.pearson(self.kernel, self.data, self.f.params, self.f.shift)[1]
+        """Rows of no exposure do not count."""
+        n = self.residuals.n if self.has_model else self.data.n
         if n - self.parameters < LEAST_DF:
-            raise _NoErrors("there are no more rows than parameters")
+            raise NoErrors("there are no more rows than parameters")
         return n - self.parameters

@@ -21,6 +21,8 @@ class Fitted(NamedTuple):
     constraints: Constraints
     has_full_rank: bool
     """Whether the columns are known to be independent, or all have a ridge. That spares a pass."""
+    separated_under: CompiledLoss | None = None
+    """If the fit found separation, the loss that it minimised."""
 
 
 class Curvature(NamedTuple):
@@ -45,8 +47,7 @@ class Curvature(NamedTuple):
         constraints: Constraints,
         has_full_rank: bool,
     ) -> Self:
-        found = cls(**_fastrisk.curvature(Fitted(kernel, data, params, shift, constraints, has_full_rank)))
-        return found._replace(basis=found.basis.reshape(len(found.penalty_share), len(found.penalty_gradient)).T)
+        return cls(**_fastrisk.curvature(Fitted(kernel, data, params, shift, constraints, has_full_rank)))
 
 
 def free_parameters(params: Floats, constraints: Constraints) -> NDArray[np.bool_]:

@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from fastrisk import _fastrisk, families
 from fastrisk._fastrisk import CompiledLoss, Data
 from fastrisk._hypotheses import Parametric
 
 LEVEL = 0.01
 """Of the one-sided test. A false alarm costs little, since the sandwich is valid either way."""
+
+
+class Residuals(NamedTuple):
+    """Weighted means over the training rows."""
+
+    pearson: float
+    """Of the squared Pearson residuals."""
+    least_loss: float
+    """Of the loss of a perfect fit."""
+    n: float
+    """The sample size, without the rows of no exposure."""
 
 
 def is_overdispersed(family: families.Family, f: Parametric, data: Data, parameters: float) -> bool:

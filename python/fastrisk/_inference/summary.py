@@ -4,11 +4,25 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from fastrisk import _fastrisk
+from fastrisk._data.adapters import as_inputs
+from fastrisk._hypotheses import Parametric
+from fastrisk._inference.bands import bands
+from fastrisk._inference.variances import Variances
+from fastrisk._inference.wald import Test, features_of, wald
+from fastrisk._links import Link
 from fastrisk._values import Floats, real
+
+MATRICES = 3
+"""Forming the covariance holds so many matrices of its size."""
+RATIOS: dict[Link | None, str] = {Link.LOG: "rate_ratio", Link.LOGIT: "odds_ratio"}
+"""What the exponential of a coefficient is."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -20,8 +34,8 @@ class Summary:
         classes: The label of each column of `estimate`, or None if it is a vector.
         estimate: The intercept and the coefficients.
         stderr: Their standard errors. NaN where classical errors are not valid, and `note` then says why.
-        covariance: Of the flattened estimates, or None with no errors.
-        cov: `"model"`, `"HC3"`, `"sandwich"` (HC0) or `"posterior"` (Laplace's approximation, under a ridge).
+        cov: `"model"`, `"HC1"`, `"HC3"`, `"sandwich"` (HC0), `"clustered"`, or `"posterior"` (Laplace's approximation,
+            under a ridge).
         df: The degrees of freedom of `z`. Infinite unless a dispersion was estimated.
         n: The rows of positive weight, or the sum of the `Counts`.
         log_likelihood: NaN for a loss that is no likelihood.
@@ -29,6 +43,11 @@ class Summary:
         note: Why errors are missing, or None.
         positive_class: Of two classes, the one that a positive coefficient favours. Otherwise None.
         penalised: Whether the fit had a penalty or a prior. Its intervals are then credible ones, and `p` is NaN.
+        aliased: The names of the coefficients that are not identified, as when their columns are dependent.
+        separated: The names of those that separation leaves infinite or undetermined.
+        clusters: The number of clusters in each column of `groups`.
+        deviance: Twice the log-likelihood ratio of a perfect fit, at a dispersion of 1. NaN outside the GLM families.
+        dispersion: Pearson's statistic over n - p. NaN likewise.
 
     Examples:
         >>> x, y = [0, 1, 2, 3, 4, 5], ["no", "no", "yes", "no", "yes", "yes"]
@@ -41,15 +60,38 @@ class Summary:
     classes: tuple[Any, ...] | None
     estimate: Floats
     stderr: Floats
-    covariance: Floats | None
     cov: str
     df: float
     n: int
     log_likelihood: float
     parameters: float
     note: str | None
-    positive_class: Any = None
-    penalised: bool = False
+    positive_class: Any
+    penalised: bool
+    aliased: tuple[str, ...]
+    separated: tuple[str, ...]
+    clusters: tuple[int, ...]
+    deviance: float
+    dispersion: float
+    _f: Parametric
+    _variances: Variances | None
+    """None if no estimate has an error."""
+    _excess: float
+    """The forecast for the training rows."""
+
+    @cached_property
+    def covariance(self) -> Floats | None:
+        """Of the flattened estimates, or None if none has an error. It is formed when it is first asked for."""
+        if self._variances is None:
+            return None
+        try:
+            _fastrisk.afford(MATRICES * float(self.estimate.size) ** 2)
+        except MemoryError:
+            size = self.estimate.size
+            raise MemoryError(
+                f"the covariance of {size:,} estimates does not fit: use stderr, test or predict"
+            ) from None
+        return self._variances.matrix()
 
     @property
     def z(self) -> Floats:
@@ -76,6 +118,12 @@ class Summary:
         """The Bayesian information criterion."""
         return math.log(self.n) * self.parameters - 2 * self.log_likelihood
 
+    def _quantile(self, level: float) -> float:
+        """The standard errors on each side of an interval."""
+        from scipy.special import stdtrit
+
+        return float(stdtrit(self.df, (1 + real("level", level, "strictly between 0 and 1")) / 2))
+
     def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
         """Confidence intervals, or credible ones under a penalty.
 
@@ -91,10 +139,83 @@ class Summary:
             >>> low.round(2), high.round(2)
             (array([-2.02, -0.44]), array([2.62, 2.04]))
         """
-        from scipy.special import stdtrit
-
-        margin = stdtrit(self.df, (1 + real("level", level, "strictly between 0 and 1")) / 2) * self.stderr
+        margin = self._quantile(level) * self.stderr
         return self.estimate - margin, self.estimate + margin
+
+    def test(self, term: Any) -> tuple[float, int, float]:
+        """Wald's joint test that a term has no effect. It leaves out the combinations that have no error.
+
+        Args:
+            term: A column, by its name or its number in an array; a term of an `Additive` model; one of `names`;
+                or a list of these.
+
+        Returns:
+            The named tuple `(statistic, df, p)`. The statistic is F where a scale was estimated, with `df` and
+            `summary.df` degrees of freedom, and otherwise chi-squared. Under a penalty `p` is NaN.
+
+        Examples:
+            >>> import pandas as pd
+            >>> X, y = pd.DataFrame({"soil": list("aabbcc")}), [1, 2, 4, 5, 4, 6]
+            >>> statistic, df, p = fr.Method(fr.Linear(), fr.ERM("squared")).fit(X, y).summary(X, y).test("soil")
+            >>> round(statistic, 2), df, round(p, 3)
+            (7.17, 2, 0.072)
+        """
+        terms = term if isinstance(term, list | tuple) else [term]
+        rows = np.unique(np.array([row for one in terms for row in self._rows_of(one)], np.intp))
+        if self._variances is None:
+            return Test(math.nan, 0, math.nan)
+        found = wald(self._variances, self.estimate, rows, self.df)
+        return found._replace(p=math.nan) if self.penalised else found
+
+    def _rows_of(self, term: Any) -> list[int]:
+        first = len(self.names) - self._f._layout.size
+        if first and isinstance(term, str) and term == "intercept":
+            return [0]
+        return [first + feature for feature in features_of(self._f, term)]
+
+    def predict(self, X: Any, level: float = 0.95, *, offset: ArrayLike | None = None) -> tuple[Floats, Floats, Floats]:
+        """The mean of y at some rows, with its confidence interval. That says nothing of the spread of y itself.
+
+        Args:
+            X: The rows.
+            level: The probability of each interval.
+            offset: Added to the scores. It is needed if the fit had one.
+
+        Returns:
+            The estimate, and the lower and upper ends, which are NaN where it has no error. For two classes the mean
+            is the positive one's probability, and K classes give n × K. A quantile's loss gives that quantile.
+
+        Examples:
+            >>> x, y = [0, 1, 2, 3], [0, 2, 1, 3]
+            >>> summary = fr.Method(fr.Linear(), fr.ERM("squared")).fit(x, y).summary(x, y)
+            >>> np.round(summary.predict([1.5]), 2).ravel()
+            array([ 1.5 , -0.54,  3.54])
+        """
+        found = self._f._for_each_row(partial(bands, self._variances, self._quantile(level)), as_inputs(X, offset))
+        return found[..., 0], found[..., 1], found[..., 2]
+
+    def forecast(self, n: ArrayLike) -> Any:
+        """The mean excess risk, over the model's best, that a fit to n such rows would have.
+
+        It is tr(H⁻¹G)/(2n), from the loss's mean Hessian H and the covariance G of its gradient. That needs no true
+        model, but n well above the number of parameters. It leaves out the bias of a penalty.
+
+        Args:
+            n: A number of rows, or an array of them. With `groups`, they come in clusters like these.
+
+        Returns:
+            The excess risk in the fit's own loss, shaped like `n`. NaN if there are no errors, or there is separation.
+
+        Examples:
+            >>> x, y = [0, 1, 2, 3], [0, 2, 1, 3]
+            >>> round(fr.Method(fr.Linear(), fr.ERM("squared")).fit(x, y).summary(x, y).forecast(100), 4)
+            0.0061
+        """
+        sizes = np.asarray(n)
+        if sizes.dtype.kind not in "iuf" or not (sizes > 0).all():
+            raise ValueError(f"n must be a positive number of rows, not {n!r}")
+        excess = self._excess * self.n / sizes
+        return excess if sizes.ndim else float(excess)
 
     def table(self, level: float = 0.95) -> dict[str, Any]:
         """Columns for a data frame.
@@ -103,7 +224,8 @@ class Summary:
             level: The probability of the intervals from `"low"` to `"high"`.
 
         Returns:
-            A dict from the name of each column to its values.
+            A dict from the name of each column to its values. A log link adds `"rate_ratio"` and a logit adds
+            `"odds_ratio"`, the exponential of the estimate, with `"ratio_low"` and `"ratio_high"`.
 
         Examples:
             >>> x, y = [0, 1, 2, 3], [0, 2, 1, 3]
@@ -115,27 +237,38 @@ class Summary:
         )
         low, high = self.interval(level)
         columns = {"estimate": self.estimate, "stderr": self.stderr, "z": self.z, "p": self.p, "low": low, "high": high}
+        if ratio := RATIOS.get(self._f.link):
+            with np.errstate(over="ignore"):
+                columns |= {ratio: np.exp(self.estimate), "ratio_low": np.exp(low), "ratio_high": np.exp(high)}
         return {"term": terms, **{name: values.ravel() for name, values in columns.items()}}
 
-    def __repr__(self) -> str:
+    def _table_lines(self) -> list[str]:
         table = self.table()
-        terms = [term if term.isprintable() else repr(term) for term in table.pop("term")]
+        terms = table.pop("term")
+        hidden = {"ratio_low", "ratio_high", *(("z", "p") if self.penalised else ())}
+        names = [name for name in table if name not in hidden] if self._variances else ["estimate"]
+        rows = np.flatnonzero(self._variances.level_places < 0) if self._variances else range(len(terms))
+        labels = {i: terms[i] if terms[i].isprintable() else repr(terms[i]) for i in rows}
         titles = {"z": "z" if math.isinf(self.df) else "t", "low": "2.5%", "high": "97.5%"}
-        if self.penalised:
-            del table["z"], table["p"]
-        shown = table if self.covariance is not None else {"estimate": table["estimate"]}
-        width = max(map(len, terms), default=0)
-        lines = [" " * width + "".join(f"{titles.get(name, name):>12}" for name in shown)]
-        for i, term in enumerate(terms):
-            lines.append(
-                term.ljust(width)
-                + "".join(f"{values[i]:12.{3 if name in 'zp' else 5}g}" for name, values in shown.items())
-            )
-        facts = [f"n={self.n:,}"]
+        width = max(map(len, labels.values()), default=0)
+        lines = [" " * width + "".join(f"{titles.get(name, name.replace('_', ' ')):>12}" for name in names)]
+        for i, label in labels.items():
+            cells = (f"{table[name][i]:12.{3 if name in ('z', 'p') else 5}g}" for name in names)
+            lines.append(label.ljust(width) + "".join(cells))
+        if left_out := len(terms) - len(labels):
+            lines.append(f"and {left_out:,} levels of large factors, which table() lists")
+        return lines
+
+    def __repr__(self) -> str:
+        facts, measures = [f"n={self.n:,}"], []
         if self.positive_class is not None:
             facts.append(f"positive class {self.positive_class!r}")
-        if self.covariance is not None:
+        if self._variances:
             facts.append(f"{self.cov} errors" + (", credible intervals" if self.penalised else ""))
+        if self.clusters:
+            facts.append(" and ".join(f"{count:,}" for count in self.clusters) + " clusters")
+        if not math.isnan(self.deviance):
+            facts.append(f"deviance={self.deviance:.8g}, dispersion={self.dispersion:.5g}")
         if not math.isnan(self.log_likelihood):
-            facts.append(f"log-likelihood={self.log_likelihood:.8g}, AIC={self.aic:.8g}, BIC={self.bic:.8g}")
-        return "\n".join([*lines, ", ".join(facts), *([self.note] if self.note else [])])
+            measures.append(f"log-likelihood={self.log_likelihood:.8g}, AIC={self.aic:.8g}, BIC={self.bic:.8g}")
+        return "\n".join([*self._table_lines(), ", ".join(facts), *measures, *([self.note] if self.note else [])])

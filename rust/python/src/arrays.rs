@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use fastrisk_core::data::{Array, Dtype, Strided};
-use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use fastrisk_core::query::Grouping;
+use numpy::{PyArrayDescrMethods, PyReadonlyArray1, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
@@ -47,4 +48,11 @@ pub fn values(array: Option<&Bound<PyUntypedArray>>) -> PyResult<Vec<f64>> {
     let (array, mut out) = (view(array)?, vec![0.0; array.len()]);
     array.copy(&fastrisk_core::data::Rows::Range(0..array.rows), array.columns > 1, &mut out);
     Ok(out)
+}
+
+/// Each row's group, and the number of groups.
+pub type GivenGrouping<'py> = (PyReadonlyArray1<'py, u32>, usize);
+
+pub fn groupings<'a>(given: &'a [GivenGrouping]) -> PyResult<Vec<Grouping<'a>>> {
+    given.iter().map(|(codes, count)| Ok(Grouping { codes: codes.as_slice()?, count: *count })).collect()
 }

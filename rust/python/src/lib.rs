@@ -36,7 +36,7 @@ mod _fastrisk {
     #[pymodule_export]
     use crate::folds::subset;
     #[pymodule_export]
-    use crate::inference::{covariance, curvature, free_parameters};
+    use crate::inference::{covariance, curvature, free_parameters, histogram, residuals};
     #[pymodule_export]
     use crate::loss::{CompiledLoss, log_odds};
     #[pymodule_export]

@@ -10,6 +10,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
+use crate::arrays::{GivenGrouping, groupings};
 use crate::attend::{attend, call_back};
 use crate::data::Data;
 use crate::loss::{CompiledLoss, steps};
@@ -116,14 +117,17 @@ impl Dataset for Remote {
 
 /// One partition's reply to a message: a query, and the evaluator of the user's own model if it is under one.
 #[pyfunction]
+#[pyo3(signature = (kernel, data, message, groups=Vec::new()))]
 pub fn answer(
     py: Python,
     kernel: &CompiledLoss,
     data: &Data,
     message: (PyBackedBytes, Option<Bound<PyAny>>),
+    groups: Vec<GivenGrouping>,
 ) -> PyResult<Vec<u8>> {
     let (maps, query): (Vec<FeatureMap>, OwnedQuery) = postcard::from_bytes(&message.0).map_err(garbled)?;
-    let (mut query, function) = (query.query(), message.1.map(Function::new).transpose()?);
+    let groups = if query.has_groups { groupings(&groups)? } else { Vec::new() };
+    let (mut query, function) = (Query { groups: &groups, ..query.query() }, message.1.map(Function::new).transpose()?);
     query.model = function.as_ref().map(|function| function as _).or(query.model);
     let source = mapped(data.local()?, maps.into_iter().map(Arc::new));
     let sums = attend(py, Some(false), |watch| Local(&*source).answer(&*kernel.0, &query, watch))?;

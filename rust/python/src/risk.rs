@@ -62,8 +62,12 @@ pub fn risk(py: Python, kernel: &CompiledLoss, data: &Data, params: Array, shift
 #[pyfunction]
 pub fn pearson(py: Python, kernel: &CompiledLoss, data: &Data, params: Array, shift: Array) -> PyResult<(f64, f64)> {
     let sums = run(py, &*kernel.0, data, Request::Value, &values(params)?, &values(shift)?)?;
+    Ok((sums.loss.mean(), unsaturated_size(data, &sums)))
+}
+
+pub fn unsaturated_size(data: &Data, sums: &Partial) -> f64 {
     let (rows, weight) = sums.saturated;
-    Ok((sums.loss.mean(), data.n as f64 - if data.counts { weight } else { rows as f64 }))
+    data.n as f64 - if data.counts { weight } else { rows as f64 }
 }
 
 /// The mean loss and its gradient in `params`.

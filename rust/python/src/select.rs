@@ -1,20 +1,21 @@
 //! Paths, pools of losses, and leave-one-out.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use fastrisk_core::data::Source;
 use fastrisk_core::fit::Problem;
 use fastrisk_core::loss::Range;
 use fastrisk_core::query::influence::{self, Curvature, Scorer};
-use fastrisk_core::query::{Query, Request, RunningMean};
+use fastrisk_core::query::{Groupings, Query, Request, RunningMean, Tallies};
 use fastrisk_core::select;
 use fastrisk_core::{Error, Mat};
 use numpy::IntoPyArray;
-use numpy::{PyUntypedArray, PyUntypedArrayMethods};
+use numpy::{PyReadonlyArray1, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::arrays::values;
+use crate::arrays::{GivenGrouping, groupings, values};
 use crate::attend::attend;
 use crate::data::Data;
 use crate::fit::{Constraints, Recipe, describe};
@@ -134,21 +135,33 @@ pub fn mean_losses(
 #[pyclass(module = "fastrisk._fastrisk")]
 #[derive(Default)]
 pub struct Pool {
-    tally: RunningMean,
+    tallies: Tallies,
     counts: bool,
     range: Option<Range>,
 }
 
 impl Pool {
     pub fn of(tally: RunningMean, counts: bool, range: Range) -> Self {
-        Self { tally, counts, range: Some(range) }
+        let mut pool = Self::default();
+        pool.absorb(&tally, counts, range);
+        pool
     }
 
     fn absorb(&mut self, tally: &RunningMean, counts: bool, range: Range) -> (f64, f64) {
-        self.tally.merge(tally);
+        self.absorb_all(&Tallies::from(*tally), counts, range)
+    }
+
+    fn absorb_all(&mut self, tallies: &Tallies, counts: bool, range: Range) -> (f64, f64) {
+        self.tallies.merge(tallies);
         self.counts = counts;
         self.range = Some(self.range.map_or(range, |own| own.union(range)));
-        (tally.mean(), tally.weight())
+        (tallies.all.mean(), tallies.all.weight())
+    }
+
+    /// The sample size of a tally, and its estimate.
+    fn sized(&self, tally: &RunningMean, counts: bool) -> (u64, Estimate) {
+        let size = if counts { tally.weight().round() as u64 } else { tally.count as u64 };
+        (size, estimate(tally, counts, self.range.unwrap_or(Range::REAL)))
     }
 }
 
@@ -179,25 +192,52 @@ impl Pool {
     /// Adds the losses of another pool.
     fn merge(&mut self, other: &Self) {
         if let Some(range) = other.range {
-            self.absorb(&other.tally, other.counts, range);
+            self.absorb_all(&other.tallies, other.counts, range);
         }
     }
 
     fn __getstate__(&self) -> PyResult<Vec<u8>> {
-        postcard::to_stdvec(&(self.tally, self.counts, self.range)).map_err(garbled)
+        postcard::to_stdvec(&(&self.tallies, self.counts, self.range)).map_err(garbled)
     }
 
     fn __setstate__(&mut self, state: &[u8]) -> PyResult<()> {
-        (self.tally, self.counts, self.range) = postcard::from_bytes(state).map_err(garbled)?;
+        (self.tallies, self.counts, self.range) = postcard::from_bytes(state).map_err(garbled)?;
         Ok(())
     }
 
     /// Adds the first's losses less the second's.
     fn add_difference(&mut self, py: Python, first: BoundHypothesis, second: BoundHypothesis) -> PyResult<(f64, f64)> {
-        let (held, counts) = ([first.hold()?, second.hold()?], first.1.get().counts);
-        let tally = attend(py, None, |watch| influence::paired(&held[0].scorer(), &held[1].scorer(), counts, watch))?;
-        let [ours, theirs] = held.map(|held| held.0.0.traits().range);
-        Ok(self.absorb(&tally, counts, ours.minus(theirs)))
+        self.add_grouped(py, first, Some(second), None, Vec::new())
+    }
+
+    /// Adds the first's losses less those of any second, also for each of the subgroups and of the clusters.
+    fn add_grouped(
+        &mut self,
+        py: Python,
+        first: BoundHypothesis,
+        second: Option<BoundHypothesis>,
+        subgroups: Option<GivenGrouping>,
+        clusters: Vec<GivenGrouping>,
+    ) -> PyResult<(f64, f64)> {
+        let (ours, theirs) = (first.hold()?, second.as_ref().map(BoundHypothesis::hold).transpose()?);
+        let (subgroups, clusters) = (groupings(subgroups.as_slice())?.pop(), &groupings(&clusters)?);
+        let (counts, groups) = (first.1.get().counts, Groupings { subgroups, clusters });
+        let scorers = (ours.scorer(), theirs.as_ref().map(Held::scorer));
+        let tallies = attend(py, None, |watch| Tallies::of(&scorers.0, scorers.1.as_ref(), counts, groups, watch))?;
+        let range = scorers.0.loss.traits().range;
+        Ok(self.absorb_all(&tallies, counts, scorers.1.map_or(range, |second| range.minus(second.loss.traits().range))))
+    }
+
+    /// By the code of each subgroup, its sample size and all that its `Risk` is built from.
+    fn subgroups(&self) -> HashMap<u32, (u64, Estimate)> {
+        self.tallies.subgroups.iter().map(|(code, own)| (code, self.sized(&own[0], self.counts))).collect()
+    }
+
+    /// The same with the clusters of one grouping as the sample. `owners` has each cluster's subgroup, or else it is 0.
+    fn clusters(&self, grouping: usize, owners: PyReadonlyArray1<u32>) -> PyResult<HashMap<u32, (u64, Estimate)>> {
+        let owners = owners.as_slice()?;
+        let means = self.tallies.of_clusters(grouping, |cluster| owners.get(cluster as usize).copied().unwrap_or(0));
+        Ok(means.iter().map(|(code, own)| (code, self.sized(&own[0], false))).collect())
     }
 
     /// Adds the leave-one-out losses that one Newton step can give, and returns the other rows.
@@ -230,11 +270,11 @@ impl Pool {
 
     /// The mean and its standard error.
     fn result(&self) -> (f64, f64) {
-        (self.tally.mean(), self.tally.stderr(self.counts))
+        (self.tallies.all.mean(), self.tallies.all.stderr(self.counts))
     }
 
     /// All that a `Risk` is built from.
     fn tally(&self) -> Estimate {
-        estimate(&self.tally, self.counts, self.range.unwrap_or(Range::REAL))
+        estimate(&self.tallies.all, self.counts, self.range.unwrap_or(Range::REAL))
     }
 }

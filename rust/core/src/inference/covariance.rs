@@ -1,161 +1,238 @@
-//! The covariance of the estimates: the inverse Hessian, or a sandwich (White 1980).
+//! The covariance of the estimates: the inverse Hessian, or a sandwich (White 1980; Liang and Zeger 1986).
 
-use faer::{ColRef, Mat, MatRef, Side};
+use std::sync::Arc;
 
-use super::{Curvature, Fitted, dense};
+use faer::Mat;
+
+use super::hessian::{Hessian, Matrix, Space};
+use super::inverse::Inverse;
+use super::middle::{Clustering, Middle, Spread};
+use super::{Fitted, dense, separation};
+use crate::linalg::{scrambled, symmetric};
 use crate::loss::Loss;
-use crate::query::{OuterProducts, Request, SparseRow};
+use crate::query::{Coordinates, Grouping, Mass, OuterProducts, Request, SparseRow, Summing};
+use crate::simd::dot;
 use crate::{Error, Result, Watch};
 
-/// An estimate rests on some rows if they give more than this share of its variance under the model.
-const LEAST_RELIANCE: f64 = 1e-6;
+/// The trace that goes with the model's errors is estimated from so many probes, if it has more dense parameters than
+/// the first of these and would take more multiplications than the second.
+const MOST_EXACT: (usize, usize) = (256, 1 << 30);
+const PROBES: usize = 32;
 
 #[derive(Clone, Copy)]
-pub enum Estimator<'a> {
-    /// The inverse Hessian of the mean objective. The caller scales it by the sample size and the dispersion.
-    Model,
-    Sandwich {
-        /// Whether a weight stands for repeated rows.
-        counts: bool,
-        /// HC3 (MacKinnon and White 1985) in place of HC0.
-        by_leverage: bool,
-        /// For a loss whose curvature is kept positive: one whose curvature is what that adds to the true one.
-        surplus: Option<&'a dyn Loss>,
-    },
-}
-
-/// The estimates to report. Each term has one for each output.
-pub struct Terms<'a> {
-    /// The column of each term, where the one past the last is the intercept at zero.
-    pub columns: &'a [usize],
-    /// For a model in another basis than the user's: it takes the coefficients to what they add to the first term,
-    /// which is the intercept, and to the other terms.
-    pub conversion: Option<MatRef<'a, f64>>,
+pub struct Estimator<'a> {
+    /// What the rows add to the middle of a sandwich. `None` is the inverse Hessian of the mean objective, which the
+    /// caller scales by the sample size and the dispersion.
+    pub mass: Option<Mass>,
+    /// Whether a weight stands for repeated rows.
+    pub counts: bool,
+    /// Their terms are added up. Rows that are alone may only be in the last.
+    pub clusterings: &'a [Clustering<'a>],
+    /// For a loss whose curvature is kept positive: one whose curvature is what that adds to the true one.
+    pub surplus: Option<&'a dyn Loss>,
+    /// For a quantile, the `near_share` of `Mass::Density`.
+    pub near_share: Option<f64>,
 }
 
 /// Why there is no covariance.
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Refusal {
-    /// Some columns are aliased.
-    NotIdentified,
+    /// The fit found separation, and these rows show none.
+    NotSeparated,
     /// The true Hessian is not positive definite.
     NotAMinimum,
 }
 
+/// Matrices have a row for each parameter. The inverse Hessian is basis·basisᵀ plus the diagonal `of_levels`.
 pub struct Covariance {
-    /// NaN for the estimates that rest on a row of leverage 1.
-    pub matrix: Mat<f64>,
-    pub has_full_leverage: bool,
+    pub basis: Mat<f64>,
+    pub of_levels: Vec<f64>,
+    /// False if several factors were eliminated. Nothing is then known of their levels, or of leverages.
+    pub has_levels: bool,
+    pub sandwich: Option<Spread>,
+    /// The part of the inverse Hessian that rests on rows of leverage 1, if any were found.
+    pub reliance: Option<Spread>,
+    /// As `Inverse::flat`, for aliased columns and for separation.
+    pub aliased: Mat<f64>,
+    pub separated: Mat<f64>,
     pub risk: f64,
     /// The effective number of parameters.
     pub parameters: f64,
+    /// tr(H⁻¹·G), where G is the covariance of the mean gradient.
+    pub influence: f64,
     /// The squared length of Newton's step, in coordinates where the Hessian is the identity.
     pub decrement: f64,
     /// The mean variance of those coordinates.
     pub mean_variance: f64,
 }
 
+/// Every coefficient must be free.
 pub fn covariance(
     fitted: &Fitted,
     estimator: Estimator,
-    terms: &Terms,
     watch: &Watch,
 ) -> Result<std::result::Result<Covariance, Refusal>> {
-    let at = Curvature::at(fitted, watch)?;
-    if !at.aliased.is_empty() {
-        return Ok(Err(Refusal::NotIdentified));
+    let space = &Space::new(fitted, estimator.surplus.is_none(), watch)?;
+    if space.parameters.len() < fitted.params.len() {
+        return Err(Error::Input("a coefficient on a kink or a bound has no standard error".into()));
     }
-    let (size, jacobian) = (at.basis.ncols(), jacobian(fitted, &at, terms, watch)?);
-    let (mut matrix, mean_variance, exact_rows) = match estimator {
-        Estimator::Model => (dense::gram(jacobian.transpose(), watch)?, 1.0, None),
-        Estimator::Sandwich { counts, by_leverage, surplus } => {
-            let (mut middle, exact_rows) = outer_products(fitted, &at, counts, by_leverage, watch)?;
-            if let Some(surplus) = surplus {
-                let Some(inverse) = true_inverse(fitted, &at, surplus, watch)? else {
-                    return Ok(Err(Refusal::NotAMinimum));
-                };
-                middle = dense::congruence(middle.as_ref(), inverse.as_ref(), watch)?;
+    let hessian = space.measure(space.solution())?;
+    let (mut inverse, aliased, separated, infinite) = match fitted.separated_under {
+        None => {
+            let inverse = space.invert(space.solution(), &hessian, &space.moving, fitted.dependence())?;
+            let aliased = inverse.flat.clone();
+            (inverse, aliased, Mat::zeros(fitted.params.len(), 0), 0)
+        }
+        Some(loss) => {
+            let separation::Separation { of_all, of_held, inverse } =
+                separation::find(space, loss, &hessian, fitted.dependence())?;
+            let infinite = of_all.kept.len() - inverse.kept.len();
+            if infinite == 0 {
+                return Ok(Err(Refusal::NotSeparated));
             }
-            let mean_variance = middle.diagonal().column_vector().sum() / size.max(1) as f64;
-            (dense::congruence(middle.as_ref(), jacobian.transpose(), watch)?, mean_variance, exact_rows)
+            let separated = faer::concat![[of_held.flat, inverse.flat]];
+            (inverse, of_all.into_clean_flat(), separated, infinite)
         }
     };
-    // A variance of zero, as of the mean of equal targets, may have been rounded to below it.
-    matrix.diagonal_mut().column_vector_mut().iter_mut().filter(|v| **v < 0.0).for_each(|variance| *variance = 0.0);
-    let has_full_leverage = exact_rows.is_some();
-    for term in exact_rows.map_or(Ok(Vec::new()), |rows| resting_on(rows, &jacobian, watch))? {
-        matrix.row_mut(term).fill(f64::NAN);
-        matrix.col_mut(term).fill(f64::NAN);
+    let (risk, decrement) = (hessian.risk, -dot(&hessian.gradient, &inverse.step));
+    let sandwich =
+        Sandwich { space, estimator, total_weight: hessian.weight, has_levels: space.large_factors.len() < 2 };
+    let typical_variance = hessian.typical_variance;
+    if let Some(near_share) = estimator.near_share {
+        let Some(of_densities) = sandwich.with_densities(inverse, hessian, near_share)? else {
+            return Ok(Err(Refusal::NotAMinimum));
+        };
+        inverse = of_densities;
     }
-    let gradient = ColRef::from_slice(&at.risk_gradient) + ColRef::from_slice(&at.penalty_gradient);
-    let decrement = (at.basis.transpose() * gradient).squared_norm_l2();
-    let (risk, parameters) = (at.risk, at.effective_parameters());
-    Ok(Ok(Covariance { matrix, has_full_leverage, risk, parameters, decrement, mean_variance }))
-}
 
-/// Each direction of the basis as a change of the reported estimates.
-fn jacobian(fitted: &Fitted, at: &Curvature, terms: &Terms, watch: &Watch) -> Result<Mat<f64>> {
-    let (layout, size) = (fitted.layout(), at.basis.ncols());
-    let (parameters, reported) = (layout.parameters_of_all(&at.columns), layout.parameters_of_all(terms.columns));
-    let (mut jacobian, mut direction) = (Mat::zeros(reported.len(), size), vec![0.0; layout.size()]);
-    for c in 0..size {
-        direction.fill(0.0);
-        parameters.iter().zip(at.basis.col_as_slice(c)).for_each(|(i, value)| direction[*i] = *value);
-        layout.move_intercepts(&mut direction, fitted.shift, -1.0);
-        jacobian.col_as_slice_mut(c).iter_mut().zip(&reported).for_each(|(out, i)| *out = direction[*i]);
-    }
-    let Some(conversion) = terms.conversion else { return Ok(jacobian) };
-    for k in 0..layout.outputs {
-        let row = |term: usize| layout.parameters_of(term).start + k;
-        let coefficients = Mat::from_fn(layout.columns, size, |j, c| jacobian[(row(j + 1), c)]);
-        let mut converted = dense::product(conversion, coefficients.as_ref(), watch)?;
-        (0..size).for_each(|c| converted[(0, c)] += jacobian[(k, c)]);
-        (0..=layout.columns).for_each(|term| jacobian.row_mut(row(term)).copy_from(converted.row(term)));
-    }
-    Ok(jacobian)
-}
-
-/// In the basis: the covariance of the mean gradient, and Σ x·xᵀ over the rows of leverage 1, if there are any.
-fn outer_products(
-    fitted: &Fitted,
-    at: &Curvature,
-    counts: bool,
-    by_leverage: bool,
-    watch: &Watch,
-) -> Result<(Mat<f64>, Option<Mat<f64>>)> {
-    let shape = fitted.problem.dataset.shape();
-    // A leverage needs a dense row in the basis anyway.
-    let gains = !by_leverage || SparseRow::pays(shape.entries, shape.dense_columns, shape.columns);
-    let is_raw = gains && at.is_well_conditioned && fitted.problem.outputs == 1;
-    let inverse = if is_raw && by_leverage { dense::gram(at.basis.transpose(), watch)? } else { Mat::new() };
-    let basis = if is_raw { inverse.as_ref() } else { at.basis.as_ref() };
-    let total_weight = by_leverage.then_some(at.weight);
-    let products = OuterProducts { columns: &at.columns, basis, counts, total_weight, is_raw };
-    let sums = fitted.ask(fitted.problem.loss, Request::OuterProducts(products), watch)?;
-    let in_basis = |lower: Mat<f64>, scale: f64| {
-        let whole = crate::linalg::symmetric(lower, scale);
-        if is_raw { dense::congruence(whole.as_ref(), at.basis.as_ref(), watch) } else { Ok(whole) }
+    let (mut spread, mut reliance, mut mean_variance) = (None, None, 1.0);
+    let influence = match estimator.mass {
+        None => sandwich.influence(&inverse)?,
+        Some(mass) => {
+            let (mut middle, exact_rows, mut influence) = sandwich.middle(&inverse, mass)?;
+            if let Some(surplus) = estimator.surplus {
+                let Some(true_inverse) = sandwich.true_inverse(&inverse, surplus)? else {
+                    return Ok(Err(Refusal::NotAMinimum));
+                };
+                let products =
+                    (0..middle.core.ncols()).map(|c| dot(middle.core.col_as_slice(c), true_inverse.col_as_slice(c)));
+                influence *= products.sum::<f64>() / middle.trace(&inverse);
+                middle.core = dense::congruence(middle.core.as_ref(), true_inverse.as_ref(), watch)?;
+            }
+            mean_variance = middle.trace(&inverse) / inverse.kept.len().max(1) as f64;
+            if !estimator.clusterings.is_empty() {
+                // The gradients of clusters may sum to zero, as when each has an intercept of its own.
+                mean_variance = mean_variance.max(typical_variance);
+            }
+            spread = Some(middle.spread(&inverse, watch)?);
+            reliance = exact_rows.map(|middle| middle.spread(&inverse, watch)).transpose()?;
+            influence
+        }
     };
-    let middle = in_basis(sums.matrix.unwrap_or_else(Mat::new), at.weight.powi(-2))?;
-    Ok((middle, sums.full_leverage.map(|sum| in_basis(sum, 1.0)).transpose()?))
+    let parameters = effective_parameters(space, &inverse) + infinite as f64;
+    Ok(Ok(Covariance {
+        basis: inverse.basis,
+        of_levels: inverse.of_levels,
+        has_levels: sandwich.has_levels,
+        sandwich: spread,
+        reliance,
+        aliased,
+        separated,
+        risk,
+        parameters,
+        influence,
+        decrement,
+        mean_variance,
+    }))
 }
 
-/// In the basis, the inverse of the Hessian without its surplus, if that is positive definite.
-fn true_inverse(fitted: &Fitted, at: &Curvature, surplus: &dyn Loss, watch: &Watch) -> Result<Option<Mat<f64>>> {
-    let sums = fitted.ask(surplus, Request::Hessian { columns: &at.columns, basis: Some(at.basis.as_ref()) }, watch)?;
-    let mut hessian = crate::linalg::symmetric(sums.matrix.unwrap_or_else(Mat::new), -1.0 / at.weight);
-    hessian.diagonal_mut().column_vector_mut().iter_mut().for_each(|entry| *entry += 1.0);
-    dense::inverse_root(hessian, watch)?.map(|root| dense::gram(root.transpose(), watch)).transpose()
+/// The trace of the inverse Hessian times that of the risk.
+fn effective_parameters(space: &Space, inverse: &Inverse) -> f64 {
+    let of_levels: f64 = inverse.of_levels.iter().zip(space.penalty.ridge()).map(|(d, ridge)| d * ridge).sum();
+    inverse.kept.len() as f64 - of_levels - space.penalty_hessian.root_times(inverse.basis.as_ref()).squared_norm_l2()
 }
 
-/// The estimates that depend on the y of some rows, given their Σ x·xᵀ in the basis.
-fn resting_on(rows: Mat<f64>, jacobian: &Mat<f64>, watch: &Watch) -> Result<Vec<usize>> {
-    let size = rows.nrows();
-    let eigen = watch.outlast(4 * size.pow(3), move || rows.self_adjoint_eigen(Side::Lower))?;
-    let eigen = eigen.map_err(|_| Error::Input("the rows of leverage 1 cannot be factorised".into()))?;
-    let rounding = size as f64 * f64::EPSILON * eigen.S()[size - 1];
-    let nullity = eigen.S().column_vector().iter().filter(|value| **value <= rounding).count();
-    let theirs = dense::product(jacobian.as_ref(), eigen.U().get(.., nullity..), watch)?;
-    let relies = |i: &usize| theirs.row(*i).squared_norm_l2() > LEAST_RELIANCE * jacobian.row(*i).squared_norm_l2();
-    Ok((0..jacobian.nrows()).filter(relies).collect())
+/// The passes that follow the Hessian's.
+struct Sandwich<'a> {
+    space: &'a Space<'a>,
+    estimator: Estimator<'a>,
+    total_weight: f64,
+    has_levels: bool,
+}
+
+impl Sandwich<'_> {
+    fn summing(&self, inverse: &Inverse, mass: Mass) -> Summing {
+        // The copies of a counted row lie in one cluster, so they are not independent.
+        let counts = self.estimator.counts && self.estimator.clusterings.is_empty();
+        Summing { mass, coordinates: self.space.coordinates(inverse, mass), counts, total_weight: self.total_weight }
+    }
+
+    /// The covariance of the mean gradient, what rows of leverage 1 add to the Hessian, and `Covariance::influence`.
+    fn middle(&self, inverse: &Inverse, mass: Mass) -> Result<(Middle, Option<Middle>, f64)> {
+        let (Estimator { clusterings, .. }, watch) = (self.estimator, self.space.watch);
+        // A row of several classes is never fitted exactly.
+        let needs_none = mass == Mass::Checked && self.space.fitted.problem.outputs > 1;
+        let summing = self.summing(inverse, if needs_none || !self.has_levels { Mass::Gradient } else { mass });
+        let groups: Vec<Grouping> = clusterings.iter().map(|clustering| clustering.grouping).collect();
+        let mut sums = self.space.outer_products(inverse, summing, &groups)?;
+        let (clusters, exact_rows) = (std::mem::take(&mut sums.clusters), sums.exact_rows.take());
+        let (scale, coordinates) = (self.total_weight.powi(-2), summing.coordinates);
+        let (by_leverages, of_single_rows) =
+            (scale * sums.influence, clusterings.last().map_or(1.0, |last| last.factor));
+        let mut middle = Middle::of_rows(sums, coordinates, scale * of_single_rows, inverse, watch)?;
+        for (sums, clustering) in clusters.into_iter().zip(clusterings) {
+            middle.add_clusters(sums, scale * clustering.factor, inverse, watch)?;
+        }
+        let exact_rows = exact_rows.map(|sums| Middle::of_rows(*sums, coordinates, 1.0, inverse, watch)).transpose()?;
+        let influence = if summing.mass == Mass::Gradient { middle.trace(inverse) } else { by_leverages };
+        Ok((middle, exact_rows, influence))
+    }
+
+    /// `Covariance::influence` alone. For many dense columns it is Hutchinson's (1989) estimate, whose error comes only
+    /// from the entries off the diagonal, and those are near zero where the model's errors are right.
+    fn influence(&self, inverse: &Inverse) -> Result<f64> {
+        let (Space { fitted, columns, watch, .. }, size) = (self.space, inverse.basis.ncols());
+        let shape = fitted.problem.dataset.shape();
+        let is_sparse =
+            fitted.problem.outputs == 1 && SparseRow::pays(shape.entries, shape.dense_columns, shape.columns);
+        let is_cheap = size <= MOST_EXACT.0 || shape.rows.saturating_mul(size * size) <= MOST_EXACT.1;
+        if is_cheap || is_sparse || !inverse.of_levels.is_empty() {
+            return Ok(self.middle(inverse, Mass::Gradient)?.2);
+        }
+        let signs = Mat::from_fn(size, PROBES, |i, probe| scrambled(probe, i).signum());
+        let probes = dense::product(inverse.basis.as_ref(), signs.as_ref(), watch)?;
+        let summing = Summing { coordinates: Coordinates::Basis, ..self.summing(inverse, Mass::Gradient) };
+        let request =
+            Request::OuterProducts(OuterProducts { summing, columns, basis: probes.as_ref(), of_levels: &[] });
+        let squares = self.space.ask(self.space.solution(), request)?.matrix.unwrap_or_else(Mat::new);
+        Ok(squares.diagonal().column_vector().sum() / PROBES as f64 / self.total_weight.powi(2))
+    }
+
+    /// In the basis, the inverse of the Hessian without its surplus, if that is positive definite.
+    fn true_inverse(&self, inverse: &Inverse, surplus: &dyn Loss) -> Result<Option<Mat<f64>>> {
+        let Space { fitted, columns, watch, .. } = self.space;
+        let query = fitted.query(Request::Hessian { columns, basis: Some(inverse.basis.as_ref()) });
+        let lower = fitted.ask(surplus, &query, watch)?.matrix.unwrap_or_else(Mat::new);
+        let mut hessian = symmetric(lower, -1.0 / self.total_weight);
+        hessian.diagonal_mut().column_vector_mut().iter_mut().for_each(|entry| *entry += 1.0);
+        dense::inverse_root(hessian, watch)?.map(|root| dense::gram(root.transpose(), watch)).transpose()
+    }
+
+    /// The inverse of a quantile's Hessian, given that of a Hessian with one density for all rows.
+    fn with_densities(&self, mut inverse: Inverse, hessian: Hessian, near_share: f64) -> Result<Option<Inverse>> {
+        let (space, scale) = (self.space, 1.0 / self.total_weight);
+        let summing = Summing { counts: self.estimator.counts, ..self.summing(&inverse, Mass::Density { near_share }) };
+        let mut sums = space.outer_products(&inverse, summing, &[])?;
+        if let Some(matrix) = sums.factor_hessian.take() {
+            let matrix = Arc::new(matrix.finish(scale));
+            let hessian = Hessian { matrix: Matrix::Factors(matrix.clone()), ..hessian };
+            let found = space.eliminate(&matrix, &hessian, &inverse.kept)?;
+            return Ok((found.kept == inverse.kept).then_some(found));
+        }
+        let of_penalty = dense::gram(space.penalty_hessian.root_times(inverse.basis.as_ref()).as_ref(), space.watch)?;
+        let in_basis = Middle::of_rows(sums, summing.coordinates, scale, &inverse, space.watch)?.core + of_penalty;
+        let Some(root) = dense::inverse_root(in_basis, space.watch)? else { return Ok(None) };
+        inverse.basis = dense::product(inverse.basis.as_ref(), root.as_ref(), space.watch)?;
+        Ok(Some(inverse))
+    }
 }

@@ -65,3 +65,20 @@ pub fn triangular_inverse(upper: MatRef<f64>, watch: &Watch) -> Result<Mat<f64>>
 pub fn inverse_root(matrix: Mat<f64>, watch: &Watch) -> Result<Option<Mat<f64>>> {
     Cholesky::new(matrix, watch)?.map(|found| triangular_inverse(found.factor().transpose(), watch)).transpose()
 }
+
+/// These rows and columns of a square matrix.
+pub fn part(matrix: &Mat<f64>, places: &[usize]) -> Mat<f64> {
+    Mat::from_fn(places.len(), places.len(), |a, b| matrix[(places[a], places[b])])
+}
+
+/// A matrix of `count` rows, with those of `rows` at these places and zeros elsewhere.
+pub fn spread_rows(rows: Mat<f64>, places: &[usize], count: usize) -> Mat<f64> {
+    if places.len() == count {
+        return rows;
+    }
+    let mut all = Mat::zeros(count, rows.ncols());
+    for c in 0..rows.ncols() {
+        places.iter().zip(rows.col_as_slice(c)).for_each(|(place, value)| all[(*place, c)] = *value);
+    }
+    all
+}

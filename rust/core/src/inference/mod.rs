@@ -3,10 +3,17 @@
 mod covariance;
 mod curvature;
 mod dense;
+mod hessian;
+mod inverse;
+mod levels;
+mod middle;
 mod penalty;
+mod separation;
 
-pub use self::covariance::{Covariance, Estimator, Refusal, Terms, covariance};
-pub use self::curvature::{Curvature, free_parameters};
+pub use self::covariance::{Covariance, Estimator, Refusal, covariance};
+pub use self::curvature::Curvature;
+pub use self::hessian::free_parameters;
+pub use self::middle::{Clustering, LevelSums, Spread};
 use crate::fit::Problem;
 use crate::loss::Loss;
 use crate::model::Layout;
@@ -20,17 +27,23 @@ pub struct Fitted<'a> {
     pub shift: &'a [f64],
     /// Whether the fit found the columns to be independent, which spares a pass for their statistics.
     pub has_full_rank: bool,
+    /// If the fit found separation, the loss that it minimised.
+    pub separated_under: Option<&'a dyn Loss>,
 }
 
-impl Fitted<'_> {
+impl<'a> Fitted<'a> {
     fn layout(&self) -> Layout {
         Layout { columns: self.params.len() / self.problem.outputs - 1, outputs: self.problem.outputs }
     }
 
-    /// One pass at the solution.
-    fn ask(&self, loss: &dyn Loss, request: Request, watch: &Watch) -> Result<Partial> {
-        let query = Query { shift: self.shift, ..Query::new(request, self.params, self.problem.outputs) };
-        let sums = self.problem.dataset.answer(loss, &query, watch)?;
+    /// A query at the solution.
+    fn query(&self, request: Request<'a>) -> Query<'a> {
+        Query { shift: self.shift, ..Query::new(request, self.params, self.problem.outputs) }
+    }
+
+    /// One pass.
+    fn ask(&self, loss: &dyn Loss, query: &Query, watch: &Watch) -> Result<Partial> {
+        let sums = self.problem.dataset.answer(loss, query, watch)?;
         sums.overflow.map_or(Ok(sums), |row| Err(Error::overflow(row)))
     }
 }

@@ -35,6 +35,9 @@ pub fn by_name(name: &str, parameters: &[f64]) -> Result<Arc<dyn Loss>> {
         ("absolute", []) => Arc::new(regression::Absolute),
         ("huber", &[delta]) => Arc::new(regression::Huber { delta }),
         ("quantile", &[q]) => Arc::new(regression::Quantile { q }),
+        ("quantile_density", &[low, high, density, width, exact, signed]) => {
+            Arc::new(regression::QuantileDensity { low, high, density, width, exact, signed })
+        }
         ("epsilon_insensitive", &[epsilon]) => Arc::new(regression::EpsilonInsensitive { epsilon }),
         ("student_t", &[df, scale]) => Arc::new(regression::StudentT { df, scale, expected: 0.0 }),
         ("student_t_fisher", &[df, scale]) => Arc::new(regression::StudentT { df, scale, expected: 1.0 }),

@@ -81,6 +81,21 @@ formula! {
 }
 
 formula! {
+    /// For the standard errors of a quantile, whose loss has the slopes `low` and `high`. Its curvature is that loss's
+    /// expected one if the residuals have this `density` at zero. Its value is the row's own estimate of that, by
+    /// Epanechnikov's kernel of this half `width`. Residuals up to `exact` belong to rows that the fit passes through,
+    /// and tell nothing. Unless it is `signed`, every slope is the root of the mean square.
+    QuantileDensity { low, high, density, width, exact, signed }: regression(Kind::Flat),
+    |y, z| {
+        let (t, is_free) = ((z - y) / width, (z - y).abs().gt(exact));
+        let kernel = (1.0 - t * t).at_least(0.0) * (0.75 / width);
+        let own = is_free.select(t.gt(0.0).select(high, low), 0.0);
+        let slope = if signed > 0.0 { own } else { z.constant((-low * high).sqrt()) };
+        [is_free.select(kernel, density) * (high - low), slope, z.constant((high - low) * density)]
+    }
+}
+
+formula! {
     /// For products with XᵀX: the curvature of `Squared` alone. It takes any score, even one of −∞.
     Gram: regression(Kind::Quadratic),
     |y, z| [z.constant(0.0), z.constant(0.0), z.constant(2.0)]

@@ -147,6 +147,24 @@ impl FactorHessian {
         MatRef::from_row_major_slice_with_stride(&self.edge, order.size(), order.corner(), order.edge_stride())
     }
 
+    /// Its product with a vector. Both have an entry for each column.
+    pub fn times(&self, vector: &[f64]) -> Vec<f64> {
+        let (v, corner) = (self.order.to_places(vector), self.order.corner());
+        let mut product = vec![0.0; v.len()];
+        for (place, row) in self.edge.chunks_exact(self.order.edge_stride()).enumerate() {
+            product[place] += row[..corner].iter().zip(&v).map(|(entry, v)| entry * v).sum::<f64>();
+            if place >= corner {
+                product[place] += row[corner] * v[place];
+                product.iter_mut().zip(&row[..corner]).for_each(|(sum, entry)| *sum += entry * v[place]);
+                for (other, entry) in self.lines().row(place) {
+                    product[place] += entry * v[other];
+                    product[other] += entry * v[place];
+                }
+            }
+        }
+        self.order.to_columns(&product)
+    }
+
     /// An entry for each column.
     pub fn diagonal(&self) -> Vec<f64> {
         let rows = self.edge.chunks_exact(self.order.edge_stride());

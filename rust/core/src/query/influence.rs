@@ -1,4 +1,4 @@
-//! Passes that look at each row's own loss and slope: paired differences and leave-one-out.
+//! Passes that look at each row's own loss and slope, and leave-one-out.
 
 use faer::linalg::solvers::Solve;
 use faer::{Col, Mat, MatRef};
@@ -28,7 +28,7 @@ pub struct Scorer<'a> {
 #[derive(Default)]
 pub(super) struct Block {
     z: Vec<f64>,
-    value: Vec<f64>,
+    pub value: Vec<f64>,
     pub slope: Vec<f64>,
     pub curvature: Vec<f64>,
     pub tile: Tile,
@@ -36,12 +36,18 @@ pub(super) struct Block {
 }
 
 impl Scorer<'_> {
-    fn outputs(&self) -> usize {
+    pub(super) fn outputs(&self) -> usize {
         self.params.len() / (self.source.shape().columns + 1)
     }
 
     /// Checks the block and fills `out` with its terms. If values that cannot matter were replaced, returns those in use.
-    fn evaluate(&self, rows: &Rows, batch: &Batch, with_slope: bool, out: &mut Block) -> Result<Option<Masked>> {
+    pub(super) fn evaluate(
+        &self,
+        rows: &Rows,
+        batch: &Batch,
+        with_slope: bool,
+        out: &mut Block,
+    ) -> Result<Option<Masked>> {
         let Block { z, value, slope, curvature, tile, signs } = out;
         z.resize(rows.count() * self.outputs(), 0.0);
         value.resize(rows.count(), 0.0);
@@ -116,10 +122,15 @@ impl Scorer<'_> {
 
     /// A plan for products with a matrix of this size.
     pub(super) fn plan(&self, size: usize, foreign: bool) -> Plan {
+        self.plan_for(size * size / 8, size * size, foreign)
+    }
+
+    /// A plan for so many multiplications in each row beside its scores, and in each piece.
+    pub(super) fn plan_for(&self, row_cost: usize, piece_cost: usize, foreign: bool) -> Plan {
         let mut shape = self.source.shape();
         shape.foreign |= foreign || self.loss.is_foreign();
         let block_rows = shape.block_rows.max(if shape.foreign { 4096 } else { 192 });
-        Plan::new(&shape, 1, block_rows, shape.entries + 8 + size * size / 8, size * size)
+        Plan::new(&shape, 1, block_rows, shape.entries + 8 + row_cost, piece_cost)
     }
 }
 
@@ -134,36 +145,6 @@ pub(super) fn whiten(
     tile.reset(&batch.x, batch.x.rows(), columns.len());
     tile.push(&batch.x, shift, &vec![1.0; batch.x.rows()], columns);
     bases.iter().map(|basis| tile.view() * basis).collect()
-}
-
-/// The first hypothesis's loss less the second's. Both sources hold the same rows.
-pub fn paired(first: &Scorer, second: &Scorer, counts: bool, watch: &Watch) -> Result<RunningMean> {
-    // The one with the longer blocks leads, since it may be unable to give shorter ones.
-    let swapped = second.source.shape().block_rows > first.source.shape().block_rows;
-    let (lead, other, sign) = if swapped { (second, first, -1.0) } else { (first, second, 1.0) };
-    let (plan, mut total) = (lead.plan(0, other.source.shape().foreign), RunningMean::default());
-    let visit = |state: &mut (RunningMean, Scratch, Block), rows: &Rows, batch: &Batch, ours: &mut Block| {
-        let (tally, scratch, theirs) = state;
-        let other_batch = other.source.batch(rows, scratch)?;
-        let mut add = |batch: &Batch, other_batch: &Batch| {
-            lead.evaluate(rows, batch, false, ours)?;
-            other.evaluate(rows, other_batch, false, theirs)?;
-            ours.value.iter_mut().zip(&theirs.value).for_each(|(ours, theirs)| *ours = sign * (*ours - theirs));
-            tally.merge(&dispatch!(|simd| RunningMean::of(simd, &ours.value, batch.weight, Some(counts))));
-            Ok(())
-        };
-        let trials = Trials::of(batch, lead.loss.traits().targets, counts)
-            .or_else(|| Trials::of(&other_batch, other.loss.traits().targets, counts));
-        match trials {
-            Some(trials) => {
-                let mut pairs = trials.batches(batch).into_iter().zip(trials.batches(&other_batch));
-                pairs.try_for_each(|(batch, other_batch)| add(&batch, &other_batch))
-            }
-            None => add(batch, &other_batch),
-        }
-    };
-    lead.each_block(&plan, watch, Default::default, visit, |(tally, ..)| total.merge(&tally))?;
-    Ok(total)
 }
 
 /// The curvature of a fit's objective, in coordinates where it is the identity and the penalty's part is diagonal.

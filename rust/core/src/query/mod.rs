@@ -6,6 +6,7 @@ mod dual;
 mod each;
 mod factors;
 mod gradient;
+mod groups;
 pub(crate) mod held;
 pub mod influence;
 mod lines;
@@ -17,6 +18,7 @@ mod partial;
 mod pass;
 mod plan;
 mod ray;
+mod residuals;
 mod rows;
 mod running_mean;
 mod sampled;
@@ -25,6 +27,7 @@ mod scores;
 mod selection;
 mod sparse_row;
 mod sufficient;
+mod tallies;
 mod trials;
 mod unmixed;
 mod wire;
@@ -38,19 +41,22 @@ pub use dual::{DualCheck, DualSums};
 pub use each::{Each, answer_each};
 pub use factors::FactorHessian;
 pub(crate) use gradient::weigh;
+pub use groups::{ByGroup, GradientSums, Grouping};
 pub use masked::{FAR_BELOW, Masked};
 pub use modelled::{Linearised, Modelled};
 pub use moments::Weighting;
 pub use partial::Partial;
 pub use ray::RaySums;
+pub use residuals::Residuals;
 pub use rows::{RowTerms, Submatrix, combine_rows};
 pub use running_mean::RunningMean;
 pub use sampled::{HeldSample, Sampled, hold};
-pub use sandwich::OuterProducts;
+pub use sandwich::{Coordinates, Mass, OuterProducts, Summing};
 pub use scores::{classes, probabilities, scores, transposed_matrix};
 pub use selection::{Aggregate, NearKink, Selected, Selection, scrambled};
 pub(crate) use sparse_row::SparseRow;
 pub use sufficient::{SufficientStatistics, Summarised, is_squared};
+pub use tallies::{Groupings, Tallies};
 pub use wire::OwnedQuery;
 
 use crate::data::{Factors, Shape, Source};
@@ -65,11 +71,16 @@ pub enum Request<'a> {
     /// The loss alone.
     Value,
     /// The loss and its spread. `counts` says that a weight stands for repeated rows.
-    Risk { counts: bool },
+    Risk {
+        counts: bool,
+    },
     /// The loss, and its gradient in `vector`.
     Gradient,
     /// As `Gradient`, and in `matrix` the lower triangle of the Hessian over `columns`, times `basis` if given.
-    Hessian { columns: &'a [usize], basis: Option<MatRef<'a, f64>> },
+    Hessian {
+        columns: &'a [usize],
+        basis: Option<MatRef<'a, f64>>,
+    },
     /// As `Hessian`, with an upper triangular R whose RᵀR is the Hessian.
     /// It costs several Hessians, and squares no condition number.
     HessianRoot(&'a [usize]),
@@ -91,6 +102,7 @@ pub enum Request<'a> {
     Ray,
     /// In `matrix`, the lower triangle of the middle of a sandwich covariance.
     OuterProducts(OuterProducts<'a>),
+    Residuals(Residuals),
     /// In `each`, the sums of many hypotheses. `answer_each` asks this.
     Each(Each),
     /// In `selected`, some of the rows themselves.
@@ -111,11 +123,13 @@ pub struct Query<'a> {
     pub form: Form,
     /// Reads about one row in this many, spread over the data. The same stride gives the same rows.
     pub stride: usize,
+    /// The clusters of `OuterProducts`. Each partition puts in those of its own rows.
+    pub groups: &'a [Grouping<'a>],
 }
 
 impl<'a> Query<'a> {
     pub fn new(request: Request<'a>, params: &'a [f64], outputs: usize) -> Self {
-        Self { request, model: None, params, outputs, shift: &[], form: Form::default(), stride: 1 }
+        Self { request, model: None, params, outputs, shift: &[], form: Form::default(), stride: 1, groups: &[] }
     }
 
     /// The model, and where it is taken.

@@ -149,7 +149,7 @@ pub(super) fn by_linearising(
     let Some(model) = query.model else { return Ok(None) };
     let params = match query.request {
         Request::Value | Request::Gradient | Request::Product(_) => return Ok(None),
-        Request::Risk { .. } => query.params.to_vec(),
+        Request::Risk { .. } | Request::Residuals(_) => query.params.to_vec(),
         _ if query.outputs > 1 => {
             return Err(Error::Input("a network with several scores a row has no matrix of curvatures".into()));
         }
@@ -160,7 +160,7 @@ pub(super) fn by_linearising(
         Request::Moments | Request::Gram(_) | Request::GramRoot(_) if model.is_identified() => model.start(&mut || 0.0),
         _ => return Err(Error::Input("this needs a model that is linear in its coefficients".into())),
     };
-    let has_jacobian = !matches!(query.request, Request::Risk { .. });
+    let has_jacobian = !matches!(query.request, Request::Risk { .. } | Request::Residuals(_));
     let linear = Linearised { source, model, params, shift: query.shift.to_vec(), has_jacobian };
     let no_step = vec![0.0; if has_jacobian { model.size() } else { query.outputs }];
     pass::run(&linear, loss, &Query { model: None, params: &no_step, shift: &[], ..*query }, watch).map(Some)

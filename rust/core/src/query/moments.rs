@@ -27,12 +27,15 @@ pub fn add_plain(batch: &Batch, targets: Domain, sums: &mut Partial) {
             moments,
         );
     }
-    if targets == Domain::Proportion {
-        // No score has less log loss than the entropy of the proportion.
-        for (i, y) in batch.y.iter().enumerate().filter(|(_, y)| 0.0 < **y && **y < 1.0) {
-            sums.least_loss -= batch.weight.get(i).unwrap_or(&1.0) * (y * y.ln() + (1.0 - y) * (-y).ln_1p());
-        }
-    }
+    sums.least_loss += least_loss(batch, targets);
+}
+
+/// The weighted sum of the least loss that any score could have in each row: the entropy of a proportion, or else zero.
+pub fn least_loss(batch: &Batch, targets: Domain) -> f64 {
+    let proportions = if targets == Domain::Proportion { batch.y } else { &[] };
+    let entropy =
+        |(i, y): (usize, &f64)| -batch.weight.get(i).unwrap_or(&1.0) * (y * y.ln() + (1.0 - y) * (-y).ln_1p());
+    proportions.iter().enumerate().filter(|(_, y)| 0.0 < **y && **y < 1.0).map(entropy).sum()
 }
 
 /// Adds the moments of the first `columns` columns and of a column of ones, weighted by the rows' terms.

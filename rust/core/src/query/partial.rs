@@ -2,7 +2,7 @@
 
 use faer::Mat;
 
-use super::{Distinct, DualSums, FactorHessian, RaySums, RunningMean, Selected};
+use super::{Distinct, DualSums, FactorHessian, GradientSums, RaySums, RunningMean, Selected};
 use crate::kernel::{Moments, add_to_triangle};
 use crate::loss::Signs;
 use crate::simd::axpy;
@@ -21,9 +21,12 @@ pub struct Partial {
     /// Whether `matrix` is a triangular factor, and not a sum.
     pub is_triangle: bool,
     pub factor_hessian: Option<FactorHessian>,
-    /// Of `OuterProducts`: Σ x·xᵀ over the rows of leverage 1, if there are any.
-    #[serde(with = "crate::data::portable")]
-    pub full_leverage: Option<Mat<f64>>,
+    /// Of `OuterProducts`: what the rows of leverage 1 add to the mean Hessian, if there are any.
+    pub exact_rows: Option<Box<Partial>>,
+    /// Of `OuterProducts` with leverages: Σ gᵀH⁻¹g, over the rows' weighted gradients.
+    pub influence: f64,
+    /// Of `OuterProducts`, for each grouping of the query.
+    pub clusters: Vec<GradientSums>,
     /// How many rows of positive weight have an offset of −∞, and their total weight.
     pub saturated: (usize, f64),
     pub moments: Vec<Moments>,
@@ -72,9 +75,14 @@ impl Partial {
             self.moments.iter_mut().zip(&later.moments).for_each(|(own, later)| own.merge(later));
         }
         self.saturated = (self.saturated.0 + later.saturated.0, self.saturated.1 + later.saturated.1);
-        match (&mut self.full_leverage, later.full_leverage) {
-            (Some(own), Some(later)) => *own += later,
-            (own, later) => *own = own.take().or(later),
+        if let Some(later) = later.exact_rows {
+            self.exact_rows.get_or_insert_default().merge(*later);
+        }
+        self.influence += later.influence;
+        if self.clusters.is_empty() {
+            self.clusters = later.clusters;
+        } else {
+            self.clusters.iter_mut().zip(later.clusters).for_each(|(own, later)| own.merge(later));
         }
         match (&mut self.factor_hessian, later.factor_hessian) {
             (Some(own), Some(later)) => own.merge(later),

@@ -57,6 +57,7 @@ fn sizes(query: &Query, shape: &Shape) -> (usize, usize, usize) {
         | Request::Risk { .. }
         | Request::Ray
         | Request::OuterProducts(_)
+        | Request::Residuals(_)
         | Request::Each(_)
         | Request::Select(_) => (0, 0, 0),
     }
@@ -97,7 +98,8 @@ pub fn run(source: &dyn Source, loss: &dyn Loss, query: &Query, watch: &Watch) -
     let Query { request, params, outputs, shift, form, .. } = *query;
     let scorer = &Scorer { source, loss, params, shift };
     match request {
-        Request::OuterProducts(products) => return products.run(scorer, watch),
+        Request::OuterProducts(products) => return products.run(scorer, query.groups, watch),
+        Request::Residuals(residuals) => return residuals.run(scorer, watch),
         Request::Each(each) => return each.run(source, loss, query, watch),
         Request::Select(Selection::NearKink(near)) => return near.run(scorer, watch),
         Request::Select(Selection::Distinct(most)) => return distinct::run(source, most, watch),

@@ -44,6 +44,19 @@ impl Powers {
         Self { centre, sums }
     }
 
+    /// Adds one value. The first becomes the centre.
+    #[inline]
+    fn push(&mut self, value: f64, mass: f64) {
+        if self.sums[0] == 0.0 {
+            self.centre = value;
+        }
+        let (deviation, mut term) = (value - self.centre, mass);
+        for sum in &mut self.sums {
+            *sum += term;
+            term *= deviation;
+        }
+    }
+
     /// The sums about another centre, by the binomial theorem.
     #[inline]
     fn about(&self, centre: f64) -> [f64; 4] {
@@ -129,6 +142,18 @@ impl RunningMean {
     /// Tallies values of equal weight, with their spread.
     pub fn of_values(values: &[f64]) -> Self {
         dispatch!(|simd| Self::of(simd, values, &[], Some(false)))
+    }
+
+    /// Adds one value of positive weight, with its spread. Values and blocks must not be mixed before a merge.
+    #[inline]
+    pub fn push(&mut self, value: f64, weight: f64, counts: bool) {
+        self.count += 1;
+        self.weight.add(Compensated(weight, 0.0));
+        self.total.add(Compensated(weight * value, 0.0));
+        self.variance.push(value, if counts { weight } else { weight * weight });
+        if !counts {
+            self.cumulant.push(value, weight * weight * weight);
+        }
     }
 
     /// For `count` values of which only the total weight and the weighted sum are known.

@@ -1,16 +1,19 @@
-//! The middle of a sandwich covariance: the sum of the outer products of the rows' gradients.
+//! The middle of a sandwich covariance: the sum of the outer products of the rows' gradients, or of their clusters'.
 
 use faer::linalg::matmul::triangular::{self, BlockStructure};
 use faer::linalg::solvers::Solve;
 use faer::{Accum, Col, Mat, MatRef, Par};
+use serde::{Deserialize, Serialize};
 
-use super::Partial;
+use super::factors::{self, FactorAccumulator};
 use super::influence::{Block, Scorer, whiten};
 use super::matrices::{add_gram, add_tile_gram};
 use super::plan::Plan;
 use super::sparse_row::SparseRow;
-use crate::data::{Batch, Rows};
-use crate::kernel::{SparseScratch, Tile};
+use super::{GradientSums, Grouping, Partial};
+use crate::data::{Batch, Factors, Rows, Shape};
+use crate::kernel::{self, SparseScratch, Tile};
+use crate::simd::{axpy, dot};
 use crate::{Result, Watch};
 
 /// A row whose leverage is this close to 1 is fitted exactly: its residual is rounding, and says nothing of its variance.
@@ -19,25 +22,60 @@ const FULL_LEVERAGE: f64 = 1e-8;
 const BLOCK_ROWS: (usize, usize) = (512, 4096);
 /// Clearing and merging a piece's matrix costs about as much as this many multiplications for each entry.
 const MERGE_COST: usize = 32;
+/// A row's own kernel estimate of a density gets half the weight once it rests on this many rows near the fit.
+const HALF_TRUST_ROWS: f64 = 4.0;
 
-/// A query for Σ w²·g·gᵀ, or Σ w·g·gᵀ for counts, where g is a row's gradient in `columns` times `basis`.
-#[derive(Clone, Copy)]
-pub struct OuterProducts<'a> {
-    pub columns: &'a [usize],
-    pub basis: MatRef<'a, f64>,
-    pub counts: bool,
-    /// For HC3 (MacKinnon and White 1985), the total weight. Each gradient is then divided by 1 − its row's leverage,
-    /// and `basis` must make the Hessian of the mean objective the identity.
-    pub total_weight: Option<f64>,
-    /// Whether to sum the gradients in `columns` as they are, with one output. That spares a product and keeps them
-    /// sparse, but loses digits to ill conditioning. HC3 then takes the inverse Hessian as `basis`, and HC0 none.
-    pub is_raw: bool,
+/// What a row's x·xᵀ is multiplied by. All but the first need its leverage.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Mass {
+    /// The square of its weighted slope, which is HC0.
+    Gradient,
+    /// The same, with the rows of leverage 1 set apart in `exact_rows`.
+    Checked,
+    /// As `Checked`, with each slope divided by 1 − its leverage, which is HC3 (MacKinnon and White 1985).
+    Jackknife,
+    /// Its weighted density at the fit, for the Hessian of a quantile (Powell 1991). The loss's value is the row's
+    /// kernel estimate, and its curvature the mean density. The rarer such rows are, as in a small level, the more
+    /// the first is shrunk to the second. `near_share` is the share of all rows that the kernel reaches.
+    Density { near_share: f64 },
 }
 
-impl OuterProducts<'_> {
+/// The coordinates of the sums.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Coordinates {
+    /// Those of `basis`, which must make the Hessian of the mean objective the identity.
+    Basis,
+    /// The columns as they are, with one output. That spares a product and keeps them sparse, but loses digits to ill
+    /// conditioning. Leverages take the inverse Hessian as `basis`.
+    Columns,
+    /// The same, in `factor_hessian`. Leverages take the transposed basis, and `of_levels`.
+    Factors(Factors),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Summing {
+    pub mass: Mass,
+    pub coordinates: Coordinates,
+    /// Whether a weight stands for independent rows.
+    pub counts: bool,
+    pub total_weight: f64,
+}
+
+/// A query for Σ mass·x·xᵀ over `columns`. If the query has groups, `clusters` gets the sums of their gradients, and
+/// only the rows that are alone in the last grouping are left for that sum.
+#[derive(Clone, Copy)]
+pub struct OuterProducts<'a> {
+    pub summing: Summing,
+    pub columns: &'a [usize],
+    pub basis: MatRef<'a, f64>,
+    /// For each column, what the inverse Hessian has on its diagonal beside the square of the basis.
+    pub of_levels: &'a [f64],
+}
+
+impl Summing {
     /// The share of the total weight that leaving out a row removes. Of a counted row, one copy is left out.
-    fn share(&self, weight: f64, total: f64) -> f64 {
-        (if self.counts { weight.min(1.0) } else { weight }) / total
+    fn share(&self, weight: f64) -> f64 {
+        (if self.counts { weight.min(1.0) } else { weight }) / self.total_weight
     }
 
     /// The factor of a row's gradient, whose square is its mass in the sum.
@@ -45,133 +83,53 @@ impl OuterProducts<'_> {
         if self.counts { weight.sqrt() } else { weight }
     }
 
-    fn plan(scorer: &Scorer, size: usize, is_sparse: bool) -> Plan {
-        let mut shape = scorer.source.shape();
-        shape.foreign |= scorer.loss.is_foreign();
-        let block_rows = shape.block_rows.max(if is_sparse || shape.foreign { BLOCK_ROWS.1 } else { BLOCK_ROWS.0 });
-        let (row_cost, merge_cost) = match is_sparse {
-            true => ((shape.entries + 4).pow(2), size * size),
-            false => (shape.entries + 8 + size * size / 8, MERGE_COST * size * size),
-        };
-        Plan::new(&shape, 1, block_rows, row_cost, merge_cost)
-    }
-
-    /// HC0 on dense rows: the Gram matrix of the rows, each times its weighted slope.
-    fn run_dense(&self, scorer: &Scorer, watch: &Watch) -> Result<Partial> {
-        let size = self.columns.len();
-        let visit = |sums: &mut Partial, rows: &Rows, batch: &Batch, block: &mut Block| {
-            scorer.each_trial(rows, batch, self.counts, block, |batch, block| {
-                self.weigh(batch, &mut block.slope);
-                block.tile.reset(&batch.x, rows.count(), size);
-                block.tile.push(&batch.x, scorer.shift, &block.slope, self.columns);
-                add_tile_gram(sums.matrix.get_or_insert_with(|| Mat::zeros(size, size)), &block.tile);
-                Ok(())
-            })
-        };
-        let (plan, mut total) = (Self::plan(scorer, size, false), Partial::default());
-        total.signs = scorer.each_block(&plan, watch, Partial::default, visit, |sums| total.merge(sums))?;
-        Ok(total)
-    }
-
-    /// Multiplies one output's slopes by their `root_mass`. A row of no weight may have had any slope.
+    /// Multiplies the slopes by their `root_mass`. A row of no weight may have had any slope.
     fn weigh(&self, batch: &Batch, slopes: &mut [f64]) {
-        for (slope, weight) in slopes.iter_mut().zip(batch.weight) {
+        for (slope, weight) in slopes.iter_mut().zip(batch.weight.iter().cycle()) {
             *slope = if *weight > 0.0 { self.root_mass(*weight) * *slope } else { 0.0 };
         }
     }
 
-    fn run_sparse(&self, scorer: &Scorer, watch: &Watch) -> Result<Partial> {
-        let size = self.columns.len();
-        let plan = Self::plan(scorer, size, true);
-        let visit = |state: &mut (Partial, SparseRow, SparseScratch), rows: &Rows, batch: &Batch, block: &mut Block| {
-            let (sums, row, scratch) = state;
-            let (x, matrix) = (batch.x.row_wise(scratch), sums.matrix.get_or_insert_with(|| Mat::zeros(size, size)));
-            scorer.each_trial(rows, batch, self.counts, block, |batch, block| {
-                let weights = (0..rows.count()).map(|i| (i, batch.weight.get(i).copied().unwrap_or(1.0)));
-                for (i, weight) in weights.filter(|(_, weight)| *weight > 0.0) {
-                    row.read(&x, i, scorer.shift, self.columns);
-                    let leverage =
-                        |total| self.share(weight, total) * block.curvature[i] * row.quadratic_form(self.basis);
-                    let rest = 1.0 - self.total_weight.map_or(0.0, leverage);
-                    if rest > FULL_LEVERAGE {
-                        row.add_square((self.root_mass(weight) * block.slope[i] / rest).powi(2), matrix);
-                    } else {
-                        row.add_square_at_once(sums.full_leverage.get_or_insert_with(|| Mat::zeros(size, size)));
-                    }
+    /// Turns one output's weighed slopes into the roots of the masses, given each row's xᵀH⁻¹x. Returns those of the
+    /// rows of leverage 1 in the Hessian, or nothing if there are none.
+    fn apply_leverages(&self, batch: &Batch, variances: &[f64], block: &mut Block, sums: &mut Partial) -> Vec<f64> {
+        let mut exact = Vec::new();
+        let weights = (0..variances.len()).map(|i| (i, batch.weight.get(i).copied().unwrap_or(1.0)));
+        for (i, weight) in weights.filter(|(_, weight)| *weight > 0.0) {
+            let precision = self.share(weight) * block.curvature[i];
+            let (leverage, slope) = (precision * variances[i], &mut block.slope[i]);
+            sums.influence += *slope * *slope * variances[i];
+            match self.mass {
+                Mass::Density { near_share } => {
+                    let trust = near_share / (near_share + HALF_TRUST_ROWS * leverage);
+                    *slope = (weight * (trust * block.value[i] + (1.0 - trust) * block.curvature[i])).sqrt();
                 }
-                Ok(())
-            })
-        };
-        let mut total = Partial::default();
-        total.signs = scorer.each_block(&plan, watch, Default::default, visit, |(mut sums, row, _)| {
-            if let Some(matrix) = &mut sums.matrix {
-                row.finish(matrix);
-            }
-            total.merge(sums)
-        })?;
-        Ok(total)
-    }
-
-    pub(super) fn run(&self, scorer: &Scorer, watch: &Watch) -> Result<Partial> {
-        if self.is_raw {
-            let shape = scorer.source.shape();
-            let is_sparse =
-                self.total_weight.is_some() || SparseRow::pays(shape.entries, shape.dense_columns, shape.columns);
-            return if is_sparse { self.run_sparse(scorer, watch) } else { self.run_dense(scorer, watch) };
-        }
-        let (bases, size) = (scorer.split_by_output(self.basis), self.basis.ncols());
-        let is_triangular = bases.len() == 1
-            && self.basis.nrows() == size
-            && (0..size).all(|c| self.basis.col(c).iter().skip(c + 1).all(|value| *value == 0.0));
-        let visit = |sums: &mut Partial, rows: &Rows, batch: &Batch, block: &mut Block| {
-            let whitened = match is_triangular {
-                true => vec![self.times_triangle(&mut block.tile, batch, scorer.shift)],
-                false => whiten(&mut block.tile, batch, scorer.shift, self.columns, &bases),
-            };
-            scorer.each_trial(rows, batch, self.counts, block, |batch, block| {
-                self.add(&whitened, batch, block, sums);
-                Ok(())
-            })
-        };
-        let mut total = Partial::default();
-        total.signs = scorer
-            .each_block(&Self::plan(scorer, size, false), watch, Partial::default, visit, |sums| total.merge(sums))?;
-        Ok(total)
-    }
-
-    /// As `whiten`, in half the work, for one output and an upper triangular basis.
-    fn times_triangle(&self, tile: &mut Tile, batch: &Batch, shift: &[f64]) -> Mat<f64> {
-        let (rows, size) = (batch.x.rows(), self.columns.len());
-        tile.reset(&batch.x, rows, size);
-        tile.push(&batch.x, shift, &vec![1.0; rows], self.columns);
-        let (mut out, full, upper) =
-            (Mat::zeros(rows, size), BlockStructure::Rectangular, BlockStructure::TriangularUpper);
-        triangular::matmul(&mut out, full, Accum::Replace, tile.view(), full, self.basis, upper, 1.0, Par::Seq);
-        out
-    }
-
-    fn add(&self, whitened: &[Mat<f64>], batch: &Batch, block: &mut Block, sums: &mut Partial) {
-        let (count, size) = (batch.y.len(), self.basis.ncols());
-        let weight = |i: usize| batch.weight.get(i).copied().unwrap_or(1.0);
-        if let Some(total) = self.total_weight {
-            let shares: Vec<f64> = (0..count).map(|i| self.share(weight(i), total)).collect();
-            if let [x] = whitened {
-                for i in divide_by_leverage(x, &shares, block) {
-                    add_gram(sums.full_leverage.get_or_insert_with(|| Mat::zeros(size, size)), x.subrows(i, 1));
+                _ if 1.0 - leverage <= FULL_LEVERAGE => {
+                    exact.resize(variances.len(), 0.0);
+                    (exact[i], *slope) = (precision.sqrt(), 0.0);
                 }
-            } else {
-                solve_for_leverage(whitened, &shares, block);
+                Mass::Jackknife => *slope /= 1.0 - leverage,
+                Mass::Gradient | Mass::Checked => {}
             }
         }
-        let mut gradients = Mat::<f64>::zeros(count, size);
-        for (x, slopes) in whitened.iter().zip(block.slope.chunks_exact_mut(count)) {
-            self.weigh(batch, slopes);
-            for c in 0..size {
-                let terms = gradients.col_as_slice_mut(c).iter_mut().zip(x.col_as_slice(c)).zip(&*slopes);
-                terms.for_each(|((gradient, x), slope)| *gradient += x * slope);
-            }
+        exact
+    }
+
+    /// HC3 for K classes, where a row's leverage is a K × K matrix. At a finite minimiser it has no eigenvalue of 1.
+    fn solve_for_leverages(&self, batch: &Batch, whitened: &[Mat<f64>], block: &mut Block, sums: &mut Partial) {
+        let (count, classes) = (batch.y.len(), whitened.len());
+        let products: Vec<Vec<Vec<f64>>> =
+            (0..classes).map(|k| (0..=k).map(|l| row_products(&whitened[k], &whitened[l])).collect()).collect();
+        let shares = (0..count).map(|i| (i, self.share(batch.weight.get(i).copied().unwrap_or(1.0))));
+        for (i, share) in shares.filter(|(_, share)| *share > 0.0) {
+            let p = |k: usize| block.curvature[k * count + i];
+            let curvature = Mat::from_fn(classes, classes, |k, l| share * p(k) * (f64::from(k == l) - p(l)));
+            let variance = Mat::from_fn(classes, classes, |k, l| products[k.max(l)][k.min(l)][i]);
+            let slopes = Col::from_fn(classes, |k| block.slope[k * count + i]);
+            sums.influence += slopes.transpose() * (&variance * &slopes);
+            let slopes = (Mat::<f64>::identity(classes, classes) - curvature * variance).partial_piv_lu().solve(slopes);
+            slopes.iter().enumerate().for_each(|(k, slope)| block.slope[k * count + i] = *slope);
         }
-        add_gram(sums.matrix.get_or_insert_with(|| Mat::zeros(size, size)), gradients.as_ref());
     }
 }
 
@@ -184,32 +142,214 @@ fn row_products(a: &Mat<f64>, b: &Mat<f64>) -> Vec<f64> {
     products
 }
 
-/// Divides each slope by 1 − its row's leverage. Returns the rows of full leverage, whose slopes become zero.
-fn divide_by_leverage(x: &Mat<f64>, shares: &[f64], block: &mut Block) -> Vec<usize> {
-    let (squares, mut full) = (row_products(x, x), Vec::new());
-    for i in (0..shares.len()).filter(|i| shares[*i] > 0.0) {
-        let rest = 1.0 - shares[i] * block.curvature[i] * squares[i];
-        if rest > FULL_LEVERAGE {
-            block.slope[i] /= rest;
-        } else {
-            block.slope[i] = 0.0;
-            full.push(i);
-        }
-    }
-    full
+/// A sum of outer products over the blocks of a piece.
+#[derive(Default)]
+struct Sum {
+    matrix: Option<Mat<f64>>,
+    row: SparseRow,
+    factors: Option<FactorAccumulator>,
 }
 
-/// The same for K classes, where a row's leverage is a K × K matrix. At a finite minimiser it has no eigenvalue of 1.
-fn solve_for_leverage(whitened: &[Mat<f64>], shares: &[f64], block: &mut Block) {
-    let (count, classes) = (shares.len(), whitened.len());
-    let products: Vec<Vec<Vec<f64>>> =
-        (0..classes).map(|k| (0..=k).map(|l| row_products(&whitened[k], &whitened[l])).collect()).collect();
-    for i in (0..count).filter(|i| shares[*i] > 0.0) {
-        let p = |k: usize| block.curvature[k * count + i];
-        let curvature = Mat::from_fn(classes, classes, |k, l| p(k) * (f64::from(k == l) - p(l)));
-        let spread = Mat::from_fn(classes, classes, |k, l| shares[i] * products[k.max(l)][k.min(l)][i]);
-        let rest = Mat::<f64>::identity(classes, classes) - curvature * spread;
-        let slopes = rest.partial_piv_lu().solve(Col::from_fn(classes, |k| block.slope[k * count + i]));
-        slopes.iter().enumerate().for_each(|(k, slope)| block.slope[k * count + i] = *slope);
+impl Sum {
+    fn finish(mut self) -> Partial {
+        if let Some(matrix) = &mut self.matrix {
+            self.row.finish(matrix);
+        }
+        Partial {
+            matrix: self.matrix,
+            factor_hessian: self.factors.map(FactorAccumulator::finish),
+            ..Partial::default()
+        }
+    }
+}
+
+#[derive(Default)]
+struct Piece {
+    sums: Partial,
+    products: Sum,
+    exact_rows: Option<Sum>,
+    scratch: SparseScratch,
+}
+
+/// The query, as it runs on one source.
+struct Run<'a> {
+    query: OuterProducts<'a>,
+    scorer: &'a Scorer<'a>,
+    shape: Shape,
+    groups: &'a [Grouping<'a>],
+    /// Whether columns are summed from the stored entries of each row, and not by a matrix product.
+    is_sparse: bool,
+    /// The rows of the basis that belong to each output.
+    bases: Vec<Mat<f64>>,
+    is_triangular: bool,
+}
+
+impl<'a> OuterProducts<'a> {
+    pub(super) fn run(self, scorer: &'a Scorer<'a>, groups: &'a [Grouping<'a>], watch: &Watch) -> Result<Partial> {
+        let (shape, Self { summing, basis, .. }) = (scorer.source.shape(), self);
+        groups.iter().try_for_each(|grouping| grouping.check(&shape))?;
+        let is_sparse = summing.coordinates == Coordinates::Columns
+            && (summing.mass != Mass::Gradient || SparseRow::pays(shape.entries, shape.dense_columns, shape.columns));
+        let bases = if summing.coordinates == Coordinates::Basis { scorer.split_by_output(basis) } else { Vec::new() };
+        let is_triangular = bases.len() == 1
+            && basis.ncols() <= basis.nrows()
+            && (0..basis.ncols()).all(|c| basis.col(c).iter().skip(c + 1).all(|value| *value == 0.0));
+        let run = Run { query: self, scorer, shape, groups, is_sparse, bases, is_triangular };
+        let start = || Piece { sums: Partial { clusters: run.clusters(), ..Partial::default() }, ..Piece::default() };
+        let visit =
+            |piece: &mut Piece, rows: &Rows, batch: &Batch, block: &mut Block| run.add(piece, rows, batch, block);
+        let mut total = Partial::default();
+        total.signs = scorer.each_block(&run.plan(), watch, start, visit, |piece| {
+            let Piece { mut sums, products, exact_rows, .. } = piece;
+            sums.clusters.iter_mut().for_each(GradientSums::add_up);
+            sums.exact_rows = exact_rows.map(|sum| Box::new(sum.finish()));
+            total.merge(sums);
+            total.merge(products.finish());
+        })?;
+        Ok(total)
+    }
+}
+
+impl Run<'_> {
+    fn clusters(&self) -> Vec<GradientSums> {
+        let has_levels = matches!(self.query.summing.coordinates, Coordinates::Factors(_));
+        let of_grouping =
+            |groups: &Grouping| GradientSums::new(&self.shape, self.scorer.outputs(), groups.count, has_levels);
+        self.groups.iter().map(of_grouping).collect()
+    }
+
+    fn plan(&self) -> Plan {
+        let shape = Shape { foreign: self.shape.foreign || self.scorer.loss.is_foreign(), ..self.shape };
+        let (size, entries) = (self.query.columns.len(), shape.entries);
+        let (row_cost, merge_cost) = match self.query.summing.coordinates {
+            Coordinates::Factors(_) => factors::costs(&shape),
+            Coordinates::Columns if self.is_sparse => ((entries + 4).pow(2), size * size),
+            Coordinates::Columns => (size * size / 8, MERGE_COST * size * size),
+            Coordinates::Basis => (size * self.query.basis.ncols() / 8, MERGE_COST * self.query.basis.ncols().pow(2)),
+        };
+        let of_groups: usize = self.groups.iter().map(|groups| groups.count * (shape.dense_columns + 4) / 4).sum();
+        let block_rows =
+            shape.block_rows.max(if self.is_sparse || shape.foreign { BLOCK_ROWS.1 } else { BLOCK_ROWS.0 });
+        Plan::new(&shape, 1, block_rows, entries + 8 + row_cost, merge_cost + of_groups)
+    }
+
+    fn add(&self, piece: &mut Piece, rows: &Rows, batch: &Batch, block: &mut Block) -> Result<()> {
+        let (Piece { sums, products, exact_rows, scratch }, summing) = (piece, &self.query.summing);
+        let x = &batch.x.row_wise(scratch);
+        let is_alone = |i: usize| self.groups.last().is_none_or(|groups| groups.codes[rows.at(i)] == Grouping::ALONE);
+        let has_single_rows = (0..rows.count()).any(is_alone);
+        let whitened = if has_single_rows { self.whiten(batch, &mut block.tile) } else { Vec::new() };
+        let variances = self.variances(x, &whitened, &mut products.row);
+        self.scorer.each_trial(rows, batch, summing.counts, block, |batch, block| {
+            summing.weigh(batch, &mut block.slope);
+            if whitened.len() > 1 && summing.mass == Mass::Jackknife {
+                summing.solve_for_leverages(batch, &whitened, block, sums);
+            }
+            let exact = summing.apply_leverages(batch, &variances, block, sums);
+            if !exact.is_empty() {
+                self.add_products(exact_rows.get_or_insert_default(), (x, &whitened), &exact, &mut block.tile)?;
+            }
+            for (clusters, groups) in sums.clusters.iter_mut().zip(self.groups) {
+                clusters.add((x, self.scorer.shift), rows, groups.codes, &block.slope);
+            }
+            if !has_single_rows {
+                return Ok(());
+            }
+            for i in (0..rows.count()).filter(|i| !is_alone(*i)) {
+                block.slope[i..].iter_mut().step_by(rows.count()).for_each(|slope| *slope = 0.0);
+            }
+            self.add_products(products, (x, &whitened), &block.slope, &mut block.tile)
+        })
+    }
+
+    /// The rows in the basis, for each output, if the sums are in it. A triangular basis takes half the work.
+    fn whiten(&self, batch: &Batch, tile: &mut Tile) -> Vec<Mat<f64>> {
+        let (OuterProducts { columns, basis, .. }, rows) = (self.query, batch.x.rows());
+        if self.bases.is_empty() {
+            return Vec::new();
+        }
+        if !self.is_triangular {
+            return whiten(tile, batch, self.scorer.shift, columns, &self.bases);
+        }
+        let (size, full, upper) = (basis.ncols(), BlockStructure::Rectangular, BlockStructure::TriangularUpper);
+        tile.reset(&batch.x, rows, size);
+        tile.push(&batch.x, self.scorer.shift, &vec![1.0; rows], &columns[..size]);
+        let (mut out, triangle) = (Mat::zeros(rows, size), basis.subrows(0, size));
+        triangular::matmul(&mut out, full, Accum::Replace, tile.view(), full, triangle, upper, 1.0, Par::Seq);
+        vec![out]
+    }
+
+    /// Each row's xᵀH⁻¹x, if leverages are needed and it has one output.
+    fn variances(&self, x: &kernel::Block, whitened: &[Mat<f64>], row: &mut SparseRow) -> Vec<f64> {
+        let (OuterProducts { summing, columns, basis, of_levels }, shift) = (self.query, self.scorer.shift);
+        match (summing.coordinates, whitened) {
+            _ if summing.mass == Mass::Gradient => Vec::new(),
+            (Coordinates::Basis, [whitened]) => row_products(whitened, whitened),
+            (Coordinates::Basis, _) => Vec::new(),
+            (Coordinates::Columns, _) => {
+                let variance = |i: usize| {
+                    row.read(x, i, shift, columns);
+                    row.quadratic_form(basis)
+                };
+                (0..x.rows()).map(variance).collect()
+            }
+            (Coordinates::Factors(_), _) => {
+                let of_column = |j: usize| basis.col(j).try_as_col_major().expect("stored by columns").as_slice();
+                let mut in_basis = vec![0.0; basis.nrows()];
+                let variance = |i: usize| {
+                    let mut own = 0.0;
+                    in_basis.copy_from_slice(of_column(x.columns()));
+                    x.each_in_row(i, shift, |j, value| {
+                        own += of_levels[j];
+                        axpy(value, of_column(j), &mut in_basis);
+                    });
+                    own + dot(&in_basis, &in_basis)
+                };
+                (0..x.rows()).map(variance).collect()
+            }
+        }
+    }
+
+    /// Adds the outer product of each row times its entry of `roots`, which hold one run for each output.
+    fn add_products(
+        &self,
+        sum: &mut Sum,
+        (x, whitened): (&kernel::Block, &[Mat<f64>]),
+        roots: &[f64],
+        tile: &mut Tile,
+    ) -> Result<()> {
+        let (OuterProducts { summing, columns, basis, .. }, shift, count) = (self.query, self.scorer.shift, x.rows());
+        let size = if summing.coordinates == Coordinates::Basis { basis.ncols() } else { columns.len() };
+        let zeros = || Mat::zeros(size, size);
+        match summing.coordinates {
+            Coordinates::Basis => {
+                let mut gradients = Mat::<f64>::zeros(count, size);
+                for (x, roots) in whitened.iter().zip(roots.chunks_exact(count)) {
+                    for c in 0..size {
+                        let terms = gradients.col_as_slice_mut(c).iter_mut().zip(x.col_as_slice(c)).zip(roots);
+                        terms.for_each(|((gradient, x), root)| *gradient += x * root);
+                    }
+                }
+                add_gram(sum.matrix.get_or_insert_with(zeros), gradients.as_ref());
+            }
+            Coordinates::Columns if self.is_sparse => {
+                let matrix = sum.matrix.get_or_insert_with(zeros);
+                for (i, root) in roots.iter().enumerate().filter(|(_, root)| **root != 0.0) {
+                    sum.row.read(x, i, shift, columns);
+                    sum.row.add_square(root * root, matrix);
+                }
+            }
+            Coordinates::Columns => {
+                tile.reset(x, count, size);
+                tile.push(x, shift, roots, columns);
+                add_tile_gram(sum.matrix.get_or_insert_with(zeros), tile);
+            }
+            Coordinates::Factors(factors) => {
+                let mut sums = sum.factors.take().map_or_else(|| FactorAccumulator::new(&self.shape, factors), Ok)?;
+                sums.add(x, shift, &roots.iter().map(|root| root * root).collect::<Vec<_>>());
+                sum.factors = Some(sums);
+            }
+        }
+        Ok(())
     }
 }

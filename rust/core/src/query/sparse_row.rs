@@ -77,11 +77,6 @@ impl SparseRow {
         self.dense[..self.dense_count].iter().copied().enumerate().chain(self.entries.iter().copied())
     }
 
-    /// Adds x·xᵀ to another matrix than that of `add_square`.
-    pub fn add_square_at_once(&self, matrix: &mut Mat<f64>) {
-        self.all().for_each(|(j, x)| self.all().for_each(|(i, other)| matrix[(i, j)] += x * other));
-    }
-
     /// xᵀ·matrix·x
     pub fn quadratic_form(&self, matrix: MatRef<f64>) -> f64 {
         let times_column = |j: usize| self.all().map(|(i, x)| x * matrix[(i, j)]).sum::<f64>();

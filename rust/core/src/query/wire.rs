@@ -5,7 +5,7 @@ use std::any::Any;
 use faer::{Mat, MatRef};
 use serde::{Deserialize, Serialize};
 
-use super::{DualCheck, Each, OuterProducts, Partial, Query, Request, Selection, Weighting};
+use super::{DualCheck, Each, OuterProducts, Partial, Query, Request, Residuals, Selection, Summing, Weighting};
 use crate::data::Factors;
 use crate::loss::Form;
 use crate::model::{Network, Nonlinear};
@@ -31,10 +31,10 @@ enum OwnedRequest {
         columns: Vec<usize>,
         #[serde(with = "crate::data::portable")]
         basis: Option<Mat<f64>>,
-        counts: bool,
-        total_weight: Option<f64>,
-        is_raw: bool,
+        of_levels: Vec<f64>,
+        summing: Summing,
     },
+    Residuals(Residuals),
 }
 
 /// A `Query` for all rows, which owns its parts.
@@ -47,6 +47,8 @@ pub struct OwnedQuery {
     outputs: usize,
     shift: Vec<f64>,
     form: Form,
+    /// Whether it needs the groups of the partition's rows.
+    pub has_groups: bool,
 }
 
 impl OwnedQuery {
@@ -69,19 +71,23 @@ impl OwnedQuery {
             Request::HessianRoot(columns) => OwnedRequest::HessianRoot(columns.into()),
             Request::Gram(columns) => OwnedRequest::Gram(columns.into()),
             Request::GramRoot(columns) => OwnedRequest::GramRoot(columns.into()),
-            Request::OuterProducts(OuterProducts { columns, basis, counts, total_weight, is_raw }) => {
-                OwnedRequest::OuterProducts {
-                    columns: columns.into(),
-                    basis: Some(basis.to_owned()),
-                    counts,
-                    total_weight,
-                    is_raw,
-                }
+            Request::OuterProducts(OuterProducts { summing, columns, basis, of_levels }) => {
+                let (columns, basis, of_levels) = (columns.into(), Some(basis.to_owned()), of_levels.into());
+                OwnedRequest::OuterProducts { columns, basis, of_levels, summing }
             }
+            Request::Residuals(residuals) => OwnedRequest::Residuals(residuals),
         };
         let Query { params, outputs, shift, form, .. } = *query;
         let network = query.model.and_then(|model| (model as &dyn Any).downcast_ref().copied());
-        Self { request, network, params: params.into(), outputs, shift: shift.into(), form }
+        Self {
+            request,
+            network,
+            params: params.into(),
+            outputs,
+            shift: shift.into(),
+            form,
+            has_groups: !query.groups.is_empty(),
+        }
     }
 
     pub fn query(&self) -> Query<'_> {
@@ -103,16 +109,11 @@ impl OwnedQuery {
             OwnedRequest::HessianRoot(columns) => Request::HessianRoot(columns),
             OwnedRequest::Gram(columns) => Request::Gram(columns),
             OwnedRequest::GramRoot(columns) => Request::GramRoot(columns),
-            OwnedRequest::OuterProducts { columns, basis, counts, total_weight, is_raw } => {
+            OwnedRequest::OuterProducts { columns, basis, of_levels, summing } => {
                 let basis = basis.as_ref().map_or(MatRef::from_row_major_slice(&[], 0, 0), Mat::as_ref);
-                Request::OuterProducts(OuterProducts {
-                    columns,
-                    basis,
-                    counts: *counts,
-                    total_weight: *total_weight,
-                    is_raw: *is_raw,
-                })
+                Request::OuterProducts(OuterProducts { summing: *summing, columns, basis, of_levels })
             }
+            OwnedRequest::Residuals(residuals) => Request::Residuals(*residuals),
         };
         let model = self.network.as_ref().map(|network| network as &dyn Nonlinear);
         Query { model, shift: &self.shift, form: self.form, ..Query::new(request, &self.params, self.outputs) }

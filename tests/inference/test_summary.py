@@ -98,14 +98,11 @@ def test_a_loss_that_is_no_likelihood_gets_the_sandwich():
 
 
 @pytest.mark.filterwarnings("ignore::fastrisk.ConvergenceWarning")
-@pytest.mark.parametrize(
-    "cause", ["L1", "separation", "dependent", "bounds", "kink", "not the minimiser", "no more rows"]
-)
+@pytest.mark.parametrize("cause", ["L1", "separation", "bounds", "kink", "not the minimiser", "no more rows"])
 def test_invalid_errors_are_withheld(cause):
     X, y = problem("squared", 3 if cause == "no more rows" else 80, 2)
-    X = np.c_[X, X.sum(axis=1)] if cause == "dependent" else X
     y = X[:, 0] > 0 if cause == "separation" else y
-    loss = {"separation": "logistic", "kink": "absolute"}.get(cause, "squared")
+    loss = {"separation": "logistic", "kink": fr.losses.EpsilonInsensitive(0.1)}.get(cause, "squared")
     f = fit(
         loss, X, y, *(("l1", 0.01) if cause == "L1" else ()), model=fr.Linear(lower=9 if cause == "bounds" else None)
     )
@@ -120,7 +117,7 @@ def test_frames_keep_their_names_and_order(rng):
     summary = fit("squared", X, y).summary(X, y)
     assert summary.names == ("intercept", "town[b]", "town[c\n]", "x")
     assert summary.stderr == approx(sm.OLS(y, with_ones(np.c_[X.town == "b", X.town == "c\n", X.x])).fit().bse)
-    assert len(repr(summary).splitlines()) == 6 and pd.DataFrame(summary.table()).shape == (4, 7)
+    assert len(repr(summary).splitlines()) == 7 and pd.DataFrame(summary.table()).shape == (4, 7)
 
 
 def test_only_memory_limits_the_number_of_errors(rng):
@@ -153,4 +150,4 @@ def test_a_direction_without_curvature_has_no_error():
     # The two rows of the second group lie on opposite straight parts of the loss.
     x, y = np.r_[np.zeros(20), 1, 1], np.r_[np.linspace(-0.5, 0.5, 20), -9, 9]
     summary = fr.Method(fr.Linear(), fr.ERM(fr.losses.Huber(1))).fit(x, y).summary(x, y)
-    assert summary.covariance is None and "not identified" in summary.note
+    assert summary.aliased == ("x0",) and np.isfinite(summary.stderr[0]) and "not identified" in summary.note

@@ -1,0 +1,110 @@
+"""Gathers the `Summary` of a fit."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from fastrisk._data.adapters import as_dataset
+from fastrisk._data.clusters import clustered
+from fastrisk._data.schema import listed
+from fastrisk._hypotheses import Hypothesis
+from fastrisk._inference.covariance import Errors, Inference, NoErrors, Outcome
+from fastrisk._inference.likelihood import has_plain_weights, log_likelihood
+from fastrisk._inference.summary import Summary
+from fastrisk._inference.variances import Judged
+from fastrisk._models import Finite
+from fastrisk._network import Network
+from fastrisk._nonlinear import Nonlinear
+from fastrisk._risk import prepare
+
+_CAUSES = {
+    "aliased": "Aliased, and so not identified: {}. Their columns are dependent, or the loss is flat along them.",
+    "separated": "Infinite or undetermined, by separation: {}.",
+    "exact": "No error, as they rest on a row of leverage 1: {}. If the weights are counts, exposures or precisions, "
+    "or the variance is the model's, use cov='model'.",
+    "unknown": "The levels of several large factors have no errors: {}.",
+    "negative": "The two-way variance is negative: {}. Cluster by one column.",
+}
+"""For each flag of `Judged`, the note on the coefficients that have it."""
+
+
+def _check_request(fit: Outcome, cov: str, has_groups: bool) -> None:
+    if cov not in ("auto", "model", "sandwich", "HC1", "HC3", "clustered"):
+        raise ValueError(f"cov must be 'auto', 'model', 'sandwich', 'HC1', 'HC3' or 'clustered', not {cov!r}")
+    if has_groups and cov in ("model", "HC3"):
+        raise ValueError(f"cov={cov!r} takes the rows as independent: leave out cov, or leave out groups")
+    if cov == "clustered" and not has_groups:
+        raise ValueError("cov='clustered' needs groups=, a label for each row")
+    if isinstance(fit.method._scores, Finite):
+        raise ValueError("a Finite model is chosen, not estimated, so it has no standard errors: use fr.compare")
+    if isinstance(fit.method._scores, Network):
+        raise ValueError(
+            "many weights give a Network the same function, so they have no standard errors: "
+            "use fr.cross_validate or fr.compare"
+        )
+
+
+def _flagged(judged: Judged, names: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
+    """For each cause of a missing error, the names of the rows that have it in any class."""
+    flags = {cause: getattr(judged, cause).reshape(len(names), -1).any(axis=1) for cause in _CAUSES if names}
+    return {cause: tuple(compress(names, rows.tolist())) for cause, rows in flags.items() if rows.any()}
+
+
+def summarize(fit: Outcome, X: Any, y: Any, cov: str, sample_weight: Any, offset: Any, groups: Any) -> Summary:
+    assert isinstance(fit, Hypothesis)
+    _check_request(fit, cov, groups is not None)
+    rows = as_dataset(X, y, sample_weight, offset)
+    rows = rows if groups is None else clustered(rows, groups)
+    _, (data, params, shift, outputs) = prepare(fit.method.strategy.loss, fit, rows)
+    f = replace(fit._parametric(), params=params.reshape(-1, outputs), shift=shift, link=fit.link)
+    inference = Inference(fit, f, data, rows.groupings)
+    has_intercept = inference.constraints.intercept
+    estimate = np.roll(f._in_user_units(), 1, axis=0)[0 if has_intercept else 1 :]
+    letter = "coef" if isinstance(fit.method._scores, Nonlinear) else "x"
+    names = ("intercept",) * has_intercept
+    names += fit.feature_names or tuple(f"{letter}{j}" for j in range(len(estimate) - has_intercept))
+    estimate = estimate if outputs > 1 else estimate[:, 0]
+
+    chosen = inference.choose(cov, has_plain_weights(rows, data))
+    stderr, flagged, variances = estimate * np.nan, {}, None
+    try:
+        errors = inference.errors(chosen)
+        assert errors.variances is not None
+        judged = errors.variances.terms
+        stderr, flagged = np.sqrt(judged.variance).reshape(estimate.shape), _flagged(judged, names)
+        notes = [_CAUSES[cause].format(listed(found)) for cause, found in flagged.items()]
+        notes += ["Leverages are unknown beside several large factors, so these are HC1."] * (errors.cov != chosen)
+        # Where columns are aliased, no coefficient may have an error while every fitted mean has one.
+        variances = errors.variances if np.isfinite(stderr).any() or "aliased" in flagged else None
+    except NoErrors as reason:
+        errors, notes = Errors(chosen), [f"No standard errors: {reason}."]
+
+    family, (deviance, dispersion) = inference.family, inference.deviance_and_dispersion()
+    labels = None if fit.classes is None else tuple(fit.classes.tolist())
+    return Summary(
+        names=names,
+        classes=labels if outputs > 1 else None,
+        estimate=estimate,
+        stderr=stderr,
+        cov=errors.cov,
+        df=errors.df,
+        n=data.n,
+        log_likelihood=log_likelihood(family, f, data, inference.risk(), rows) if family else math.nan,
+        parameters=inference.parameters + (family is not None and not family._is_complete),
+        note="\n".join(notes) or None,
+        positive_class=labels[1] if labels and outputs == 1 else None,
+        penalised=inference.is_penalised,
+        aliased=flagged.get("aliased", ()),
+        separated=flagged.get("separated", ()),
+        clusters=tuple(len(groups.labels) for groups in rows.groupings[:2]),
+        deviance=deviance,
+        dispersion=dispersion,
+        _f=f,
+        _variances=variances,
+        _excess=errors.excess,
+    )

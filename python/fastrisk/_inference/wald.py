@@ -1,0 +1,127 @@
+"""Wald's test that some coefficients are all zero."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastrisk._bases import PolynomialBasis, terms
+from fastrisk._hypotheses import Parametric
+from fastrisk._inference.variances import Variances
+from fastrisk._values import Floats
+from fastrisk.terms import name_of
+
+MOST_DENSE = 2000
+"""The test of more levels than this forms no matrix of them all."""
+LEAST_SINGULAR_VALUE = 1e-6
+"""Among directions of unit length, a smaller one is the rounding of a dependence."""
+LEAST_VARIANCE = 1e-10
+"""Where the inverse Hessian is the identity, a smaller share of the largest variance is a rounded zero."""
+EXACTLY_FLAT = 1e100
+"""The entry that the engine gives a flat direction at a level with no curvature."""
+
+_SINGULAR = "their covariance is singular, as it is with fewer clusters than coefficients"
+
+
+class Test(NamedTuple):
+    statistic: float
+    """Chi-squared, or F where a scale was estimated."""
+    df: int
+    p: float
+
+
+def features_of(f: Parametric, term: Any) -> list[int]:
+    """The positions of a term in `coef`. A column of a polynomial has every product that it enters."""
+    if isinstance(basis := f.basis, PolynomialBasis):
+        with suppress(ValueError):
+            inputs = set(f._layout._replace(basis=None, size=len(basis.centre)).names().find("term", name_of(term)))
+            products = terms(len(basis.centre), basis.degree, basis.blocks)
+            return [place for place, product in enumerate(products) if any(j in inputs for j, _ in product)]
+    return f._term_features(term)
+
+
+def wald(variances: Variances, estimate: Floats, rows: NDArray[np.intp], residual_df: float) -> Test:
+    """Tests the combinations of these rows of `estimate` that have an error. With none, the statistic is NaN."""
+    from scipy.special import chdtrc, fdtrc
+
+    outputs, judged = variances.f.outputs, variances.terms
+    chosen = (rows[:, None] * outputs + np.arange(outputs)).ravel()
+    chosen = chosen[~(judged.exact | judged.unknown | _has_no_rows(variances))[chosen]]
+    method = _by_woodbury if (variances.level_places[chosen] >= 0).sum() > MOST_DENSE else _by_whitening
+    square, df = method(variances, estimate.ravel()[chosen], chosen) if len(chosen) else (0.0, 0)
+    if df == 0:
+        return Test(math.nan, 0, math.nan)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        square = float(np.divide(square, variances.factor))
+    if math.isinf(residual_df):
+        return Test(square, df, float(chdtrc(df, square)))
+    return Test(square / df, df, float(fdtrc(df, residual_df, square / df)))
+
+
+def _has_no_rows(variances: Variances) -> NDArray[np.bool_]:
+    """The eliminated levels with no curvature. They share one flat direction, so no contrast of them is identified."""
+    if not variances.inverse.of_levels.size:
+        return np.zeros(len(variances.level_places), bool)
+    flat = np.column_stack([variances.aliased, variances.separated])
+    is_empty = (flat == EXACTLY_FLAT).any(axis=1)
+    return np.equal(variances.of_terms(is_empty[:, None].astype(float))[:, 0], 1)
+
+
+def _contrasts(variances: Variances, chosen: NDArray[np.intp], roots: Floats) -> Floats:
+    """Its columns span the identified combinations. `roots` are those of the inverse Hessian's diagonal."""
+    from scipy.linalg import null_space
+
+    flat = variances.of_terms(np.column_stack([variances.aliased, variances.separated]))[chosen]
+    flat = np.where(abs(flat) > roots[:, None], flat, 0)
+    flat = flat[:, flat.any(axis=0)]
+    flat /= abs(flat).max(axis=0)
+    if (outputs := variances.f.outputs) > 1:
+        # Adding a number to all classes of a term changes nothing either.
+        flat = np.column_stack([flat, np.kron(np.eye(len(chosen) // outputs), np.ones((outputs, 1)))])
+    if not flat.size:
+        return np.eye(len(chosen))
+    units = np.where(flat.any(axis=1), abs(flat).max(axis=1), 1)[:, None]
+    return np.asarray(null_space((flat / units).T, LEAST_SINGULAR_VALUE) / units)
+
+
+def _by_whitening(variances: Variances, estimate: Floats, chosen: NDArray[np.intp]) -> tuple[float, int]:
+    """A QR factorisation makes the inverse Hessian the identity, which keeps the digits of correlated estimates."""
+    from scipy.linalg import solve_triangular
+
+    left, right = (variances.of_terms(part)[chosen] for part in variances.errors[:2])
+    if (is_level := variances.level_places[chosen] >= 0).any():
+        of_levels = np.sqrt(variances.inverse.of_levels[variances.level_places[chosen][is_level]])
+        left = np.column_stack([left, np.eye(len(chosen))[:, is_level] * of_levels])
+        right = np.column_stack([right, variances.among_levels(chosen).toarray()[:, is_level] / of_levels])
+    contrasts = _contrasts(variances, chosen, np.linalg.norm(left, axis=1))
+    if not contrasts.size:
+        return 0.0, 0
+    q, r = np.linalg.qr(left.T @ contrasts)
+    half = solve_triangular(r, contrasts.T @ right, trans="T") @ q
+    values, vectors = np.linalg.eigh((half + half.T) / 2)
+    if values[0] <= LEAST_VARIANCE * values[-1]:
+        raise ValueError(f"these {len(values):,} coefficients have no joint test: {_SINGULAR}")
+    whitened = vectors.T @ solve_triangular(r, contrasts.T @ estimate, trans="T")
+    return float((whitened**2 / values).sum()), len(values)
+
+
+def _by_woodbury(variances: Variances, estimate: Floats, chosen: NDArray[np.intp]) -> tuple[float, int]:
+    """The covariance of the levels of a large factor is a diagonal plus a matrix of low rank."""
+    errors, places = variances.errors, variances.level_places[chosen]
+    diagonal, of_inverse = errors.of_levels[places], variances.inverse.of_levels[places]
+    shares = diagonal / of_inverse
+    is_plain = places.min() >= 0 and np.isfinite(variances.terms.variance[chosen]).all() and not errors.shared
+    if not is_plain or shares.min() <= LEAST_VARIANCE * shares.max():
+        raise ValueError(
+            f"over {MOST_DENSE:,} levels have a joint test only on their own, if all are identified, "
+            "and under cov='model', 'HC1' or 'HC3'"
+        )
+    left, right = (variances.of_terms(part)[chosen] for part in errors[:2])
+    # With U = [left, right] and V = [right, left]/2, the low rank is U·Vᵀ.
+    u, v, weighted = np.column_stack([left, right]), np.column_stack([right, left]) / 2, estimate / diagonal
+    inner = np.eye(u.shape[1]) + v.T @ (u / diagonal[:, None])
+    return float(weighted @ estimate - (weighted @ u) @ np.linalg.solve(inner, weighted @ v)), len(chosen)
