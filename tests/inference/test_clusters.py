@@ -120,7 +120,7 @@ def test_an_eliminated_factor_gives_the_errors_of_a_dense_matrix(loss, lam, cov,
     assert np.allclose(ours.covariance, theirs.covariance, 0, 1e-4 if ours.separated else 1e-9, equal_nan=True)
     assert (ours.parameters, ours.forecast(100)) == approx((theirs.parameters, theirs.forecast(100)), nan_ok=True)
     assert np.allclose(ours.predict(X[:99]), theirs.predict(dense[:99]), 1e-3, 1e-6, equal_nan=True)
-    some = [1, 2] if cov == "clustered" else [1, 2, 3, 4]
+    some = [1, 524, 525] if cov == "clustered" else [1, 2, 3, 4]
     assert ours.test([ours.names[j] for j in some])[:2] == approx(theirs.test([j - 1 for j in some])[:2], rel=1e-3)
 
 

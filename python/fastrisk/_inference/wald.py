@@ -24,7 +24,7 @@ LEAST_VARIANCE = 1e-10
 EXACTLY_FLAT = 1e100
 """The entry that the engine gives a flat direction at a level with no curvature."""
 
-_SINGULAR = "their covariance is singular, as it is with fewer clusters than coefficients"
+_SINGULAR = "their covariance is not positive definite, as with too few clusters, or levels within them"
 
 
 class Test(NamedTuple):
