@@ -6,11 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Inputs;
 use crate::kernel::SparseScratch;
-use crate::simd::{dispatch, inlined};
+use crate::simd::dispatch;
 
-/// The order of a spline is its degree plus one, and the number of its B-splines that are not zero at a point.
-const CUBIC: usize = 4;
-const HIGHEST_ORDER: usize = 6;
+/// So many rows look for their pieces together.
+const RUN: usize = 64;
+/// Mixed features are summed in runs of this many, which fill a vector register.
+const LANES: usize = 4;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Margin {
@@ -77,9 +78,11 @@ impl Margin {
             }
             Self::Levels(levels) => levels.write(inputs.of(levels.input), first, out),
             Self::Spline(spline) => dispatch!(|_| match spline.order {
-                // A constant order unrolls the loops.
-                CUBIC => spline.write(CUBIC, inputs.of(spline.input), first, out),
-                order => spline.write(order, inputs.of(spline.input), first, out),
+                2 => spline.write::<2>(inputs.of(spline.input), first, out),
+                3 => spline.write::<3>(inputs.of(spline.input), first, out),
+                4 => spline.write::<4>(inputs.of(spline.input), first, out),
+                5 => spline.write::<5>(inputs.of(spline.input), first, out),
+                _ => spline.write::<6>(inputs.of(spline.input), first, out),
             }),
         }
     }
@@ -163,6 +166,7 @@ impl Levels {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Spline {
     pub input: usize,
+    /// The degree plus one, from 2 to 6. So many B-splines are not zero at a point.
     pub order: usize,
     pub breaks: Vec<f64>,
     /// For each piece: an origin, a scale, and then for each power of t = (x − origin)·scale its coefficients in the
@@ -184,40 +188,75 @@ impl Spline {
         !self.mixing.is_empty()
     }
 
+    /// The piece of each value. The binary searches go in step, so that none waits for its own last comparison.
     #[inline(always)]
-    fn write(&self, order: usize, inputs: &[f64], first: u32, out: &mut SparseScratch) {
-        let (stride, last_span) = (2 + order * order, self.breaks.len() - 2);
-        // The first B-spline that is not zero, and the values from it on, by Horner's rule.
-        let evaluate = inlined!(|x: f64| {
-            let piece = self.breaks.partition_point(|at| *at <= x);
-            let table = &self.pieces[piece * stride..][..stride];
-            let (t, mut values) = ((x - table[0]) * table[1], [0.0; HIGHEST_ORDER]);
-            for power in (0..order).rev() {
-                (0..order).for_each(|k| values[k] = values[k] * t + table[2 + power * order + k]);
+    fn locate(&self, inputs: &[f64]) -> [usize; RUN] {
+        let (mut pieces, mut left) = ([0; RUN], self.breaks.len() + 1);
+        while left > 1 {
+            let half = left / 2;
+            let breaks = &self.breaks[half - 1..];
+            for (piece, x) in pieces.iter_mut().zip(inputs) {
+                *piece = std::hint::select_unpredictable(breaks[*piece] <= *x, *piece + half, *piece);
             }
-            (piece.saturating_sub(1).min(last_span), values)
-        });
-        let (indices, values, width) = (&mut out.indices[..], &mut out.values[..], self.mixing.len() / self.count());
-        for (line, x) in out.lines.iter_mut().zip(inputs) {
-            let (start, found) = evaluate(*x);
-            if width > 0 {
-                let (weights, sums) =
-                    (&self.mixing[start * width..][..order * width], &mut values[line.end..][..width]);
-                for (j, sum) in sums.iter_mut().enumerate() {
-                    *sum = (0..order).fold(0.0, |sum, k| sum + found[k] * weights[k * width + j]);
-                }
-                indices[line.end..][..width].iter_mut().zip(first..).for_each(|(index, own)| *index = own);
-                line.end += width;
-            } else if self.baseline && start == 0 {
-                values[line.end..][..order - 1].copy_from_slice(&found[1..order]);
-                indices[line.end..][..order - 1].iter_mut().zip(first..).for_each(|(index, own)| *index = own);
-                line.end += order - 1;
-            } else {
-                let first = first + start as u32 - u32::from(self.baseline);
-                values[line.end..][..order].copy_from_slice(&found[..order]);
-                indices[line.end..][..order].iter_mut().zip(first..).for_each(|(index, own)| *index = own);
-                line.end += order;
+            left -= half;
+        }
+        pieces
+    }
+
+    /// The B-splines that are not zero at a value in this piece, by Horner's rule.
+    #[inline(always)]
+    fn evaluate<const ORDER: usize>(&self, piece: usize, x: f64) -> [f64; ORDER] {
+        let stride = 2 + ORDER * ORDER;
+        let (frame, powers) = self.pieces[piece * stride..][..stride].split_at(2);
+        let (t, powers) = ((x - frame[0]) * frame[1], powers.as_chunks::<ORDER>().0);
+        let step = |sums: [f64; ORDER], own: &[f64; ORDER]| std::array::from_fn(|k| sums[k] * t + own[k]);
+        powers[..ORDER - 1].iter().rev().fold(powers[ORDER - 1], step)
+    }
+
+    #[inline(always)]
+    fn write<const ORDER: usize>(&self, inputs: &[f64], first: u32, out: &mut SparseScratch) {
+        let (indices, values, last_span) = (&mut out.indices[..], &mut out.values[..], self.breaks.len() - 2);
+        let (width, skipped) = (self.mixing.len() / self.count(), u32::from(self.baseline));
+        for (lines, inputs) in out.lines.chunks_mut(RUN).zip(inputs.chunks(RUN)) {
+            for ((line, x), piece) in lines.iter_mut().zip(inputs).zip(&self.locate(inputs)) {
+                let (start, found) = (piece.saturating_sub(1).min(last_span), self.evaluate::<ORDER>(*piece, *x));
+                let (indices, values) = (&mut indices[line.end..], &mut values[line.end..]);
+                line.end += if width > 0 {
+                    let weights: [_; ORDER] = std::array::from_fn(|k| &self.mixing[(start + k) * width..][..width]);
+                    mix(found, weights, &mut values[..width]);
+                    number(&mut indices[..width], first)
+                } else if self.baseline && start == 0 {
+                    values[..ORDER - 1].copy_from_slice(&found[1..]);
+                    number(&mut indices[..ORDER - 1], first)
+                } else {
+                    values[..ORDER].copy_from_slice(&found);
+                    number(&mut indices[..ORDER], first + start as u32 - skipped)
+                };
             }
         }
     }
+}
+
+/// out = Σ value·weights
+#[inline(always)]
+fn mix<const ORDER: usize>(values: [f64; ORDER], weights: [&[f64]; ORDER], out: &mut [f64]) {
+    let (runs, rest) = out.as_chunks_mut::<LANES>();
+    for (at, run) in runs.iter_mut().enumerate() {
+        let mut sums = [0.0; LANES];
+        for k in 0..ORDER {
+            let own = &weights[k].as_chunks::<LANES>().0[at];
+            sums = std::array::from_fn(|lane| sums[lane] + values[k] * own[lane]);
+        }
+        *run = sums;
+    }
+    for (j, sum) in (runs.len() * LANES..).zip(rest) {
+        *sum = (0..ORDER).fold(0.0, |sum, k| sum + values[k] * weights[k][j]);
+    }
+}
+
+/// Writes consecutive indices, and returns how many.
+#[inline(always)]
+fn number(indices: &mut [u32], first: u32) -> usize {
+    indices.iter_mut().enumerate().for_each(|(k, index)| *index = first + k as u32);
+    indices.len()
 }
