@@ -5,6 +5,7 @@ nav:
   - Guides:
       - risk.md
       - fitting.md
+      - additive.md
       - nonlinear.md
       - algorithms.md
       - selection.md

@@ -19,7 +19,7 @@ from fastrisk._fit import Fit
 from fastrisk._fitting.problem import Problem
 from fastrisk._fitting.solving import first_memory, presented, run
 from fastrisk._method import Method
-from fastrisk._models import Finite
+from fastrisk._models import Additive, Finite
 from fastrisk._selection.lockstep import together, with_width
 from fastrisk._selection.partitioned import shared, width_for
 from fastrisk._solution import Solution
@@ -34,11 +34,11 @@ def _cohort(method: Method, rows: Dataset) -> object | None:
     if not isinstance(algorithm, GD | SGD | Adam) or algorithm.step is None or method._beta:
         return None
     has_own_needs = algorithm.callback or getattr(algorithm, "every", None) or getattr(strategy, "standardize", False)
-    if has_own_needs or (family and family._is_fitted_in_turn):
+    if has_own_needs or method._chooses_lam or (family and family._is_fitted_in_turn):
         return None
-    # The penalty decides which levels of a frame have an indicator.
+    # The penalty decides which levels of a frame have an indicator, and the features of an additive model.
     coding = (strategy.penalty, strategy.lam == 0) if isinstance(strategy, SRM) else type(strategy)
-    return method.model, strategy.loss, rows.has_names and coding
+    return method.model, strategy.loss, (rows.has_names or isinstance(method._scores, Additive)) and coding
 
 
 def _side_by_side(methods: list[Method], rows: Dataset, progress: bool | None) -> list[Fit]:

@@ -74,7 +74,7 @@ TYPES = {
     "FourierBasis": SavedType(FourierBasis, "features bandwidth seed to_user"),
     "AdditiveBasis": SavedType(AdditiveBasis, "products has_names lams"),
     "Product": SavedType(Product, "term margins drops_first"),
-    "Numbers": SavedType(Numbers, "name position size extremes"),
+    "Numbers": SavedType(Numbers, "name position size extremes mean"),
     "Levels": SavedType(Levels, "name position labels values edges baseline open shares"),
     "Curve": SavedType(Curve, "name position breaks degree baseline means mixing roughness"),
     "Smoothness": SavedType(Smoothness, "edf covariances"),

@@ -31,7 +31,8 @@ class Numbers:
     size: int | None = None
     """The length of its vectors, if it holds vectors."""
     extremes: tuple[float, ...] = ()
-    """In the training rows."""
+    mean: float = 0.0
+    """These two are of the training rows."""
 
     baseline = False
 

@@ -47,11 +47,18 @@ class Panel(NamedTuple):
         return effects, np.sqrt(((rows @ self.covariances[:, None]) * rows).sum(axis=-1).clip(0))
 
 
+def _centre(margin: Curve | Numbers) -> Any:
+    """The features' training means. Components are centred already, and a spline with its constant stays."""
+    if isinstance(margin, Numbers):
+        return margin.mean
+    return margin.means[1:] if margin.baseline and margin.mixing is None else 0.0
+
+
 def _draw_curves(ax: Any, panel: Panel, along: Curve | Numbers) -> None:
     x, own = np.linspace(along.extremes[0], along.extremes[1], POINTS), panel.product
     features = along.at(x) if isinstance(along, Curve) else x[:, None]
-    if isinstance(along, Curve) and along.mixing is None and len(own.margins) == 1 and along.baseline:
-        features -= along.means[1:]
+    if len(own.margins) == 1:
+        features = features - _centre(along)
     effects, widths = (part.reshape(-1, POINTS) for part in panel.effects(features))
     cells = replace(own, term=None, margins=tuple(one for one in own.margins if one is not along)).cell_names
     labels = [f"{cell}{suffix}".lstrip(" |") for cell in cells for suffix in panel.classes]
@@ -137,6 +144,8 @@ def plot_terms(
         covariances = quantile**2 * smoothness.covariances[place] if smoothness and own.width else None
         if own.width:
             _draw(axes[place], Panel(own, coef, covariances, suffixes))
+        else:
+            axes[place].set_axis_off()
         if own in edf and len(cells) == 1:
             axes[place].set_title(f"{edf[own]:.1f} effective degrees of freedom", fontsize="medium")
     return axes[:count]  # type: ignore[no-any-return]

@@ -80,7 +80,8 @@ class Column:
             row = int(rows.argmax())
             rule = (
                 f"the fit knows only the levels {listed(self.levels)}. To score a new level as the column's average, "
-                "declare it in the categorical type of the fitted column or, for a Linear model, set unseen='average'"
+                "declare it in the categorical type of the fitted column or, for a Linear or Additive model, set "
+                "unseen='average'"
             )
             raise BadValueError("X", row, self.name, labels[codes[row]], rule)
         return self.name, codes, [self._places.get(label) for label in labels], self.width

@@ -127,7 +127,7 @@ def _measured(margins: Sequence[Margin], inputs: Data, has_names: bool) -> Itera
     for margin in margins:
         own = tuple(means[start : start + margin.width].tolist())
         if isinstance(margin, Numbers):
-            yield replace(margin, extremes=(lows[start].item(), highs[start].item()))
+            yield replace(margin, extremes=(lows[start].item(), highs[start].item()), mean=own[0])
         elif isinstance(margin, Curve):
             yield replace(margin, means=own)
         else:
