@@ -89,6 +89,13 @@ def test_aliasing_and_separation_are_told_apart():
     assert summary.stderr[:2] == approx(peer("poisson", Z[4:], y[4:]).bse[:2], rel=1e-5)
 
 
+def test_complete_separation_leaves_no_error_and_calls_nothing_else_aliased():
+    Z = problem("squared", 60, 2)[0] + 5
+    X, y = np.c_[Z, Z[:, 0] - Z[:, 1]], Z[:, 0] > 5
+    summary = fit("logistic", X, y).summary(X, y)
+    assert (summary.aliased, summary.separated) == (("x0", "x1", "x2"), ("intercept",))
+
+
 def test_a_level_that_lacks_a_class_leaves_the_other_softmax_errors():
     Z, y = problem("softmax", 300, 1)
     X = np.c_[Z, (np.arange(300) < 40) & (y != 2)]

@@ -77,6 +77,7 @@ class _Found(NamedTuple):
     reliance: tuple[Any, ...] | None
     aliased: Floats
     separated: Floats
+    before_separation: tuple[Floats, Floats] | None
     risk: float
     parameters: float
     influence: float
@@ -161,12 +162,14 @@ class Inference:
         variances = Variances(
             self.f,
             self.constraints.intercept,
+            self.constraints.l2,
             inverse,
             errors=Form(found.basis, *found.sandwich) if found.sandwich else inverse,
             factor=factor,
             reliance=Form(found.basis, *found.reliance) if found.reliance else None,
             aliased=found.aliased,
             separated=found.separated,
+            before_separation=Form.square(*found.before_separation) if found.before_separation else None,
             has_levels=found.has_levels,
             is_difference=len(self.groupings) > 1,
         )

@@ -12,6 +12,8 @@ from fastrisk._hypotheses import Parametric
 
 EXACT_SHARE, TYPICAL_LEVEL = 1e-4, 0.75
 """The fit passes through a row if its residual is below this share of that quantile of the residuals' sizes."""
+ROWS_A_PARAMETER = 3
+"""The bandwidth takes in at least so many, since each parameter draws the nearest rows to the fit."""
 
 
 def slopes_of(loss: losses.Loss, has_laplace_family: bool) -> tuple[float, float] | None:
@@ -53,7 +55,8 @@ class Density(NamedTuple):
         if not is_free.any():
             return None
         low, high, shares = low[is_free], high[is_free], weights[is_free] / weights[is_free].sum()
-        near_share = 2 * _hall_sheather(slopes[0] / (slopes[0] - slopes[1]), data.n)
+        q = slopes[0] / (slopes[0] - slopes[1])
+        near_share = max(2 * _hall_sheather(q, data.n), min(ROWS_A_PARAMETER * through, q, 1 - q))
         edges, below = np.column_stack([low, high]).ravel(), np.append(0, shares.cumsum()).repeat(2)[1:-1]
         width = 2 * float(np.interp(near_share, below, edges))
         kernel = 0.75 / width * np.maximum(1 - ((low + high) / (2 * width)) ** 2, 0)

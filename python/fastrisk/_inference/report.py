@@ -21,6 +21,7 @@ from fastrisk._models import Finite
 from fastrisk._network import Network
 from fastrisk._nonlinear import Nonlinear
 from fastrisk._risk import prepare
+from fastrisk.penalties import Roughness
 
 _CAUSES = {
     "aliased": "Aliased, and so not identified: {}. Their columns are dependent, or the loss is flat along them.",
@@ -106,5 +107,6 @@ def summarize(fit: Outcome, X: Any, y: Any, cov: str, sample_weight: Any, offset
         dispersion=dispersion,
         _f=f,
         _variances=variances,
+        _has_roughness=isinstance(getattr(fit.method.strategy, "penalty", None), Roughness),
         _excess=errors.excess,
     )

@@ -76,6 +76,7 @@ class Summary:
     _f: Parametric
     _variances: Variances | None
     """None if no estimate has an error."""
+    _has_roughness: bool
     _excess: float
     """The forecast for the training rows."""
 
@@ -142,7 +143,7 @@ class Summary:
         margin = self._quantile(level) * self.stderr
         return self.estimate - margin, self.estimate + margin
 
-    def test(self, term: Any) -> tuple[float, int, float]:
+    def test(self, term: Any) -> tuple[float, float, float]:
         """Wald's joint test that a term has no effect. It leaves out the combinations that have no error.
 
         Args:
@@ -151,7 +152,8 @@ class Summary:
 
         Returns:
             The named tuple `(statistic, df, p)`. The statistic is F where a scale was estimated, with `df` and
-            `summary.df` degrees of freedom, and otherwise chi-squared. Under a penalty `p` is NaN.
+            `summary.df` degrees of freedom, and otherwise chi-squared. Under a roughness penalty the test is
+            approximate, and a spline's `df` is its effective one. Under any other penalty `p` is NaN.
 
         Examples:
             >>> import pandas as pd
@@ -164,8 +166,9 @@ class Summary:
         rows = np.unique(np.array([row for one in terms for row in self._rows_of(one)], np.intp))
         if self._variances is None:
             return Test(math.nan, 0, math.nan)
-        found = wald(self._variances, self.estimate, rows, self.df)
-        return found._replace(p=math.nan) if self.penalised else found
+        is_smooth = self._has_roughness and self.cov == "posterior"
+        found = wald(self._variances, self.estimate, rows, self.df, is_smooth)
+        return found._replace(p=math.nan) if self.penalised and not is_smooth else found
 
     def _rows_of(self, term: Any) -> list[int]:
         first = len(self.names) - self._f._layout.size

@@ -65,6 +65,8 @@ class Judged(NamedTuple):
 class Variances:
     f: Parametric
     has_intercept: bool
+    ridge: Floats
+    """The penalty's part of the mean objective's Hessian, for each column."""
     inverse: Form
     """The inverse Hessian of the mean objective."""
     errors: Form
@@ -75,6 +77,8 @@ class Variances:
     aliased: Floats
     separated: Floats
     """Flat directions. A function is identified if it moves less along them than its root of `inverse`."""
+    before_separation: Form | None
+    """Under separation, this takes the place of `inverse` for `aliased`."""
     has_levels: bool
     """False if several factors were eliminated, whose levels then have no errors."""
     is_difference: bool
@@ -90,7 +94,8 @@ class Variances:
         aliased = separated = exact = unknown = never
         if self.aliased.size or self.separated.size or self.reliance:
             inverse = at(self.inverse)
-            aliased = at(Form.square(self.aliased)) > inverse
+            if self.aliased.size:
+                aliased = at(Form.square(self.aliased)) > at(self.before_separation or self.inverse)
             separated = (at(Form.square(self.separated)) > inverse) & ~aliased
             if self.reliance:
                 exact = (at(self.reliance) > LEAST_RELIANCE * inverse) & ~(aliased | separated)
@@ -123,6 +128,10 @@ class Variances:
             return np.full(len(self.terms.variance), -1)
         marks = np.where(is_level, np.arange(1.0, len(is_level) + 1), 0)
         return self.of_terms(marks[:, None])[:, 0].astype(np.intp) - 1
+
+    def is_penalised(self, chosen: NDArray[np.intp]) -> bool:
+        """Whether any of these flattened estimates of an additive model has a penalty."""
+        return bool(np.append([0] * self.has_intercept, self.ridge)[chosen // self.f.outputs].any())
 
     def among_levels(self, chosen: NDArray[np.intp]) -> Any:
         """The sparse part of `errors` over some of the flattened estimates, as a sparse matrix."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fastrisk._bases import PolynomialBasis, terms
 from fastrisk._hypotheses import Parametric
-from fastrisk._inference.variances import Variances
+from fastrisk._inference.variances import Form, Variances
 from fastrisk._values import Floats
 from fastrisk.terms import name_of
 
@@ -30,7 +30,8 @@ _SINGULAR = "their covariance is not positive definite, as with too few clusters
 class Test(NamedTuple):
     statistic: float
     """Chi-squared, or F where a scale was estimated."""
-    df: int
+    df: float
+    """A whole number, unless the term has a roughness penalty."""
     p: float
 
 
@@ -44,15 +45,21 @@ def features_of(f: Parametric, term: Any) -> list[int]:
     return f._term_features(term)
 
 
-def wald(variances: Variances, estimate: Floats, rows: NDArray[np.intp], residual_df: float) -> Test:
-    """Tests the combinations of these rows of `estimate` that have an error. With none, the statistic is NaN."""
+def wald(variances: Variances, estimate: Floats, rows: NDArray[np.intp], residual_df: float, is_smooth: bool) -> Test:
+    """Tests the combinations of these rows of `estimate` that have an error. With none, the statistic is NaN.
+
+    `is_smooth` says that the covariance is the posterior's under a roughness penalty.
+    """
     from scipy.special import chdtrc, fdtrc
 
     outputs, judged = variances.f.outputs, variances.terms
     chosen = (rows[:, None] * outputs + np.arange(outputs)).ravel()
     chosen = chosen[~(judged.exact | judged.unknown | _has_no_rows(variances))[chosen]]
-    method = _by_woodbury if (variances.level_places[chosen] >= 0).sum() > MOST_DENSE else _by_whitening
-    square, df = method(variances, estimate.ravel()[chosen], chosen) if len(chosen) else (0.0, 0)
+    square, df = 0.0, 0.0
+    if (variances.level_places[chosen] >= 0).sum() > MOST_DENSE:
+        square, df = _by_woodbury(variances, estimate.ravel()[chosen], chosen)
+    elif len(chosen):
+        square, df = _by_whitening(variances, estimate.ravel()[chosen], chosen, is_smooth)
     if df == 0:
         return Test(math.nan, 0, math.nan)
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -71,12 +78,18 @@ def _has_no_rows(variances: Variances) -> NDArray[np.bool_]:
     return np.equal(variances.of_terms(is_empty[:, None].astype(float))[:, 0], 1)
 
 
-def _contrasts(variances: Variances, chosen: NDArray[np.intp], roots: Floats) -> Floats:
-    """Its columns span the identified combinations. `roots` are those of the inverse Hessian's diagonal."""
+def _flat(variances: Variances, directions: Floats, inverse: Form, chosen: NDArray[np.intp]) -> Floats:
+    """How far the estimates move along flat directions, with zeros where that is only rounding."""
+    flat, squares = variances.of_terms(directions)[chosen], inverse.at(variances.of_terms, len(directions))
+    return np.where(flat**2 > np.broadcast_to(squares, variances.terms.variance.shape)[chosen, None], flat, 0)
+
+
+def _contrasts(variances: Variances, chosen: NDArray[np.intp]) -> Floats:
+    """Its columns span the identified combinations."""
     from scipy.linalg import null_space
 
-    flat = variances.of_terms(np.column_stack([variances.aliased, variances.separated]))[chosen]
-    flat = np.where(abs(flat) > roots[:, None], flat, 0)
+    aliased = _flat(variances, variances.aliased, variances.before_separation or variances.inverse, chosen)
+    flat = np.column_stack([aliased, _flat(variances, variances.separated, variances.inverse, chosen)])
     flat = flat[:, flat.any(axis=0)]
     flat /= abs(flat).max(axis=0)
     if (outputs := variances.f.outputs) > 1:
@@ -88,7 +101,23 @@ def _contrasts(variances: Variances, chosen: NDArray[np.intp], roots: Floats) ->
     return np.asarray(null_space((flat / units).T, LEAST_SINGULAR_VALUE) / units)
 
 
-def _by_whitening(variances: Variances, estimate: Floats, chosen: NDArray[np.intp]) -> tuple[float, int]:
+def _satterthwaite(variances: Variances, directions: Floats) -> tuple[float, float]:
+    """If a smooth term has no effect, its statistic is about the first result times a chi-squared with the second as
+    its degrees of freedom. `directions` are the term's, in the basis and of unit posterior variance."""
+    basis = variances.inverse.left
+    ridge = np.append(variances.ridge, 0).repeat(variances.f.outputs)
+    moves = basis @ directions[: basis.shape[1]]
+    # For a given lam, the variance over repeated samples is F = I − P, where P is the penalty's share of the precision.
+    # As in Wood (2013), 2F − F² takes its place, which allows for the choice of lam.
+    penalty = (moves.T * ridge) @ moves
+    shares = np.eye(len(penalty)) - penalty @ penalty
+    total, squares = float(np.trace(shares)), float((shares**2).sum())
+    return squares / total, total**2 / squares
+
+
+def _by_whitening(
+    variances: Variances, estimate: Floats, chosen: NDArray[np.intp], is_smooth: bool
+) -> tuple[float, float]:
     """A QR factorisation makes the inverse Hessian the identity, which keeps the digits of correlated estimates."""
     from scipy.linalg import solve_triangular
 
@@ -97,7 +126,7 @@ def _by_whitening(variances: Variances, estimate: Floats, chosen: NDArray[np.int
         of_levels = np.sqrt(variances.inverse.of_levels[variances.level_places[chosen][is_level]])
         left = np.column_stack([left, np.eye(len(chosen))[:, is_level] * of_levels])
         right = np.column_stack([right, variances.among_levels(chosen).toarray()[:, is_level] / of_levels])
-    contrasts = _contrasts(variances, chosen, np.linalg.norm(left, axis=1))
+    contrasts = _contrasts(variances, chosen)
     if not contrasts.size:
         return 0.0, 0
     q, r = np.linalg.qr(left.T @ contrasts)
@@ -106,7 +135,8 @@ def _by_whitening(variances: Variances, estimate: Floats, chosen: NDArray[np.int
     if values[0] <= LEAST_VARIANCE * values[-1]:
         raise ValueError(f"these {len(values):,} coefficients have no joint test: {_SINGULAR}")
     whitened = vectors.T @ solve_triangular(r, contrasts.T @ estimate, trans="T")
-    return float((whitened**2 / values).sum()), len(values)
+    scale, df = _satterthwaite(variances, q) if is_smooth and variances.is_penalised(chosen) else (1, len(values))
+    return float((whitened**2 / values).sum()) / scale, df
 
 
 def _by_woodbury(variances: Variances, estimate: Floats, chosen: NDArray[np.intp]) -> tuple[float, int]:

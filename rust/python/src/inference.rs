@@ -116,6 +116,8 @@ pub fn covariance<'py>(
     for (name, form) in [("sandwich", found.sandwich), ("reliance", found.reliance)] {
         fields.set_item(name, form.map(|form| spread(py, form)).transpose()?)?;
     }
+    let before = found.before_separation.map(|(basis, own)| PyResult::Ok((matrix(py, &basis)?, own.into_pyarray(py))));
+    fields.set_item("before_separation", before.transpose()?)?;
     fields.set_item("of_levels", found.of_levels.into_pyarray(py))?;
     fields.set_item("has_levels", found.has_levels)?;
     fields.set_item("risk", found.risk)?;

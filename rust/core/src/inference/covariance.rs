@@ -17,7 +17,7 @@ use crate::{Error, Result, Watch};
 /// The trace that goes with the model's errors is estimated from so many probes, if it has more dense parameters than
 /// the first of these and would take more multiplications than the second.
 const MOST_EXACT: (usize, usize) = (256, 1 << 30);
-const PROBES: usize = 32;
+const PROBES: usize = 16;
 
 #[derive(Clone, Copy)]
 pub struct Estimator<'a> {
@@ -55,6 +55,8 @@ pub struct Covariance {
     /// As `Inverse::flat`, for aliased columns and for separation.
     pub aliased: Mat<f64>,
     pub separated: Mat<f64>,
+    /// Under separation, the `basis` and `of_levels` that `aliased` is held against.
+    pub before_separation: Option<(Mat<f64>, Vec<f64>)>,
     pub risk: f64,
     /// The effective number of parameters.
     pub parameters: f64,
@@ -77,6 +79,7 @@ pub fn covariance(
         return Err(Error::Input("a coefficient on a kink or a bound has no standard error".into()));
     }
     let hessian = space.measure(space.solution())?;
+    let mut before_separation = None;
     let (mut inverse, aliased, separated, infinite) = match fitted.separated_under {
         None => {
             let inverse = space.invert(space.solution(), &hessian, &space.moving, fitted.dependence())?;
@@ -91,7 +94,8 @@ pub fn covariance(
                 return Ok(Err(Refusal::NotSeparated));
             }
             let separated = faer::concat![[of_held.flat, inverse.flat]];
-            (inverse, of_all.into_clean_flat(), separated, infinite)
+            before_separation = Some((of_all.basis, of_all.of_levels));
+            (inverse, of_all.flat, separated, infinite)
         }
     };
     let (risk, decrement) = (hessian.risk, -dot(&hessian.gradient, &inverse.step));
@@ -138,6 +142,7 @@ pub fn covariance(
         reliance,
         aliased,
         separated,
+        before_separation,
         risk,
         parameters,
         influence,

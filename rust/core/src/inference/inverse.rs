@@ -46,17 +46,6 @@ pub struct Inverse {
     pub step: Vec<f64>,
 }
 
-impl Inverse {
-    /// The flat directions, with zeros for the identified parameters. They can then be held against a narrower basis.
-    pub fn into_clean_flat(mut self) -> Mat<f64> {
-        for (place, (row, basis)) in self.flat.row_iter_mut().zip(self.basis.row_iter()).enumerate() {
-            let inverse = basis.squared_norm_l2() + self.of_levels.get(place).unwrap_or(&0.0);
-            row.iter_mut().filter(|entry| entry.powi(2) <= inverse).for_each(|entry| *entry = 0.0);
-        }
-        self.flat
-    }
-}
-
 impl Space<'_> {
     pub fn invert(&self, site: Site, hessian: &Hessian, places: &[usize], rule: Dependence) -> Result<Inverse> {
         let matrix = match &hessian.matrix {

@@ -2,8 +2,12 @@
 
 use std::ops::Range;
 
+use super::Grouping;
 use crate::data::{Rows, Shape, Source};
 use crate::{Result, Watch};
+
+/// A piece may hold sums for every group, so it gets this many rows for each.
+const ROWS_A_GROUP: usize = 8;
 
 pub struct Plan {
     source_rows: usize,
@@ -32,6 +36,13 @@ impl Plan {
             .max(1);
         let pieces = if shape.foreign { 1 } else { pieces };
         Self { source_rows: shape.rows, sampled, run, rows, block_rows, pieces }
+    }
+
+    /// With fewer pieces if there are many groups, but still two to share between threads.
+    pub fn summing_by<'a>(self, groupings: impl IntoIterator<Item = &'a Grouping<'a>>) -> Self {
+        let groups: usize = groupings.into_iter().map(|grouping| grouping.count).sum();
+        let most = (self.rows / (ROWS_A_GROUP * groups).max(1)).next_power_of_two().max(2);
+        Self { pieces: self.pieces.min(most), ..self }
     }
 
     /// The rows of a piece, counted within the sample.

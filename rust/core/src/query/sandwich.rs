@@ -227,10 +227,9 @@ impl Run<'_> {
             Coordinates::Columns => (size * size / 8, MERGE_COST * size * size),
             Coordinates::Basis => (size * self.query.basis.ncols() / 8, MERGE_COST * self.query.basis.ncols().pow(2)),
         };
-        let of_groups: usize = self.groups.iter().map(|groups| groups.count * (shape.dense_columns + 4) / 4).sum();
         let block_rows =
             shape.block_rows.max(if self.is_sparse || shape.foreign { BLOCK_ROWS.1 } else { BLOCK_ROWS.0 });
-        Plan::new(&shape, 1, block_rows, entries + 8 + row_cost, merge_cost + of_groups)
+        Plan::new(&shape, 1, block_rows, entries + 8 + row_cost, merge_cost).summing_by(self.groups)
     }
 
     fn add(&self, piece: &mut Piece, rows: &Rows, batch: &Batch, block: &mut Block) -> Result<()> {

@@ -9,9 +9,6 @@ use crate::data::{Batch, Rows, Scratch};
 use crate::simd::dispatch;
 use crate::{Result, Watch};
 
-/// Merging a group of a piece costs about as much as this many multiplications.
-const GROUP_COST: usize = 8;
-
 /// How the rows are grouped.
 #[derive(Clone, Copy, Default)]
 pub struct Groupings<'a> {
@@ -73,9 +70,8 @@ impl Tallies {
             let (subgroups, clusters) = (ByGroup::new(1), vec![ByGroup::new(2); groups.clusters.len()]);
             (Self { subgroups, clusters, ..Self::default() }, Scratch::default(), Block::default())
         };
-        let group_count: usize = all_groupings().map(|grouping| grouping.count).sum();
         let is_foreign = other.is_some_and(|other| other.source.shape().foreign || other.loss.is_foreign());
-        let (plan, mut total) = (lead.plan_for(0, GROUP_COST * group_count, is_foreign), Self::default());
+        let (plan, mut total) = (lead.plan(0, is_foreign).summing_by(all_groupings()), Self::default());
         lead.each_block(&plan, watch, start, visit, |(tallies, ..)| total.merge(&tallies))?;
         Ok(total)
     }
