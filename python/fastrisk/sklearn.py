@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrisk._additive.basis import AdditiveBasis
 from fastrisk._data.adapters import as_dataset
 from fastrisk._data.arrays import as_array, check_indexes, is_dask, is_frame, is_plain, unwrapped, weights
 from fastrisk._data.columns import DATE_REMEDY
@@ -18,11 +20,13 @@ from fastrisk._fit import Fit
 from fastrisk._fitting.updating import begin, update
 from fastrisk._links import CLASS_LINKS, PROBABILITY_LINKS, Link
 from fastrisk._method import Method
-from fastrisk._models import Conditional, Linear
+from fastrisk._models import Conditional, Linear, as_model
+from fastrisk._nested_parameters import changed, nested, split
 from fastrisk._strategies import ERM, SRM
 from fastrisk._values import Floats
-from fastrisk.algorithms import SGD, Adam
+from fastrisk.algorithms import SGD, Adam, as_algorithm
 from fastrisk.losses import Logistic, Loss, Softmax, as_loss
+from fastrisk.penalties import as_penalty
 
 require("sklearn", "sklearn")
 
@@ -35,6 +39,8 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 __all__ = ["RiskClassifier", "RiskRegressor"]
 
 _ARRAYS: dict[str, Any] = {"accept_sparse": ("csr", "csc"), "dtype": (np.float64, np.float32)}
+_BY_NAME: dict[str, Any] = {"loss": as_loss, "penalty": as_penalty, "algorithm": as_algorithm, "model": as_model}
+"""For each parameter that has parameters of its own, what turns a name into its value."""
 
 
 def _checked(name: str, values: Any) -> Any:
@@ -71,6 +77,86 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Lists the parameters.
+
+        Args:
+            deep: Whether to include those of the loss, the penalty, the algorithm and the model.
+
+        Returns:
+            The values by name.
+
+        Examples:
+            >>> from fastrisk.sklearn import RiskRegressor
+            >>> RiskRegressor(fr.losses.Huber(2)).get_params()["loss__delta"]
+            2.0
+        """
+        parameters: dict[str, Any] = super().get_params(deep)
+        for name in _BY_NAME if deep else ():
+            parameters |= nested(name, parameters[name])
+        return parameters
+
+    def set_params(self, **params: Any) -> Self:
+        """Changes parameters. A penalty or another value is never changed itself, but replaced by a copy.
+
+        Args:
+            **params: The values by name, such as `lam` or `penalty__l1_ratio`.
+
+        Returns:
+            This estimator.
+
+        Examples:
+            >>> from fastrisk.sklearn import RiskRegressor
+            >>> RiskRegressor(penalty=fr.penalties.ElasticNet(0.5)).set_params(penalty__l1_ratio=0.9).penalty
+            ElasticNet(l1_ratio=0.9)
+        """
+        own, inner = split(params)
+        for name, parameters in inner.items():
+            value: Any = own.get(name, getattr(self, name, None))
+            value = "linear" if name == "model" and value is None else value
+            value = _BY_NAME[name](value) if name in _BY_NAME and isinstance(value, str) else value
+            is_estimator = hasattr(value, "set_params")
+            own[name] = value.set_params(**parameters) if is_estimator else changed(name, value, parameters)
+        super().set_params(**own)
+        return self
+
+    @property
+    def coef_(self) -> Floats:
+        """One for each of the fit's features."""
+        # A selector takes coef_ to have an entry for each column of X, and uses feature_importances_ only in its
+        # absence. Nothing else tells it that the features, such as the levels of a text column, are not the columns.
+        is_selecting = sys._getframe(1).f_globals.get("__name__", "").startswith("sklearn.feature_selection")
+        if is_selecting and (spans := self._spans()) and spans != [[j] for j in range(len(spans))]:
+            raise AttributeError("coef_ has no entry for each column of X: use feature_importances_")
+        return self._coef
+
+    @property
+    def _coef(self) -> Floats:
+        return self.fit_.coef
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """For each column of X, the largest size among the coefficients that read it, summed over any classes."""
+        if (spans := self._spans()) is None:
+            raise AttributeError("only a Linear or an Additive model has coefficients for each column")
+        sizes = abs(np.atleast_2d(self._coef)).sum(axis=0)
+        return np.array([sizes[span].max(initial=0) for span in spans])
+
+    def _spans(self) -> list[list[int]] | None:
+        """For each column of X, the positions of the features that read it."""
+        f = self.fit_._parametric()
+        names = list(map(str, getattr(self, "feature_names_in_", range(self.n_features_in_))))
+        spans: dict[str, list[int]] = {name: [] for name in names}
+        if isinstance(f.basis, AdditiveBasis):
+            for product, span in zip(f.basis.products, f.basis.spans, strict=True):
+                for margin in product.margins:
+                    spans.setdefault(margin.name if f.schema else str(margin.position), []).extend(span)
+        elif f.basis is None and f.inputs:
+            spans |= {name: list(span) for name, span in f._layout.names().terms}
+        else:
+            return None
+        return list(spans.values())
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "fit_")
@@ -130,7 +216,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _keep(self, fit: Fit) -> Self:
         self.fit_, self.n_iter_ = fit, max(len(fit.history["objective"]) - 1, 1)
-        self.coef_, self.intercept_ = fit.coef, fit.intercept
+        self.intercept_ = fit.intercept
         return self
 
     def _can_update(self) -> bool:
@@ -184,6 +270,7 @@ class RiskRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         fit_: The `Fit`, with its status, gap and feature names.
         coef_: Shape (d,). Those of a `Network` or a `Nonlinear` model are `fit_.coef`.
         intercept_: A float.
+        feature_importances_: For each column of X, the largest size among its coefficients.
 
     Examples:
         >>> from fastrisk.sklearn import RiskRegressor
@@ -292,6 +379,7 @@ class RiskClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         classes_: The sorted labels.
         coef_: Shape (1, d) for two classes, and otherwise (K, d). Of a `Network`, `fit_.coef` as one row.
         intercept_: Shape (1,) or (K,).
+        feature_importances_: For each column of X, the largest size among its coefficients, summed over the classes.
 
     Examples:
         >>> from fastrisk.sklearn import RiskClassifier
@@ -362,10 +450,14 @@ class RiskClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def _keep(self, fit: Fit) -> Self:
         super()._keep(fit)
         self.classes_ = fit.classes
-        self.coef_, self.intercept_ = np.atleast_2d(fit.coef.T), np.atleast_1d(fit.intercept)
-        if len(self.coef_) == 2:
-            self.coef_, self.intercept_ = np.diff(self.coef_, axis=0), np.diff(self.intercept_)
+        intercepts = np.atleast_1d(fit.intercept)
+        self.intercept_ = np.diff(intercepts) if len(intercepts) == 2 else intercepts
         return self
+
+    @property
+    def _coef(self) -> Floats:
+        coef = np.atleast_2d(self.fit_.coef.T)
+        return np.diff(coef, axis=0) if len(coef) == 2 else coef
 
     @available_if(_Estimator._can_update)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
