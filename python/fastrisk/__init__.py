@@ -13,6 +13,7 @@ from fastrisk import (
     terms,
     testing,
 )
+from fastrisk._auc import auc
 from fastrisk._data.arrays import Counts
 from fastrisk._data.parquet import scan_parquet
 from fastrisk._errors import ConvergenceWarning, DivergenceError
@@ -68,6 +69,7 @@ __all__ = [
     "Summary",
     "__version__",
     "algorithms",
+    "auc",
     "bounds",
     "compare",
     "cross_validate",

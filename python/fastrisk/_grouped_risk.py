@@ -44,12 +44,17 @@ class GroupedRows:
         require_clusters(len(rows.groupings[1].labels), columns[0])
         return cls(rows, True)
 
-    def risks(self, bind: Binder, columns: Sequence[str] | None = None) -> Any:
-        """A `Risk`, or a dict of them by subgroup. `columns` names those of X that `bind` reads, and None means all."""
+    def pooled(self, bind: Binder, columns: Sequence[str] | None = None) -> tuple[Pool, int]:
+        """The losses of all rows, and the sample size."""
         pool, n = Pool(), 0
         for part, size in self.rows.map(partial(_pooled, bind, self.has_subgroups), columns):
             pool.merge(part)
             n += size
+        return pool, n
+
+    def risks(self, bind: Binder, columns: Sequence[str] | None = None) -> Any:
+        """A `Risk`, or a dict of them by subgroup. `columns` names those of X that `bind` reads, and None means all."""
+        pool, n = self.pooled(bind, columns)
         groupings = self.rows.groupings
         if not self.has_subgroups:
             none = np.empty(0, np.uint32)
@@ -61,6 +66,12 @@ class GroupedRows:
         labels, found = groupings[0].labels, pool.subgroups()
         keys = list(labels) if labels.dtype.kind in "mM" else labels.tolist()
         return {key: _risk(found[code], [own[code] for own in clusters]) for code, key in enumerate(keys)}
+
+
+def clustered_tally(pool: Pool) -> tuple[float, float, tuple[Any, ...]]:
+    """The pool's tally, by its clusters if it has any."""
+    risk = _risk((0, pool.tally()), list(pool.clusters(0, np.empty(0, np.uint32)).values()))
+    return risk.value, risk.stderr, risk._shape
 
 
 def _pooled(bind: Binder, has_subgroups: bool, rows: Dataset) -> tuple[Pool, int]:

@@ -19,12 +19,14 @@ from fastrisk._data.dataset import Dataset
 from fastrisk._data.partitions import Partitioned
 from fastrisk._data.schema import Schema
 from fastrisk._errors import warn
+from fastrisk._estimators import reader
 from fastrisk._fastrisk import Data
 from fastrisk._features import Features
 from fastrisk._links import BERNOULLI_LINKS, CLASS_LINKS, OTHER_BERNOULLI_LINKS, PROBABILITY_LINKS, Link, log_odds
 from fastrisk._unseen import LevelAverages
 from fastrisk._values import Floats
 from fastrisk.families import Family
+from fastrisk.losses import Loss, as_loss
 from fastrisk.terms import name_of
 
 ROUNDING, COEF_ACCURACY = 1e-16, 1e-6
@@ -38,6 +40,12 @@ class Scored(NamedTuple):
     params: Floats
     shift: Floats | None
     outputs: int
+
+    def values(self) -> Floats:
+        """The scores of rows in memory."""
+        scores = np.empty(self.data.rows if self.outputs == 1 else (self.data.rows, self.outputs))
+        _fastrisk.scores(self.data, self.params, self.shift, scores)
+        return scores
 
 
 class Hypothesis(ABC):
@@ -145,10 +153,7 @@ class Hypothesis(ABC):
 
 
 def _scores(f: Hypothesis, rows: Dataset) -> Floats:
-    data, params, shift, outputs = f._score(rows)
-    scores = np.empty(data.rows if outputs == 1 else (data.rows, outputs))
-    _fastrisk.scores(data, params, shift, scores)
-    return scores
+    return f._score(rows).values()
 
 
 def _class_scores(f: Hypothesis, rows: Dataset) -> Scored:
@@ -340,9 +345,28 @@ class Function(Hypothesis):
         return Scored(data, np.zeros(outputs), None, outputs)
 
 
-def as_hypothesis(f: Any) -> Hypothesis:
+class Estimated(Function):
+    """Another library's fitted estimator. A class that it rules out is behind the others by a score of `NEVER`."""
+
+    def _score(self, rows: Dataset) -> Scored:
+        if rows.has_offset:
+            raise ValueError(
+                "an estimator's scores take no offset, since their scale depends on the loss: pass a function that "
+                "gives the scores, such as lambda X: np.log(estimator.predict(X))"
+            )
+        return super()._score(rows)
+
+
+def as_hypothesis(f: Any, loss: Loss | str | None = None) -> Hypothesis:
+    """An estimator gives the form of scores that the loss needs."""
     if type(f) is Parametric or isinstance(f, Hypothesis):
         return f
+    if isinstance(own := getattr(f, "fit_", None), Hypothesis):
+        return own  # of one of our estimators
     if callable(f) and not isinstance(f, type):
         return Function(f)
-    raise TypeError(f"{f!r} is not a hypothesis: use model.at(coef), a Fit, or a callable from rows to scores")
+    if hasattr(f, "predict") and not isinstance(f, type):
+        function, link, classes = reader(f, type(f).__name__, None if loss is None else as_loss(loss))
+        return Estimated(function, link, None, classes)
+    kinds = "model.at(coef), a Fit, a fitted estimator, or a callable from rows to scores"
+    raise TypeError(f"{f!r} is not a hypothesis: use {kinds}")

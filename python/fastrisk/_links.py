@@ -33,6 +33,11 @@ class Link(StrEnum):
         return repr(self.value)
 
 
+NEVER = 1e100
+"""Stands for the infinite score of a class that is ruled out, which the engine would take for an overflow."""
+INFINITE_RISK = 1e50
+"""A loss that grows with such a score is far above this on any number of rows, and a bounded one far below."""
+
 OTHER_BERNOULLI_LINKS = frozenset([Link.PROBIT, Link.CLOGLOG])
 """Their scores are turned into log-odds wherever those are needed."""
 BERNOULLI_LINKS = OTHER_BERNOULLI_LINKS | {Link.LOGIT}

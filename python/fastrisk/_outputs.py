@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -22,6 +23,7 @@ from fastrisk._data.arrays import (
     refuse_first,
 )
 from fastrisk._data.dask import Collections
+from fastrisk._data.dataset import Dataset
 from fastrisk._data.labels import coded
 from fastrisk._data.live_rows import live_numbers
 from fastrisk._data.memory import ArrayData
@@ -43,6 +45,7 @@ def mean_loss(
     *,
     score: ArrayLike | None = None,
     proba: ArrayLike | None = None,
+    against: ArrayLike | None = None,
     classes: ArrayLike | None = None,
     sample_weight: ArrayLike | Counts | None = None,
     groups: Any = None,
@@ -56,6 +59,7 @@ def mean_loss(
         prediction: Outputs on y's scale: means or labels.
         score: Outputs z = f(x), with one column for each class if there are several.
         proba: The probability of the positive class, or one column for each class.
+        against: A second model's outputs, in the same form. The result is then the paired difference, as in `compare`.
         classes: The label of each column of `proba` or `score`, or for a single column the negative and then the
             positive label. A frame whose columns are named after the classes needs none.
         sample_weight: Weights, or `Counts`.
@@ -70,6 +74,8 @@ def mean_loss(
         3.0
         >>> fr.mean_loss("zero_one", ["oak", "ash"], proba=[[0.7, 0.3], [0.6, 0.4]], classes=["oak", "ash"]).value
         0.5
+        >>> fr.mean_loss("absolute", [1, 2, 3], [1, 2, 3], against=[2, 4, 6]).value
+        -2.0
     """
     if (prediction is None) + (score is None) + (proba is None) != 2:
         raise TypeError("give exactly one of prediction, score and proba")
@@ -80,6 +86,51 @@ def mean_loss(
         raise TypeError("classes names the columns of proba= or score=, and a prediction has none")
     if y is None:
         raise TypeError("y is missing")
+    if against is None and groups is None and by is None:
+        return _judged(loss, y, form, given, classes, sample_weight, True)[0]
+    # Where there are two models, each is measured alone first, so that an error names the one at fault.
+    sides = [_judged(loss, y, form, given, classes, sample_weight, against is not None)[1]]
+    if against is not None:
+        try:
+            sides.append(_judged(loss, y, form, against, classes, sample_weight, True)[1])
+        except BadValueError as error:
+            raise (error.renamed("against") if error.argument == form else error) from None
+        except ValueError as error:
+            raise ValueError(f"in against, which is read as {form}: {error}") from None
+    # As in partitions, the outputs take the place of X. Those of a second model take that of the offset.
+    rows: Dataset
+    if is_dask(given):
+        rows = Partitioned.of(Collections(given, y, sample_weight, against, form))
+    else:
+        rows = ArrayData(given, computed(y), computed(sample_weight), computed(against))
+        check_indexes(**{form: given}, against=rows.offset)
+    try:
+        risks = GroupedRows.of(rows, groups, by).risks(partial(_bound, sides))
+    except BadValueError as error:
+        raise (error.renamed(form) if error.argument == "offset" else error) from None
+    if isinstance(risks, Risk) and math.isnan(risks.value):
+        raise ValueError("both risks are infinite, so they have no difference")
+    return risks
+
+
+class _Side(NamedTuple):
+    """How rows that hold a model's outputs in place of X are scored. A compiled loss cannot travel, so it is made."""
+
+    kernel: Callable[[], CompiledLoss]
+    step: Callable[[ArrayData], ArrayData]
+    params: Floats
+
+
+def _bound(sides: list[_Side], rows: ArrayData) -> list[Bound]:
+    each = (replace(rows, X=outputs, offset=None) for outputs in (rows.X, rows.offset))
+    pairs = zip(sides, each, strict=False)
+    return [(kernel(), step(own).bind(len(params)), params, None) for (kernel, step, params), own in pairs]
+
+
+def _judged(
+    loss: Loss | str, y: Any, form: str, given: Any, classes: Any, sample_weight: Any, is_measured: bool
+) -> tuple[Risk | None, _Side]:
+    """The risk of one model's outputs if it `is_measured`, and how to score them again."""
     parts = None
     if type(given) is not np.ndarray and is_dask(given):
         parts = Partitioned.of(Collections(given, y, sample_weight, None, form))
@@ -87,15 +138,8 @@ def mean_loss(
         y, sample_weight = computed(y), computed(sample_weight)
         check_indexes(y=y, **{form: given}, sample_weight=getattr(sample_weight, "counts", sample_weight))
     is_error_rate = loss == "zero_one" or isinstance(loss, ZeroOne)
-    grouped = None
-    if groups is not None or by is not None:
-        # As in partitions, the outputs take the place of X.
-        grouped = GroupedRows.of(parts or ArrayData(given, y, sample_weight), groups, by)
     if is_error_rate and form == "prediction":
-        if grouped is None:
-            return _error_rate(y, given, sample_weight, parts)
-        _check_coding(np.any(list(grouped.rows.map(_coding_of_part)), axis=0))
-        return grouped.risks(partial(_bound, _mismatch_kernel, _mismatches, np.zeros(1)))
+        return _error_rate(y, given, sample_weight, parts), _OF_LABELS
     outputs = parts.store.header if parts else live_numbers(form, given, sample_weight)
     width = outputs.shape[1] if outputs.ndim == 2 else 1
     kernel = (_cached if type(loss) is str else _kernel)(loss, form, width)
@@ -105,25 +149,22 @@ def mean_loss(
             columns = ClassColumns.of(form, outputs if parts else given, width, classes)
         elif classes is not None:
             raise ValueError(f"{as_loss(loss)!r} is no loss for classes: leave out classes=")
+    step, params = partial(_outputs_as_offsets, form, columns), np.zeros(width)
     if parts:
-        data = _in_parts(parts, partial(_outputs_as_offsets, form, columns))
+        data = _in_parts(parts, step)
     else:
         y = targets(y, columns, sample_weight)
         if not 0 < len(y) == len(outputs):
             check_rows("y", len(y), **{form: outputs})
         data = ArrayData(None, y, sample_weight).weighted(len(y), None, y, outputs)
     try:
-        params = None if width == 1 else np.zeros(width)
         if is_error_rate and form == "proba":
             _fastrisk.risk(_cached("log", form, width), data, params)  # checks that they are probabilities
             params = np.array([-0.5]) if width == 1 else params
-        if grouped:
-            step, params = partial(_outputs_as_offsets, form, columns), np.zeros(width) if params is None else params
-            return grouped.risks(partial(_bound, partial(_kernel, loss, form, width), step, params))
-        tally = _fastrisk.risk(kernel, data, params)
+        risk = Risk._from_tally(_fastrisk.risk(kernel, data, params), data.n) if is_measured else None
     except BadValueError as error:
         raise (error if error.argument == "y" else error.renamed(form)) from None
-    return Risk._from_tally(tally, data.n)
+    return risk, _Side(partial(_kernel, loss, form, width), step, params)
 
 
 def _kernel(given: Loss | str, form: str, classes: int) -> CompiledLoss:
@@ -214,11 +255,7 @@ def _mismatch_kernel() -> CompiledLoss:
     return _MISMATCH
 
 
-def _bound(
-    kernel: Callable[[], CompiledLoss], step: Callable[[ArrayData], ArrayData], params: Floats, rows: ArrayData
-) -> list[Bound]:
-    """Rows that hold a model's outputs in place of X. A compiled loss cannot travel to them, so it is built there."""
-    return [(kernel(), step(rows).bind(len(params)), params, None)]
+_OF_LABELS = _Side(_mismatch_kernel, _mismatches, np.zeros(1))
 
 
 def _in_parts(parts: Partitioned, step: Callable[[ArrayData], ArrayData]) -> Data:

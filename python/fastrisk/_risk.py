@@ -19,8 +19,8 @@ from fastrisk._data.dataset import Dataset
 from fastrisk._data.partitions import Partitioned
 from fastrisk._fastrisk import CompiledLoss
 from fastrisk._grouped_risk import Bound, GroupedRows
-from fastrisk._hypotheses import Hypothesis, Parametric, Scored, as_hypothesis
-from fastrisk._links import Link
+from fastrisk._hypotheses import Estimated, Hypothesis, Parametric, Scored, as_hypothesis
+from fastrisk._links import INFINITE_RISK, PROBABILITY_LINKS, Link
 from fastrisk._network import NetworkHypothesis
 from fastrisk._pairing import kernel_for
 from fastrisk._results import Gradient, Risk
@@ -37,7 +37,9 @@ def prepare(loss: Loss | str, f: Hypothesis, rows: Dataset) -> tuple[CompiledLos
     if f.classes is not None:
         rows = rows.encoded(f.classes, f.link != Link.SOFTMAX)
     scored = f._score(rows)
-    return kernel_for(loss, f.link, scored.outputs, f.family), scored
+    kernel = kernel_for(loss, f.link, scored.outputs, f.family)
+    is_from_chances = isinstance(f, Estimated) and f.link in PROBABILITY_LINKS
+    return kernel.infinite_above(INFINITE_RISK) if is_from_chances else kernel, scored
 
 
 def _kinship(f: Hypothesis) -> object:
@@ -65,7 +67,7 @@ def risks_of_all(loss: Loss | str, hypotheses: Sequence[Hypothesis], rows: Datas
     return [risks[place] for place in range(len(hypotheses))]
 
 
-def _bound(loss: Loss | str, hypotheses: Sequence[Hypothesis], rows: Dataset) -> list[Bound]:
+def bound(loss: Loss | str, hypotheses: Sequence[Hypothesis], rows: Dataset) -> list[Bound]:
     prepared = [prepare(loss, f, rows) for f in hypotheses]
     return [(kernel, data, params, shift) for kernel, (data, params, shift, _) in prepared]
 
@@ -78,7 +80,7 @@ def pooled_risk(loss: Loss | str, hypotheses: Sequence[Hypothesis], grouped: Gro
         if all(schemas):
             columns = list(dict.fromkeys(column.name for schema in schemas for column in schema.columns))
             grouped = replace(grouped, rows=rows.narrowed(columns))
-    return grouped.risks(partial(_bound, loss, hypotheses), columns)
+    return grouped.risks(partial(bound, loss, hypotheses), columns)
 
 
 @overload
@@ -152,7 +154,8 @@ def empirical_risk(
 
     Args:
         loss: A loss, or its name.
-        f: `model.at(coef)`, a `Fit`, or a callable from rows to scores. A list of them shares one read of the rows.
+        f: `model.at(coef)`, a `Fit`, a fitted scikit-learn estimator, or a callable from rows to scores. A list of
+            them shares one read of the rows.
         X: An array, a sparse matrix, a data frame, a Dask collection or a scan. A 1-D array is one column.
         y: The targets.
         sample_weight: Weights, of which only the ratios matter, or `Counts`.
@@ -170,19 +173,19 @@ def empirical_risk(
         1.7 ± 1.2 (n=3)
     """
     rows = as_dataset(X, y, sample_weight, offset)
-    is_list = isinstance(f, list | tuple) and all(map(callable, f))
+    is_list = isinstance(f, list | tuple) and all(callable(one) or hasattr(one, "predict") for one in f)
     if groups is not None or by is not None:
         grouped = GroupedRows.of(rows, groups, by)
-        risks = [pooled_risk(loss, [as_hypothesis(one)], grouped) for one in (f if is_list else [f])]
+        risks = [pooled_risk(loss, [as_hypothesis(one, loss)], grouped) for one in (f if is_list else [f])]
         return risks if is_list else risks[0]
     if is_list:
-        return risks_of_all(loss, list(map(as_hypothesis, f)), rows)
-    kernel, (data, params, shift, _) = prepare(loss, as_hypothesis(f), rows)
+        return risks_of_all(loss, [as_hypothesis(one, loss) for one in f], rows)
+    kernel, (data, params, shift, _) = prepare(loss, as_hypothesis(f, loss), rows)
     return Risk._from_tally(_fastrisk.risk(kernel, data, params, shift), data.n)
 
 
 def _parametric(f: Any, purpose: str) -> Parametric:
-    inner = f._scorer if isinstance(f, Hypothesis) else f
+    inner = getattr(getattr(f, "fit_", f), "_scorer", f)
     if not isinstance(inner, Parametric):
         raise TypeError(f"{purpose} needs a hypothesis with coefficients: model.at(coef), or a Fit")
     return inner
@@ -216,7 +219,7 @@ def risk_gradient(
     """
     if loss == "zero_one" or isinstance(loss, ZeroOne):
         raise ValueError("'zero_one' has no useful gradient: use 'logistic' or 'hinge'")
-    whole, f = f, _parametric(f, "a gradient")
+    f, whole = _parametric(f, "a gradient"), as_hypothesis(f)
     kernel, (data, params, shift, outputs) = prepare(loss, whole, as_dataset(X, y, sample_weight, offset))
     value, flat = _fastrisk.gradient(kernel, data, params, shift)
     if not math.isfinite(value):
@@ -269,7 +272,7 @@ def structural_risk(
     """
     strategy = as_strategy(strategy)
     rows = as_dataset(X, y, sample_weight, offset)
-    kernel, (data, params, shift, _) = prepare(strategy.loss, as_hypothesis(f), rows)
+    kernel, (data, params, shift, _) = prepare(strategy.loss, as_hypothesis(f, strategy.loss), rows)
     risk = _fastrisk.risk(kernel, data, params, shift)[0]
     if isinstance(strategy, MAP) and isinstance(strategy.prior, Beta) and _parametric(f, "a prior").params.size == 1:
         return risk + beta_penalty(strategy.prior, _parametric(f, "a prior").params.item(), data.weight)

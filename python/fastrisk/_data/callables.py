@@ -15,7 +15,7 @@ from fastrisk._fastrisk import Data
 
 def scores_of(function: Callable[[Any], ArrayLike], X: Any, offset: Any, sample_weight: Any = None) -> NDArray[Any]:
     """The checked scores of rows in memory, plus their offsets."""
-    X, rows = _checked_rows(X)
+    X, rows = _checked_rows(X, getattr(function, "checks_inputs", False))
     result = function(X)
     check_indexes(X=X, **{"the callable's result": result})
     scores = numeric("the callable's result", result)
@@ -28,8 +28,8 @@ def scores_of(function: Callable[[Any], ArrayLike], X: Any, offset: Any, sample_
     return scores if offset is None else np.add(scores, offset, dtype=float)
 
 
-def _checked_rows(X: Any) -> tuple[Any, int]:
-    """X as a callable gets it, and its length. Numbers are checked, since a callable may hide a NaN."""
+def _checked_rows(X: Any, may_miss: bool) -> tuple[Any, int]:
+    """X as a callable gets it, and its length. Unless it `may_miss` values, a NaN is refused: it might be hidden."""
     if not is_sparse(X) and not hasattr(X, "columns"):
         try:
             X = numeric("X", X)
@@ -40,7 +40,7 @@ def _checked_rows(X: Any) -> tuple[Any, int]:
         # Arithmetic in a small integer type would wrap.
         X = X.astype(float) if X.dtype.kind in "iu" and X.dtype.itemsize < 8 else X
         X = X[:, None] if X.ndim == 1 else X
-    if not hasattr(X, "columns"):
+    if not (hasattr(X, "columns") or may_miss):
         x = design(X)
         check_rows("X", x.shape[0])
         data = Data(x.shape[0], x, None)

@@ -18,7 +18,7 @@ def columns_of(groups: Any, rows: Dataset) -> list[Any]:
         has_name = any(isinstance(one, str) and (rows.is_partitioned or one in present) for one in groups[:2])
         if _is_column(groups[0]) or (has_name and len(groups) <= 2):
             columns = list(groups)
-    elif hasattr(groups.__class__, "columns"):
+    elif hasattr(groups.__class__, "columns") and getattr(groups, "ndim", 2) == 2:
         columns = [groups[key] for key in getattr(groups, "column_names", groups.columns)]
     elif getattr(groups, "ndim", 1) == 2:
         columns = [groups[:, place] for place in range(groups.shape[1])]
@@ -43,3 +43,10 @@ def clustered(rows: Dataset, groups: Any) -> Dataset:
     for found, column in zip(rows.groupings, columns, strict=False):
         require_clusters(len(found.labels), column)
     return rows
+
+
+def one_way(rows: Dataset, groups: Any) -> Dataset:
+    """As `clustered`, for a call that takes a single column."""
+    if len(columns_of(groups, rows)) > 1:
+        raise ValueError("here groups must be one column: choose the one whose groups are independent")
+    return clustered(rows, groups)

@@ -68,7 +68,7 @@ def _narrowed(rows: Dataset, hypotheses: list[Hypothesis]) -> Dataset:
 
 def fit_finite(method: Specification, rows: Dataset) -> Fit:
     began, loss, model = time.perf_counter(), method.strategy.loss, method.model
-    candidates: list[Hypothesis] = [as_hypothesis(f) for f in method._scores.hypotheses]
+    candidates: list[Hypothesis] = [as_hypothesis(f, loss) for f in method._scores.hypotheses]
     if isinstance(model, Conditional):
         candidates = [Conditional(f, model.family) for f in candidates]
     first, classes = candidates[0], None

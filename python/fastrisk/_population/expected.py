@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
-from fastrisk._hypotheses import Hypothesis, as_hypothesis
-from fastrisk._links import Link
+from fastrisk._hypotheses import Estimated, Hypothesis, as_hypothesis
+from fastrisk._links import INFINITE_RISK, Link
 from fastrisk._population.distributions import Distribution, Empirical, Joint, as_distribution
 from fastrisk._population.generated import Generated, sampled_risks
 from fastrisk._population.integrals import Integrator, add, exact
@@ -45,7 +46,12 @@ def _sampled(loss: Loss | str, f: Hypothesis, P: Distribution, draws: int | None
     if is_excess and P.bayes is None:
         raise ValueError("an excess risk is measured from the best hypothesis: write Generated(sampler, bayes=...)")
     rows = P._draws(DRAWS if draws is None else whole("draws", draws, 2), whole("seed", seed, 0))
-    return sampled_risks(loss, [f], rows, P.bayes if is_excess else None)[0]
+    return _settled(f, sampled_risks(loss, [f], rows, P.bayes if is_excess else None)[0])
+
+
+def _settled(f: Hypothesis, risk: Risk) -> Risk:
+    """Infinite if an estimator rules out a class that occurs."""
+    return exact(math.inf, risk.method) if isinstance(f, Estimated) and risk.value > INFINITE_RISK else risk
 
 
 def expected_risk(loss: Loss | str, f: Any, P: Distribution, *, draws: int | None = None, seed: int = 0) -> Risk:
@@ -55,7 +61,7 @@ def expected_risk(loss: Loss | str, f: Any, P: Distribution, *, draws: int | Non
 
     Args:
         loss: A loss, or its name.
-        f: `model.at(coef)`, a `Fit`, or a callable from rows to scores.
+        f: `model.at(coef)`, a `Fit`, a fitted estimator, or a callable from rows to scores.
         P: A `Joint`, a `Mixture`, a `Generated` or an `Empirical`.
         draws: The rows, if Monte Carlo is needed. y is integrated out, except under a `Generated`.
         seed: The seed of those rows.
@@ -69,14 +75,14 @@ def expected_risk(loss: Loss | str, f: Any, P: Distribution, *, draws: int | Non
         >>> fr.expected_risk("squared", fr.Linear().at([1.5]), P)
         1.25 (closed form)
     """
-    f, P = as_hypothesis(f), as_distribution(P)
+    f, P = as_hypothesis(f, loss), as_distribution(P)
     if isinstance(P, Empirical):
         return exact(empirical_risk(loss, f, P.X, P.y).value, "closed_form")
     if not isinstance(P, Joint):
         return _sampled(loss, f, P, draws, seed, is_excess=False)
     point = pointwise_for(loss, f, P)
     with np.errstate(all="ignore"):
-        return _integrator(P, point, draws, seed).expected(point, f)
+        return _settled(f, _integrator(P, point, draws, seed).expected(point, f))
 
 
 def expected_risks(loss: Loss, hypotheses: list[Hypothesis], P: Distribution, draws: int | None) -> list[Risk]:
@@ -99,7 +105,7 @@ def excess_risk(loss: Loss | str, f: Any, P: Distribution, *, draws: int | None 
 
     Args:
         loss: A loss, or its name.
-        f: `model.at(coef)`, a `Fit`, or a callable from rows to scores.
+        f: `model.at(coef)`, a `Fit`, a fitted estimator, or a callable from rows to scores.
         P: A `Joint`, a `Mixture`, or a `Generated` that has `bayes`.
         draws: The rows, if Monte Carlo is needed. y is integrated out, except under a `Generated`.
         seed: The seed of those rows.
@@ -113,7 +119,7 @@ def excess_risk(loss: Loss | str, f: Any, P: Distribution, *, draws: int | None 
         >>> fr.excess_risk("squared", fr.Linear().at([1.5]), P)
         0.25 (closed form)
     """
-    f, P = as_hypothesis(f), as_distribution(P)
+    f, P = as_hypothesis(f, loss), as_distribution(P)
     if isinstance(P, Empirical):
         raise ValueError(
             "an Empirical distribution has no useful Bayes risk: subtract the expected_risk of a fit to all its rows, "
@@ -123,4 +129,4 @@ def excess_risk(loss: Loss | str, f: Any, P: Distribution, *, draws: int | None 
         return _sampled(loss, f, P, draws, seed, is_excess=True)
     point = pointwise_for(loss, f, P)
     with np.errstate(all="ignore"):
-        return _integrator(P, point, draws, seed).excess(point, f)
+        return _settled(f, _integrator(P, point, draws, seed).excess(point, f))

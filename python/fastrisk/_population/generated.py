@@ -157,7 +157,7 @@ def sampled_risks(loss: Loss | str, hypotheses: Sequence[Hypothesis], draws: Dra
     pools = [Pool() for _ in hypotheses]
     for X, y in draws:
         rows = ArrayData(X, y)
-        baseline = None if less is None else bound(as_hypothesis(less), rows)
+        baseline = None if less is None else bound(as_hypothesis(less, loss), rows)
         for pool, f in zip(pools, hypotheses, strict=True):
             if baseline is None:
                 pool.add(bound(f, rows))

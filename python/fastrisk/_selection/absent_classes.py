@@ -10,14 +10,9 @@ from numpy.typing import NDArray
 
 from fastrisk._fitting.problem import Problem
 from fastrisk._hypotheses import Parametric
-from fastrisk._links import Link
+from fastrisk._links import NEVER, Link
 from fastrisk._network import NetworkHypothesis
 from fastrisk.losses import Hinge, Loss, Perceptron, SquaredHinge, ZeroOne
-
-NEVER = 1e100
-"""Stands for an infinite score, which the engine would take for an overflow."""
-INFINITE_RISK = 1e50
-"""A loss that grows with such a score is far above this on any number of rows, and a bounded one far below."""
 
 
 def only_class(problem: Problem) -> Parametric | None:

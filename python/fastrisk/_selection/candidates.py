@@ -7,14 +7,14 @@ from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
-from fastrisk._fastrisk import Pool
 from fastrisk._fit import Fit
 from fastrisk._fitting.problem import Problem
 from fastrisk._hypotheses import Hypothesis, Parametric
 from fastrisk._method import Method
 from fastrisk._progress import steps
 from fastrisk._selection.absent_classes import naming_fold, only_class
-from fastrisk._selection.learners import Call, FoldStatistics, Learner, ViewLearner
+from fastrisk._selection.areas import AUC
+from fastrisk._selection.learners import Call, FoldStatistics, Learner, Losses, ViewLearner, tally
 from fastrisk._selection.leave_one_out import LeftOut, by_ridge, by_step, leave_one_out, refit, rows_to_leave_out
 from fastrisk._selection.lockstep import together
 from fastrisk._selection.solving import Lams, fit_path, read_path, solve_path, summarised, with_lam, with_statistics
@@ -28,6 +28,10 @@ from fastrisk.losses import Squared
 MOST_EXTENSIONS = 3
 EXTENSION = 1e-3
 """Each extension of an automatic grid multiplies its last lam by this."""
+FLAT_ERRORS, FLAT_SHARE = 0.5, 1e-3
+"""Scores are flat where a factor of ten in lam moves them by less than so many standard errors, or this share of
+their size. The share counts where the folds score alike, as at the null model. An automatic grid has been stretched
+already, so there it is a share of the null model's score, beside which an exact fit is flat."""
 
 
 class FoldScores(NamedTuple):
@@ -38,8 +42,8 @@ class FoldScores(NamedTuple):
     stderrs: Sequence[float] = ()
 
     @classmethod
-    def of(cls, rows: Subset, pools: Sequence[Pool]) -> "FoldScores":
-        risks, stderrs = zip(*(pool.result() for pool in pools), strict=True)
+    def of(cls, rows: Subset, pools: Sequence[Losses]) -> "FoldScores":
+        risks, stderrs, _ = zip(*map(tally, pools), strict=True)
         return cls(rows.weight, risks, stderrs)
 
 
@@ -100,7 +104,7 @@ class Methods:
         def score_fold(fold: int) -> FoldScores:
             train, test = splits.train(fold), splits.test(fold)
 
-            def score_one(learner: Learner, known: FoldStatistics | None) -> Pool:
+            def score_one(learner: Learner, known: FoldStatistics | None) -> Losses:
                 return learner.score(learner.fit(train, known.without(fold) if known else None), test)
 
             with naming_fold(fold):
@@ -151,7 +155,7 @@ class Grid:
         self._use(np.geomspace(self.lams[0], EXTENSION * self.lams[-1], len(self.lams)))
         return True
 
-    def open_side(self, best: Fit, index: int, scores: Floats) -> str | None:
+    def open_side(self, best: Fit, index: int, scores: Floats, stderrs: Floats) -> str | None:
         """Which way a better lam than the winner's may lie, if it could be beyond the grid."""
         coef = best._parametric().params[:-1]
         constraints = self.problem.constraints(len(coef))
@@ -161,9 +165,14 @@ class Grid:
             return None
         # No larger lam can beat a fit whose penalised coefficients are all zero, nor any smaller one a lam of zero.
         is_null, is_given = not coef[penalised].any(), self.wanted.given is not None
-        if index == len(scores) - 1 or (is_null and is_given and np.allclose(scores, scores[index], 1e-6, 0)):
+        if is_null and is_given and np.allclose(scores, scores[index], 1e-6, 0):
             return "smaller" if self.lams[-1] else None
-        return "larger" if index == 0 and not is_null else None
+        flat = np.fmax(FLAT_ERRORS * stderrs[index], FLAT_SHARE * abs(scores[index if is_given else 0]))
+        if index == len(scores) - 1 and self.lams[-1]:
+            near, whole = _falls(self.lams[::-1], scores[::-1])
+            # A grid that ends before its fits leave the null model is flat too, but its scores fall ever faster.
+            return "smaller" if near > flat or (is_given and near >= whole > 0) else None
+        return "larger" if index == 0 and not is_null and _falls(self.lams, scores)[0] > flat else None
 
     def _use(self, lams: Floats) -> None:
         self.lams = lams
@@ -197,7 +206,7 @@ class Grid:
                 learner = self.first.under(self.strategy, self.lams[index].item() / self.unit)
                 found[index] = by_step(learner, fit, rows)
 
-        def score(train: Subset, test: Subset, indices: list[int]) -> list[Pool]:
+        def score(train: Subset, test: Subset, indices: list[int]) -> list[Losses]:
             problem = summarised(self.first.on(train), len(indices))
             return self.first.score_all(self._fits(problem, self.lams[indices] * self._factor(train))[0], test)
 
@@ -237,10 +246,20 @@ class Grid:
         problem = with_statistics(learner.on(train), known.without(fold) if known else None)
         with naming_fold(fold):
             fits, is_plain = self._fits(summarised(problem, len(self.lams)), self.lams * self._factor(train))
-            if not is_plain or splits.count == 1:
+            if not is_plain or splits.count == 1 or learner.loss is AUC:
                 return FoldScores.of(test, learner.score_all(fits, test))
             statistics = known.tests[fold] if known and learner.loss == Squared() else None
             return FoldScores(test.weight, learner.mean_losses(cast(list[Parametric], fits), test, statistics))
+
+
+def _falls(lams: Floats, scores: Floats) -> tuple[float, float]:
+    """How fast the scores fall towards the first lam, by factor of ten: over a tenth of the grid, and over all."""
+    inner = np.array([min(1 + len(lams) // 10, len(lams) - 1), len(lams) - 1])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        # The way from a lam of zero counts as one factor of ten.
+        distances = np.where(lams[inner] > 0, abs(np.log10(lams[inner] / lams[0])), 1)
+        near, whole = (scores[inner] - scores[0]) / distances
+    return near, whole
 
 
 def _lam(strategy: Strategy, rows: Subset) -> float:

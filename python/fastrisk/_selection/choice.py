@@ -17,8 +17,8 @@ from fastrisk._method import Method
 from fastrisk._plots import axes, plain
 from fastrisk._risk import Weights
 from fastrisk._selection.absent_classes import only_class
+from fastrisk._selection.areas import AUC
 from fastrisk._selection.candidates import Grid, Methods
-from fastrisk._selection.folds import is_leave_one_out
 from fastrisk._selection.learners import Call, Learner, ViewLearner
 from fastrisk._selection.plots import plot_scores
 from fastrisk._selection.solving import check_method
@@ -40,7 +40,7 @@ class Selection:
         lam: Its lam. None if methods were compared.
         lams: The grid, descending. None if methods were compared.
         methods: The candidates.
-        scores: The mean validation risk of each candidate.
+        scores: The mean validation risk of each candidate, or its mean AUC.
         stderrs: The standard error of each score, from its spread over the folds, or over the rows if there is one.
         rule: The rule that chose the winner.
         scheme: How the rows were held out.
@@ -86,7 +86,9 @@ class Selection:
         models = [repr(method.model) for method in self.methods]
         names = models if len(set(models)) == len(models) else [repr(method.strategy) for method in self.methods]
         ax = axes(ax)
-        ax.set(ylabel=plain(f"validation risk: {self.loss!r}"), title=self.scheme)
+        ax.set(
+            ylabel=plain("validation AUC" if self.loss is AUC else f"validation risk: {self.loss!r}"), title=self.scheme
+        )
         return plot_scores(ax, self.lams, names, self.scores, self.stderrs, self.index, self.rule)
 
     def __repr__(self) -> str:
@@ -111,18 +113,19 @@ def _choose(
     candidates: Methods | Grid, within: Subset | None, folds: Any, rule: str, seed: int, progress: bool | None
 ) -> tuple[Learner, Selection]:
     """The winner's learner, and the selection on these rows or on all. Only one on all rows warns."""
-    splits = None if is_leave_one_out(folds) else candidates.first.split(folds, seed, within)
+    splits = None if candidates.first.call.leaves_out_rows(folds) else candidates.first.split(folds, seed, within)
     candidates = candidates.on(within, splits)
     while True:
         scores, stderrs, scheme = _scores(candidates, splits, progress)
-        if not candidates.extend(scores, stderrs):
+        risks = -scores if candidates.first.loss is AUC else scores
+        if not candidates.extend(risks, stderrs):
             break
-    index = int(np.nanargmin(scores))
+    index = int(np.nanargmin(risks))
     if rule == "1se":
-        index = int(np.argmax(scores <= scores[index] + np.nan_to_num(stderrs[index])))
+        index = int(np.argmax(risks <= risks[index] + np.nan_to_num(stderrs[index])))
     (learner, best), lams = candidates.refit(index), candidates.lams
     lam, at_edge = None if lams is None else float(lams[index]), len(scores) > 1 and index in (0, len(scores) - 1)
-    if within is None and isinstance(candidates, Grid) and (side := candidates.open_side(best, index, scores)):
+    if within is None and isinstance(candidates, Grid) and (side := candidates.open_side(best, index, risks, stderrs)):
         warn(f"the best lam, {lam:.3g}, is at the edge of the grid: a {side} one may be better")
     return learner, Selection(
         best, index, lam, lams, candidates.methods, scores, stderrs, rule, scheme, learner.loss, at_edge
@@ -142,6 +145,7 @@ def select(
     nested: Any = None,
     sample_weight: Weights = None,
     offset: ArrayLike | None = None,
+    groups: Any = None,
     progress: bool | None = None,
 ) -> Selection:
     """Chooses lam for one method, or chooses among several, and refits the winner on all rows.
@@ -152,12 +156,13 @@ def select(
         y: The targets.
         lams: As in `path`. Ignored for a list of methods.
         folds: As in `cross_validate`. All candidates share them.
-        rule: `"min"` takes the lowest score. `"1se"` takes the first candidate within one standard error of it.
-        loss: The validation loss. The default is the method's own.
+        rule: `"min"` takes the best score. `"1se"` takes the first candidate within one standard error of it.
+        loss: The validation loss. The default is the method's own. `"auc"` is maximised.
         seed: The seed of the shuffle.
         nested: Outer folds, given like `folds`. The selection is repeated within each, to estimate `risk`.
         sample_weight: Weights, or `Counts`.
         offset: Added to the scores.
+        groups: As in `cross_validate`. They stay whole in the outer and in the inner folds.
         progress: Whether to show a progress bar. By default, on long work in a terminal or a notebook.
 
     Returns:
@@ -178,7 +183,7 @@ def select(
         raise ValueError(
             "with nested, folds must be a count, a fraction, 'loo' or a splitter, and nested cannot be 'loo'"
         )
-    call = Call.of(X, y, sample_weight, offset, loss)
+    call = Call.of(X, y, sample_weight, offset, loss, groups)
     several = isinstance(method, Iterable) and not isinstance(method, str)
     candidates = Methods(list(method), call) if several else Grid(check_method(method), lams, call)  # type: ignore[arg-type]
     first = candidates.first

@@ -32,7 +32,7 @@ def compare(
 
     Args:
         loss: A loss, or its name.
-        f: `model.at(coef)`, a `Fit`, or a callable from rows to scores.
+        f: `model.at(coef)`, a `Fit`, a fitted scikit-learn estimator, or a callable from rows to scores.
         g: Another such hypothesis.
         X: The inputs, as for `empirical_risk`. Neither hypothesis should have been fitted to them.
         y: The targets.
@@ -48,7 +48,7 @@ def compare(
         >>> fr.compare("absolute", f, g, [1, 2, 3], [1, 2, 3]).value
         -2.0
     """
-    pair = [as_hypothesis(f), as_hypothesis(g)]
+    pair = [as_hypothesis(f, loss), as_hypothesis(g, loss)]
     difference: Risk = pooled_risk(loss, pair, GroupedRows.of(as_dataset(X, y, sample_weight, offset), groups, None))
     if math.isnan(difference.value):
         raise ValueError("both risks are infinite, so they have no difference")

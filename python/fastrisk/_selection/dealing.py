@@ -40,22 +40,12 @@ def held_out(fraction: float, rows: int) -> int:
     return math.floor(fraction * rows + 0.5)
 
 
-class _DealtRows(Hands):
-    def __init__(
-        self, part: Part, strata: NDArray[Any] | None, folds: float, rng: np.random.Generator, starts: Copies | None
-    ) -> None:
-        order, turns = rng.permutation(part.n), np.arange(part.n)
-        if strata is not None:
-            order = order[np.argsort(strata[order], kind="stable")]
-        if starts is not None:
-            sizes = np.array([part.n]) if strata is None else np.bincount(strata)
-            turns += (starts[: len(sizes)] - (np.cumsum(sizes) - sizes)).repeat(sizes)
-        self.part, self.labels = part, np.empty(part.n, np.min_scalar_type(int(folds)))
-        if folds > 1:
-            self.labels[order] = turns % int(folds)
-        else:
-            self.labels[order] = np.floor(folds * (turns + 1) + 0.5) == np.floor(folds * turns + 0.5)
-        self.is_in_order = np.array_equal(part.rows, np.arange(part.n))
+class Labelled(Hands):
+    """Each entry goes to one fold, whole."""
+
+    def __init__(self, part: Part, labels: NDArray[Any]) -> None:
+        self.part, self.labels = part, labels
+        self.is_in_order = part.counts is None and np.array_equal(part.rows, np.arange(part.n))
 
     def _where(self, kept: NDArray[np.bool_]) -> Part:
         # If the entries are the rows themselves, looking them up would only cost a second copy.
@@ -67,6 +57,24 @@ class _DealtRows(Hands):
 
     def test(self, fold: int) -> Part:
         return self._where(self.labels == fold)
+
+
+class _DealtRows(Labelled):
+    def __init__(
+        self, part: Part, strata: NDArray[Any] | None, folds: float, rng: np.random.Generator, starts: Copies | None
+    ) -> None:
+        order, turns = rng.permutation(part.n), np.arange(part.n)
+        if strata is not None:
+            order = order[np.argsort(strata[order], kind="stable")]
+        if starts is not None:
+            sizes = np.array([part.n]) if strata is None else np.bincount(strata)
+            turns += (starts[: len(sizes)] - (np.cumsum(sizes) - sizes)).repeat(sizes)
+        labels = np.empty(part.n, np.min_scalar_type(int(folds)))
+        if folds > 1:
+            labels[order] = turns % int(folds)
+        else:
+            labels[order] = np.floor(folds * (turns + 1) + 0.5) == np.floor(folds * turns + 0.5)
+        super().__init__(part, labels)
 
 
 class _DealtCopies(Hands):

@@ -1,12 +1,13 @@
 """A fold of partitioned data is a filter, which each partition applies to itself. This is what travels to the workers.
 
 A partition deals its own rows as rows in memory are dealt, from a seed and its place. Each class takes its turns up
-where the partitions before it left off, so the folds are as balanced as in memory.
+where the partitions before it left off, so the folds are as balanced as in memory. Groups are dealt once, for all
+partitions, since one may lie in several.
 """
 
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,22 +17,26 @@ from fastrisk import _fastrisk
 from fastrisk._data import stores
 from fastrisk._data.arrays import Counts, weights
 from fastrisk._data.dataset import Classes
+from fastrisk._data.groups import Groups
 from fastrisk._data.labels import coded
 from fastrisk._data.memory import ArrayData
 from fastrisk._data.partitions import Reading, compiled_loss
 from fastrisk._fastrisk import Data
 from fastrisk._links import BERNOULLI_LINKS, Link
-from fastrisk._selection.dealing import Hands, deal
+from fastrisk._selection.dealing import Hands, Labelled, deal
+from fastrisk._selection.groups import GroupTable
 from fastrisk._selection.rows import OUTCOMES, Copies, Part, Population
 
 
 @dataclass(frozen=True, eq=False)
 class Strata:
-    """How the targets sort the rows into classes."""
+    """How the rows are sorted into classes, and into any groups."""
 
     found: Classes
     link: Link | None
     counts: bool
+    groups: Groups | None = None
+    """Those of all partitions."""
 
     @property
     def classes(self) -> Classes:
@@ -45,6 +50,8 @@ class Deal:
     seed: int
     partitions: dict[int, tuple[int, Copies]]
     """By its place, each partition's fingerprint and the turn at which each of its strata starts."""
+    labels: NDArray[Any] | None = None
+    """If the rows have groups, the fold of each group. The fields above are then not needed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +80,7 @@ class Description(NamedTuple):
     sizes: Copies
     """The sample size of each stratum."""
     present: NDArray[np.bool_]
+    table: GroupTable | None
 
 
 class Partition:
@@ -91,6 +99,9 @@ class Partition:
             weight = self.part.weight
             rows = ArrayData(None, self.part.y, Counts(weight) if strata.counts else weight)
             population = Population.of(rows, strata.found, strata.link)
+            if strata.groups:
+                (groups,) = Reading(strata.counts, groups=(strata.groups,)).groups_in(self.part)
+                population = replace(population, groups=groups)
             targets = coded("y", rows.y, weight).numbers if population.codes is None else population.codes
             self._populations[strata] = rows, population, zlib.crc32(np.ascontiguousarray(targets).data)
         return self._populations[strata]
@@ -99,7 +110,10 @@ class Partition:
         _, population, fingerprint = self._population(kept.strata)
         if (dealt := kept.deal) is None:
             return population.whole
-        if dealt not in self._hands:
+        if dealt not in self._hands and dealt.labels is not None and population.groups:
+            within = self._kept(dealt.within)
+            self._hands[dealt] = Labelled(within, dealt.labels[population.groups.codes[within.rows]])
+        elif dealt not in self._hands:
             expected, starts = dealt.partitions.get(self.part.place, (None, None))
             if fingerprint != expected:
                 raise ValueError(
@@ -124,6 +138,7 @@ class Partition:
             population.efficiency(part),
             np.bincount(strata, part.counts, count).astype(np.int64),
             np.ones(count, bool) if present is None else present,
+            population.groups and GroupTable.of(population, part),
         )
 
     def filtered(self, kept: Filter | None) -> stores.Part:

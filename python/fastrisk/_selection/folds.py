@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from fastrisk._data.arrays import is_sparse
 from fastrisk._data.samples import LazySample
-from fastrisk._selection.rows import Indices, Part
+from fastrisk._selection.rows import Indices, Part, Population
 from fastrisk._selection.subsets import Dealt, Listed, Splits, Subset
 from fastrisk._values import real, whole
 
+MOST_REFITS = 20_000
 _KINDS = "folds must be a count, a fraction, 'loo', a list of splits or a splitter"
 
 
@@ -22,8 +23,21 @@ def is_leave_one_out(folds: Any) -> bool:
     return isinstance(folds, str)
 
 
+def _each_group(rows: Subset) -> Splits:
+    if rows.units > MOST_REFITS:
+        raise ValueError(f"leaving out each of {rows.units:,} groups takes too many fits: the limit is {MOST_REFITS:,}")
+    splits = Dealt(rows, max(rows.units, 2), np.random.default_rng(0))
+    splits.scheme = "leave-one-group-out"
+    return splits
+
+
 def split(folds: Any, rows: Subset, given: tuple[Any, Any], seed: int, is_whole: bool) -> Splits:
-    """Splits all the rows of a call, or a subset. Rows of no weight are in no fold. Only a splitter reads X and y."""
+    """Splits all the rows of a call, or a subset. Rows of no weight are in no fold.
+
+    Only a splitter reads X and y. `"loo"` is for rows that have groups.
+    """
+    if isinstance(folds, str):
+        return _each_group(rows)
     if isinstance(folds, numbers.Number):
         rng, number = np.random.default_rng(whole("seed", seed, 0)), real("folds", folds, "finite")
         return Dealt(rows, number if 0 < number < 1 else whole("folds", folds, 2), rng)
@@ -32,7 +46,7 @@ def split(folds: Any, rows: Subset, given: tuple[Any, Any], seed: int, is_whole:
     listed = rows.listed("a splitter or a list of splits")
     within = None if is_whole else listed.part
     if hasattr(folds, "split"):
-        folds = _ask(folds, *given, listed.population.size, within)
+        folds = _ask(folds, *given, listed.population, within)
     if not np.iterable(folds):
         raise TypeError(f"{_KINDS}, not {folds!r}")
     return _Given(folds, listed, within)
@@ -43,16 +57,17 @@ def _listed(within: Part) -> Indices:
     return within.rows if within.y is None else np.unique(within.rows)
 
 
-def _ask(splitter: Any, X: Any, y: Any, size: int, within: Part | None) -> Any:
-    if type(splitter).__module__.startswith("sklearn.") and "Group" in type(splitter).__name__:
-        raise ValueError(f"{type(splitter).__name__} needs groups: pass folds=splitter.split(X, y, groups)")
+def _ask(splitter: Any, X: Any, y: Any, population: Population, within: Part | None) -> Any:
+    groups = None if population.groups is None else population.groups.labels[population.groups.codes]
+    if groups is None and type(splitter).__module__.startswith("sklearn.") and "Group" in type(splitter).__name__:
+        raise ValueError(f"{type(splitter).__name__} needs groups: pass groups=, or folds=splitter.split(X, y, groups)")
     if isinstance(X, LazySample):
         X, y = X.arrays()
     if X is None:
-        X = np.empty((size, 0))
+        X = np.empty((population.size, 0))
     if within is not None:
-        X, y = _cut(X, _listed(within)), _cut(y, _listed(within))
-    return splitter.split(X, y, groups=None)
+        X, y, groups = (None if one is None else _cut(one, _listed(within)) for one in (X, y, groups))
+    return splitter.split(X, y, groups=groups)
 
 
 def _cut(values: Any, rows: Indices) -> Any:

@@ -12,7 +12,9 @@ import numpy as np
 from fastrisk import _fastrisk
 from fastrisk._additive.basis import AdditiveBasis
 from fastrisk._data.adapters import as_dataset
+from fastrisk._data.clusters import one_way
 from fastrisk._data.dataset import Classes, Dataset
+from fastrisk._data.groups import Groups
 from fastrisk._data.samples import LazySample
 from fastrisk._errors import BadValueError
 from fastrisk._fastrisk import CompiledLoss, Data, Pool, Statistics
@@ -21,14 +23,16 @@ from fastrisk._fitting.features import choose_basis
 from fastrisk._fitting.levels import LevelShares
 from fastrisk._fitting.problem import Problem
 from fastrisk._fitting.solving import solve
-from fastrisk._hypotheses import Hypothesis, Parametric
-from fastrisk._links import Link
+from fastrisk._grouped_risk import GroupedRows, clustered_tally
+from fastrisk._hypotheses import Hypothesis, Parametric, Scored
+from fastrisk._links import INFINITE_RISK, Link
 from fastrisk._method import Method
 from fastrisk._models import Finite
 from fastrisk._pairing import kernel_for
-from fastrisk._risk import prepare
-from fastrisk._selection.absent_classes import INFINITE_RISK, InfiniteLossError, margin, only_class, widened
-from fastrisk._selection.folds import split
+from fastrisk._risk import bound
+from fastrisk._selection.absent_classes import InfiniteLossError, margin, only_class, widened
+from fastrisk._selection.areas import AUC, Areas
+from fastrisk._selection.folds import is_leave_one_out, split
 from fastrisk._selection.lockstep import in_chains, together, with_width
 from fastrisk._selection.partitioned import Filtered, Shared, shared, width_for
 from fastrisk._selection.rows import Population
@@ -37,6 +41,8 @@ from fastrisk._selection.subsets import Listed, Splits, Subset
 from fastrisk._strategies import SRM, Strategy
 from fastrisk._values import Floats
 from fastrisk.losses import Log, Loss, Perceptron, ZeroOne, as_loss
+
+Losses = Pool | Areas
 
 
 @dataclass(frozen=True)
@@ -47,12 +53,26 @@ class Call:
     X: Any
     y: Any
     """With X, as a splitter gets them."""
-    loss: Loss | str | None
+    groups: Groups | None
+    loss: Loss | None
 
     @classmethod
-    def of(cls, X: Any, y: Any, sample_weight: Any, offset: Any, loss: Loss | str | None) -> "Call":
-        rows = shared(as_dataset(X, y, sample_weight, offset))
-        return cls(rows, X, getattr(rows, "y", y), loss)
+    def of(cls, X: Any, y: Any, sample_weight: Any, offset: Any, loss: Loss | str | None, labels: Any = None) -> "Call":
+        rows, groups = as_dataset(X, y, sample_weight, offset), None
+        if labels is not None:
+            rows = one_way(rows, labels)
+            (groups,) = rows.groupings
+        validation = None if loss is None else AUC if loss == "auc" else as_loss(loss)
+        if validation is AUC and rows.is_partitioned:
+            raise TypeError("loss='auc' ranks the rows in memory, and X is read in partitions: load it, or use a loss")
+        return cls(shared(rows), X, getattr(rows, "y", y), groups, validation)
+
+    def leaves_out_rows(self, folds: Any) -> bool:
+        """Whether the folds are single rows, which have shortcuts of their own."""
+        are_rows = is_leave_one_out(folds) and self.groups is None
+        if are_rows and self.loss is AUC:
+            raise ValueError("a single row has no AUC: give folds as a count, such as folds=10")
+        return are_rows
 
 
 @dataclass(frozen=True)
@@ -70,7 +90,7 @@ class Learner:
 
     def __init__(self, method: Method, call: Call) -> None:
         self.method, self.call, own = method, call, method.strategy.loss
-        self.loss = as_loss(call.loss) if call.loss is not None else ZeroOne() if isinstance(own, Perceptron) else own
+        self.loss: Loss = call.loss or (ZeroOne() if isinstance(own, Perceptron) else own)
 
     @staticmethod
     def of(method: Method, call: Call) -> "Learner":
@@ -110,10 +130,11 @@ class Learner:
     def all_rows(self) -> Subset:
         rows, X = self.call.rows, self.call.X
         if isinstance(rows, Shared):
-            return Filtered.all_of(rows, self.classes, self.link)
+            return Filtered.all_of(rows, self.classes, self.link, self.call.groups)
         population = (
             Population(X.n) if isinstance(X, LazySample) else Population.of(rows.in_memory(), self.classes, self.link)
         )
+        population = replace(population, groups=self.call.groups)
         return Listed(rows, population, population.whole)
 
     def split(self, folds: Any, seed: int, within: Subset | None = None) -> Splits:
@@ -131,10 +152,22 @@ class Learner:
         # The rows may lack a class, and their labels would then get other codes than those of all rows.
         return replace(self.method.fit(rows.masked(as_codes=True), progress=False), classes=self.classes)
 
-    def score(self, f: Hypothesis, rows: Subset) -> Pool:
-        """The validation losses of the rows."""
-        kernel, (data, params, shift, _) = prepare(self.loss, f, rows.masked())
-        return _pooled(kernel, data, params, shift)
+    def score(self, f: Hypothesis, rows: Subset) -> Losses:
+        """The validation losses of the rows, by any groups."""
+        if self.loss is AUC:
+            return Areas.of(self.decision(f, cast(Listed, rows)), cast(Listed, rows))
+        masked, bind = rows.masked(), partial(bound, self.loss, [f])
+        if self.call.groups is None:
+            return _pooled(*bind(masked)[0], None)
+        if isinstance(masked, Shared):
+            masked = masked.read_as(groups=(self.call.groups,))
+        return GroupedRows(masked, False).pooled(bind)[0]
+
+    def decision(self, f: Hypothesis, rows: Listed) -> Floats:
+        """The scores of the entries."""
+        # Scores need no labels, but where there is no X, only y tells the number of rows.
+        unlabelled = replace(rows.masked().in_memory(), y=np.zeros(rows.population.size))
+        return f._score(unlabelled).values()[rows.part.rows]
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
@@ -184,9 +217,10 @@ class ViewLearner(Learner):
 
     def validation(self, f: Hypothesis | None) -> CompiledLoss:
         family = f.family if f else self.problem.family
+        loss = self.method.strategy.loss if self.loss is AUC else self.loss
         if family and not family._is_complete:
-            return kernel_for("squared" if self.loss == Log() else self.loss, self.problem.link, 1)
-        return kernel_for(self.loss, self.problem.link, self.problem.outputs, family)
+            return kernel_for("squared" if loss == Log() else loss, self.problem.link, 1)
+        return kernel_for(loss, self.problem.link, self.problem.outputs, family)
 
     def under(self, strategy: Strategy, strength: float) -> "ViewLearner":
         """The same data under a strategy that differs only in lam, with that lam times `strength`."""
@@ -234,31 +268,49 @@ class ViewLearner(Learner):
         problem = self.on(rows)
         return only_class(problem) or solve(with_statistics(problem, statistics), None, False)
 
-    def score(self, f: Hypothesis, rows: Subset) -> Pool:
+    def score(self, f: Hypothesis, rows: Subset) -> Losses:
         return self.score_all([f], rows)[0]
 
-    def score_all(self, fits: Sequence[Hypothesis], rows: Subset) -> list[Pool]:
+    def score_all(self, fits: Sequence[Hypothesis], rows: Subset) -> list[Losses]:
         """As `score`, for fits to the same rows that share their features and their family."""
-        scorers = [cast(Parametric, f._scorer) for f in fits]
-        known, classes = scorers[0].classes, self.all_rows.classes
+        if self.loss is AUC:
+            return [Learner.score(self, f, rows) for f in fits]
+        pools, known, classes = (
+            self._losses(list(map(self._widened, fits)), rows),
+            fits[0].classes,
+            self.all_rows.classes,
+        )
         if known is None or classes is None or len(known) == len(classes):
-            return self._losses(scorers, rows)
-        size = margin(self.method.strategy.loss, self.loss)
-        pools = self._losses([widened(f, classes, size) for f in scorers], rows)
+            return pools
         unknown = classes[rows.present]
         unknown = unknown[~np.isin(unknown, known)]
         if len(unknown) and not all(pool.result()[0] < INFINITE_RISK for pool in pools):
             raise InfiniteLossError(unknown.tolist(), self.loss)
         return pools
 
+    def decision(self, f: Hypothesis, rows: Listed) -> Floats:
+        if (f := self._widened(f)).needs_frame:
+            return super().decision(f, rows)
+        data = self._features(f, rows)
+        return Scored(data, *_parameters(f, data), f.outputs).values()
+
+    def _widened(self, fit: Hypothesis) -> Parametric:
+        """What computes the scores, for all the classes of the call."""
+        f, classes = cast(Parametric, fit._scorer), self.all_rows.classes
+        if f.classes is None or classes is None or len(f.classes) == len(classes):
+            return f
+        return widened(f, classes, margin(self.method.strategy.loss, self.loss))
+
     def _features(self, f: Parametric, rows: Subset) -> Data:
         return replace(rows.restrict(self.problem), basis=f.basis).data
 
-    def _losses(self, scorers: list[Parametric], rows: Subset) -> list[Pool]:
-        if any(f.needs_frame for f in scorers):
+    def _losses(self, scorers: list[Parametric], rows: Subset) -> list[Losses]:
+        groups = rows.groups if isinstance(rows, Listed) else None
+        # Only a partition itself knows the groups of its rows.
+        if any(f.needs_frame for f in scorers) or (self.call.groups and not groups):
             return together([partial(Learner.score, self, f, rows) for f in scorers])
         kernel, data = self.validation(scorers[0]), self._features(scorers[0], rows)
-        return together([partial(_pooled, kernel, data, *_parameters(f, data)) for f in scorers])
+        return together([partial(_pooled, kernel, data, *_parameters(f, data), groups) for f in scorers])
 
     def mean_losses(self, scorers: list[Parametric], rows: Subset, statistics: Statistics | None) -> list[float]:
         """The means of `score_all`, for hypotheses that know every class and level. `statistics` are of the rows."""
@@ -282,17 +334,25 @@ class ViewLearner(Learner):
             raise
 
 
-def _pooled(kernel: CompiledLoss, data: Data, params: Floats, shift: Floats | None) -> Pool:
+def _pooled(kernel: CompiledLoss, data: Data, params: Floats, shift: Floats | None, groups: Groups | None) -> Pool:
     pool = Pool()
-    pool.add((kernel, data, params, shift))
+    if groups is None:
+        pool.add((kernel, data, params, shift))
+    else:
+        pool.add_grouped((kernel, data, params, shift), None, None, [(groups.codes, len(groups.labels))])
     return pool
 
 
-def merged(pools: Sequence[Pool]) -> Pool:
-    total = Pool()
+def merged(pools: Sequence[Any]) -> Losses:
+    total: Losses = type(pools[0])()
     for pool in pools:
         total.merge(pool)
     return total
+
+
+def tally(losses: Losses) -> tuple[float, float, tuple[Any, ...]]:
+    """All that a `Risk` is built from. The standard error is clustered by any groups."""
+    return losses.tally() if isinstance(losses, Areas) else clustered_tally(losses)
 
 
 def _parameters(f: Parametric, data: Data) -> tuple[Floats, Floats | None]:

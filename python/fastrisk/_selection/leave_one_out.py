@@ -4,9 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastrisk import _fastrisk
 from fastrisk._fastrisk import CompiledLoss, Pool
@@ -17,7 +18,9 @@ from fastrisk._inference.curvature import Curvature, free_parameters
 from fastrisk._links import Link
 from fastrisk._progress import steps
 from fastrisk._selection.absent_classes import naming_fold
-from fastrisk._selection.learners import Learner, ViewLearner
+from fastrisk._selection.folds import MOST_REFITS
+from fastrisk._selection.learners import Learner, Losses, ViewLearner
+from fastrisk._selection.out_of_fold import ScoreSums
 from fastrisk._selection.rows import Indices
 from fastrisk._selection.subsets import Listed, Subset
 from fastrisk._solution import Solution
@@ -28,7 +31,6 @@ from fastrisk.losses import Huber, SquaredHinge, _BuiltIn
 
 FEW_ROWS = 500
 """Up to this many rows are all refitted, unless the one step is exact."""
-MOST_REFITS = 20_000
 MOST_PARAMETERS = 4096
 """The most free parameters for the one step, which takes a square matrix of them."""
 MOST_LEVERAGE = 0.3
@@ -60,22 +62,27 @@ def rows_to_leave_out(learner: Learner, within: Subset | None) -> Listed:
     return rows
 
 
-def leave_one_out(learner: Learner, fit: Hypothesis, rows: Listed, progress: bool | None) -> LeftOut:
-    """`fit` is the learner's fit to the rows."""
+def leave_one_out(
+    learner: Learner, fit: Hypothesis, rows: Listed, progress: bool | None, sums: ScoreSums | None = None
+) -> LeftOut:
+    """`fit` is the learner's fit to the rows. `sums` gets the scores."""
     found = None
     if isinstance(learner, ViewLearner) and learner.problem.is_least_squares:
-        found = by_ridge(learner, _on(learner, rows), np.ones(1), rows)[0]
+        found = by_ridge(learner, _on(learner, rows), np.ones(1), rows, sums)[0]
 
-    def score(train: Subset, test: Subset, _: list[int]) -> list[Pool]:
-        return [learner.score(learner.fit(train), test)]
+    def score(train: Subset, test: Subset, _: list[int]) -> list[Losses]:
+        f = learner.fit(train)
+        if sums and isinstance(test, Listed):
+            sums.add(test.part, learner.decision(f, test))
+        return [learner.score(f, test)]
 
-    return refit([found[1] if found else by_step(learner, fit, rows)], rows, score, progress)[0]
+    return refit([found[1] if found else by_step(learner, fit, rows, sums)], rows, score, progress)[0]
 
 
 def refit(
     candidates: list[LeftOut],
     rows: Listed,
-    score: Callable[[Subset, Subset, list[int]], list[Pool]],
+    score: Callable[[Subset, Subset, list[int]], list[Losses]],
     progress: bool | None,
 ) -> list[LeftOut]:
     """Completes each candidate's losses. `score` takes training rows, a test row, and the candidates that need them."""
@@ -94,7 +101,7 @@ def refit(
         train, test = rows.of(rows.part.less_one(entry)), rows.of(rows.part.take(np.array([entry])))
         with naming_fold(int(rows.part.rows[entry])):
             for index, pool in zip(indices, score(train, test, indices), strict=True):
-                candidates[index].losses.merge(pool)
+                candidates[index].losses.merge(cast(Pool, pool))
     return candidates
 
 
@@ -105,7 +112,7 @@ def _on(learner: ViewLearner, rows: Listed) -> Problem:
 
 
 def by_ridge(
-    learner: ViewLearner, problem: Problem, lams: Floats, rows: Listed
+    learner: ViewLearner, problem: Problem, lams: Floats, rows: Listed, sums: ScoreSums | None = None
 ) -> list[tuple[Solution, LeftOut] | None]:
     """At each multiple of the problem's lam that the spectral route serves: the fit to the rows, and its losses."""
     data, standardize = problem.data, problem.srm.standardize
@@ -115,22 +122,31 @@ def by_ridge(
     fitting = problem.kernel, data, problem.constraints(data.columns), problem.method.algorithm._recipe()
     scoring = learner.validation(None), _lam_ratio(learner, rows.n), MOST_LEVERAGE if standardize else 1.0
     with problem.naming_columns():
-        found = _fastrisk.ridge_left_out(*fitting, lams.tolist(), *scoring)
+        found = _fastrisk.ridge_left_out(*fitting, lams.tolist(), *scoring, sums is not None)
 
-    def entries(refits: list[int]) -> Indices:
+    def entries(refits: ArrayLike) -> Indices:
         places = np.array(refits, np.intp)
         return places if data.rows == rows.entries else np.searchsorted(rows.part.rows, places)
 
+    if sums and (own := found[0]):
+        places, scores = own[3]
+        _keep(sums, rows, entries(places), scores, entries(own[2]))
     how = APPROXIMATE if standardize else EXACT
     return [own and (Solution(**own[0]), LeftOut(own[1], entries(own[2]), how)) for own in found]
 
 
-def by_step(learner: Learner, fit: Hypothesis, rows: Listed) -> LeftOut:
+def _keep(sums: ScoreSums, rows: Listed, entries: Indices, scores: Floats, refits: Indices) -> None:
+    """Adds the scores of the entries that need no refit."""
+    is_served = ~np.isin(entries, refits)
+    sums.add(rows.part.take(entries[is_served]), scores[is_served])
+
+
+def by_step(learner: Learner, fit: Hypothesis, rows: Listed, sums: ScoreSums | None = None) -> LeftOut:
     """The losses of the entries that one Newton step from the fit serves, which may be none."""
     lone, stepped = _alone_in_their_class(rows), None
     entries = np.delete(np.arange(rows.entries), lone)
     if isinstance(learner, ViewLearner) and isinstance(fit, Fit):
-        stepped = _step(learner, fit, rows, entries)
+        stepped = _step(learner, fit, rows, entries, sums)
     found = stepped or LeftOut(Pool(), entries, REFITTED)
     return found._replace(refits=np.concatenate([lone, found.refits]))
 
@@ -143,7 +159,7 @@ def _alone_in_their_class(rows: Listed) -> Indices:
     return np.flatnonzero((np.bincount(strata, rows.part.counts) == 1)[strata])
 
 
-def _step(learner: ViewLearner, fit: Fit, rows: Listed, entries: Indices) -> LeftOut | None:
+def _step(learner: ViewLearner, fit: Fit, rows: Listed, entries: Indices, sums: ScoreSums | None) -> LeftOut | None:
     """For these of the entries, or None if the step serves none."""
     f, kind, size = fit._parametric(), learner.problem.family or learner.method.strategy.loss, rows.entries
     if learner.method._chooses_lam or isinstance(kind, StudentT):
@@ -178,8 +194,11 @@ def _step(learner: ViewLearner, fit: Fit, rows: Listed, entries: Indices) -> Lef
     limits, pool = [FULL_LEVERAGE if exact else MOST_LEVERAGE, most_move], Pool()
     scored = problem.kernel, data, f.params, f.shift
     arguments = at.columns, at.basis, penalty, at.weight, _lam_ratio(learner, rows.n), limits
-    left = np.array(pool.add_left_out(scored, learner.validation(fit), *arguments), np.intp)
-    return LeftOut(pool, entries[left], EXACT if exact else APPROXIMATE)
+    left, scores = pool.add_left_out(scored, learner.validation(fit), *arguments)
+    refits = entries[np.array(left, np.intp)]
+    if sums:
+        _keep(sums, rows, entries, scores if problem.outputs == 1 else scores.reshape(len(entries), -1), refits)
+    return LeftOut(pool, refits, EXACT if exact else APPROXIMATE)
 
 
 def _has_unique_scores(problem: Problem, fit: Fit, at: Curvature) -> bool:

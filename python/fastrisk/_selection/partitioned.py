@@ -11,12 +11,14 @@ import numpy as np
 from fastrisk import _fastrisk
 from fastrisk._data.arrays import weights
 from fastrisk._data.dataset import Classes, Dataset
+from fastrisk._data.groups import Groups
 from fastrisk._data.memory import ArrayData
 from fastrisk._data.partitions import Census, Partitioned
 from fastrisk._data.stores import Part, Store, each
 from fastrisk._fitting.problem import Problem
 from fastrisk._links import Link
 from fastrisk._selection.filters import Deal, Description, Filter, Partition, Question, Request, Strata, serve_partition
+from fastrisk._selection.groups import GroupTable
 from fastrisk._selection.lockstep import ask
 from fastrisk._selection.subsets import Mask, Picker, Subset
 
@@ -99,7 +101,8 @@ def shared(rows: Dataset) -> Dataset:
     """The same rows, whose reads the jobs of a lockstep will share."""
     if not isinstance(rows, Partitioned):
         return rows
-    return Shared(_SharedStore(rows.store), rows.reading, rows.census, rows.reads_targets)
+    # Fits have no use for the codes of groups, which take time to find in each partition.
+    return Shared(_SharedStore(rows.store), replace(rows.reading, groups=()), rows.census, rows.reads_targets)
 
 
 def _among(outputs: Mask, rows: ArrayData) -> ArrayData:
@@ -111,15 +114,15 @@ def _among(outputs: Mask, rows: ArrayData) -> ArrayData:
 
 
 class Filtered(Subset):
-    """It holds a few numbers for each partition, and nothing for each row."""
+    """It holds a few numbers for each partition, and any of its groups, and nothing for each row."""
 
     def __init__(self, rows: Shared, kept: Filter) -> None:
         self.rows, self.kept = rows, kept
         self._partitions: list[Description] | None = None
 
     @classmethod
-    def all_of(cls, rows: Shared, classes: Classes, link: Link | None) -> "Filtered":
-        return cls(rows, Filter(Strata(classes, link, rows.store.counts)))
+    def all_of(cls, rows: Shared, classes: Classes, link: Link | None, groups: Groups | None) -> "Filtered":
+        return cls(rows, Filter(Strata(classes, link, rows.store.counts, groups)))
 
     @property
     def partitions(self) -> list[Description]:
@@ -154,12 +157,20 @@ class Filtered(Subset):
     def present(self) -> Mask | None:
         return None if self.classes is None else np.logical_or.reduce([one.present for one in self.partitions])
 
-    def deal(self, folds: float, rng: np.random.Generator) -> Picker:
+    @property
+    def table(self) -> GroupTable | None:
+        return self.kept.strata.groups and GroupTable.united([one.table for one in self.partitions if one.table])
+
+    def _deal_rows(self, folds: float, rng: np.random.Generator) -> Deal:
         seed, sizes = int(rng.integers(2**63)), np.array([one.sizes for one in self.partitions])
         # The turns go through each stratum, and within it through the partitions.
         starts = np.cumsum(sizes.T).reshape(sizes.T.shape).T - sizes
         partitions = {one.place: (one.fingerprint, own) for one, own in zip(self.partitions, starts, strict=True)}
-        dealt = Deal(self.kept, folds, seed, partitions)
+        return Deal(self.kept, folds, seed, partitions)
+
+    def deal(self, folds: float, rng: np.random.Generator) -> Picker:
+        table = self.table
+        dealt = Deal(self.kept, folds, 0, {}, table.deal(folds, rng)) if table else self._deal_rows(folds, rng)
 
         def picked(chosen: tuple[int, ...], is_test: bool) -> Filtered:
             return Filtered(self.rows, Filter(self.kept.strata, dealt, chosen, is_test))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fastrisk._data.arrays import Counts, vector, weights
 from fastrisk._data.dataset import Classes
+from fastrisk._data.groups import Groups
 from fastrisk._data.labels import coded, encode
 from fastrisk._data.memory import ArrayData
 from fastrisk._links import BERNOULLI_LINKS, Link
@@ -65,6 +66,8 @@ class Population:
     """Each row's position in `classes`."""
     proportions: NDArray[Any] | None = None
     """In place of `codes`, each row's share of successes among its `Counts` of trials."""
+    groups: Groups | None = None
+    """The rows that stay together in a fold."""
 
     @classmethod
     def of(cls, rows: ArrayData, classes: Classes, link: Link | None) -> Self:

@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 
 from fastrisk import _fastrisk
 from fastrisk._data.dataset import Classes, Dataset
+from fastrisk._data.groups import Groups
 from fastrisk._fitting.problem import Problem
-from fastrisk._selection.dealing import deal, held_out
+from fastrisk._selection.dealing import Hands, Labelled, deal, held_out
+from fastrisk._selection.groups import GroupTable
 from fastrisk._selection.rows import Part, Population
 
 Mask = NDArray[np.bool_]
@@ -53,9 +55,19 @@ class Subset(ABC):
     def present(self) -> Mask | None:
         """Which of the classes occur."""
 
+    @property
+    @abstractmethod
+    def table(self) -> GroupTable | None:
+        """The groups, if the call has any."""
+
+    @property
+    def units(self) -> int:
+        """How many things a deal hands out: groups, or else rows or their copies."""
+        return self.n if self.table is None else len(self.table.codes)
+
     @abstractmethod
     def deal(self, folds: float, rng: np.random.Generator) -> Picker:
-        """Deals the rows among a count of folds, or holds out a fraction of them as fold 0."""
+        """Deals the units among a count of folds, or holds out a fraction of them as fold 0."""
 
     @abstractmethod
     def masked(self, as_codes: bool = False) -> Dataset:
@@ -104,8 +116,21 @@ class Listed(Subset):
     def present(self) -> Mask | None:
         return self.population.present(self.part)
 
+    @cached_property
+    def groups(self) -> Groups | None:
+        """With the code of each entry."""
+        groups = self.population.groups
+        return groups and groups._replace(codes=groups.codes[self.part.rows])
+
+    @cached_property
+    def table(self) -> GroupTable | None:
+        return self.population.groups and GroupTable.of(self.population, self.part)
+
     def deal(self, folds: float, rng: np.random.Generator) -> Picker:
-        hands = deal(self.part, self.population.strata(self.part), folds, rng)
+        if self.table and self.groups:
+            hands: Hands = Labelled(self.part, self.table.deal(folds, rng)[self.groups.codes])
+        else:
+            hands = deal(self.part, self.population.strata(self.part), folds, rng)
         return lambda chosen, is_test: self.of(hands.pick(chosen, is_test))
 
     def masked(self, as_codes: bool = False) -> Dataset:
@@ -143,17 +168,19 @@ class Splits(ABC):
 
 
 class Dealt(Splits):
-    """`folds` is a count of folds, or the fraction of the rows in a single test fold."""
+    """`folds` is a count of folds, or the fraction of the rows or groups in a single test fold."""
 
     def __init__(self, rows: Subset, folds: float, rng: np.random.Generator) -> None:
-        self.is_partition, n = folds > 1, rows.n
+        self.is_partition, self.n, units = folds > 1, rows.n, rows.units
         self.count = math.floor(folds) if self.is_partition else 1
         self.scheme = f"{self.count}-fold" if self.is_partition else "hold-out"
-        self._tested = n if self.is_partition else held_out(folds, n)
-        if self.count > n:
-            raise ValueError(f"there are more folds ({self.count}) than rows ({n})")
-        if not self.is_partition and not 0 < self._tested < n:
-            raise ValueError(f"holding out {folds} of {n} rows leaves the test or the training fold empty")
+        name, remedy = "rows", ""
+        if rows.table:
+            self.scheme, name, remedy = f"{self.scheme} by groups", "groups", ": use fewer folds, or finer groups"
+        if self.count > units:
+            raise ValueError(f"there are more folds ({self.count}) than {name} ({units}){remedy}")
+        if not self.is_partition and not 0 < held_out(folds, units) < units:
+            raise ValueError(f"holding out {folds} of {units} {name} leaves the test or the training fold empty")
         self._pick = rows.deal(folds, rng)
 
     def train(self, *folds: int) -> Subset:
@@ -164,4 +191,4 @@ class Dealt(Splits):
         return self._pick((fold,), True)
 
     def tested(self) -> int:
-        return self._tested
+        return self.n if self.is_partition else self.test(0).n

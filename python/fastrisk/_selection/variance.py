@@ -11,9 +11,9 @@ from itertools import combinations
 import numpy as np
 
 from fastrisk._errors import DivergenceError, without_convergence_warnings
-from fastrisk._fastrisk import Pool
 from fastrisk._models import Finite
-from fastrisk._selection.learners import Learner, merged
+from fastrisk._selection.areas import AUC
+from fastrisk._selection.learners import Learner, Losses, merged, tally
 from fastrisk._selection.lockstep import together
 from fastrisk._selection.subsets import Dealt, Subset
 from fastrisk.losses import ZeroOne
@@ -35,8 +35,10 @@ def is_small(parameters: int, rows: Subset) -> bool:
     return parameters * rows.entries <= SMALL
 
 
-def needs_training_risk(parameters: int, train: Subset, efficiency: float) -> bool:
-    return is_small(parameters, train) or parameters > NEGLIGIBLE_LEVERAGE * efficiency * train.n
+def needs_training_risk(learner: Learner, train: Subset, efficiency: float) -> bool:
+    """Leverage describes a mean of losses, which AUC is not."""
+    has_leverage = learner.parameters > NEGLIGIBLE_LEVERAGE * efficiency * train.units
+    return learner.loss is not AUC and (is_small(learner.parameters, train) or has_leverage)
 
 
 def needs_nesting(learner: Learner, optimism: float, stderr: float) -> bool:
@@ -69,7 +71,7 @@ def by_nesting(learner: Learner, folds: int, stderr: float, seed: int, progress:
     It sees what leverage does not, such as a classifier that noise flips. `stderr` is that of independent losses.
     """
     rows, repetitions = learner.all_rows, MOST_FITS // math.comb(folds + 1, 2)
-    if folds < 3 or not repetitions or rows.n < 2 * folds:
+    if folds < 3 or not repetitions or rows.units < 2 * folds:
         return 1.0
     rng = np.random.default_rng([seed, 1])
     try:
@@ -88,7 +90,7 @@ def _squared_errors(learner: Learner, splits: Dealt) -> list[float]:
     folds = range(splits.count)
     tests = [splits.test(fold) for fold in folds]
 
-    def without(left_out: tuple[int, ...]) -> dict[int, Pool]:
+    def without(left_out: tuple[int, ...]) -> dict[int, Losses]:
         f = learner.fit(splits.train(*left_out))
         return {fold: learner.score(f, tests[fold]) for fold in left_out}
 
@@ -97,7 +99,7 @@ def _squared_errors(learner: Learner, splits: Dealt) -> list[float]:
     errors = []
     for fold in folds:
         inner = merged([losses[min(fold, other), max(fold, other)][other] for other in folds if other != fold])
-        value, stderr = losses[(fold,)][fold].result()
+        value, stderr, _ = tally(losses[(fold,)][fold])
         difference = inner.result()[0] - value
         errors.append(difference * difference - stderr * stderr)
     return errors

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastrisk import _fastrisk
 from fastrisk._fitting.problem import Problem
+from fastrisk._selection.areas import AUC
 from fastrisk._selection.learners import ViewLearner
 from fastrisk._selection.subsets import Listed, Splits, Subset
 from fastrisk._solution import Solution
@@ -26,6 +27,8 @@ def by_kernel(
     """
     rows, data = within or learner.all_rows, problem.data
     if not (problem.is_least_squares and isinstance(rows, Listed) and splits.count > 1 and data.rows <= data.columns):
+        return {}, {}
+    if learner.loss is AUC:
         return {}, {}
     constraints, has_levels = problem.constraints(data.columns), problem.schema and not problem.schema.is_numeric
     # A fold may have a basis of its own, and features of a level that it lacks have a rule of their own.

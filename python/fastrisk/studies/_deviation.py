@@ -124,7 +124,7 @@ def convergence(
         >>> round(study.rate().slope, 1)
         -0.5
     """
-    loss, f, P = as_loss(loss), as_hypothesis(f), as_distribution(P)
+    loss, f, P = as_loss(loss), as_hypothesis(f, loss), as_distribution(P)
     grid, seed, repeats = as_sizes(sizes), whole("seed", seed, 0), whole("repeats", repeats, 1)
     expected, longest = expected_risk(loss, f, P, draws=draws), int(grid.max())
     cuts = np.union1d(grid, np.array(range(0, longest, max(2**27, longest >> 14))))

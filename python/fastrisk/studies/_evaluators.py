@@ -185,7 +185,7 @@ class GeneratedEvaluator:
         self.least = math.nan
         if P.bayes is not None:
             rows = P._draws(max(BAYES_DRAWS, draws or 0), 0)
-            self.least = sampled_risks(loss, [as_hypothesis(P.bayes)], rows)[0].value
+            self.least = sampled_risks(loss, [as_hypothesis(P.bayes, loss)], rows)[0].value
 
     def __call__(self, fitted: Fitted) -> Floats:
         hypotheses = {i: f for i in range(len(fitted.status)) if (f := fitted.hypothesis(i)) is not None}

@@ -14,7 +14,7 @@ from fastrisk._data.labels import encode
 from fastrisk._errors import warn, without_convergence_warnings
 from fastrisk._fit import Fit
 from fastrisk._hypotheses import Hypothesis
-from fastrisk._links import Link
+from fastrisk._links import INFINITE_RISK, Link
 from fastrisk._method import Method
 from fastrisk._models import Conditional, Constant, Finite, Linear
 from fastrisk._population import Empirical, Joint, Sample, expected_risk
@@ -22,7 +22,6 @@ from fastrisk._population.distributions import Population, as_distribution
 from fastrisk._population.noise import AdditiveNoise, noise_of
 from fastrisk._population.pointwise import check_targets
 from fastrisk._runtime import get_threads
-from fastrisk._selection.absent_classes import INFINITE_RISK
 from fastrisk._values import Floats, flag, whole
 from fastrisk.losses import Log, Loss, Squared, as_loss
 from fastrisk.studies._evaluators import Errors, Evaluator, as_test, best_fit, evaluator, risk_notes

@@ -1,29 +1,23 @@
 """Learners that are not ours: scikit-learn estimators, and functions from (X, y) to a hypothesis."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrisk._data.arrays import check_rows, numeric, refuse_first
 from fastrisk._data.labels import as_labels, is_numeric
+from fastrisk._estimators import Checked, reader
 from fastrisk._hypotheses import Function, Hypothesis
 from fastrisk._links import CLASS_LINKS, Link
 from fastrisk._method import Method
 from fastrisk._models import Model
 from fastrisk._population import Empirical, Generated, Joint, Sample
 from fastrisk._population.distributions import Distribution
-from fastrisk._selection.absent_classes import NEVER
-from fastrisk._values import Floats
 from fastrisk.losses import Log, Loss, ZeroOne, as_loss
 from fastrisk.studies._settings import describe
-
-TOTAL_ERROR = 1e-3
-"""A row's probabilities may miss a total of 1 by this much, as those of low precision do."""
 
 
 def is_estimator(value: Any) -> bool:
@@ -74,10 +68,10 @@ def learn(learner: Any, sample: Sample, loss: Loss) -> tuple[Any, Hypothesis]:
     if hasattr(result, "predict") and hasattr(result, "classes_"):
         return result, _classifier(result, name, sample.P, loss)
     if hasattr(result, "predict"):
-        return result, Function(_Checked(result.predict, name, 1), Link.IDENTITY)
+        return result, Function(Checked(result.predict, name, 1), Link.IDENTITY)
     if callable(result):
         takes_several = isinstance(loss, ZeroOne | Log) or loss.link == Link.SOFTMAX
-        return result, Function(_Checked(result, name, None if takes_several else 1))
+        return result, Function(Checked(result, name, None if takes_several else 1))
     raise TypeError(f"{name} must return a Fit, a fitted estimator or a callable from rows to scores, not {result!r}")
 
 
@@ -91,55 +85,8 @@ def _fresh(estimator: Any, sample: Sample) -> Any:
     return copy.set_params(**dict(zip(unset, states.tolist(), strict=True))) if unset else copy
 
 
-@dataclass(frozen=True)
-class _Checked:
-    """A learner's function of rows, whose faults get its name."""
-
-    function: Callable[[Any], Any]
-    learner: str
-    width: int | None = None
-    """How many values it must give a row, if that is known."""
-
-    def __call__(self, X: Any) -> Floats:
-        name = f"the output of {self.learner}"
-        # Every fit meets the same rows, and a step such as StandardScaler(copy=False) writes to them.
-        values = numeric(name, self.function(deepcopy(X)))
-        check_rows("X", X.shape[0], **{name: values})
-        if self.width and values.size != self.width * len(values):
-            needed = (len(values), self.width)[: 1 + (self.width > 1)]
-            raise ValueError(f"{name} has shape {values.shape}, but {needed} is needed")
-        refuse_first(name, ~np.isfinite(values), values, "values must be finite")
-        return values[:, 0] if values.shape[1:] == (1,) else values
-
-
 def _classifier(fitted: Any, name: str, P: Distribution, loss: Loss) -> Hypothesis:
     """With the classes of the whole population, of which its sample may have lacked some."""
     classes = P._classes(len(P._labels) <= 2 and P._labels[-1] <= 1) if isinstance(P, Generated) else _labels(P)
-    if not np.isin(fitted.classes_, classes).all():
-        raise ValueError(f"{name} has the classes {fitted.classes_}, but y has {classes}")
-    places = np.searchsorted(classes, fitted.classes_)
-    has_softmax = loss.link == Link.SOFTMAX or (isinstance(P, Joint) and P.truth.link == Link.SOFTMAX)
-    several = len(classes) > 2 or has_softmax
-
-    def votes(X: Any) -> Floats:
-        chosen = np.reshape(fitted.predict(X), (-1, 1)) == classes
-        if not chosen.any(axis=1).all():
-            raise ValueError(f"{name} predicted a label that is none of {classes}")
-        return np.asarray(1.0 * chosen if several else 2.0 * chosen[:, 1] - 1)
-
-    def log_odds(X: Any) -> Floats:
-        logs = np.full((X.shape[0], len(classes)), -NEVER)
-        chances = _Checked(fitted.predict_proba, name, len(places))(X).reshape(len(logs), -1)
-        if chances.min() < 0 or abs(chances.sum(axis=1) - 1).max() > TOTAL_ERROR:
-            raise ValueError(f"predict_proba of {name} must give probabilities that sum to 1 in each row")
-        with np.errstate(divide="ignore"):
-            logs[:, places] = np.log(chances).clip(-NEVER)
-        return logs if several else logs[:, 1] - logs[:, 0]
-
-    if isinstance(loss, ZeroOne):
-        return Function(_Checked(votes, name), Link.SOFTMAX if several else Link.MARGIN, None, classes)
-    if loss.link == Link.MARGIN and hasattr(fitted, "decision_function"):
-        return Function(_Checked(fitted.decision_function, name, None if several else 1), Link.MARGIN, None, classes)
-    if not hasattr(fitted, "predict_proba"):
-        raise ValueError(f"{name} gives no probabilities, which {loss!r} needs: use loss='zero_one'")
-    return Function(log_odds, Link.SOFTMAX if several else Link.LOGIT, None, classes)
+    function, link, _ = reader(fitted, name, loss, classes, isinstance(P, Joint) and P.truth.link == Link.SOFTMAX)
+    return Function(function, link, None, classes)

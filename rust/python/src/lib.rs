@@ -3,6 +3,7 @@
 mod additive;
 mod arrays;
 mod attend;
+mod auc;
 mod data;
 mod fit;
 mod folds;
@@ -29,6 +30,8 @@ mod _fastrisk {
     use crate::additive::{distinct_values, smoothness};
     #[pymodule_export]
     use crate::attend::afford;
+    #[pymodule_export]
+    use crate::auc::auc;
     #[pymodule_export]
     use crate::data::{Data, Design, FeatureMap};
     #[pymodule_export]

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use fastrisk_core::loss::{
-    self, Constant, FreeScale, Likelihood, Link, Linked, Loss, Scale, Tabulated, Tagged, Transform,
+    self, Constant, FreeScale, Likelihood, Link, Linked, Loss, Scale, Tabulated, Tagged, Transform, Unbounded,
 };
 use fastrisk_core::zeros;
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
@@ -85,6 +85,12 @@ impl CompiledLoss {
         let step = ("of", transform).into_pyobject(py)?;
         let transform = transform_of(transform)?;
         Self::after(steps(py, &*self.0)?, step, Linked { base: self.0.clone(), transform })
+    }
+
+    /// This loss, but infinite wherever it is above the limit.
+    fn infinite_above(&self, py: Python, limit: f64) -> PyResult<Self> {
+        let step = ("infinite_above", limit).into_pyobject(py)?;
+        Self::after(steps(py, &*self.0)?, step, Unbounded { base: self.0.clone(), limit })
     }
 
     /// `factor` × this loss + `constant`, plus the term in y of the "poisson" or "gamma" density.

@@ -2,6 +2,7 @@
 
 use fastrisk_core::fit::{Problem, Solution};
 use fastrisk_core::select::{self, Fold, WeightedRows};
+use numpy::{IntoPyArray, PyArray1};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -12,8 +13,8 @@ use crate::fit::{Constraints, Recipe, describe};
 use crate::loss::CompiledLoss;
 use crate::select::Pool;
 
-/// A solution, the leave-one-out losses that it gives, and the rows that need a refit.
-type LeftOut<'py> = (Bound<'py, PyDict>, Pool, Vec<usize>);
+/// A solution, the leave-one-out losses that it gives, the rows that need a refit, and any rows' scores.
+type LeftOut<'py> = (Bound<'py, PyDict>, Pool, Vec<usize>, (Bound<'py, PyArray1<usize>>, Bound<'py, PyArray1<f64>>));
 
 /// Leave-one-out of a ridge at each of `lams` times the constraints. `None` where the spectral route cannot serve.
 #[pyfunction]
@@ -28,12 +29,19 @@ pub fn ridge_left_out<'py>(
     validation: &CompiledLoss,
     ratio: f64,
     most_leverage: f64,
+    keeps_scores: bool,
 ) -> PyResult<Vec<Option<LeftOut<'py>>>> {
     let (penalty, Constraints { intercept, standardize, .. }) = (constraints.penalty(1)?, constraints);
     let schedule = |first: usize, out: &mut [f64]| recipe.fill_steps(first, out);
     let (settings, source) = (recipe.settings(&schedule)?, data.local()?);
-    let scoring =
-        select::Validation { source: &*source, loss: &*validation.0, counts: data.counts, ratio, most_leverage };
+    let scoring = select::Validation {
+        source: &*source,
+        loss: &*validation.0,
+        counts: data.counts,
+        ratio,
+        most_leverage,
+        keeps_scores,
+    };
     let found = attend(py, Some(false), |watch| {
         data.with_dataset(|dataset| {
             let problem = Problem { dataset, loss: &*kernel.0, outputs: 1, intercept, penalty, standardize };
@@ -42,7 +50,8 @@ pub fn ridge_left_out<'py>(
     })?;
     let present = |(solution, left_out): (Solution, select::LeftOut)| {
         let pool = Pool::of(left_out.losses, data.counts, validation.0.traits().range);
-        Ok((describe(py, solution)?, pool, left_out.refits))
+        let (rows, scores) = left_out.scores;
+        Ok((describe(py, solution)?, pool, left_out.refits, (rows.into_pyarray(py), scores.into_pyarray(py))))
     };
     found.into_iter().map(|found| found.map(present).transpose()).collect()
 }

@@ -11,7 +11,7 @@ use fastrisk_core::query::{Groupings, Query, Request, RunningMean, Tallies};
 use fastrisk_core::select;
 use fastrisk_core::{Error, Mat};
 use numpy::IntoPyArray;
-use numpy::{PyReadonlyArray1, PyUntypedArray, PyUntypedArrayMethods};
+use numpy::{PyArray1, PyReadonlyArray1, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -240,19 +240,19 @@ impl Pool {
         Ok(means.iter().map(|(code, own)| (code, self.sized(&own[0], false))).collect())
     }
 
-    /// Adds the leave-one-out losses that one Newton step can give, and returns the other rows.
+    /// Adds the leave-one-out losses that one Newton step can give, and returns the other rows and all scores.
     #[allow(clippy::too_many_arguments)]
-    fn add_left_out(
+    fn add_left_out<'py>(
         &mut self,
         hypothesis: BoundHypothesis,
         validation: &CompiledLoss,
         columns: Vec<usize>,
-        basis: Array,
+        basis: Array<'py>,
         penalty: [Vec<f64>; 2],
         total_weight: f64,
         ratio: f64,
         limits: [f64; 2],
-    ) -> PyResult<Vec<usize>> {
+    ) -> PyResult<(Vec<usize>, Bound<'py, PyArray1<f64>>)> {
         let (py, held, basis, counts) = (basis.py(), hypothesis.hold()?, matrix(&basis)?, hypothesis.1.get().counts);
         let at = Curvature {
             columns: &columns,
@@ -262,10 +262,10 @@ impl Pool {
             ratio,
             limits,
         };
-        let (tally, refits) =
+        let (tally, refits, scores) =
             attend(py, None, |watch| influence::leave_one_out(&held.scorer(), &at, &*validation.0, counts, watch))?;
         self.absorb(&tally, counts, validation.0.traits().range);
-        Ok(refits)
+        Ok((refits, scores.into_pyarray(py)))
     }
 
     /// The mean and its standard error.

@@ -46,6 +46,29 @@ impl Loss for Likelihood {
     }
 }
 
+/// A loss that is infinite wherever its base is above a limit, for scores in which a huge number stands for infinity.
+pub struct Unbounded {
+    pub base: Arc<dyn Loss>,
+    pub limit: f64,
+}
+
+impl Loss for Unbounded {
+    fn traits(&self) -> Traits {
+        self.base.traits()
+    }
+
+    fn evaluate(&self, y: &[f64], z: &[f64], smoothing: Smoothing, out: Terms) -> Result<()> {
+        let Terms { value, slope, curvature } = out;
+        self.base.evaluate(y, z, smoothing, Terms { value, slope, curvature })?;
+        value.iter_mut().filter(|value| **value > self.limit).for_each(|value| *value = f64::INFINITY);
+        Ok(())
+    }
+
+    fn is_foreign(&self) -> bool {
+        self.base.is_foreign()
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Transform {
     Exp,

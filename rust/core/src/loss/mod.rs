@@ -19,7 +19,7 @@ pub use binary::{log_odds, score_of_log_odds};
 pub use domain::{Domain, Signs};
 pub use formula::{Formula, Smoothing};
 pub use free_scale::{FreeScale, Scale};
-pub use likelihood::{Constant, Likelihood, Linked, Transform};
+pub use likelihood::{Constant, Likelihood, Linked, Transform, Unbounded};
 pub use negative_binomial::Tabulated;
 pub use recession::{Recession, flat_sides};
 pub(crate) use softmax::leaders;

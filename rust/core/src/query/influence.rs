@@ -161,7 +161,7 @@ pub struct Curvature<'a> {
 }
 
 /// The `validation` loss of each row after one Newton step on the objective without it, which is exact if that is
-/// quadratic. Also returns the rows that were left for a refit.
+/// quadratic. Also returns the rows that were left for a refit, and the scores row after row.
 ///
 /// Leaving out a share ω of the weight removes ω × the row's terms, and scales the penalty by 1 + δ = (1 − ω)·ratio.
 pub fn leave_one_out(
@@ -170,7 +170,7 @@ pub fn leave_one_out(
     validation: &dyn Loss,
     counts: bool,
     watch: &Watch,
-) -> Result<(RunningMean, Vec<usize>)> {
+) -> Result<(RunningMean, Vec<usize>, Vec<f64>)> {
     let (outputs, size) = (scorer.outputs(), at.basis.ncols());
     let bases = scorer.split_by_output(at.basis);
     // Leaves the validation losses in the block. Returns the rows that need a refit.
@@ -221,7 +221,8 @@ pub fn leave_one_out(
         validation.evaluate(batch.y, z, Smoothing::default(), Terms { value, slope: &mut [], curvature: &mut [] })?;
         Ok(refits)
     };
-    let visit = |(tally, refits): &mut (RunningMean, Vec<usize>), rows: &Rows, batch: &Batch, block: &mut Block| {
+    let visit = |state: &mut (RunningMean, Vec<usize>, Vec<f64>), rows: &Rows, batch: &Batch, block: &mut Block| {
+        let (tally, refits, scores) = state;
         let whitened = whiten(&mut block.tile, batch, scorer.shift, at.columns, &bases);
         let (mut trials, mut left) = (Vec::new(), Vec::new());
         scorer.each_trial(rows, batch, counts, block, |batch, block| {
@@ -238,13 +239,16 @@ pub fn leave_one_out(
             tally.merge(&dispatch!(|simd| RunningMean::of(simd, &values, &weights, Some(counts))));
         }
         refits.extend(left.into_iter().map(|i| rows.at(i)));
+        scores.extend((0..rows.count()).flat_map(|i| block.z[i..].iter().step_by(rows.count()).take(outputs)));
         Ok(())
     };
+    let mut scores = Vec::new();
     let (plan, mut total, mut refits) =
         (scorer.plan(size, validation.is_foreign()), RunningMean::default(), Vec::new());
-    scorer.each_block(&plan, watch, Default::default, visit, |(tally, rows)| {
+    scorer.each_block(&plan, watch, Default::default, visit, |(tally, rows, own)| {
         total.merge(&tally);
         refits.extend(rows);
+        scores.extend(own);
     })?;
-    Ok((total, refits))
+    Ok((total, refits, scores))
 }

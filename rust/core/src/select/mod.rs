@@ -1,5 +1,6 @@
-//! Many fits to one data set.
+//! Many fits to one data set, and how well their scores rank its rows.
 
+mod auc;
 mod cost;
 mod path;
 mod predictor;
@@ -7,6 +8,7 @@ mod ridge;
 mod screened;
 mod stored;
 
+pub use self::auc::{Area, Ranked};
 pub use self::cost::statistics_pay;
 pub use self::path::lam_range;
 pub use self::ridge::{Fold, LeftOut, Validation, WeightedRows, leave_one_out, over_folds};

@@ -34,6 +34,8 @@ pub struct Validation<'a> {
     pub ratio: f64,
     /// Rows of higher leverage are left for a refit.
     pub most_leverage: f64,
+    /// Whether each row's score is kept.
+    pub keeps_scores: bool,
 }
 
 #[derive(Clone, Default)]
@@ -41,6 +43,8 @@ pub struct LeftOut {
     pub losses: RunningMean,
     /// The rows that are not among them.
     pub refits: Vec<usize>,
+    /// The rows of positive weight, and their scores. Those of the refits mean nothing.
+    pub scores: (Vec<usize>, Vec<f64>),
 }
 
 /// A row in the fit to all rows.
@@ -72,6 +76,8 @@ impl Validation<'_> {
             for (total, own) in totals.iter_mut().zip(found) {
                 total.losses.merge(&own.losses);
                 total.refits.extend(own.refits);
+                total.scores.0.extend(own.scores.0);
+                total.scores.1.extend(own.scores.1);
             }
         };
         match &ridge.route {
@@ -110,6 +116,7 @@ impl Validation<'_> {
             Ok(LeftOut {
                 losses: dispatch!(|simd| RunningMean::of(simd, &losses, &weights, Some(self.counts))),
                 refits,
+                scores: if self.keeps_scores { (rows.places.clone(), scores) } else { Default::default() },
             })
         };
         if rows.y.is_empty() { Ok(Vec::new()) } else { lams.iter().map(score_at).collect() }
