@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from fastrisk.terms import Spline
 from pytest import approx
 from scipy import stats
 from scipy.special import expit
@@ -101,6 +102,22 @@ def test_intervals_for_other_models_and_for_partitions(rng):
     assert summary.predict(da.from_array(x, 20))[1].compute() == approx(want[0])
     cubic = fr.Nonlinear(lambda coef, X: np.polyval(coef, X[:, 0] - 100), np.ones(4))
     assert np.array(fit("squared", x, y, model=cubic).summary(x, y).predict(x)[1:]) == approx(want, abs=1e-6)
+
+
+def test_a_roughness_penalty_gives_the_posterior_and_tests_of_terms(rng):
+    X = pd.DataFrame({"wavy": rng.random(300), "idle": rng.random(300), "side": rng.choice(["a", "b"], 300)})
+    y, model = np.sin(6 * X.wavy) + rng.standard_normal(300), fr.Additive([Spline("wavy"), Spline("idle"), "side"])
+    f = fit("squared", X, y, "roughness", 1e-5, model=model)
+    summary = f.summary(X, y)
+    # At a given lam the fit is linear in y, and a row's posterior variance is its own entry of the smoother matrix.
+    moved = fit("squared", X, y + (np.arange(300) == 0), "roughness", 1e-5, model=model).predict(X) - f.predict(X)
+    estimate, _, high = summary.predict(X[:1])
+    assert (high - estimate) / stats.t.ppf(0.975, summary.df) == approx(np.sqrt(summary.dispersion * moved[0]), 1e-5)
+    assert summary.parameters == approx(sum(f.edf.values()) + 3) and np.isnan(summary.p).all()
+    z = summary.z[-1]
+    assert summary.test("side") == approx((z**2, 1, 2 * stats.t.sf(abs(z), summary.df)))
+    assert summary.test("wavy")[2] < 1e-10 < 0.01 < summary.test("idle")[2] and 2 < summary.test("idle")[1] < 20
+    assert np.isnan(fit("squared", X, y, "l2", 0.1).summary(X, y).test("side")[2])
 
 
 def test_an_unknown_term_is_refused():

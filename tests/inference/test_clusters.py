@@ -11,6 +11,7 @@ import statsmodels.api as sm
 from pytest import approx
 from scipy import sparse
 from support import fit, problem, with_ones
+from threadpoolctl import threadpool_limits
 
 FAMILIES = {"squared": sm.families.Gaussian(), "logistic": sm.families.Binomial(), "poisson": sm.families.Poisson()}
 
@@ -122,6 +123,16 @@ def test_an_eliminated_factor_gives_the_errors_of_a_dense_matrix(loss, lam, cov,
     assert np.allclose(ours.predict(X[:99]), theirs.predict(dense[:99]), 1e-3, 1e-6, equal_nan=True)
     some = [1, 524, 525] if cov == "clustered" else [1, 2, 3, 4]
     assert ours.test([ours.names[j] for j in some])[:2] == approx(theirs.test([j - 1 for j in some])[:2], rel=1e-3)
+
+
+def test_any_number_of_threads_gives_the_same_bits(rng):
+    X, y = problem("poisson", 100_000, 4)
+    f, groups, found = fit("poisson", X, y), rng.integers(0, [2000, 60], (100_000, 2)), set()
+    for threads in 1, 3:
+        with threadpool_limits(threads):
+            risk = fr.empirical_risk("poisson", f, X, y, groups=groups)
+            found.add((f.summary(X, y, groups=groups).stderr.tobytes(), risk.stderr))
+    assert len(found) == 1
 
 
 def within(values, level):

@@ -219,7 +219,8 @@ def _pandas_codes(name: str, series: Any) -> Values:
     if categorical or all(issubclass(kind, str | bytes) for kind in kinds):
         ascending = categorical and index.dtype.kind in "iuf" and index.is_monotonic_increasing
         try:
-            return Values(codes, list(map(as_text, labels)), categorical, categorical, ascending)
+            texts = list(map(str if kinds <= {int, str} else as_text, labels))
+            return Values(codes, texts, categorical, categorical, ascending)
         except UnicodeDecodeError:
             raise arrow.not_text(describe(name)) from None
     if all(map(is_number, kinds)):

@@ -75,7 +75,7 @@ class Summary:
     dispersion: float
     _f: Parametric
     _variances: Variances | None
-    """None if no estimate has an error."""
+    """None if nothing has an error."""
     _has_roughness: bool
     _excess: float
     """The forecast for the training rows."""
@@ -83,7 +83,7 @@ class Summary:
     @cached_property
     def covariance(self) -> Floats | None:
         """Of the flattened estimates, or None if none has an error. It is formed when it is first asked for."""
-        if self._variances is None:
+        if self._variances is None or np.isnan(self.stderr).all():
             return None
         try:
             _fastrisk.afford(MATRICES * float(self.estimate.size) ** 2)

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::lines::{Lines, Triplet};
 use crate::data::{Rows, Shape};
 use crate::kernel::Block;
-use crate::simd::dispatch;
+use crate::simd::{dispatch, prefetch};
 use crate::{Error, Result};
 
 /// Sparse columns are summed in full, and not as triplets, while all groups together have at most this many sums.
@@ -13,6 +13,9 @@ const MOST_DENSE_SUMS: usize = 1 << 20;
 /// Triplets are sorted once there are this many, and sorted parts are added up once there are that many.
 const MOST_TRIPLETS: usize = 1 << 22;
 const MOST_PARTS: usize = 8;
+/// Sums are prefetched so many rows ahead, in cache lines of so many values.
+const AHEAD: usize = 8;
+const LINE: usize = 8;
 
 /// The group of each row of a source.
 #[derive(Clone, Copy)]
@@ -54,11 +57,18 @@ impl<T: Clone + Default> ByGroup<T> {
 
     #[inline(always)]
     pub fn of(&mut self, group: u32) -> &mut [T] {
+        let start = self.start_of(group);
+        &mut self.sums[start..][..self.width]
+    }
+
+    /// Where a group's sums begin.
+    #[inline(always)]
+    fn start_of(&mut self, group: u32) -> usize {
         let slot = match self.slots.get(group as usize) {
             None | Some(0) => self.open(group),
             Some(slot) => *slot as usize - 1,
         };
-        &mut self.sums[slot * self.width..][..self.width]
+        slot * self.width
     }
 
     fn open(&mut self, group: u32) -> usize {
@@ -119,13 +129,18 @@ impl GradientSums {
         let (count, width, leading) = (rows.count(), x.dense.columns, *leading);
         let (all, mut row): (Vec<usize>, _) = ((0..width).collect(), vec![0.0; width]);
         let sparse = x.sparse.map(|sparse| Block { sparse: Some(sparse), ..Block::empty(count) });
-        dispatch!(|_| for i in 0..count {
-            let group = codes[rows.at(i)];
-            if group == Grouping::ALONE || slopes[i..].iter().step_by(count).all(|slope| *slope == 0.0) {
-                continue;
+        // The groups are looked up first, so that their sums can be prefetched.
+        let has_slope = |i: usize| (0..*outputs).any(|k| slopes[k * count + i] != 0.0);
+        let members = (0..count).map(|i| (i, codes[rows.at(i)]));
+        let members = members.filter(|(i, group)| *group != Grouping::ALONE && has_slope(*i));
+        let members: Vec<_> = members.map(|(i, group)| (i, group, dense.start_of(group))).collect();
+        dispatch!(|_| for (at, &(i, group, start)) in members.iter().enumerate() {
+            if let Some((.., ahead)) = members.get(at + AHEAD) {
+                let lines = (0..dense.width + LINE - 1).step_by(LINE);
+                lines.for_each(|line| prefetch(dense.sums.as_ptr().wrapping_add(ahead + line)));
             }
             x.dense.read_row(i, shift, &all, &mut row);
-            let sums = dense.of(group);
+            let sums = &mut dense.sums[start..];
             for k in 0..*outputs {
                 let (slope, sums) = (slopes[k * count + i], &mut sums[k * (leading + 1)..][..leading + 1]);
                 sums.iter_mut().zip(&row).for_each(|(sum, x)| *sum += slope * x);

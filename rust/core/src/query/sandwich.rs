@@ -222,6 +222,8 @@ impl Run<'_> {
         let shape = Shape { foreign: self.shape.foreign || self.scorer.loss.is_foreign(), ..self.shape };
         let (size, entries) = (self.query.columns.len(), shape.entries);
         let (row_cost, merge_cost) = match self.query.summing.coordinates {
+            // Single rows come only with a crossing, so there is no matrix to sum.
+            _ if self.groups.len() == 1 => (entries, 0),
             Coordinates::Factors(_) => factors::costs(&shape),
             Coordinates::Columns if self.is_sparse => ((entries + 4).pow(2), size * size),
             Coordinates::Columns => (size * size / 8, MERGE_COST * size * size),
