@@ -42,6 +42,7 @@ class Area(NamedTuple):
     ) -> Area:
         scores = np.require(scores, float, ["C", "A"])
         against, weight = (None if one is None else np.require(one, float, ["C", "A"]) for one in (against, weight))
+        weight = weight if weight is None or counts else weight / weight.max()  # their sum might overflow
         codes = None if groups is None else (groups.codes, len(groups.labels))
         clusters = None if groups is None else int(np.count_nonzero(np.bincount(groups.codes)))
         return cls(*_fastrisk.auc(np.ascontiguousarray(is_positive), scores, against, weight, counts, codes), clusters)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,7 +55,10 @@ class Checked:
         present = getattr(X, "column_names", getattr(X, "columns", ()))
         if not self.columns or not set(self.columns) <= set(present):
             return X
-        return X.select(self.columns) if hasattr(X, "column_names") else X[list(self.columns)]
+        if not hasattr(X, "column_names"):
+            return X[list(self.columns)]
+        # A Parquet file gives Arrow tables, which not every step of a pipeline takes.
+        return X.select(self.columns).to_pandas() if find_spec("pandas") else X.select(self.columns)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import pytest
 from fastrisk.sklearn import RiskClassifier, RiskRegressor
 from pytest import approx
 from sklearn import metrics
+from sklearn.compose import make_column_transformer
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import SelectFromModel
 from sklearn.impute import SimpleImputer
@@ -75,7 +76,9 @@ def test_columns_go_by_name_and_missing_values_are_the_estimators_affair(tmp_pat
     X, y = problem("squared", 200, 2)
     table = pd.DataFrame({"y": y, "b": X[:, 1], "other": "text", "a": X[:, 0]})
     table.to_parquet(tmp_path / "a.parquet", row_group_size=50)
-    line = LinearRegression().fit(table[["a", "b"]], y)
+    line = make_pipeline(make_column_transformer(("passthrough", ["a", "b"])), LinearRegression()).fit(
+        table[["a", "b"]], y
+    )
     least = fit("squared", X, y).objective
     assert [
         risk("squared", line, table, y),

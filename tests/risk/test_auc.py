@@ -53,7 +53,7 @@ def test_weights_counts_and_groups(ranked, rng):
         fr.auc(y, score, sample_weight=fr.Counts(copies)),
     )
     assert (counted.value, counted.stderr, counted.n) == approx((repeated.value, repeated.stderr, repeated.n))
-    weighted = fr.auc(y, np.where(copies, score, np.nan), sample_weight=copies / 7)
+    weighted = fr.auc(y, np.where(copies, score, np.nan), sample_weight=copies * 1e307)
     assert weighted.value == approx(roc_auc_score(y, score, sample_weight=copies)) and weighted.stderr > counted.stderr
     clustered = fr.auc(y.repeat(copies), score.repeat(copies), groups=np.arange(300).repeat(copies))
     assert clustered.stderr == approx(weighted.stderr, rel=0.01)

@@ -187,6 +187,7 @@ def test_the_edge_of_a_grid_warns_only_where_the_scores_still_fall():
     X, y = problem("squared", 500, 4)
     assert fr.select(RIDGE, X, np.resize([1.0, -1.0], 500)).at_edge
     assert fr.select(RIDGE, X, y, np.geomspace(1e-5, 1e-9, 5)).at_edge
+    assert fr.select(RIDGE, X, y, [1e-5, 1e-9]).at_edge and fr.select(RIDGE, X, X @ [1, 2, 3, 4]).at_edge
     for lams in ([100, 10, 1], [1e8, 1e7, 1e6]):
         with pytest.warns(UserWarning, match="a smaller one"):
             fr.select(RIDGE, X, y, lams)

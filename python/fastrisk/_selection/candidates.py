@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
+from fastrisk._errors import without_convergence_warnings
 from fastrisk._fit import Fit
 from fastrisk._fitting.problem import Problem
 from fastrisk._hypotheses import Hypothesis, Parametric
@@ -24,6 +25,7 @@ from fastrisk._solution import Solution
 from fastrisk._strategies import SRM, Strategy
 from fastrisk._values import Floats
 from fastrisk.losses import Squared
+from fastrisk.penalties import Parts
 
 MOST_EXTENSIONS = 3
 EXTENSION = 1e-3
@@ -169,10 +171,20 @@ class Grid:
             return "smaller" if self.lams[-1] else None
         flat = np.fmax(FLAT_ERRORS * stderrs[index], FLAT_SHARE * abs(scores[index if is_given else 0]))
         if index == len(scores) - 1 and self.lams[-1]:
-            near, whole = _falls(self.lams[::-1], scores[::-1])
-            # A grid that ends before its fits leave the null model is flat too, but its scores fall ever faster.
-            return "smaller" if near > flat or (is_given and near >= whole > 0) else None
-        return "larger" if index == 0 and not is_null and _falls(self.lams, scores)[0] > flat else None
+            is_open = _fall(self.lams[::-1], scores[::-1]) > flat or (is_given and self._is_near_null(best))
+            return "smaller" if is_open else None
+        return "larger" if index == 0 and not is_null and _fall(self.lams, scores) > flat else None
+
+    def _is_near_null(self, last: Fit) -> bool:
+        """Whether the grid ends before its fits leave the null model, where the scores are flat too.
+
+        Only there do the coefficients grow so fast that lam times their penalty rises as lam falls.
+        """
+        with without_convergence_warnings():
+            before, coef = (fit._parametric().params[:-1] for fit in (self.refit(len(self.lams) - 2)[1], last))
+        constraints = self.problem.constraints(len(coef))
+        penalty = Parts(constraints.l1, constraints.l2, constraints.groups)._value
+        return bool(self.lams[-1] * penalty(coef) > self.lams[-2] * penalty(before))
 
     def _use(self, lams: Floats) -> None:
         self.lams = lams
@@ -252,14 +264,12 @@ class Grid:
             return FoldScores(test.weight, learner.mean_losses(cast(list[Parametric], fits), test, statistics))
 
 
-def _falls(lams: Floats, scores: Floats) -> tuple[float, float]:
-    """How fast the scores fall towards the first lam, by factor of ten: over a tenth of the grid, and over all."""
-    inner = np.array([min(1 + len(lams) // 10, len(lams) - 1), len(lams) - 1])
-    with np.errstate(divide="ignore", invalid="ignore"):
-        # The way from a lam of zero counts as one factor of ten.
-        distances = np.where(lams[inner] > 0, abs(np.log10(lams[inner] / lams[0])), 1)
-        near, whole = (scores[inner] - scores[0]) / distances
-    return near, whole
+def _fall(lams: Floats, scores: Floats) -> float:
+    """How far the scores fall towards the first lam for each factor of ten, over the nearest tenth of the grid."""
+    inner = min(1 + len(lams) // 10, len(lams) - 1)
+    # The way from a lam of zero counts as one factor of ten.
+    distance = abs(np.log10(lams[inner] / lams[0])) if lams[inner] else 1.0
+    return float((scores[inner] - scores[0]) / distance) if distance else 0.0
 
 
 def _lam(strategy: Strategy, rows: Subset) -> float:
