@@ -92,7 +92,11 @@ class HeldOut:
     training_size: float
     parameters: int
     efficiency: float
-    has_groups: bool = False
+
+    @property
+    def groups(self) -> int | None:
+        """How many were tested, if the rows have any."""
+        return Shape(*tally(self.losses)[2]).clusters
 
     @property
     def stderr(self) -> float:
@@ -102,7 +106,7 @@ class HeldOut:
     @property
     def _inflation(self) -> float:
         """A group counts once, however often its rows were tested."""
-        return 1.0 if self.has_groups and isinstance(self.losses, Pool) else math.sqrt(self.repeats)
+        return 1.0 if self.groups and isinstance(self.losses, Pool) else math.sqrt(self.repeats)
 
     @property
     def optimism(self) -> float:
@@ -112,11 +116,9 @@ class HeldOut:
         if self.training is None:
             return 1.0
         held_out, training = self.losses.result()[0], self.training.result()[0]
-        of_rows = self.losses.result()[1] * math.sqrt(self.repeats)
-        # Rows that resemble the others of their group are worth fewer, by Kish's design effect.
-        design_effect = (self.stderr / of_rows) ** 2 if self.stderr > of_rows > 0 else 1.0
-        spread = of_rows * math.sqrt(self.efficiency * self.n)
-        rows = self.efficiency * self.training_size / design_effect
+        # The independent units for each row: its share of a group, or else Kish's efficiency.
+        worth = self.efficiency if self.groups is None else self.groups / self.n
+        spread, rows = self.stderr * math.sqrt(worth * self.n), worth * self.training_size
         factor = variance.from_optimism(held_out, training, spread, self.parameters, rows)
         # The excess comes from the training rows, so it does not grow when fewer rows are tested.
         return 1 + (factor - 1) * min(self.n / self.training_size, 1)
@@ -172,7 +174,6 @@ def over_splits(
         float(np.mean([fold.training_size for fold in folds])),
         max(fold.parameters for fold in folds),
         efficiency,
-        rows.table is not None,
     )
 
 
