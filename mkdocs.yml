@@ -3,6 +3,7 @@ theme: readthedocs
 nav:
   - Getting started: index.md
   - Guides:
+      - guide.md
       - risk.md
       - fitting.md
       - additive.md

@@ -186,6 +186,20 @@ def test_select_chooses_lam_for_a_loss_that_is_no_likelihood():
     assert best.edf is None and not best.plot_terms()[0].collections
 
 
+def test_leave_one_out_chooses_the_smoothness_again_for_each_row():
+    (X, y), method = table(n=20), fr.Method(fr.Additive([Spline("x", 4)]), REML)
+    left_out = [method.fit(X.drop(row), np.delete(y, row)).predict(X.loc[[row]])[0] for row in X.index]
+    assert fr.cross_validate(method, X, y, folds="loo").value == approx(np.mean((y - left_out) ** 2), rel=1e-6)
+
+
+def test_fit_all_gives_each_penalty_its_own_features():
+    (X, y), steps = table(), fr.algorithms.GD(1e-3, max_iter=3)
+    strategies = fr.ERM("squared"), fr.SRM("squared", "roughness", 1e-7), REML
+    methods, x = [fr.Method(fr.Additive([Spline(0, 4)]), own, steps) for own in strategies], X.x.to_numpy()
+    for method, found in zip(methods, fr.fit_all(methods, x, y), strict=True):
+        close(found.predict(x), method.fit(x, y).predict(x), 1e-9)
+
+
 def test_equal_bits_on_any_number_of_threads():
     X, y = table("poisson", 40_000)
     threads, found = fr.get_threads(), []

@@ -67,7 +67,7 @@ def leave_one_out(
 ) -> LeftOut:
     """`fit` is the learner's fit to the rows. `sums` gets the scores."""
     found = None
-    if isinstance(learner, ViewLearner) and learner.problem.is_least_squares:
+    if isinstance(learner, ViewLearner) and learner.problem.is_least_squares and not learner.method._chooses_lam:
         found = by_ridge(learner, _on(learner, rows), np.ones(1), rows, sums)[0]
 
     def score(train: Subset, test: Subset, _: list[int]) -> list[Losses]:
