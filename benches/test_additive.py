@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 import sys
-import timeit
+import time
 from functools import partial
 from pathlib import Path
 
@@ -86,9 +86,15 @@ def test_memory(measure):
     assert measure(name, "fastrisk", partial(in_new_process, extra_memory_in_percent, 1), "%") < 100
 
 
-def test_growth(measure):
-    def ratio():
-        small, large = (min(timeit.repeat(fitter(*policies(copies)), number=1, repeat=2)) for copies in (1, 10))
-        return large / small
+def seconds_a_pass(copies):
+    fit = fitter(*policies(copies))
+    began = time.perf_counter()
+    passes = fit().passes
+    return (time.perf_counter() - began) / passes
 
-    assert measure("growth: four splines by REML, ten times the rows", "fastrisk", ratio, "x") < 13
+
+def test_growth(measure):
+    """Copies of the rows make noise look like signal, which changes the number of passes. So it times one."""
+    fitter(*policies())()  # warms up
+    name = "growth: a pass of REML at ten times the rows"
+    assert measure(name, "fastrisk", lambda: seconds_a_pass(10) / seconds_a_pass(1), "x") < 13

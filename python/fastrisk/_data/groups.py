@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from fastrisk._data.arrays import check_indexes, check_rows, is_dask, unwrapped, weights
 from fastrisk._data.frame_libraries import native_frame
 from fastrisk._data.labels import coded, is_numeric
-from fastrisk._data.schema import listed
 from fastrisk._data.shuffles import in_memory
+from fastrisk._names import listed
 
 TABLE_ENTRIES = 4
 """Whole numbers are coded by a table, with no sort, if it needs at most so many entries for each row."""

@@ -13,8 +13,7 @@ from fastrisk._data.levels import Levels, found_in
 from fastrisk._data.refusals import each_column
 from fastrisk._errors import BadValueError
 from fastrisk._fastrisk import Design
-from fastrisk._names import ByName, FeatureNames
-from fastrisk._names import listed as listed
+from fastrisk._names import ByName, FeatureNames, listed
 from fastrisk.penalties import GroupLasso, Penalty
 
 

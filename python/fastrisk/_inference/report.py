@@ -11,13 +11,13 @@ import numpy as np
 
 from fastrisk._data.adapters import as_dataset
 from fastrisk._data.clusters import clustered
-from fastrisk._data.schema import listed
 from fastrisk._hypotheses import Hypothesis
 from fastrisk._inference.covariance import Errors, Inference, NoErrors, Outcome
 from fastrisk._inference.likelihood import has_plain_weights, log_likelihood
 from fastrisk._inference.summary import Summary
 from fastrisk._inference.variances import Judged
 from fastrisk._models import Finite
+from fastrisk._names import listed
 from fastrisk._network import Network
 from fastrisk._nonlinear import Nonlinear
 from fastrisk._risk import prepare
