@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastrisk._data.clusters import clustered, columns_of, require_clusters
+from fastrisk._data.clusters import clustered, columns_of, label_columns, require_clusters
 from fastrisk._data.dataset import Dataset
 from fastrisk._fastrisk import CompiledLoss, Data, Pool
 from fastrisk._results import Risk, Shape
@@ -35,6 +35,10 @@ class GroupedRows:
     def of(cls, rows: Dataset, groups: Any, by: Any) -> Self:
         if by is None:
             return cls(rows if groups is None else clustered(rows, groups), False)
+        subgroups = label_columns(by, rows)
+        if len(subgroups) != 1:
+            raise ValueError(f"by has {len(subgroups):,} columns of labels: combine them into one label for each row")
+        by = subgroups[0]
         if groups is None:
             return cls(rows.grouped("by", by), True)
         columns = columns_of(groups, rows)

@@ -103,3 +103,12 @@ def test_bad_groups_are_refused(rows):
     ]:
         with pytest.raises(ValueError, match=message):
             fr.mean_loss("squared", rows.y, rows.x, **arguments)
+
+
+def test_subgroups_are_one_column():
+    X, y = pd.DataFrame({"a": [0, 0, 1, 1], "b": [0, 1, 0, 1]}), [1, 2, 3, 5]
+    f = fit("squared", X, y)
+    assert fr.empirical_risk("squared", f, X, y, by=["a"]) == fr.empirical_risk("squared", f, X, y, by="a")
+    for by in ["a", "b"], [X.a, X.b], X:
+        with pytest.raises(ValueError, match="by has 2 columns of labels: combine them"):
+            fr.empirical_risk("squared", f, X, y, by=by)

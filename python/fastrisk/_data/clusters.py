@@ -10,8 +10,8 @@ def _is_column(values: Any) -> bool:
     return not isinstance(values, str | bytes) and hasattr(values, "__len__")
 
 
-def columns_of(groups: Any, rows: Dataset) -> list[Any]:
-    """One or two columns of labels, or their names."""
+def label_columns(groups: Any, rows: Dataset) -> list[Any]:
+    """The columns of labels that an argument holds, or their names."""
     columns = [groups]
     if isinstance(groups, list | tuple) and groups:
         present = getattr(rows.X, "column_names", getattr(rows.X, "columns", ())) if isinstance(rows, ArrayData) else ()
@@ -22,6 +22,12 @@ def columns_of(groups: Any, rows: Dataset) -> list[Any]:
         columns = [groups[key] for key in getattr(groups, "column_names", groups.columns)]
     elif getattr(groups, "ndim", 1) == 2:
         columns = [groups[:, place] for place in range(groups.shape[1])]
+    return columns
+
+
+def columns_of(groups: Any, rows: Dataset) -> list[Any]:
+    """One or two columns of labels, or their names."""
+    columns = label_columns(groups, rows)
     if not 1 <= len(columns) <= 2:
         raise ValueError(f"groups has {len(columns):,} columns of labels: give one, or a list of two")
     return columns
