@@ -163,3 +163,31 @@ def test_a_quantile_has_the_errors_of_its_asymptotic_law(loss, q, rng):
 def test_a_small_level_of_a_quantile_fit_takes_the_density_of_all_rows(rng):
     X, y = (np.arange(5000)[:, None] // 8 == np.arange(20)).astype(float), rng.standard_normal(5000)
     assert fit("absolute", X, y).summary(X, y).stderr[1:] == approx([np.sqrt(np.pi / 2 / 8)] * 20, rel=0.45)
+
+
+@pytest.mark.parametrize("degree", [2, 6, 12])
+def test_a_polynomial_in_a_far_column_is_tested_to_full_precision(degree):
+    rng = np.random.default_rng(0)
+    year, y = rng.uniform(1990, 2020, 300), rng.normal(size=300)
+    summary = fr.Method(fr.Polynomial(degree), fr.ERM("squared")).fit(year, y).summary(year, y)
+    basis = np.polynomial.legendre.legvander((year - 2005) / 15, degree)
+    full, line = sm.OLS(y, basis).fit(), sm.OLS(y, basis[:, :2]).fit()
+    assert summary.test(0) == approx((full.fvalue, degree, full.f_pvalue), rel=1e-8)
+    assert summary.test(summary.names[2:]).statistic == approx(full.compare_f_test(line)[0], rel=1e-8)
+
+
+def test_a_lower_power_is_tested_in_the_users_units():
+    X, y = problem("squared", 100, 2)
+    X = pd.DataFrame(X + 3, columns=["a", "b"])
+    summary = fr.Method(fr.Polynomial(3), fr.ERM("squared")).fit(X, y).summary(X, y)
+    for name in "a^2", "a*b", "a^3":
+        assert summary.test(name).statistic == approx(summary.z[summary.names.index(name)] ** 2)
+
+
+def test_terms_may_come_in_any_collection_but_an_empty_one():
+    X, y = problem("squared", 50, 2)
+    X = pd.DataFrame(X, columns=["a", "b"])
+    summary = fit("squared", X, y).summary(X, y)
+    assert summary.test(X.columns) == summary.test(np.array(["a", "b"])) == summary.test(["a", "b"])
+    with pytest.raises(ValueError, match="term is empty"):
+        summary.test([])

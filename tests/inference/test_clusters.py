@@ -164,3 +164,42 @@ def test_two_large_factors_leave_the_other_terms_their_errors(rng):
     sums = np.bincount(firm, a * residuals) / (a @ a)
     assert f.summary(X, y, groups="firm").stderr[1] == approx(np.sqrt(sums @ sums * 3000 / 2999 * 59_999 / df))
     assert f.summary(X, y, "HC3").cov == "HC1"
+
+
+@pytest.mark.parametrize("loss", ["squared", "poisson", "softmax", fr.losses.Quantile(0.5)], ids=str)
+def test_a_level_within_one_cluster_is_named(loss):
+    rng = np.random.default_rng(0)
+    groups, x = np.arange(3000) // 30, rng.normal(size=3000)
+    y = rng.integers(0, 12, 3000) if loss == "softmax" else rng.poisson(5, 3000) + rng.random(3000)
+    X = pd.DataFrame({"x": x})
+    assert fit(loss, X, y).summary(X, y, groups=groups).note is None
+    X["treated"] = groups == 0
+    y[:24] = np.arange(24) % 12
+    assert "equally noisy rows: 'treated'." in fit(loss, X, y).summary(X, y, groups=groups).note
+
+
+def test_a_level_of_one_row_is_named_under_hc0():
+    X, y = problem("squared", 300, 2)
+    X = np.column_stack([X, np.arange(300) == 0])
+    assert "equally noisy rows: 'x2'." in fit(fr.losses.Huber(1.0), X, y).summary(X, y).note
+
+
+def test_a_penalised_sandwich_is_not_called_credible():
+    X, y = problem("squared", 100, 2)
+    ridge = fr.Method(fr.Linear(), fr.SRM("squared", "l2", lam=10.0)).fit(X, y)
+    clustered = ridge.summary(X, y, groups=np.arange(100) // 4)
+    assert "credible" in repr(ridge.summary(X, y)) and "credible" not in repr(clustered) and clustered.note is None
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(2000) % 37], ids=["model", "clustered"])
+def test_intervals_at_mixtures_of_the_levels_of_a_sparse_factor(groups):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=2000), np.eye(510)[np.arange(2000) % 510, 1:]])
+    y = rng.normal(size=2000)
+    summary = fit("squared", sparse.csr_array(X), y).summary(sparse.csr_array(X), y, groups=groups)
+    assert "levels of large factors" in repr(summary)
+    rows = np.array([X[5], X.mean(axis=0), 2 * X[5], X[5] - X[6]])
+    stderr = np.sqrt(np.diag(with_ones(rows) @ summary.covariance @ with_ones(rows).T))
+    for given in rows, sparse.csc_array(rows):
+        estimate, _, high = summary.predict(given)
+        assert high - estimate == approx(stderr * summary._quantile(0.95))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -39,9 +40,18 @@ def bands(variances: Variances | None, quantile: float, f: Hypothesis, rows: Dat
     margin = np.full_like(scores, np.nan)
     if variances is not None:
         width = max(MOST_VALUES // scores.size, LEAST_WIDTH)
-        margin = quantile * np.sqrt(variances.judge(of_rows, scores.shape, width).variance)
+        # A frame's row has one level of a factor. A matrix's may have any values there, such as the columns' means.
+        matrix = _as_csr(rows) if variances.inverse.of_levels.size and f.schema is None and f.basis is None else None
+        margin = quantile * np.sqrt(variances.judge(of_rows, scores.shape, width, matrix).variance)
     link = Link.LOGIT if f.outputs > 1 else f.link
     return np.stack([_means(link, scores + shift) for shift in (0, -margin, margin)], axis=-1)
+
+
+def _as_csr(rows: Dataset) -> Any:
+    from scipy import sparse
+
+    X = rows.in_memory().X
+    return sparse.csr_array(X if sparse.issparse(X) else np.asarray(X, float), dtype=float)
 
 
 def _moves(f: Parametric, rows: Dataset, directions: Floats) -> Floats:

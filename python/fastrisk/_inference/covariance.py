@@ -14,7 +14,7 @@ from fastrisk._inference.curvature import Fitted, free_parameters
 from fastrisk._inference.dispersion import Residuals, is_overdispersed
 from fastrisk._inference.likelihood import family_of
 from fastrisk._inference.quantile import Density, slopes_of
-from fastrisk._inference.variances import Form, Variances
+from fastrisk._inference.variances import Flags, Form, Variances
 from fastrisk._solution import Constraints
 from fastrisk._specification import Specification
 from fastrisk._strategies import ERM
@@ -65,6 +65,8 @@ class Errors(NamedTuple):
     variances: Variances | None = None
     excess: float = math.nan
     """The mean excess risk of a fit to as many rows."""
+    understated: Flags | None = None
+    """The flattened estimates whose errors are doubtful."""
 
 
 class _Found(NamedTuple):
@@ -83,6 +85,7 @@ class _Found(NamedTuple):
     influence: float
     decrement: float
     mean_variance: float
+    typical_variance: float
 
 
 class Inference:
@@ -174,7 +177,11 @@ class Inference:
             is_difference=len(self.groupings) > 1,
         )
         excess = found.influence / 2 * (self.f.family._terms()[0] if self.f.family else 1)
-        return Errors(cov, df, variances, excess if found.has_levels and not found.separated.size else math.nan)
+        excess = excess if found.has_levels and not found.separated.size else math.nan
+        # The other sandwiches know the rows' leverages, and a penalty lowers the variance for a good reason.
+        is_unchecked = cov in ("sandwich", "clustered") and not self.is_penalised
+        understated = variances.is_understated(found.typical_variance) if is_unchecked else None
+        return Errors(cov, df, variances, excess, understated)
 
     def _ask_of_smooth_loss(self, cov: str) -> _Found:
         kernel = self._sandwich_kernel() if cov in SANDWICHES else self._fisher_kernel()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from fastrisk._hypotheses import Hypothesis
 from fastrisk._inference.covariance import Errors, Inference, NoErrors, Outcome
 from fastrisk._inference.likelihood import has_plain_weights, log_likelihood
 from fastrisk._inference.summary import Summary
-from fastrisk._inference.variances import Judged
+from fastrisk._inference.variances import Flags, Judged
 from fastrisk._models import Finite
 from fastrisk._names import listed
 from fastrisk._network import Network
@@ -32,6 +31,10 @@ _CAUSES = {
     "negative": "The two-way variance is negative: {}. Cluster by one column.",
 }
 """For each flag of `Judged`, the note on the coefficients that have it."""
+_UNDERSTATED = (
+    "These errors are far below those of independent, equally noisy rows: {}. If a coefficient rests on one or two "
+    "clusters or rows, as that of a level within a cluster does, its error and p are much too small."
+)
 
 
 def _check_request(fit: Outcome, cov: str, has_groups: bool) -> None:
@@ -50,10 +53,16 @@ def _check_request(fit: Outcome, cov: str, has_groups: bool) -> None:
         )
 
 
+def _named(flags: Flags, names: tuple[str, ...]) -> tuple[str, ...]:
+    """The names of the rows that are flagged in any class."""
+    if not flags.any():
+        return ()
+    return tuple(names[row] for row in np.flatnonzero(flags.reshape(len(names), -1).any(axis=1)))
+
+
 def _flagged(judged: Judged, names: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
-    """For each cause of a missing error, the names of the rows that have it in any class."""
-    flags = {cause: getattr(judged, cause).reshape(len(names), -1).any(axis=1) for cause in _CAUSES if names}
-    return {cause: tuple(compress(names, rows.tolist())) for cause, rows in flags.items() if rows.any()}
+    """For each cause of a missing error, the names of the rows that have it."""
+    return {cause: found for cause in _CAUSES if (found := _named(getattr(judged, cause), names))}
 
 
 def summarize(fit: Outcome, X: Any, y: Any, cov: str, sample_weight: Any, offset: Any, groups: Any) -> Summary:
@@ -79,7 +88,10 @@ def summarize(fit: Outcome, X: Any, y: Any, cov: str, sample_weight: Any, offset
         judged = errors.variances.terms
         stderr, flagged = np.sqrt(judged.variance).reshape(estimate.shape), _flagged(judged, names)
         notes = [_CAUSES[cause].format(listed(found)) for cause, found in flagged.items()]
-        notes += ["Leverages are unknown beside several large factors, so these are HC1."] * (errors.cov != chosen)
+        if errors.understated is not None and errors.understated.any():
+            notes.append(_UNDERSTATED.format(listed(_named(errors.understated, names))))
+        if errors.cov != chosen:
+            notes.append("Leverages are unknown beside several large factors, so these are HC1.")
         # Where columns are aliased, no coefficient may have an error while every fitted mean has one.
         variances = errors.variances if np.isfinite(stderr).any() or "aliased" in flagged else None
     except NoErrors as reason:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -40,9 +41,9 @@ class Summary:
         n: The rows of positive weight, or the sum of the `Counts`.
         log_likelihood: NaN for a loss that is no likelihood.
         parameters: The effective number of parameters, an estimated scale included.
-        note: Why errors are missing, or None.
+        note: Why errors are missing or doubtful, or None.
         positive_class: Of two classes, the one that a positive coefficient favours. Otherwise None.
-        penalised: Whether the fit had a penalty or a prior. Its intervals are then credible ones, and `p` is NaN.
+        penalised: Whether the fit had a penalty or a prior. Its estimates are then biased, and `p` is NaN.
         aliased: The names of the coefficients that are not identified, as when their columns are dependent.
         separated: The names of those that separation leaves infinite or undetermined.
         clusters: The number of clusters in each column of `groups`.
@@ -126,7 +127,7 @@ class Summary:
         return float(stdtrit(self.df, (1 + real("level", level, "strictly between 0 and 1")) / 2))
 
     def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
-        """Confidence intervals, or credible ones under a penalty.
+        """Confidence intervals, or credible ones if `cov` is `"posterior"`.
 
         Args:
             level: The probability of each interval.
@@ -152,8 +153,9 @@ class Summary:
 
         Returns:
             The named tuple `(statistic, df, p)`. The statistic is F where a scale was estimated, with `df` and
-            `summary.df` degrees of freedom, and otherwise chi-squared. Under a roughness penalty the test is
-            approximate, and a spline's `df` is its effective one. Under any other penalty `p` is NaN.
+            `summary.df` degrees of freedom, and otherwise chi-squared. Under a roughness penalty with posterior
+            errors the test is approximate, and a spline's `df` is its effective one. Any other penalised fit has a
+            `p` of NaN.
 
         Examples:
             >>> import pandas as pd
@@ -162,12 +164,14 @@ class Summary:
             >>> round(statistic, 2), df, round(p, 3)
             (7.17, 2, 0.072)
         """
-        terms = term if isinstance(term, list | tuple) else [term]
+        terms = list(term) if isinstance(term, Iterable) and not isinstance(term, str) else [term]
+        if not terms:
+            raise ValueError("term is empty: name at least one column or coefficient")
         rows = np.unique(np.array([row for one in terms for row in self._rows_of(one)], np.intp))
         if self._variances is None:
             return Test(math.nan, 0, math.nan)
         is_smooth = self._has_roughness and self.cov == "posterior"
-        found = wald(self._variances, self.estimate, rows, self.df, is_smooth)
+        found = wald(self._variances, rows, self.df, is_smooth)
         return found._replace(p=math.nan) if self.penalised and not is_smooth else found
 
     def _rows_of(self, term: Any) -> list[int]:
@@ -267,7 +271,9 @@ class Summary:
         if self.positive_class is not None:
             facts.append(f"positive class {self.positive_class!r}")
         if self._variances:
-            facts.append(f"{self.cov} errors" + (", credible intervals" if self.penalised else ""))
+            facts.append(f"{self.cov} errors")
+            if self.penalised:
+                facts.append("credible intervals" if self.cov == "posterior" else "intervals ignore the penalty's bias")
         if self.clusters:
             facts.append(" and ".join(f"{count:,}" for count in self.clusters) + " clusters")
         if not math.isnan(self.deviance):

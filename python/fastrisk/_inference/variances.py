@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,6 +15,8 @@ from fastrisk._values import Floats
 
 LEAST_RELIANCE = 1e-6
 """An estimate rests on some rows if they give more than this share of its variance under the model."""
+LEAST_DESIGN_EFFECT = 0.1
+"""A sandwich is doubted below this share of the variance that independent, equally noisy rows would give."""
 
 Flags = NDArray[np.bool_]
 Moves = Callable[[Floats], Floats]
@@ -38,9 +40,33 @@ class Form(NamedTuple):
     def square(cls, root: Floats, of_levels: Floats | None = None) -> Form:
         return cls(root, root) if of_levels is None else cls(root, root, of_levels)
 
-    def at(self, moves: Moves, width: int) -> Floats:
-        """Its value for each function, from so many directions at a time. None may hold two of those levels."""
-        total: Any = moves(self.of_levels[:, None])[..., 0] if self.of_levels.size else 0.0
+    def shared_terms(self) -> Iterator[tuple[float, Any]]:
+        """Each factor with its T, which has an empty last column beyond those of the parameters."""
+        from scipy import sparse
+
+        for factor, clusters, columns, values in self.shared:
+            yield factor, sparse.csc_array((values, (clusters, columns)), (clusters.max() + 1, len(self.of_levels) + 1))
+
+    def _sparse_part_at(self, inputs: Any) -> Floats:
+        """For each row of a CSR matrix, whose columns are the parameters but the intercept."""
+        columns = np.flatnonzero(self.of_levels)
+        levels = inputs[:, columns]
+        total, has_several = levels**2 @ self.of_levels[columns], np.diff(levels.indptr) > 1
+        mixed = levels[has_several]
+        for factor, sums in self.shared_terms():
+            own = sums[:, columns]
+            off_diagonal = ((mixed @ own.T) ** 2).sum(axis=1) - mixed**2 @ (own**2).sum(axis=0)
+            total[has_several] += factor * off_diagonal
+        return np.asarray(total)
+
+    def at(self, moves: Moves, width: int, inputs: Any = None) -> Floats:
+        """Its value for each function, from so many directions at a time.
+
+        Each must be at most one of those levels plus other parameters, unless `inputs` has their coefficients as rows.
+        """
+        total: Any = 0.0
+        if self.of_levels.size:
+            total = moves(self.of_levels[:, None])[..., 0] if inputs is None else self._sparse_part_at(inputs)
         for first in range(0, self.left.shape[1], width):
             left = moves(self.left[:, first : first + width])
             right = left if self.right is self.left else moves(self.right[:, first : first + width])
@@ -84,11 +110,11 @@ class Variances:
     is_difference: bool
     """Whether the covariance is a difference, as two-way clustering gives, and so may be negative."""
 
-    def judge(self, moves: Moves, shape: tuple[int, ...], width: int) -> Judged:
-        """`shape` is that of the functions."""
+    def judge(self, moves: Moves, shape: tuple[int, ...], width: int, inputs: Any = None) -> Judged:
+        """`shape` is that of the functions. The others are as in `Form.at`."""
 
         def at(form: Form) -> Floats:
-            return np.broadcast_to(form.at(moves, width), shape)
+            return np.broadcast_to(form.at(moves, width, inputs), shape)
 
         variance, never = self.factor * at(self.errors), np.zeros(shape, bool)
         aliased = separated = exact = unknown = never
@@ -120,6 +146,12 @@ class Variances:
         size = self.f.params.size
         return self.judge(self.of_terms, (len(self.of_terms(np.zeros((size, 1)))),), size)
 
+    def is_understated(self, typical_variance: float) -> Flags:
+        """Which flattened estimates have far less variance than `inverse` times this, which rows that were
+        independent and equally noisy would give. A fit leaves no residual to a unit that alone informs an estimate."""
+        plain = typical_variance * self.inverse.at(self.of_terms, self.f.params.size)
+        return self.terms.variance < LEAST_DESIGN_EFFECT * plain
+
     @cached_property
     def level_places(self) -> NDArray[np.intp]:
         """For each of the flattened estimates, its parameter if it is an eliminated level, and otherwise -1."""
@@ -139,11 +171,10 @@ class Variances:
 
         places = self.level_places[chosen]
         matrix = sparse.csr_array((len(chosen), len(chosen)))
-        for factor, clusters, columns, values in self.errors.shared:
-            # The last column is empty, and stands for the estimates that are no levels.
-            shape = clusters.max() + 1, len(self.errors.of_levels) + 1
-            sums = sparse.csc_array((values, (clusters, columns)), shape)[:, places]
-            matrix = matrix + factor * (sums.T @ sums)
+        for factor, sums in self.errors.shared_terms():
+            # The empty last column stands for the estimates that are no levels.
+            own = sums[:, places]
+            matrix = matrix + factor * (own.T @ own)
         diagonal = np.append(self.errors.of_levels, 0)[places]
         return matrix + sparse.diags_array(diagonal - matrix.diagonal())
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,21 +46,44 @@ def features_of(f: Parametric, term: Any) -> list[int]:
     return f._term_features(term)
 
 
-def wald(variances: Variances, estimate: Floats, rows: NDArray[np.intp], residual_df: float, is_smooth: bool) -> Test:
-    """Tests the combinations of these rows of `estimate` that have an error. With none, the statistic is NaN.
+def _in_stable_basis(variances: Variances, rows: NDArray[np.intp]) -> Variances:
+    """Takes a polynomial's estimates as its Legendre coefficients, if these rows then state the same hypothesis.
+
+    They do if they hold every multiple of each of their products. The powers of a far column are so correlated that
+    a test of them would lose its digits.
+    """
+    basis, features = variances.f.basis, rows - variances.has_intercept
+    if not isinstance(basis, PolynomialBasis) or basis.to_user is None or features.min() < 0:
+        return variances
+    products = terms(len(basis.centre), basis.degree, basis.blocks)
+    tested = {frozenset(products[feature]) for feature in features}
+    for product in set(map(frozenset, products)) - tested:
+        for j, power in product:
+            lowered = product - {(j, power)} | ({(j, power - 1)} if power > 1 else set())
+            if lowered in tested:
+                return variances
+    to_legendre = np.eye(len(products)) if basis.mixing is None else basis.mixing
+    basis = replace(basis, to_user=np.vstack([np.zeros(len(products)), to_legendre]))
+    return replace(variances, f=replace(variances.f, basis=basis))
+
+
+def wald(variances: Variances, rows: NDArray[np.intp], residual_df: float, is_smooth: bool) -> Test:
+    """Tests the combinations of these rows of the estimates that have an error. With none, the statistic is NaN.
 
     `is_smooth` says that the covariance is the posterior's under a roughness penalty.
     """
     from scipy.special import chdtrc, fdtrc
 
+    variances = _in_stable_basis(variances, rows)
+    estimate = variances.of_terms(variances.f.params.reshape(-1, 1))[:, 0]
     outputs, judged = variances.f.outputs, variances.terms
     chosen = (rows[:, None] * outputs + np.arange(outputs)).ravel()
     chosen = chosen[~(judged.exact | judged.unknown | _has_no_rows(variances))[chosen]]
     square, df = 0.0, 0.0
     if (variances.level_places[chosen] >= 0).sum() > MOST_DENSE:
-        square, df = _by_woodbury(variances, estimate.ravel()[chosen], chosen)
+        square, df = _by_woodbury(variances, estimate[chosen], chosen)
     elif len(chosen):
-        square, df = _by_whitening(variances, estimate.ravel()[chosen], chosen, is_smooth)
+        square, df = _by_whitening(variances, estimate[chosen], chosen, is_smooth)
     if df == 0:
         return Test(math.nan, 0, math.nan)
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -125,6 +125,7 @@ pub fn covariance<'py>(
     fields.set_item("influence", found.influence)?;
     fields.set_item("decrement", found.decrement)?;
     fields.set_item("mean_variance", found.mean_variance)?;
+    fields.set_item("typical_variance", found.typical_variance)?;
     Ok(fields.into_any())
 }
 

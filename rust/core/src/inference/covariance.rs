@@ -66,6 +66,8 @@ pub struct Covariance {
     pub decrement: f64,
     /// The mean variance of those coordinates.
     pub mean_variance: f64,
+    /// The variance that each would have if the rows were independent and equally noisy.
+    pub typical_variance: f64,
 }
 
 /// Every coefficient must be free.
@@ -148,6 +150,7 @@ pub fn covariance(
         influence,
         decrement,
         mean_variance,
+        typical_variance,
     }))
 }
 

@@ -162,7 +162,9 @@ impl<'a> Space<'a> {
                 Matrix::Dense(hessian)
             }
         };
-        let typical_variance = sums.slope_squares / sums.curvature / sums.loss.count as f64;
+        // The squares are summed over the classes, and the curvature is their mean.
+        let slope_squares = sums.slope_squares / self.fitted.problem.outputs as f64;
+        let typical_variance = slope_squares / sums.curvature / sums.loss.count as f64;
         let (risk, curvature) = (sums.loss.mean(), sums.curvature / weight);
         Ok(Hessian { matrix, gradient, risk, curvature, typical_variance, weight })
     }
