@@ -290,4 +290,6 @@ _NAMED = {name: cls for name, cls in REGISTRY.items() if not cls.__match_args__}
 
 def as_loss(loss: Loss | str) -> Loss:
     """A loss, given as one or by name."""
+    if isinstance(loss, str) and loss == "auc":
+        raise ValueError("AUC is no mean of losses: use fr.auc(y, score), or loss='auc' in cross_validate and select")
     return named("loss", loss, Loss, _NAMED)

@@ -102,3 +102,8 @@ def test_a_perfect_ranking_has_an_interval():
 def test_bad_input(y, score, more, message):
     with pytest.raises(ValueError, match=message):
         fr.auc(y, score, **more)
+
+
+def test_auc_as_a_loss_names_the_calls_that_take_it():
+    with pytest.raises(ValueError, match=r"use fr\.auc\(y, score\)"):
+        fr.mean_loss("auc", [0, 1], score=[0.2, 0.7])
