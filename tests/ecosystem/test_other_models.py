@@ -132,6 +132,8 @@ def test_a_search_varies_the_parameters_of_a_penalty():
     assert counts.set_params(**counts.get_params() | {"model__family__shape": 2}).model.family.shape == 2
     with pytest.raises(ValueError, match=r"no parameter 'alpha': it has \['factors'\]"):
         estimator.set_params(penalty__alpha=1)
+    with pytest.raises(ValueError, match="RiskRegressor has no parameter 'penalties'"):
+        estimator.set_params(penalties__l1_ratio=1)
 
 
 @pytest.mark.parametrize("model", [None, fr.Additive(["town", "noise", fr.terms.Bins("x", [0]), "colour"])])
@@ -140,7 +142,36 @@ def test_a_selector_keeps_whole_columns(model, rng):
     frame = frame.assign(noise=rng.standard_normal(600), town=rng.choice(list("abcd"), 600))
     y = 2 * frame.x + 3 * (frame.town == "c") + 0.1 * rng.standard_normal(600)
     for estimator, target in [(RiskRegressor(lam=0.2), y), (RiskClassifier(lam=0.04), np.digitize(y, [0, 2]))]:
-        selector = SelectFromModel(estimator.set_params(penalty="l1", model=model)).fit(frame, target)
+        getter = "auto" if model else "feature_importances_"
+        estimator.set_params(penalty="l1", model=model)
+        selector = SelectFromModel(estimator, importance_getter=getter).fit(frame, target)
         assert selector.get_feature_names_out().tolist() == ["x", "town"]
         assert selector.set_output(transform="pandas").transform(frame).equals(frame[["x", "town"]])
-        assert selector.estimator_.coef_.shape[-1] == len(selector.estimator_.fit_.feature_names)
+        assert hasattr(selector.estimator_, "coef_") == (model is None)
+
+
+def test_a_selector_never_silently_takes_levels_for_columns(rng):
+    frame = pd.DataFrame({"town": rng.choice(list("abc"), 60), "x": rng.standard_normal(60)})
+    selector = SelectFromModel(RiskRegressor()).fit(frame, frame.x)
+    assert selector.estimator_.coef_ == approx([0, 0, 1])
+    with pytest.raises(IndexError):
+        selector.transform(frame)
+    frame["land"] = "England"
+    with pytest.warns(UserWarning, match="importance_getter='feature_importances_'"):
+        selector.fit(frame, frame.x).transform(frame)
+
+
+@pytest.mark.parametrize("labels", [[2, 0, 1], [7, 8, 9], ["c", "a", "b"], None])
+def test_importances_follow_the_order_of_the_columns(labels, rng):
+    X = rng.standard_normal((30, 3))
+    y, given = X @ [3, 0, -1], X if labels is None else pd.DataFrame(X, columns=labels)
+    first, _, last = [0, 1, 2] if labels is None else map(str, labels)
+    for model in (None, fr.Additive([last, first])):
+        assert RiskRegressor(model=model).fit(given, y).feature_importances_ == approx([3, 0, 1])
+
+
+def test_the_sign_of_the_decision_function_is_the_prediction():
+    X, y = problem("logistic", 300, 3)
+    estimator = RiskClassifier("log", model=fr.Conditional(fr.Linear(), fr.families.Bernoulli("cloglog"))).fit(X, y)
+    assert ((estimator.decision_function(X) > 0) == estimator.predict(X)).all()
+    assert risk("hinge", make_pipeline(estimator), X, y) == approx(risk("hinge", estimator, X, y))
