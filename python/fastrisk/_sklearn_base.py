@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import replace
 from typing import Any, Self
 
@@ -14,7 +15,6 @@ from fastrisk._data.arrays import as_array, check_indexes, is_dask, is_frame, is
 from fastrisk._data.columns import DATE_REMEDY
 from fastrisk._data.labels import as_labels
 from fastrisk._data.live_rows import live_numbers
-from fastrisk._errors import warn
 from fastrisk._extras import require
 from fastrisk._fit import Fit
 from fastrisk._fitting.updating import begin, update
@@ -126,14 +126,10 @@ class RiskEstimator(BaseEstimator):  # type: ignore[misc]
         f = self.fit_._parametric()
         if isinstance(f.basis, AdditiveBasis):
             raise AttributeError("an Additive model's coefficients follow its terms, not the columns: use fit_.coef")
-        widths = [column.width for column in f.schema.columns] if f.schema and f.basis is None else []
-        if 0 in widths and sum(widths) == len(widths):
-            # With any other number of coefficients, a selector's mask does not fit X, and it raises an error itself.
-            warn(
-                "coef_ has as many entries as X has columns, but they belong to fit_.feature_names, since a column of "
-                "one level has none. Give a selector importance_getter='feature_importances_'",
-                UserWarning,
-            )
+        # Levels are not columns, and a selector has no other way to learn that: it would keep the wrong ones.
+        is_for_selector = sys._getframe(1).f_globals.get("__name__", "").startswith("sklearn.feature_selection")
+        if is_for_selector and (spans := self._spans()) and spans != [[j] for j in range(len(spans))]:
+            raise AttributeError("coef_ has no entry for each column of X: use feature_importances_")
         return self._coef
 
     @property

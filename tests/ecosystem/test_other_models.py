@@ -142,9 +142,8 @@ def test_a_selector_keeps_whole_columns(model, rng):
     frame = frame.assign(noise=rng.standard_normal(600), town=rng.choice(list("abcd"), 600))
     y = 2 * frame.x + 3 * (frame.town == "c") + 0.1 * rng.standard_normal(600)
     for estimator, target in [(RiskRegressor(lam=0.2), y), (RiskClassifier(lam=0.04), np.digitize(y, [0, 2]))]:
-        getter = "auto" if model else "feature_importances_"
         estimator.set_params(penalty="l1", model=model)
-        selector = SelectFromModel(estimator, importance_getter=getter).fit(frame, target)
+        selector = SelectFromModel(estimator).fit(frame, target)
         assert selector.get_feature_names_out().tolist() == ["x", "town"]
         assert selector.set_output(transform="pandas").transform(frame).equals(frame[["x", "town"]])
         assert hasattr(selector.estimator_, "coef_") == (model is None)
@@ -154,11 +153,10 @@ def test_a_selector_never_silently_takes_levels_for_columns(rng):
     frame = pd.DataFrame({"town": rng.choice(list("abc"), 60), "x": rng.standard_normal(60)})
     selector = SelectFromModel(RiskRegressor()).fit(frame, frame.x)
     assert selector.estimator_.coef_ == approx([0, 0, 1])
-    with pytest.raises(IndexError):
-        selector.transform(frame)
+    assert selector.get_support().tolist() == [False, True]
+    # A column of one level has no feature, so now there are as many coefficients as columns.
     frame["land"] = "England"
-    with pytest.warns(UserWarning, match="importance_getter='feature_importances_'"):
-        selector.fit(frame, frame.x).transform(frame)
+    assert selector.fit(frame, frame.x).get_support().tolist() == [False, True, False]
 
 
 @pytest.mark.parametrize("labels", [[2, 0, 1], [7, 8, 9], ["c", "a", "b"], None])
