@@ -21,6 +21,8 @@ const HALVINGS: usize = 20;
 /// The log of a strength stays within this of the range over which its penalty matches the data's curvature.
 /// Beyond that, every component is free or is gone, to seven digits.
 const REACH: f64 = 16.0;
+/// Each component's share of the criterion varies over several units of the log, so closer minima are one.
+const SAME_MINIMUM: f64 = 1.0;
 
 /// For each smoothed parameter, the strengths that penalise it, each with its weight.
 pub type Weights = [Vec<(usize, f64)>];
@@ -141,11 +143,38 @@ impl Criterion<'_> {
         Ok(direction)
     }
 
+    /// For each strength, the least and the greatest of its `balances`.
+    fn ranges(&self, strengths: usize) -> Vec<[f64; 2]> {
+        let balances = balances(self.weights, strengths, |a| self.profile.hessian[(a, a)]);
+        balances.iter().map(|own| [own[0], own[own.len() - 1]]).collect()
+    }
+
+    /// A weak or fine wave gives a strength two minima, one that keeps it and one that takes it for noise. So this also
+    /// searches from the roughest and the smoothest splines, and gives each strength the best of what was found for it.
+    pub fn minimise_widely(&self, start: &[f64]) -> Result<Trial> {
+        let (mut best, ranges) = (self.minimise(start)?, self.ranges(start.len()));
+        for end in 0..2 {
+            let mut other = self.minimise(&ranges.iter().map(|range| range[end]).collect::<Vec<_>>())?;
+            if other.value < best.value {
+                std::mem::swap(&mut best, &mut other);
+            }
+            for (j, log) in other.logs.iter().enumerate() {
+                if (log - best.logs[j]).abs() > SAME_MINIMUM {
+                    let mut logs = best.logs.clone();
+                    logs[j] = *log;
+                    best = std::cmp::min_by(best, self.at(logs)?, |a, b| a.value.total_cmp(&b.value));
+                }
+            }
+        }
+        // A strength that was replaced has moved the minima of the others.
+        let polished = self.minimise(&best.logs)?;
+        Ok(if polished.value < best.value { polished } else { best })
+    }
+
     /// A local minimum. A start on the plateau where a spline is a line would have no slope to leave it by, so the
     /// search starts where the penalty still meets some curvature.
     pub fn minimise(&self, start: &[f64]) -> Result<Trial> {
-        let balances = balances(self.weights, start.len(), |a| self.profile.hessian[(a, a)]);
-        let ranges: Vec<[f64; 2]> = balances.iter().map(|own| [own[0], own[own.len() - 1]]).collect();
+        let ranges = self.ranges(start.len());
         let within = |j: usize, log: f64, reach: f64| log.clamp(ranges[j][0] - REACH, ranges[j][1] + reach);
         let mut best = self.at((0..start.len()).map(|j| within(j, start[j], 0.0)).collect())?;
         'search: for _ in 0..MOST_STEPS {

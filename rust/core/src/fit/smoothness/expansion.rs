@@ -19,6 +19,8 @@ const MATRICES: usize = 8;
 const JITTER: f64 = 1e-11;
 /// Where the jitter supplies more than this share of a parameter's curvature, that parameter is not identified.
 const ALIASED: f64 = 1e-4;
+/// A variance is unknown if the jitter lowers it by more than this share, which is a twentieth of a band's width.
+const MOST_UNDERSTATED: f64 = 0.1;
 
 /// The levels of an eliminated factor, in units in which their Hessian, with their ridge, is the identity.
 struct Levels {
@@ -216,9 +218,11 @@ impl Expansion {
         let inverse = inverse(&factor, watch)?;
         let (mut edf, mut variances, mut places) = (vec![0.0; size], vec![0.0; size], vec![None; size]);
         for (a, i) in self.parameters.iter().enumerate() {
-            let (variance, of_jitter) = (inverse[(a, a)], inverse[(a, a)] * self.jitter[a]);
-            (edf[*i], places[*i]) = (1.0 - variance * ridge[*i] - of_jitter, Some(a));
-            variances[*i] = if of_jitter < ALIASED { variance } else { f64::NAN };
+            let variance = inverse[(a, a)];
+            (edf[*i], places[*i]) = (1.0 - variance * (ridge[*i] + self.jitter[a]), Some(a));
+            // To first order, the jitter J takes V·J·V from the inverse V.
+            let lost: f64 = inverse.col(a).iter().zip(&self.jitter).map(|(entry, own)| entry * own * entry).sum();
+            variances[*i] = if lost < MOST_UNDERSTATED * variance { variance } else { f64::NAN };
         }
         let mut inherited = self.levels.cross.transpose().to_owned();
         factor.whiten(inherited.as_mut(), watch)?;

@@ -184,7 +184,7 @@ impl<'a> Search<'a> {
         let ((mut logs, mut params), watch) = (self.start()?, self.objective.watch);
         let (mut expansion, mut risk) = self.expand(&params)?;
         let (mut is_settled, mut relaxation, mut last_move) = (false, 1.0, vec![0.0; logs.len()]);
-        'rounds: for _ in 0..MOST_ROUNDS {
+        'rounds: for round in 0..MOST_ROUNDS {
             let criterion = Criterion {
                 profile: expansion.profile(watch)?,
                 at: Col::from_fn(self.smoothed.len(), |a| params[self.smoothed[a]]),
@@ -193,7 +193,7 @@ impl<'a> Search<'a> {
                 weights: &self.weights,
                 watch,
             };
-            let best = criterion.minimise(&logs)?;
+            let best = if round == 0 { criterion.minimise_widely(&logs)? } else { criterion.minimise(&logs)? };
             // The iteration may cycle between two sets of strengths. Each reversal halves how far it follows them.
             let wanted: Vec<f64> = best.logs.iter().zip(&logs).map(|(best, log)| best - log).collect();
             let along = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
