@@ -87,7 +87,9 @@ class SRM(Strategy):
         )
         if self.standardize and isinstance(self.penalty, Roughness):
             raise ValueError("roughness refers to the columns' own units: leave out standardize, and give it factors")
-        if isinstance(self.lam, str) and self.lam == "reml":
+        if isinstance(self.lam, str):
+            if self.lam != "reml":
+                raise TypeError(f"lam must be a number, a function of n or 'reml', not {self.lam!r}")
             if not isinstance(self.penalty, Roughness):
                 raise ValueError(
                     f"lam='reml' is for the 'roughness' penalty: choose the lam of {self.penalty!r} with select"

@@ -75,14 +75,10 @@ class Spline(Term):
         is_count = isinstance(self.knots, numbers.Real)
         knots = whole(f"the knots {own}", self.knots, 0) if is_count else _ascending(f"the knots {own}", self.knots)
         self._set(knots=knots, degree=whole(f"the degree {own}", self.degree, 1))
-        if self._knot_count > MOST_KNOTS:
-            raise ValueError(f"the knots {own} are {self._knot_count:,}: use at most {MOST_KNOTS:,}")
+        if (count := knots if isinstance(knots, int) else len(knots)) > MOST_KNOTS:
+            raise ValueError(f"the knots {own} are {count:,}: use at most {MOST_KNOTS:,}")
         if self.degree > HIGHEST_DEGREE:
             raise ValueError(f"the degree {own} is {self.degree}: use at most {HIGHEST_DEGREE}, with more knots")
-
-    @property
-    def _knot_count(self) -> int:
-        return self.knots if isinstance(self.knots, int) else len(self.knots)
 
 
 @dataclass(frozen=True, repr=False)

@@ -83,6 +83,30 @@ def test_reml_minimises_the_restricted_likelihood_of_its_working_model(loss):
     close(f.summary(X, y).stderr, again.summary(X, y).stderr, 1e-4)
 
 
+def skewed(seed, n=1000):
+    """A column, and a wave in its ranks that is fine enough to pass for noise."""
+    rng = np.random.default_rng(seed)
+    x = rng.lognormal(size=n)
+    rank = x.argsort().argsort() / n
+    return x, 2 * rank**2 + 0.3 * np.sin(45 * rank) + rng.standard_normal(n) / 2
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_reml_finds_the_best_of_several_minima(seed):
+    x, y = skewed(seed)
+    knots, n = np.quantile(x, np.linspace(0, 1, 22)[1:-1]), len(x)
+    curves, root = spline(x, knots)
+    curves, centred = curves - curves.mean(axis=0), y - y.mean()
+
+    def criterion(lam):
+        penalised, moments = curves.T @ curves + n * lam / 2 * root.T @ root, curves.T @ centred
+        deviance = centred @ centred - moments @ np.linalg.solve(penalised, moments)
+        return (n - 2) * np.log(deviance) + np.linalg.slogdet(penalised)[1] - 22 * np.log(lam)
+
+    f = fr.Method(fr.Additive([Spline(0, knots)]), REML).fit(x, y)
+    assert criterion(f.lams[0]) < min(map(criterion, np.geomspace(1e-10, 10, 100))) + 0.01
+
+
 def test_reml_does_not_depend_on_units():
     X, y = table()
     method, other = fr.Method(fr.Additive([Spline("x"), Spline("z")]), REML), X.assign(x=1e9 + 1e6 * X.x, z=X.z / 1e9)
@@ -240,6 +264,29 @@ def test_bands_are_those_of_the_posterior_of_the_centred_curve(lam):
     )
 
 
+def test_an_outlier_leaves_the_band_and_an_aliased_term_removes_it():
+    rng = np.random.default_rng(0)
+    x = np.append(60, rng.random(499))
+    y = np.sin(40 * x) + rng.standard_normal(500) / 4
+    knots = np.linspace(0, 1, 22)[1:-1]
+    f = fr.Method(fr.Additive([Spline(0, knots)]), REML).fit(x, y)
+    at, _, widths = band(f.plot_terms()[0])
+    _, low, high = f.summary(x, y).predict(at)
+    assert widths[1:-1] == approx((high - low)[1:-1] / 2, rel=0.05)
+    assert not fr.Method(fr.Additive([Spline(0), 0]), REML).fit(x[1:], y[1:]).plot_terms()[0].collections
+
+
+def test_knots_outside_the_data_need_no_distinct_values():
+    x = np.arange(6.0)
+    f = fit("squared", x, x**3, model=fr.Additive([Spline(0, [-2, -1, 2.5, 8, 9])]))
+    assert len(f.coef) == 4 and f.predict([1.5]) == approx(1.5**3)
+
+
+def test_a_lam_that_is_another_word_is_told_of_reml():
+    with pytest.raises(TypeError, match="or 'reml', not 'REML'"):
+        fr.SRM("squared", "roughness", "REML")
+
+
 def test_level_names_stay_text():
     X, y = table()
     X = X.assign(g=X.g.map({"a": r"$\bad{$", "b": "_b"}))
@@ -254,6 +301,8 @@ def test_level_names_stay_text():
         (lambda: fr.Method(MODEL, fr.SRM("absolute", "roughness", "reml")), "select"),
         (lambda: fr.Method(MODEL, fr.SRM(fr.losses.Huber(1), "roughness", "reml")), "select"),
         (lambda: fr.Method(fr.Linear(), REML), "Additive"),
+        (lambda: fr.select(fr.Method(MODEL, REML), *table()), "none to vary"),
+        (lambda: fr.path(fr.Method(MODEL, REML), *table()), "none to vary"),
         (lambda: fr.SRM("squared", "l2", "reml"), "roughness"),
         (lambda: fr.SRM("squared", "roughness", 1, standardize=True), "standardize"),
         (lambda: fr.Method(fr.Additive([Spline("x"), "t"], lower={"t": 0}), REML), "bounds"),

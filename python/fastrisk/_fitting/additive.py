@@ -77,9 +77,15 @@ def _distinct_values(columns: dict[Simple, tuple[Column, int]], inputs: Data, ha
     return dict(zip(wanted, _fastrisk.distinct_values(plain, most), strict=True))
 
 
+def _values_needed(term: Spline, values: Floats) -> int:
+    """One distinct value for each B-spline. Knots outside the range of the values add none."""
+    knots = term.knots if isinstance(term.knots, int) else sum(values[0] < knot < values[-1] for knot in term.knots)
+    return int(knots) + term.degree + 1
+
+
 def _breaks(term: Spline, values: Floats) -> tuple[float, ...] | None:
     """None if there are too few distinct values."""
-    if len(values) <= term._knot_count + term.degree:
+    if len(values) < _values_needed(term, values):
         return None
     knots = np.quantile(values, np.linspace(0, 1, term.knots + 2)) if isinstance(term.knots, int) else term.knots
     inner = [knot for knot in np.unique(knots).tolist() if values[0] < knot < values[-1]]
@@ -113,7 +119,7 @@ def _margin(term: Simple, column: Column, position: int, values: Floats, is_open
         remedy = (
             f"use knots={spare} or fewer, or Factor({term.column!r})" if spare >= 0 else f"use Factor({term.column!r})"
         )
-        needed = term._knot_count + term.degree + 1
+        needed = _values_needed(term, values)
         raise ValueError(
             f"the term {term!r} needs {needed} distinct values, but its column has {len(values)}: {remedy}"
         )

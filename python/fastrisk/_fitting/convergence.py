@@ -43,7 +43,10 @@ def convergence_warning(fit: Fit, solution: Solution, halted: bool) -> str | Non
             "Give it a value"
         )
     if not solution.are_lams_settled:
-        return "the lams of REML did not settle, as when the classes are nearly separated: choose lam with select"
+        return (
+            "the lams of REML did not settle, as when classes are nearly separated or terms are nearly collinear: "
+            "centre the numbers in an Interaction, or choose lam with select"
+        )
     first, is_perceptron = fit.history["objective"][0], isinstance(fit.method.strategy.loss, Perceptron)
     # A run that starts at the minimum may end a rounding error above it.
     has_risen = fit.status == "stopped" and fit.objective > first and not math.isclose(fit.objective, first)

@@ -35,6 +35,11 @@ def check_method(method: Any) -> Method:
 
 def with_lam(method: Specification, lam: float) -> Method:
     """The method with this strength of its penalty, or of its prior's."""
+    if method._chooses_lam:
+        raise ValueError(
+            "lam='reml' chooses its own lams, so there is none to vary: "
+            "use fit or cross_validate, or leave out lam to try one lam for all splines"
+        )
     srm = method.strategy if isinstance(method.strategy, SRM) else method.strategy.as_srm(1)
     if srm is not method.strategy and srm.lam == 0:
         raise ValueError(f"{method.strategy!r} has no lam to vary: use SRM(loss, penalty) or MAP(prior)")
