@@ -86,15 +86,17 @@ def test_memory(measure):
     assert measure(name, "fastrisk", partial(in_new_process, extra_memory_in_percent, 1), "%") < 100
 
 
-def seconds_a_pass(copies):
-    fit = fitter(*policies(copies))
+def seconds(copies, weight):
+    X, y, offset = policies(copies)
+    weights = np.full(len(y), weight)
     began = time.perf_counter()
-    passes = fit().passes
-    return (time.perf_counter() - began) / passes
+    METHOD.fit(X, y, offset=offset, sample_weight=weights)
+    return time.perf_counter() - began
 
 
 def test_growth(measure):
-    """Copies of the rows make noise look like signal, which changes the number of passes. So it times one."""
-    fitter(*policies())()  # warms up
-    name = "growth: a pass of REML at ten times the rows"
-    assert measure(name, "fastrisk", lambda: seconds_a_pass(10) / seconds_a_pass(1), "x") < 13
+    """Ten copies at a tenth of the weight have the same likelihood. At full weight their noise would pass for signal,
+    and the splines would take nearly twice the degrees of freedom, and more rounds."""
+    seconds(1, 1.0)  # warms up
+    name = "growth: four splines by REML at ten times the rows"
+    assert measure(name, "fastrisk", lambda: seconds(10, 0.1) / seconds(1, 1.0), "x") < 13
