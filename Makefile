@@ -16,9 +16,9 @@ demo: build
 test: build .venv/group-test
 	$(MAKE) -j2 test-rust test-python
 
-# The profile is the build's, so the dependencies compile once.
+# The profile and the features are the build's, so the dependencies compile once. The core compiles faster at level 1.
 test-rust:
-	cargo test --release --locked -p fastrisk-core
+	cargo test --release --locked --workspace --tests --config profile.release.package.fastrisk-core.opt-level=1
 
 test-python:
 	$(BIN)/python -m pytest -q --numprocesses 2

@@ -40,6 +40,8 @@ mod error;
 
 #[cfg(test)]
 mod examples;
+#[cfg(test)]
+mod imports;
 
 pub use error::{BadValue, Error, Result};
 pub use faer::{Mat, Side};
