@@ -109,7 +109,7 @@ def test_an_exception_arrives_intact(algorithm):
         (own(lambda y, z: np.sqrt(y - z), squared.derivative), "value returned NaN at y="),
         (own(squared.value, lambda y, z: np.sqrt(z - y)), "derivative returned NaN"),
         (own(squared.value, None), "must define derivative"),
-        (own(squared.value, squared.derivative, "probit"), "link"),
+        (own(squared.value, squared.derivative, "inverse"), "link"),
     ],
 )
 def test_broken_losses_are_named(loss, message):
@@ -146,3 +146,8 @@ def test_separation_is_detected(link):
     with pytest.warns(fr.ConvergenceWarning, match="separation"):
         found = fr.Method(fr.Linear(), fr.ERM(logistic(link))).fit(X, (scores > 0).astype(float))
     assert found.status == "no_minimizer"
+
+
+def test_the_probit_link_is_only_for_its_family():
+    with pytest.raises(ValueError, match="link"):
+        fr.Method(fr.Linear(), fr.ERM(own(squared.value, squared.derivative, "probit"))).fit([0, 1, 2], [0, 1, 0])
