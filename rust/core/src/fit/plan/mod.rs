@@ -15,7 +15,8 @@ const NEGLIGIBLE_WORK: f64 = 4e6;
 /// ascent, and Newton-CG on a problem that is hard for L-BFGS or has kinks.
 const RIDGE_PASSES: f64 = 8.0;
 const UNPENALISED_PASSES: f64 = 16.0;
-const DUAL_PASSES: f64 = 40.0;
+/// Some forty sweeps, each of which takes the rows one at a time and so costs three gradients.
+const DUAL_PASSES: f64 = 120.0;
 const NEWTON_CG_PASSES: f64 = 3000.0;
 /// With classes L-BFGS needs this many times as many, since its preconditioners leave out how they couple.
 const CLASSES_FACTOR: f64 = 4.0;

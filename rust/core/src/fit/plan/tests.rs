@@ -65,6 +65,7 @@ fn each_shape_gets_its_stages() {
         (ridge(Kind::Quadratic, 1000, 20_000), "lbfgs kernel_newton kernel_newton row_space"),
         (unpenalised(ridge(Kind::Quadratic, 1000, 20_000)), "kernel_newton kernel_newton row_space"),
         (ridge(Kind::Kinked, 200_000, 20), "subsample newton"),
+        (ridge(Kind::Kinked, 200_000, 100), "subsample newton"),
         (ridge(Kind::Kinked, 4000, 800), "dual_coordinate_ascent interior_point newton"),
         (unpenalised(ridge(Kind::Kinked, 500, 450)), "interior_point newton"),
         (ridge(Kind::Kinked, 200, 8), "newton"),
