@@ -27,6 +27,9 @@ from fastrisk._specification import Specification
 from fastrisk._strategies import SRM
 from fastrisk.algorithms import GD, SGD, Adam
 
+USUAL_EPOCHS = 40
+"""What a run with no budget is expected to take."""
+
 
 def _cohort(method: Method, rows: Dataset) -> object | None:
     """It is equal for methods that can run side by side, and None for one that runs by itself."""
@@ -46,7 +49,9 @@ def _side_by_side(methods: list[Method], rows: Dataset, progress: bool | None) -
     posed = Problem.pose(Specification(methods[0].model, methods[0].strategy, SGD(step=1.0)), rows)
     data, n, weight = posed.data, posed.inputs.n, posed.inputs.weight
     problems = [replace(posed, method=method, srm=method.strategy.as_srm(n, weight)) for method in methods]
-    if posed.is_least_squares and Statistics.pay(data, 1, len(methods)) and (sums := Statistics.measure(data)):
+    # Each fit reads the rows for its objective, at the start and after every epoch. A fit alone takes no sums.
+    passes = sum(1 + (method._recipe.budget or USUAL_EPOCHS) for method in methods) if len(methods) > 1 else 0
+    if posed.is_least_squares and Statistics.replace(data, passes) and (sums := Statistics.measure(data)):
         data = sums.beside(data)
     fits = [
         (problem.constraints(data.columns), problem.method._recipe, first_memory(problem) is not None)

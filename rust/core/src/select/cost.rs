@@ -23,6 +23,16 @@ fn gram_work(shape: &Shape) -> f64 {
 
 /// Whether to measure the sufficient statistics of `folds` sets of these rows, for as many paths of `lams` fits.
 pub fn statistics_pay(shape: &Shape, folds: usize, lams: usize) -> bool {
+    cost_less_than(shape, folds, passes_work(shape, folds, lams))
+}
+
+/// Whether to measure the sufficient statistics of these rows, in place of so many passes.
+pub fn statistics_replace(shape: &Shape, passes: f64) -> bool {
+    cost_less_than(shape, 1, passes * pass_work(shape.rows, shape.entries, 1))
+}
+
+/// Whether the statistics of `folds` sets fit in memory, and take no more than this work.
+fn cost_less_than(shape: &Shape, folds: usize, work: f64) -> bool {
     let (matrix, stored) = (((shape.columns + 1) as f64).powi(2), shape.rows as f64 * (shape.entries + 1) as f64);
     let values = folds as f64 * matrix;
     // Each training set adds up the matrices of the other folds.
@@ -30,7 +40,7 @@ pub fn statistics_pay(shape: &Shape, folds: usize, lams: usize) -> bool {
     shape.columns > 0
         && matrix <= stored
         && values <= stored.max(SMALL_MEMORY)
-        && gram_work(shape) + union_work <= passes_work(shape, folds, lams)
+        && gram_work(shape) + union_work <= work
         && crate::afford(4 * values as usize).is_ok()
 }
 
