@@ -144,7 +144,7 @@ class Summary:
         margin = self._quantile(level) * self.stderr
         return self.estimate - margin, self.estimate + margin
 
-    def test(self, term: Any) -> tuple[float, float, float]:
+    def test(self, term: Any) -> Test:
         """Wald's joint test that a term has no effect. It leaves out the combinations that have no error.
 
         Args:
