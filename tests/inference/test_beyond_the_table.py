@@ -7,19 +7,13 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from fastrisk.terms import Spline
+from glm_peers import PEERS
 from pytest import approx
 from scipy import stats
 from scipy.special import expit
 from support import fit, problem, with_ones
 
-LINKS, LOG = sm.families.links, sm.families.links.Log()
-PEERS = {
-    "squared": sm.families.Gaussian(),
-    "logistic": sm.families.Binomial(),
-    "poisson": sm.families.Poisson(),
-    "gamma": sm.families.Gamma(LOG),
-    fr.losses.Tweedie(1.5): sm.families.Tweedie(LOG, 1.5),
-}
+LINKS = sm.families.links
 FAMILIES = [
     (fr.families.Bernoulli("probit"), "logistic", sm.families.Binomial(LINKS.Probit())),
     (fr.families.Bernoulli("cloglog"), "logistic", sm.families.Binomial(LINKS.CLogLog())),

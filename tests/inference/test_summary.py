@@ -6,17 +6,9 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import statsmodels.api as sm
+from glm_peers import PEERS
 from pytest import approx
 from support import fit, problem, with_ones
-
-LOG = sm.families.links.Log()
-PEERS = {
-    "squared": sm.families.Gaussian(),
-    "logistic": sm.families.Binomial(),
-    "poisson": sm.families.Poisson(),
-    "gamma": sm.families.Gamma(LOG),
-    fr.losses.Tweedie(1.5): sm.families.Tweedie(LOG, 1.5),
-}
 
 
 @pytest.mark.parametrize("cov", ["model", "sandwich"])

@@ -119,7 +119,7 @@ def by_ridge(
     # Each row has a say in the scales of the columns, which the formula keeps.
     if not problem.is_least_squares or (standardize and rows.entries <= FEW_ROWS):
         return [None] * len(lams)
-    fitting = problem.kernel, data, problem.constraints(data.columns), problem.method.algorithm._recipe()
+    fitting = problem.kernel, data, problem.constraints(data.columns), problem.method._recipe
     scoring = learner.validation(None), _lam_ratio(learner, rows.n), MOST_LEVERAGE if standardize else 1.0
     with problem.naming_columns():
         found = _fastrisk.ridge_left_out(*fitting, lams.tolist(), *scoring, sums is not None)

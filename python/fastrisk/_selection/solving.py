@@ -114,7 +114,7 @@ def summarised(problem: Problem, lams: int) -> Problem:
 
 def solve_path(problem: Problem, lams: Floats, progress: bool | None = False) -> list[Solution]:
     """The engine's answers at these multiples of the problem's lam."""
-    data, recipe = problem.data, problem.method.algorithm._recipe()
+    data, recipe = problem.data, problem.method._recipe
     arguments = problem.kernel, data, problem.outputs, problem.constraints(data.columns), recipe
 
     def solve(chain: list[float]) -> list[Solution]:

@@ -46,7 +46,7 @@ def by_kernel(
 
     pairs = ((splits.train(fold), splits.test(fold)) for fold in range(splits.count))
     folds = [(weighted(train), weighted(test), factor(train)) for train, test in pairs]
-    fitting = problem.kernel, data, constraints, problem.method.algorithm._recipe(), lams.tolist()
+    fitting = problem.kernel, data, constraints, problem.method._recipe, lams.tolist()
     with problem.naming_columns():
         fits, risks = _fastrisk.ridge_folds(*fitting, learner.validation(None), folds) or ([], [])
     solutions = {index: Solution(**fit) for index, fit in enumerate(fits) if fit}
