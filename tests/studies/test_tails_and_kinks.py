@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from fastrisk.families import Gamma, Gaussian, Laplace, Poisson, StudentT
 from pytest import approx
-from scipy import special, stats
+from scipy import integrate, special, stats
 
 LINE = fr.Linear()
 
@@ -166,3 +166,29 @@ def test_the_plane_has_the_bends_of_gamma_noise(shape):
 
     risk = mp.quad(integrand, edges, maxdegree=4)
     assert fr.expected_risk("absolute", LINE.at([0, 0.6], 1.2), P).value == approx(float(risk), rel=1e-10)
+
+
+@pytest.mark.parametrize("coef", [[19.5, 0], [-30, 0], [37, 0], [0, 25], [20, 20], [3, -36]])
+def test_a_huge_exponential_risk_is_finite_though_the_loss_overflows(coef):
+    P = fr.Joint(fr.designs.Gaussian(2), fr.Conditional(LINE, fr.families.Bernoulli()).at([1.0, 0.0]))
+    # Tilting the normal density by exp(±z) leaves the chance of the other class at a shifted score.
+    chance = integrate.quad(lambda x: stats.norm.pdf(x) * special.expit(x - coef[0]), -15, 15, epsabs=0, epsrel=1e-12)[
+        0
+    ]
+    expected = 2 * chance * exp(np.dot(coef, coef) / 2)
+    risk = fr.expected_risk("exponential", LINE.at(coef), P)
+    assert abs(risk.value - expected) < max(1e-9 * expected, risk.stderr) < 1e-3 * expected
+
+
+@pytest.mark.parametrize("coef", [[12, 0], [0, 10], [9, -14]])
+def test_a_huge_squared_risk_of_a_mean_is_finite_though_the_loss_overflows(coef):
+    counts, truth = fr.Conditional(LINE, Poisson()), np.array([0.5, 0.0])
+    moments = [exp(w @ w / 2) for w in (2 * np.array(coef), truth + coef, 2 * truth)]
+    risk = fr.excess_risk("squared", counts.at(coef), fr.Joint(fr.designs.Gaussian(2), counts.at(truth)))
+    assert risk.value == approx(np.dot(moments, [1, -2, 1]), rel=1e-9)
+
+
+@pytest.mark.parametrize("score", [lambda X: 38 * X[:, 0], lambda X: X[:, 0] ** 2, lambda X: X[:, 0] ** 3])
+def test_a_risk_that_is_infinite_or_too_large_for_a_float_is_inf(score):
+    P = fr.Joint(fr.designs.Gaussian(1), fr.Conditional(LINE, fr.families.Bernoulli()).at([0.0]))
+    assert fr.expected_risk("exponential", score, P).value == inf

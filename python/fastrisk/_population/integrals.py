@@ -24,6 +24,7 @@ from fastrisk._population.quadrature import (
     normal_density,
     normal_mean,
     panels,
+    past_overflow,
     weighted,
     with_kinks,
 )
@@ -256,13 +257,20 @@ def _on_plane(point: Pointwise, pair: Floats, term: Term, is_regret: bool) -> Es
         splits = np.array([(kink - z) / across for kink in point.kinks(t)]).reshape(-1, len(z)).T
         edges = np.sort(np.hstack([np.tile(base, (len(z), 1)), splits.clip(base[0], base[-1])]))
 
+        def terms(rows: Any, eta: Floats) -> Floats:
+            return term((z[rows] + across * eta).ravel(), np.repeat(t[rows], eta.shape[1])).reshape(eta.shape)
+
         def integrand(rows: Any, eta: Floats) -> Floats:
-            values = term((z[rows] + across * eta).ravel(), np.repeat(t[rows], eta.shape[1]))
-            return weighted(normal_density(eta), values.reshape(eta.shape))
+            return weighted(normal_density(eta), terms(rows, eta))
 
         # Where the spread is tiny, the rounding of z limits the accuracy, and halving panels cannot improve it.
         rounding = min(1e-15 * max(abs(z).max(), 1) / across, 1e-7)
-        return np.asarray(integrate_each(integrand, edges, tolerance=TOLERANCE + rounding)[0])
+        means = np.asarray(integrate_each(integrand, edges, tolerance=TOLERANCE + rounding)[0])
+        if len(lost := np.flatnonzero(means == math.inf)):
+            found, errors = past_overflow(lambda rows, eta: terms(lost[rows], eta), edges[lost])
+            # The outer integral cannot carry these errors, so it takes only the means that have none to speak of.
+            means[lost] = np.where(errors <= ACCURACY * found, found, math.inf)
+        return means
 
     finest = min(point.rule.scale, across or 1, steepest) / steepest
     switches = None if point.is_smooth else lambda xi: point.switches(*scores(xi))

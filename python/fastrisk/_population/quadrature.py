@@ -28,6 +28,10 @@ MOST_ROOTS = 100
 REFERENCE_DEPTH, POLE_DEPTH, POLE_MARGIN = 12, 26, 10
 """Past `POLE_DEPTH` halvings, unsettled mass marks a pole if it has fallen 2**`POLE_MARGIN` times more slowly
 since `REFERENCE_DEPTH` than it would around a jump."""
+NEAR_OVERFLOW = 1e200
+"""A function that is larger a unit before it becomes infinite has overflowed, and has not met a pole or a barrier."""
+EXTRAPOLATION_ERROR = 1e-2
+"""If two extrapolations of an overflowing tail differ by more than this share of the mean, it is no normal curve."""
 
 
 class Estimate(NamedTuple):
@@ -149,9 +153,13 @@ def integrate_each(
     return found
 
 
+def _alone(function: Function) -> Functions:
+    return lambda _, x: function(x.ravel()).reshape(x.shape)
+
+
 def integrate(function: Function, edges: Floats, most: int) -> Estimate:
     """The integral of a function of a vector."""
-    value, error, _ = integrate_each(lambda _, x: function(x.ravel()).reshape(x.shape), edges[None], most)[:, 0]
+    value, error, _ = integrate_each(_alone(function), edges[None], most)[:, 0]
     return Estimate(float(value), float(error))
 
 
@@ -178,6 +186,42 @@ def remainder(marks: Floats, heights: Floats) -> tuple[Floats, Floats]:
     beyond = np.where((decay > 1e-9) & ~(slowing > 0.95), last / decay, np.copysign(math.inf, last))
     error = np.where(np.isfinite(beyond), np.nan_to_num(abs(beyond * slowing / (1 - slowing))), 0)
     return np.where(last == 0, 0, beyond), error
+
+
+def _normal_tail(logs: Floats, spacing: float) -> Floats:
+    """The integral beyond the last of three evenly spaced heights, along the parabola through their logarithms."""
+    from scipy.special import log_ndtr
+
+    first, middle, last = logs.T
+    bend, slope = (2 * middle - first - last) / spacing**2, (first - 4 * middle + 3 * last) / (2 * spacing)
+    peak = slope / np.sqrt(bend)
+    return np.where(bend > 0, np.exp(last + peak**2 / 2 + log_ndtr(peak) + np.log(math.tau / bend) / 2), math.inf)
+
+
+def past_overflow(functions: Functions, edges: Floats, most: int | None = None) -> tuple[Floats, Floats]:
+    """Each function's mean over a standard normal variate, and its error, where it overflows within its row of edges.
+
+    An exponential times the density is again a normal curve, so that tail has a formula. The mean is infinite unless
+    the curves from two sets of points agree.
+    """
+    rows, spacing = np.arange(len(edges))[:, None], 2.0
+    marks, ends = np.arange(math.floor(edges.max()) + 1.0), []
+    tails, errors = np.zeros((2, len(edges)))
+    for side in (-1, 1):
+        values = functions(rows, np.tile(side * marks, (len(rows), 1)))
+        # The last mark before the first value that is not finite.
+        end = (np.logical_and.accumulate(np.isfinite(values), axis=1).sum(axis=1) - 1).clip(0)
+        x = end[:, None] - spacing * np.arange(4, -1, -1)
+        heights = functions(rows, side * x)
+        logs, is_huge = np.log(heights) - (x * x + math.log(math.tau)) / 2, heights[:, -1] > NEAR_OVERFLOW
+        tail, check = _normal_tail(logs[:, 2:], spacing), _normal_tail(logs[:, ::2], 2 * spacing)
+        is_whole = end == len(marks) - 1
+        tails += np.where(is_huge, tail, np.where(is_whole, 0, math.inf))
+        errors += np.where(is_huge, abs(check - tail), abs(heights[:, -1]) * normal_density(end))
+        ends.append(side * end[:, None])
+    found = tails + integrate_each(lambda own, x: normal_density(x) * functions(own, x), edges.clip(*ends), most)[0]
+    is_finite = np.isfinite(found) & (errors <= EXTRAPOLATION_ERROR * found)
+    return np.where(is_finite, found, math.inf), np.where(is_finite, errors, 0)
 
 
 def with_kinks(edges: Floats, switches: Function | None, finest: float) -> Floats:
@@ -212,7 +256,10 @@ def normal_mean(function: Function, switches: Function | None, finest: float, mo
     for reach in (9, 13, 21, 37):
         beyond = np.arange(11.0, reach + 1, 2)
         edges = np.concatenate([-beyond[::-1], NORMAL_EDGES, beyond])
-        found, ends = integrate(integrand, with_kinks(edges, switches, finest), most), abs(integrand(edges[[0, -1]]))
+        split = with_kinks(edges, switches, finest)
+        found, ends = integrate(integrand, split, most), abs(integrand(edges[[0, -1]]))
+        if found.value == math.inf:
+            return Estimate(*(part.item() for part in past_overflow(_alone(function), split[None], most)))
         if not math.isfinite(found.value) or ends.sum() <= TOLERANCE * abs(found.value) > 0:
             return found
         if found.value == 0 and switches is None:
