@@ -104,6 +104,49 @@ def test_a_checkpoint_knows_functions_and_data_by_what_they_give(tmp_path):
     assert (tmp_path / "notes").read_text() == "mine"
 
 
+def linear_method(algorithm):
+    return fr.Method(fr.Linear(), fr.ERM("logistic"), algorithm)
+
+
+OF_ALGORITHM = {
+    "learning_curve": lambda sgd, **rest: studies.learning_curve(linear_method(sgd), COINS, [20, 300], 1, **rest),
+    "complexity": lambda sgd, **rest: studies.complexity([linear_method(sgd)], COINS, 300, 2, **rest),
+    "optimizers": lambda sgd, **rest: studies.optimizers("linear", fr.ERM("logistic"), [sgd], *X_AND_Y, **rest),
+    "trajectory": lambda sgd, **rest: studies.trajectory("linear", fr.ERM("logistic"), sgd, COINS, [6000], 1, **rest),
+}
+
+
+@pytest.mark.parametrize("study", OF_ALGORITHM.values(), ids=OF_ALGORITHM)
+def test_a_checkpoint_knows_every_step_of_a_schedule(study, tmp_path):
+    def run(steps):
+        return study(fr.algorithms.SGD(1, steps.__getitem__, epochs=20, tol=0), checkpoint=tmp_path / "work")
+
+    steps = np.full(6000, 0.01)
+    assert_same(run(steps), run(steps.copy()))
+    steps[5003] = 0.02
+    with pytest.raises(ValueError, match="one of the functions differs"):
+        run(steps)
+
+
+@pytest.mark.parametrize("name", ["learning_curve", "optimizers"])
+@pytest.mark.parametrize("schedule", [lambda t: 0.1 * (1 - t / 50), ([0.1] * 50).__getitem__])
+def test_a_checkpoint_needs_no_step_beyond_the_run(name, schedule, tmp_path):
+    study = partial(OF_ALGORITHM[name], fr.algorithms.GD(schedule, max_iter=50))
+    assert_same(study(), study(checkpoint=tmp_path / "work"))
+
+
+def test_a_checkpoint_knows_a_model_and_a_callback(tmp_path):
+    def run(shape=np.sin, last=3):
+        model = fr.Nonlinear(lambda coef, X: coef[0] * shape(coef[1] * X[:, 0]), [1, 0])
+        method = fr.Method(model, fr.ERM("squared"), fr.algorithms.GD(0.1, callback=lambda s: s.iteration >= last))
+        return studies.learning_curve(method, curve(), [20], 2, checkpoint=tmp_path / "work")
+
+    assert_same(run(), run())
+    for other in [{"shape": np.tanh}, {"last": 4}]:
+        with pytest.raises(ValueError, match="one of the functions differs"):
+            run(**other)
+
+
 SCRIPT = """
 import sys, time, fastrisk as fr
 def truth(X):

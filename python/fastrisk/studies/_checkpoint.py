@@ -45,13 +45,18 @@ class Progress(NamedTuple):
 
 class Checkpoint:
     def __init__(
-        self, path: _store.PathLike, settings: dict[str, str], fingerprint: list[float], rows: Floats, is_old: bool
+        self,
+        path: _store.PathLike,
+        settings: dict[str, str],
+        fingerprints: dict[str, Floats],
+        rows: Floats,
+        is_old: bool,
     ) -> None:
         """`is_old` keeps the file marked as following the old rules."""
         self.rules = {} if is_old else {"rules": RULES}
         self.path, self.rows = os.fspath(path), rows
         self.settings = {name: checkpoint_spelling(text) for name, text in settings.items()}
-        self.fingerprint, self.saved, self.due = np.array(fingerprint), 0, 0.0
+        self.fingerprints, self.saved, self.due = fingerprints, 0, 0.0
 
     def resume(self, empty: Progress, tolerance: float) -> Progress:
         if not os.path.exists(self.path):
@@ -59,17 +64,17 @@ class Checkpoint:
             return empty
         header, arrays = _store.read(self.path, "checkpoint")
         with _store.blaming(self.path, "checkpoint"):
-            settings, rows, totals, fingerprint = header["settings"], arrays["rows"], arrays["totals"], arrays["probes"]
+            settings, rows, totals = header["settings"], arrays["rows"], arrays["totals"]
+            stored = {"probes": arrays["probes"], "code": arrays.get("code", self.fingerprints["code"])}
             _store.expect("arrays", all(map(_store.is_real, arrays.values())))
             _store.expect("header", type(rules := header.get("rules", RULES)) is int and rules == RULES)
         refusal = f"the checkpoint {self.path!r} is from other settings, and is left as it is"
         for name in self.settings | settings:
             if settings.get(name) != (value := self.settings.get(name)):
                 raise ValueError(f"{refusal}: its {name} is {settings.get(name)}, not {value}")
-        if fingerprint.shape != self.fingerprint.shape or not np.allclose(
-            fingerprint, self.fingerprint, tolerance, 0, equal_nan=True
-        ):
-            raise ValueError(f"{refusal}: the data, the coefficients or one of the functions differs")
+        for name, own in self.fingerprints.items():
+            if stored[name].shape != own.shape or not np.allclose(stored[name], own, tolerance, 0, equal_nan=True):
+                raise ValueError(f"{refusal}: the data, the coefficients or one of the functions differs")
         with _store.blaming(self.path, "checkpoint"):
             _store.expect("rows", rows.shape[1:] == self.rows.shape[1:] and totals.shape == empty.totals.shape)
         if len(rows) > len(self.rows):
@@ -79,6 +84,7 @@ class Checkpoint:
 
     def save(self, state: Progress) -> None:
         began = time.monotonic()
-        arrays = {"rows": self.rows[: state.done], "totals": state.totals, "probes": self.fingerprint}
+        arrays = {"rows": self.rows[: state.done], "totals": state.totals}
+        arrays |= {name: numbers for name, numbers in self.fingerprints.items() if len(numbers)}
         _store.write(self.path, "checkpoint", {"settings": self.settings, **self.rules}, arrays)
         self.saved, self.due = state.done, began + max((time.monotonic() - began) / WRITING_SHARE, PAUSE_SECONDS)

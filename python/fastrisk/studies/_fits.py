@@ -29,6 +29,7 @@ from fastrisk.studies._laws import learning_laws, tail_note
 from fastrisk.studies._learners import check_learner, default_loss
 from fastrisk.studies._measures import Measure, Measures
 from fastrisk.studies._old_rules import OldRules
+from fastrisk.studies._own_code import code_digests, most_updates
 from fastrisk.studies._replicates import Cell, Fitted, Fitter, Setting, fitter, grouped
 from fastrisk.studies._result import STATUSES, Study
 from fastrisk.studies._runner import Job
@@ -227,6 +228,10 @@ class Fits(Job):
         of_code = [constants_digest(learner) for learner, _ in self.cells if not isinstance(learner, Method)]
         of_fits = fingerprint(self.P, self.loss, self._foreign_hypotheses(), own)
         return of_fits + of_test + of_code + self.measures.fingerprint
+
+    def code_fingerprint(self) -> list[float]:
+        largest = max(n for _, n in self.cells)
+        return code_digests([(method, most_updates(method.algorithm, largest)) for method in self.methods], self.P)
 
     def _excess_of(self, f: Hypothesis) -> tuple[float, float]:
         _, excess, error = self.evaluator(Fitted(np.zeros(1, int), np.zeros(1), lambda _: f))[0]

@@ -24,9 +24,9 @@ from fastrisk._solution import Constraints
 from fastrisk._values import Floats
 from fastrisk.algorithms import SGD, SVRG, Adam, Algorithm, Auto, Recipe
 from fastrisk.losses import Log, Loss, Perceptron, Squared, as_loss
-from fastrisk.schedules import Schedule
 from fastrisk.studies._evaluators import Evaluator, best_fit, evaluator
 from fastrisk.studies._measures import Measures
+from fastrisk.studies._own_code import code_digests, spaced_steps
 from fastrisk.studies._replicates import DIVERGED, HELD_VALUES, Fitted, Posed, shuffle_seed
 from fastrisk.studies._runner import CHUNK_VALUES, Job
 from fastrisk.studies._settings import digest, fingerprint, payload_size
@@ -38,8 +38,6 @@ LARGEST = 1e150
 """The square of a larger parameter may overflow, so its run counts as having done so."""
 COPIES = 4
 """How many copies of a replicate's iterates may exist at once."""
-STEP_PROBES = 1000
-"""A checkpoint knows a schedule by this many steps on each of two scales, since all would take as long as the run."""
 
 
 class Plan(NamedTuple):
@@ -80,15 +78,6 @@ def _rows_per_update(method: Method, n: int | None) -> int:
         return min(method.algorithm.batch_size, n or method.algorithm.batch_size)
     assert n is not None
     return 1 if isinstance(method.algorithm, Auto) and isinstance(method.strategy.loss, Perceptron) else n
-
-
-def _late_steps(method: Method, updates: int) -> float:
-    """A digest of the user's schedule over a whole run. The settings describe any other step."""
-    step = getattr(method.algorithm, "step", None)
-    if not callable(step) or isinstance(step, Schedule) or not updates:
-        return 0.0
-    probes = np.concatenate([np.geomspace(1, updates, STEP_PROBES), np.linspace(1, updates, STEP_PROBES)])
-    return digest([step(update - 1) for update in np.unique(probes.astype(np.int64)).tolist()])
 
 
 def _updates(rows: NDArray[np.int64], batch: NDArray[np.int64], n: int | None) -> NDArray[np.int64]:
@@ -267,6 +256,9 @@ class Iterates(Job):
         cells = [(method, self.size) for method in self.methods]
         of_test = fingerprint(self.test, self.loss, [], []) if self.test is not self.course.P else []
         of_start = [0.0 if self.start is None else digest(self.start)]
-        of_steps = [_late_steps(method, int(own[-1])) for method, own in zip(self.methods, self.updates, strict=True)]
+        of_steps = [spaced_steps(method, int(own[-1])) for method, own in zip(self.methods, self.updates, strict=True)]
         of_study = fingerprint(self.course.P, self.loss, [], cells)
         return of_study + of_test + of_start + of_steps + self.measures.fingerprint
+
+    def code_fingerprint(self) -> list[float]:
+        return code_digests(zip(self.methods, self.updates[:, -1].tolist(), strict=True), self.course.P)

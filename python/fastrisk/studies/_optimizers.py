@@ -32,10 +32,11 @@ from fastrisk.algorithms import Algorithm, Auto
 from fastrisk.studies._checkpoint import SAME_FIT, old_settings
 from fastrisk.studies._evaluators import Evaluator, best_fit, evaluator
 from fastrisk.studies._old_rules import OldRules
+from fastrisk.studies._own_code import code_digests, most_updates
 from fastrisk.studies._replicates import Fitted, reseeded
 from fastrisk.studies._result import STATUSES, Study
 from fastrisk.studies._runner import Job, run
-from fastrisk.studies._settings import describe, digest, fingerprint, settings
+from fastrisk.studies._settings import describe, digest, fingerprint, first_steps, settings
 from fastrisk.studies._store import PathLike
 from fastrisk.studies._sweeps import sweep_of
 
@@ -111,14 +112,16 @@ class _Runs(Job):
         return rows
 
     def fingerprint(self) -> list[float]:
-        schedules = [method._recipe.schedule for method in self.methods]
         # The minimum is blind to the units of the columns and the order of the rows, which the algorithms are not.
         found, X = [self.best.objective, self.best.empirical_risk], self.data["X"]
         found += [digest(self.best._parametric().params)] if parametric(self.best) else []
         if not (X is None or isinstance(X, Dataset | LazySample) or is_dask(X)):
             found += [digest(self.best.decision(X))]
         found += [] if self.test is None else fingerprint(self.test, self.loss, [], [])
-        return found + [float(steps(0, 1000).sum()) for steps in schedules if steps]
+        return found + [float(first_steps(method).sum()) for method in self.methods if method._recipe.schedule]
+
+    def code_fingerprint(self) -> list[float]:
+        return code_digests([(method, most_updates(method.algorithm, self.best.n)) for method in self.methods], None)
 
 
 def optimizers(

@@ -61,6 +61,10 @@ class Job(ABC):
     def fingerprint(self) -> list[float]:
         """Numbers that tell apart what `settings` cannot: data, and the behaviour of the user's functions."""
 
+    def code_fingerprint(self) -> list[float]:
+        """Further numbers, for the user's code inside a method. A checkpoint may lack them."""
+        return []
+
     def __call__(self, units: range) -> Floats:
         # A study counts the fits that fall short, where a single fit would warn.
         with without_convergence_warnings():
@@ -83,11 +87,10 @@ def run(
     total = int(repeats) * job.steps
     require_memory("the results", 4 * (total * job.width + job.steps * job.summed), "ask for fewer repeats")
     rows, state = np.empty((total, job.width)), Progress(0, np.zeros((job.steps, job.summed)))
-    file = (
-        None
-        if checkpoint is None
-        else Checkpoint(checkpoint, job.settings, job.fingerprint(), rows, job.follows_old_rules)
-    )
+    file = None
+    if checkpoint is not None:
+        fingerprints = {"probes": np.array(job.fingerprint()), "code": np.array(job.code_fingerprint(), float)}
+        file = Checkpoint(checkpoint, job.settings, fingerprints, rows, job.follows_old_rules)
     state = file.resume(state, job.fingerprint_tolerance) if file else state
     most, left = max(CHUNK_VALUES // (job.width + job.summed), 1), range(state.done, total)
     bar, began = Bar(bool(progress)), time.monotonic()

@@ -4,7 +4,7 @@ import dis
 import math
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType
@@ -22,7 +22,7 @@ from fastrisk._models import Conditional, Finite
 from fastrisk._population.distributions import Empirical, Joint, Population
 from fastrisk._population.generated import Generated
 from fastrisk._population.noise import evaluate
-from fastrisk._values import real, whole
+from fastrisk._values import Floats, real, whole
 from fastrisk.losses import Loss, _BuiltIn
 
 
@@ -132,16 +132,38 @@ def _loss_fingerprint(loss: Loss, targets: Any) -> list[Any]:
     return [np.arcsinh(np.nan_to_num(values)) for values in found]
 
 
+def valid_steps(schedule: Callable[[int], float], updates: Iterable[int]) -> Floats:
+    """Its steps at these updates, up to the first that it cannot give: it need not reach past the end of a run."""
+    steps = []
+    with suppress(Exception), np.errstate(all="ignore"):
+        for update in updates:
+            if not 0 <= (step := float(schedule(update))) < math.inf:
+                break
+            steps.append(step)
+    return np.array(steps)
+
+
+def first_steps(method: Method) -> Floats:
+    """Those of its schedule, if it has one."""
+    step = getattr(method.algorithm, "step", None)
+    return valid_steps(step, range(1000)) if callable(step) else np.empty(0)
+
+
+def probed_inputs(P: Population) -> Any:
+    """The rows on which the user's functions are tried."""
+    return P.X if isinstance(P, Empirical) else P._typical_inputs(min(max(2**20 // P._columns, 2), 4096))
+
+
 def fingerprint(P: Population, loss: Loss, hypotheses: list[Hypothesis], cells: list[tuple[Method, int]]) -> Any:
     """Digests of the data, and of what every function that the user gave returns."""
     found: list[Any]
+    X = probed_inputs(P)
     if isinstance(P, Empirical):
         data = P._rows()
-        X, scores = P.X, np.empty(data.rows)
+        scores = np.empty(data.rows)
         _fastrisk.scores(data, 2 + np.cos(np.arange(data.columns + 1)), None, scores)
         found, targets = [scores, P._targets()], P._targets()[:: data.rows // 64 + 1]
     else:
-        X = P._typical_inputs(min(max(2**20 // P._columns, 2), 4096))
         targets = P.sample(min(2**24 // P._columns, 64)).arrays()[1]
         if isinstance(P, Joint):
             found = [X, P.truth.decision(X), *([P._spreads(X)] if P._family._varies_by_row else [])]
@@ -152,7 +174,7 @@ def fingerprint(P: Population, loss: Loss, hypotheses: list[Hypothesis], cells: 
         if isinstance(method._scores, Finite):
             hypotheses = [*hypotheses, *map(as_hypothesis, method._scores.hypotheses)]
         found.append(lam(n) if callable(lam := getattr(method.strategy, "lam", 0)) else 0)
-        found.append(steps(0, 1000) if (steps := method._recipe.schedule) else 0)
+        found.append(first_steps(method))
     for own in [loss, *(method.strategy.loss for method, _ in cells)]:
         found.extend(_loss_fingerprint(own, targets))
     meanings = [_checksum((f.link, f.family)) for f in hypotheses]
