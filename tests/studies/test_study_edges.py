@@ -133,3 +133,36 @@ def test_large_data_is_sent_in_few_tasks():
 def test_the_least_log_loss_is_the_entropy_however_heavy_the_tails(df):
     P = plane(families.StudentT(df, 2))
     assert fr.expected_risk("log", P.truth, P).value == pytest.approx(stats.t(df, scale=2).entropy(), rel=1e-10)
+
+
+def test_the_knots_of_a_spline_are_a_grid_and_plain_columns_are_not():
+    P = fr.Joint(fr.designs.Uniform(3), fr.Conditional(fr.Linear(), fr.families.Gaussian(1)).at([1, 0, 0]))
+
+    def study(*models):
+        methods = [fr.Method(fr.Additive(terms), fr.ERM("squared")) for terms in models]
+        return fr.studies.complexity(methods, P, 50, repeats=2, draws=100)
+
+    knots = study(*([fr.terms.Spline(0, count), 1] for count in (2, 5)))
+    assert (knots.axis, knots.grid.tolist()) == ("knots", [2, 5])
+    assert study(*([fr.terms.Spline(0, 2), column] for column in (1, 2))).axis == "method"
+
+
+@pytest.mark.parametrize("term", [fr.terms.Spline(0, 4), fr.terms.Bins(0, [0.5]), 0])
+def test_an_additive_fit_serves_as_a_truth(term):
+    x = np.linspace(0, 1, 50)
+    truth = fr.Method(fr.Conditional(fr.Additive([term]), fr.families.Gaussian(0.1)), fr.MLE()).fit(x, np.sin(6 * x))
+    X, y = fr.Joint(fr.designs.Uniform(1), truth).sample(500).arrays()
+    zero = fr.Conditional(fr.Linear(), truth.family).at([0.0])
+    noise = fr.Joint(fr.designs.Uniform(1), zero).sample(500).arrays()[1]
+    assert y == pytest.approx(truth.predict(X) + noise, abs=1e-12)
+
+
+def test_the_labels_of_a_short_logarithmic_axis_do_not_overlap():
+    pyplot = pytest.importorskip("matplotlib.pyplot")
+    P = fr.Joint(fr.designs.Gaussian(1), fr.Conditional(fr.Linear(), fr.families.Gaussian(1)).at([1]))
+    figure, ax = pyplot.subplots(figsize=(4, 3))
+    fr.studies.convergence("squared", P.truth, P, [50, 800], repeats=3).plot(ax)
+    figure.canvas.draw()
+    boxes = [label.get_window_extent() for label in ax.get_xticklabels(which="both") if label.get_text()]
+    pyplot.close(figure)
+    assert len(boxes) > 1 and all(box.count_overlaps(boxes) == 1 for box in boxes)

@@ -10,6 +10,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrisk._additive.basis import AdditiveBasis
 from fastrisk._bases import Architecture
 from fastrisk._data.arrays import check_rows, is_sparse, numeric, refuse_first, vector
 from fastrisk._data.dataset import ScoreFunction
@@ -186,7 +187,7 @@ class Joint(Synthetic):
         elif (inner := parametric(self.truth)) and isinstance(inner.basis, Architecture):
             model = inner.basis.model._compiled(self.design.d, inner.outputs)
             scored = self.design._sampler().scored_under(model, inner.params, inner.shift)
-        elif inner:
+        elif inner and not isinstance(inner.basis, AdditiveBasis):  # the sampler scores only dense features
             inputs = self.design._sampler()
             features = with_features(inputs, inner, self.design.d)
             scored = inputs.scored(None if features is inputs else features, inner.params, inner.shift, inner.outputs)

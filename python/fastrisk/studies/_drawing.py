@@ -65,7 +65,7 @@ def varied_settings(study: Plottable) -> dict[str, Floats]:
 
 
 def horizontal(ax: Any, name: str, grid: NDArray[Any], labels: tuple[str, ...] = ()) -> None:
-    from matplotlib.ticker import MaxNLocator
+    from matplotlib.ticker import LogLocator, MaxNLocator
 
     ax.set_xlabel(words(name))
     # Infinite values give the axis no extent.
@@ -76,6 +76,9 @@ def horizontal(ax: Any, name: str, grid: NDArray[Any], labels: tuple[str, ...] =
     elif name != "degree" and len(positive) and positive.max() >= 10 * positive.min():
         if len(positive) == len(grid):
             ax.set_xscale("log")
+            if positive.max() < 100 * positive.min():
+                # Matplotlib labels the minor ticks of so short an axis, and all of them would overlap.
+                ax.xaxis.set_minor_locator(LogLocator(subs=[3]))
         else:
             ax.set_xscale("symlog", linthresh=positive.min())
     elif grid.dtype.kind == "i":

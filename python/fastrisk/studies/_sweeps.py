@@ -22,6 +22,10 @@ def _leaves(value: Any, place: Place = ()) -> dict[Place, Any]:
     """The settings of a value, and the class of each of its parts."""
     if isinstance(value, Loss) and not is_dataclass(value):
         return {place: describe(value)}  # two objects of a user's class are not equal, even with equal settings
+    if isinstance(value, tuple) and any(map(is_dataclass, value)):
+        # The terms of a model. One that is a column's number is a name, and no setting.
+        terms = [_leaves(term if is_dataclass(term) else repr(term), (*place, str(k))) for k, term in enumerate(value)]
+        return {inner: leaf for term in terms for inner, leaf in term.items()}
     if not is_dataclass(value) or isinstance(value, Finite):
         return {place: value}
     parts = [_leaves(getattr(value, field.name), (*place, field.name)) for field in fields(value)]
