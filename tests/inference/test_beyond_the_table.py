@@ -114,6 +114,39 @@ def test_a_roughness_penalty_gives_the_posterior_and_tests_of_terms(rng):
     assert np.isnan(fit("squared", X, y, "l2", 0.1).summary(X, y).test("side")[2])
 
 
+def test_a_clustered_test_of_a_spline_holds_its_level(rng):
+    groups, model = np.arange(150).repeat(4), fr.Additive([Spline(0, 6), 1])
+    X, rejected = np.c_[rng.random(150)[groups], rng.random(600)], []
+    for _ in range(150):
+        y = rng.standard_normal(150)[groups] + 0.5 * rng.standard_normal(600)
+        f = fit("squared", X, y, "roughness", 1e-4, model=model)
+        summary = f.summary(X, y, groups=groups)
+        rejected.append([summary.test(0).p < 0.1, f.summary(X, y).test(0).p < 0.1])
+    clustered, posterior = np.mean(rejected, axis=0)
+    assert 0.02 < clustered < 0.16 and posterior > 0.4
+    assert summary.test(1) == approx((summary.z[-1] ** 2, 1, 2 * stats.t.sf(abs(summary.z[-1]), 149)))
+    y += np.sin(6 * X[:, 0])
+    f = fit("squared", X, y, "roughness", 1e-4, model=model)
+    assert f.summary(X, y, groups=groups).test(0).p < 1e-6
+    with pytest.raises(ValueError, match=r"10 clusters for each effective parameter.*there are 30"):
+        f.summary(X, y, groups=groups // 5).test(0)
+
+
+def test_a_spline_that_is_held_to_a_line_has_the_robust_test_of_a_slope(rng):
+    x = rng.random(200)
+    y = x * rng.standard_normal(200)
+    ours = fit("squared", x, y, "roughness", 1e6, model=fr.Additive([Spline(0, 6)])).summary(x, y, "HC3").test(0)
+    peer = sm.OLS(y, with_ones(x[:, None])).fit(cov_type="HC3", use_t=True)
+    assert ours == approx((peer.tvalues[1] ** 2, 1, peer.pvalues[1]), rel=1e-4)
+
+
+def test_posterior_errors_of_overdispersed_counts_have_a_note(rng):
+    x, model = rng.random(500), fr.Additive([Spline(0, 6)])
+    for y, is_doubted in [(rng.poisson(3, 500), False), (rng.negative_binomial(2, 0.4, 500), True)]:
+        f = fit("poisson", x, y, "roughness", "reml", model=model)
+        assert ("varies more" in repr(f.summary(x, y))) == is_doubted and f.summary(x, y, "HC3").note is None
+
+
 def test_an_unknown_term_is_refused():
     X, y = problem("squared", 20, 2)
     with pytest.raises(ValueError, match=r"'age'.*no (term|column)"):

@@ -37,6 +37,7 @@ def test_the_intercept_is_aliased_if_the_dependence_holds_the_constant():
     for X, names in [(np.c_[Z, 1 - Z[:, 1]], ("x1", "x2")), (np.c_[Z, np.full(50, 7.0)], ("x2",))]:
         summary = fit("squared", X, y).summary(X, y)
         assert summary.aliased == ("intercept", *names) and summary.stderr[1] == approx(peer("squared", Z, y).bse[1])
+        assert "intercept=False" in summary.note
 
 
 def test_nested_factors_keep_what_is_identified(rng):

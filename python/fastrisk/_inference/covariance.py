@@ -145,9 +145,11 @@ class Inference:
             return "posterior"
         if cov == "model":
             return cov
-        if plain_weights or (self.family and is_overdispersed(self.family, self.f, self.data, self.parameters)):
-            return "HC3"
-        return "model"
+        return "HC3" if plain_weights or self.is_overdispersed() else "model"
+
+    def is_overdispersed(self) -> bool:
+        """For unweighted or counted rows."""
+        return self.family is not None and is_overdispersed(self.family, self.f, self.data, self.parameters)
 
     def errors(self, cov: str) -> Errors:
         self._check()

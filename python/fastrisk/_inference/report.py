@@ -35,11 +35,16 @@ _UNDERSTATED = (
     "These errors are far below those of independent, equally noisy rows: {}. If a coefficient rests on one or two "
     "clusters or rows, as that of a level within a cluster does, its error and p are much too small."
 )
+_CONSTANT = "If X has its own column of ones, as a design matrix does, drop it or fit with intercept=False."
+_OVERDISPERSED = (
+    "y varies more than the family allows, so these errors and the p of a test are too small: use cov='HC3', or a "
+    "family that estimates the variance, such as NegativeBinomial() or the loss Tweedie(1) for counts."
+)
 
 
 def _check_request(fit: Outcome, cov: str, has_groups: bool) -> None:
     if cov not in ("auto", "model", "sandwich", "HC1", "HC3", "clustered"):
-        raise ValueError(f"cov must be 'auto', 'model', 'sandwich', 'HC1', 'HC3' or 'clustered', not {cov!r}")
+        raise ValueError(f"cov must be 'auto', 'model', 'sandwich' (HC0), 'HC1', 'HC3' or 'clustered', not {cov!r}")
     if has_groups and cov in ("model", "HC3"):
         raise ValueError(f"cov={cov!r} takes the rows as independent: leave out cov, or leave out groups")
     if cov == "clustered" and not has_groups:
@@ -80,7 +85,8 @@ def summarize(fit: Outcome, X: Any, y: Any, cov: str, sample_weight: Any, offset
     names += fit.feature_names or tuple(f"{letter}{j}" for j in range(len(estimate) - has_intercept))
     estimate = estimate if outputs > 1 else estimate[:, 0]
 
-    chosen = inference.choose(cov, has_plain_weights(rows, data))
+    plain_weights = has_plain_weights(rows, data)
+    chosen = inference.choose(cov, plain_weights)
     stderr, flagged, variances = estimate * np.nan, {}, None
     try:
         errors = inference.errors(chosen)
@@ -88,6 +94,10 @@ def summarize(fit: Outcome, X: Any, y: Any, cov: str, sample_weight: Any, offset
         judged = errors.variances.terms
         stderr, flagged = np.sqrt(judged.variance).reshape(estimate.shape), _flagged(judged, names)
         notes = [_CAUSES[cause].format(listed(found)) for cause, found in flagged.items()]
+        if has_intercept and "intercept" in flagged.get("aliased", ()):
+            notes.append(_CONSTANT)
+        if (cov, chosen) == ("auto", "posterior") and not plain_weights and inference.is_overdispersed():
+            notes.append(_OVERDISPERSED)
         if errors.understated is not None and errors.understated.any():
             notes.append(_UNDERSTATED.format(listed(_named(errors.understated, names))))
         if errors.cov != chosen:

@@ -22,6 +22,9 @@ from fastrisk._values import Floats, real
 
 MATRICES = 3
 """Forming the covariance holds so many matrices of its size."""
+CLUSTERS_PER_PARAMETER = 10
+"""A smooth fit follows its clusters' noise, which their sandwich then misses. With so many clusters, simulated tests at
+5% of a spline in a column of the clusters rejected in up to 8% of samples, and with half as many in up to 18%."""
 RATIOS: dict[Link | None, str] = {Link.LOG: "rate_ratio", Link.LOGIT: "odds_ratio"}
 """What the exponential of a coefficient is."""
 
@@ -36,7 +39,7 @@ class Summary:
         estimate: The intercept and the coefficients.
         stderr: Their standard errors. NaN where classical errors are not valid, and `note` then says why.
         cov: `"model"`, `"HC1"`, `"HC3"`, `"sandwich"` (HC0), `"clustered"`, or `"posterior"` (Laplace's approximation,
-            under a ridge).
+            under a ridge or a roughness penalty).
         df: The degrees of freedom of `z`. Infinite unless a dispersion was estimated.
         n: The rows of positive weight, or the sum of the `Counts`.
         log_likelihood: NaN for a loss that is no likelihood.
@@ -153,9 +156,8 @@ class Summary:
 
         Returns:
             The named tuple `(statistic, df, p)`. The statistic is F where a scale was estimated, with `df` and
-            `summary.df` degrees of freedom, and otherwise chi-squared. Under a roughness penalty with posterior
-            errors the test is approximate, and a spline's `df` is its effective one. Any other penalised fit has a
-            `p` of NaN.
+            `summary.df` degrees of freedom, and otherwise chi-squared. Under a roughness penalty the test is
+            approximate, and a spline's `df` is fractional. Any other penalty biases the estimates, so `p` is NaN.
 
         Examples:
             >>> import pandas as pd
@@ -170,9 +172,19 @@ class Summary:
         rows = np.unique(np.array([row for one in terms for row in self._rows_of(one)], np.intp))
         if self._variances is None:
             return Test(math.nan, 0, math.nan)
-        is_smooth = self._has_roughness and self.cov == "posterior"
-        found = wald(self._variances, rows, self.df, is_smooth)
-        return found._replace(p=math.nan) if self.penalised and not is_smooth else found
+        if self._has_roughness and self.penalised and self.clusters:
+            self._require_many_clusters()
+        found = wald(self._variances, rows, self.df, self._has_roughness)
+        return found._replace(p=math.nan) if self.penalised and not self._has_roughness else found
+
+    def _require_many_clusters(self) -> None:
+        needed = math.ceil(CLUSTERS_PER_PARAMETER * self.parameters)
+        if min(self.clusters) < needed:
+            raise ValueError(
+                f"under a roughness penalty, a clustered test needs {CLUSTERS_PER_PARAMETER} clusters for each "
+                f"effective parameter, or p is too small. That is {needed:,}, and there are {min(self.clusters):,}: "
+                "use splines of fewer knots, with no penalty, or compare fits by cross_validate(groups=...)"
+            )
 
     def _rows_of(self, term: Any) -> list[int]:
         first = len(self.names) - self._f._layout.size

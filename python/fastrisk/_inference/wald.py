@@ -70,7 +70,7 @@ def _in_stable_basis(variances: Variances, rows: NDArray[np.intp]) -> Variances:
 def wald(variances: Variances, rows: NDArray[np.intp], residual_df: float, is_smooth: bool) -> Test:
     """Tests the combinations of these rows of the estimates that have an error. With none, the statistic is NaN.
 
-    `is_smooth` says that the covariance is the posterior's under a roughness penalty.
+    `is_smooth` says that the penalty is roughness.
     """
     from scipy.special import chdtrc, fdtrc
 
@@ -125,17 +125,23 @@ def _contrasts(variances: Variances, chosen: NDArray[np.intp]) -> Floats:
     return np.asarray(null_space((flat / units).T, LEAST_SINGULAR_VALUE) / units)
 
 
-def _satterthwaite(variances: Variances, directions: Floats) -> tuple[float, float]:
-    """If a smooth term has no effect, its statistic is about the first result times a chi-squared with the second as
-    its degrees of freedom. `directions` are the term's, in the basis and of unit posterior variance."""
+def _satterthwaite(variances: Variances, directions: Floats, errors: Floats) -> tuple[float, float]:
+    """If a smooth term has no effect, its sum of squares along `directions` is about the first result times a
+    chi-squared with the second as its degrees of freedom.
+
+    The directions are the term's, in the basis, and make the inverse Hessian the identity. `errors` is the covariance
+    along them. A sandwich is not inverted, as in Rao and Scott's (1984) second-order correction: the penalty leaves
+    it almost no variance along the roughest directions.
+    """
     basis = variances.inverse.left
     ridge = np.append(variances.ridge, 0).repeat(variances.f.outputs)
     moves = basis @ directions[: basis.shape[1]]
-    # For a given lam, the variance over repeated samples is F = I − P, where P is the penalty's share of the precision.
-    # As in Wood (2013), 2F − F² takes its place, which allows for the choice of lam.
-    penalty = (moves.T * ridge) @ moves
-    shares = np.eye(len(penalty)) - penalty @ penalty
-    total, squares = float(np.trace(shares)), float((shares**2).sum())
+    penalty, identity = (moves.T * ridge) @ moves, np.eye(len(errors))
+    # For a given lam, the variance over repeated samples is the sandwich, or under the model F = I − P, where P is the
+    # penalty's share of the precision. As in Wood (2013), the factor 2 − F allows for the choice of lam.
+    is_sandwich = variances.errors is not variances.inverse
+    shares = (errors if is_sandwich else identity - penalty) @ (identity + penalty)
+    total, squares = float(np.trace(shares)), float((shares * shares.T).sum())
     return squares / total, total**2 / squares
 
 
@@ -156,11 +162,14 @@ def _by_whitening(
     q, r = np.linalg.qr(left.T @ contrasts)
     half = solve_triangular(r, contrasts.T @ right, trans="T") @ q
     values, vectors = np.linalg.eigh((half + half.T) / 2)
+    whitened = vectors.T @ solve_triangular(r, contrasts.T @ estimate, trans="T")
+    if is_smooth and variances.is_penalised(chosen) and values[-1] > 0:
+        # Two-way clusters may give negative variances, which count as zeros (Cameron, Gelbach and Miller 2011).
+        scale, df = _satterthwaite(variances, q @ vectors, np.diag(np.maximum(values, 0)))
+        return float(whitened @ whitened) / scale, df
     if values[0] <= LEAST_VARIANCE * values[-1]:
         raise ValueError(f"these {len(values):,} coefficients have no joint test: {_SINGULAR}")
-    whitened = vectors.T @ solve_triangular(r, contrasts.T @ estimate, trans="T")
-    scale, df = _satterthwaite(variances, q) if is_smooth and variances.is_penalised(chosen) else (1, len(values))
-    return float((whitened**2 / values).sum()) / scale, df
+    return float((whitened**2 / values).sum()), len(values)
 
 
 def _by_woodbury(variances: Variances, estimate: Floats, chosen: NDArray[np.intp]) -> tuple[float, int]:
