@@ -104,6 +104,8 @@ class Risk:
 
     def __repr__(self) -> str:
         source = f"n={self.n:,}" if self.method == "sample" else self.method.replace("_", " ")
+        if math.isnan(self.stderr) and math.isfinite(self.value) and Shape(*self._shape).clusters:
+            source += ", too few groups for a standard error"
         if not (0 < self.stderr < math.inf and math.isfinite(self.value)):
             return f"{self.value:.10g} ({source})"
         # The value keeps the digits that two of its error justify.

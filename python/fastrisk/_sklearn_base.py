@@ -214,6 +214,8 @@ class RiskEstimator(BaseEstimator):  # type: ignore[misc]
     def _method(self, loss: Loss) -> Method:
         if self.penalty is None and self.lam:
             raise ValueError(f"lam is {self.lam!r}, but there is no penalty: set penalty='l2', or another")
+        if self.penalty is not None and self.lam is None:
+            raise ValueError(f"lam is missing: the penalty {self.penalty!r} needs a weight, such as lam=1e-3")
         strategy = ERM(loss) if self.penalty is None else SRM(loss, self.penalty, self.lam, self.standardize)
         return Method(Linear() if self.model is None else self.model, strategy, self.algorithm)
 

@@ -51,7 +51,10 @@ class Specification(Value):
         if family and not family._has_likelihood:
             return f"{family!r} has no likelihood to fit: it serves only as the family of a truth"
         if family and not isinstance(loss, Log):
-            return f"a Conditional is fitted under log loss: use MLE() or MAP(prior), or {loss!r} on {self._scores!r}"
+            return (
+                "a Conditional is fitted under log loss: use MLE(), MAP(prior) or the loss 'log', "
+                f"or else {loss!r} on {self._scores!r}"
+            )
         if reason := self._objection_to_roughness():
             return reason
         if (

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 from fastrisk import _fastrisk
 from fastrisk._fastrisk import CompiledLoss, Data
-from fastrisk._links import BERNOULLI_LINKS, PROBABILITY_LINKS, Link
+from fastrisk._links import BERNOULLI_LINKS, OTHER_BERNOULLI_LINKS, PROBABILITY_LINKS, Link
 from fastrisk._values import Floats, Value, named, real
 
 __all__ = [
@@ -361,6 +361,8 @@ class Gamma(Family):
 
 def as_family(family: Family | str) -> Family:
     """A family, given as one or by name."""
+    if isinstance(family, str) and family in OTHER_BERNOULLI_LINKS:
+        raise ValueError(f"{family!r} is a link, and not a family: use fr.families.Bernoulli({family!r})")
     names: dict[str, type[Family]] = {
         cls.__name__.lower(): cls for cls in (Gaussian, Laplace, Bernoulli, Categorical, Poisson, Gamma)
     }

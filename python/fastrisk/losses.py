@@ -286,10 +286,18 @@ class Tweedie(_BuiltIn):
 REGISTRY = {cls.name: cls for cls in _BuiltIn.__subclasses__()}
 """Every built-in loss, by name."""
 _NAMED = {name: cls for name, cls in REGISTRY.items() if not cls.__match_args__}
+_FAMILIES = {
+    "negative_binomial": "NegativeBinomial()",
+    "probit": "Bernoulli('probit')",
+    "cloglog": "Bernoulli('cloglog')",
+}
+"""The generalised linear models that have a family and no loss of their own."""
 
 
 def as_loss(loss: Loss | str) -> Loss:
     """A loss, given as one or by name."""
     if isinstance(loss, str) and loss == "auc":
         raise ValueError("AUC is no mean of losses: use fr.auc(y, score), or loss='auc' in cross_validate and select")
+    if isinstance(loss, str) and loss in _FAMILIES:
+        raise ValueError(f"{loss!r} is not a loss: fit Conditional(model, fr.families.{_FAMILIES[loss]}) by MLE()")
     return named("loss", loss, Loss, _NAMED)

@@ -58,6 +58,7 @@ def test_a_search_over_a_pipeline_in_processes():
     ("estimator", "message"),
     [
         (RiskRegressor(lam=1), "no penalty"),
+        (RiskRegressor(penalty="l2"), "'l2' needs a weight"),
         (RiskRegressor("hinge"), "RiskClassifier"),
         (RiskClassifier("gamma"), "RiskReg"),
     ],

@@ -128,6 +128,8 @@ GAUSSIAN = fr.Conditional(fr.Linear(), "gaussian")
         (lambda: fr.Method(fr.Linear(), fr.MLE()), r"use Conditional\(Linear"),
         (lambda: fr.Method(fr.Linear(), fr.MAP(priors.Gaussian(1))), "use Conditional"),
         (lambda: fr.Method(GAUSSIAN, fr.ERM("squared")), r"use MLE\(\)"),
+        (lambda: fr.ERM("negative_binomial"), r"Conditional\(model, fr.families.NegativeBinomial"),
+        (lambda: fr.Conditional(fr.Linear(), "probit"), r"Bernoulli\('probit'\)"),
         (lambda: fr.Method(GAUSSIAN, fr.MAP(priors.Gaussian(1))), "must be given.*sd"),
         (lambda: fr.Method(fr.Conditional("linear", "bernoulli"), fr.MAP(priors.Beta(2, 2))), "Constant"),
         (lambda: fr.Method(fr.Linear(), fr.ERM("perceptron"), "newton"), "use Auto, SGD or GD"),

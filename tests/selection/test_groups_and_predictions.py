@@ -103,6 +103,17 @@ def test_partitions_get_the_folds_of_memory(source, tmp_path, rng):
         )
 
 
+def test_too_few_held_out_groups_say_why_there_is_no_error():
+    (X, y), site = problem("logistic", 90, 2), np.arange(90) % 3
+    for settings in [{"folds": 0.3}, {"folds": 3, "loss": "auc"}]:
+        risk = fr.cross_validate(LOGISTIC, X, y, groups=site, **settings)
+        assert np.isnan(risk.stderr) and "too few groups for a standard error" in repr(risk)
+    assert "too few" not in repr(fr.cross_validate(LOGISTIC, X, y, 3, groups=site))
+    with pytest.warns(UserWarning, match="rule='1se' takes the best score"):
+        chosen = fr.select([MEAN, OLS], X, y, folds=0.3, rule="1se", groups=site)
+    assert chosen.index == chosen.scores.argmin() and "grid" not in repr(chosen)
+
+
 @pytest.mark.parametrize(
     ("groups", "message"),
     [

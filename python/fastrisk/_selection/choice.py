@@ -93,7 +93,7 @@ class Selection:
 
     def __repr__(self) -> str:
         winner = repr(self.methods[self.index]) if self.lam is None else f"lam={self.lam:.4g}"
-        edge = ", at the edge of the grid" if self.at_edge else ""
+        edge = ", at the edge of the grid" if self.at_edge and self.lams is not None else ""
         risk = f"; nested risk {self.risk!r}" if self.risk else ""
         return (
             f"<Selection: {winner}{edge}, of {len(self.scores)} candidates by {self.scheme}, rule {self.rule!r}{risk}>"
@@ -122,6 +122,8 @@ def _choose(
             break
     index = int(np.nanargmin(risks))
     if rule == "1se":
+        if within is None and np.isfinite(risks[index]) and np.isnan(stderrs[index]):
+            warn("too few rows or groups are held out for a standard error, so rule='1se' takes the best score")
         index = int(np.argmax(risks <= risks[index] + np.nan_to_num(stderrs[index])))
     (learner, best), lams = candidates.refit(index), candidates.lams
     lam, at_edge = None if lams is None else float(lams[index]), len(scores) > 1 and index in (0, len(scores) - 1)
