@@ -56,3 +56,10 @@ def test_a_sample_of_a_frame(call, offset):
 def test_a_sample_takes_no_other_columns(call):
     with pytest.raises(TypeError, match="carries all its own data"):
         call(fr.Empirical(X, rows.label).sample(300), sample_weight=rows.weight)
+
+
+@every_call
+def test_a_scan_says_where_its_other_columns_go(call, tmp_path):
+    rows.to_parquet(tmp_path / "rows.parquet")
+    with pytest.raises(TypeError, match="name their columns in scan_parquet"):
+        call(fr.scan_parquet(tmp_path / "rows.parquet", "label", columns=INPUTS), offset=rows.weight)

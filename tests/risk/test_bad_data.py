@@ -100,6 +100,8 @@ def test_class_without_a_score(label):
     "change, message",
     [
         ({"X": np.zeros((4, 3, 1))}, "X must .* 3 dimensions"),
+        ({"X": "rows.parquet"}, r"not a single str: .*scan_parquet\(path\)"),
+        ({"X": {"a": [1, 2, 3, 4]}}, "not a single dict: pass an array or a data frame"),
         ({"X": [[1, 2, 3], [1], [1], [1]]}, "X is not rectangular"),
         ({"X": np.zeros((4, 3), complex)}, "X must hold real numbers"),
         ({"X": np.full((4, 3), "1")}, "X must hold real numbers, not text"),

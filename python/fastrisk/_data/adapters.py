@@ -44,7 +44,8 @@ def computed(values: Any) -> Any:
 def _adapted(X: Any, y: Any, sample_weight: Any, offset: Any) -> Dataset:
     if isinstance(X, Dataset | LazySample):
         if y is not None or sample_weight is not None or not isinstance(offset, Real | None):
-            raise TypeError(f"X, {X!r}, carries all its own data: leave out y, sample_weight and offset")
+            hint = ", and name their columns in scan_parquet" if isinstance(X, Partitioned) else ""
+            raise TypeError(f"X, {X!r}, carries all its own data: leave out y, sample_weight and offset{hint}")
         return _sampled(X, offset) if isinstance(X, LazySample) else _with_one_offset(X, offset)
     if is_dask(X):
         if isinstance(offset, Real):

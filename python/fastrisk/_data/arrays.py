@@ -108,7 +108,9 @@ def as_array(name: str, values: Any) -> NDArray[Any]:
         raise ValueError(f"{name} is not rectangular: {error}") from None
     if not 1 <= array.ndim <= 2:
         found = f"{array.ndim} dimensions" if array.ndim else f"a single {type(values).__name__}"
-        hint = ": pass the column itself, not its name" if isinstance(values, str) and name != "X" else ""
+        hint = ": pass the column itself, not its name" if isinstance(values, str) else ""
+        if name == "X":
+            hint = "" if array.ndim else ": pass an array or a data frame, or scan_parquet(path) for Parquet files"
         raise ValueError(f"{name} must be an array of 1 or 2 dimensions, not {found}{hint}")
     if array.ndim == 2 and isinstance(values, list | tuple) and any(hasattr(row, "recordmask") for row in values):
         values = np.ma.array(values)
