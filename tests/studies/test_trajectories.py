@@ -138,6 +138,14 @@ def test_drawn_gradients_have_the_law_of_real_ones():
         assert abs(z_scores(real**power - drawn**power, 0)).max() < 4
 
 
+@pytest.mark.parametrize("d", range(1, 9))
+@pytest.mark.parametrize("size", [1.0, 0.3, 7e5])
+def test_a_drawn_gradient_where_the_error_is_parallel_to_the_truth(d, size):
+    """From zero, a step of 1/4 on a huge batch halves the error."""
+    study = trajectory(SLOPES, SQUARED, SGD(10**12, 0.25), world(coef=[size] * d), [1e12], 2, shortcut=True)
+    close(study["excess_risk"].ravel(), [d * size**2 / 4] * 2, 1e-4)
+
+
 def test_early_stopping_on_a_trillion_rows():
     study = trajectory(SLOPES, SQUARED, GD(0.25), world(), [1e12, 3e12, 1e14], 300, n=1e12, shortcut=True)
     close(study["excess_risk"][0, 0, :2], [2.25 / 4, 2.25 / 64], 1e-4)

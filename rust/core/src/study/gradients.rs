@@ -38,6 +38,20 @@ fn normalise(vector: &mut [f64]) -> f64 {
     length
 }
 
+/// Removes a vector's part along a unit vector, and returns that part. This is Kahan's "twice is enough": the second
+/// round removes the rounding of the first, and if that was most of what was left, the two vectors were parallel.
+fn orthogonalise(vector: &mut [f64], unit: &[f64]) -> f64 {
+    let parts = [(); 2].map(|()| {
+        let part = dot(unit, vector);
+        axpy(-part, unit, vector);
+        part
+    });
+    if dot(vector, vector) < parts[1] * parts[1] {
+        vector.fill(0.0);
+    }
+    parts[0] + parts[1]
+}
+
 fn normals(stream: Stream, slot: u32, count: usize) -> Vec<f64> {
     let mut values = vec![0.0; 2 * padded(count.div_ceil(2))];
     let (first, second) = values.split_at_mut(padded(count.div_ceil(2)));
@@ -75,16 +89,8 @@ impl Gradients<'_> {
         let mut first = whitened(self.factor, self.truth[..columns].to_vec());
         let mut second =
             whitened(self.factor, params.iter().zip(&self.truth[..columns]).map(|(w, truth)| w - truth).collect());
-        let (length, mut along) = (normalise(&mut first), 0.0);
-        // The second round removes what rounding has left of the first direction.
-        for _ in 0..2 {
-            let part = dot(&first, &second);
-            axpy(-part, &first, &mut second);
-            along += part;
-        }
-        if columns == 1 && length > 0.0 {
-            second.fill(0.0);
-        }
+        let length = normalise(&mut first);
+        let along = orthogonalise(&mut second, &first);
         let across = normalise(&mut second);
         let (sums, squares) = match self.plane {
             Plane::LeastSquares(sd) => {
