@@ -96,3 +96,15 @@ def test_no_law_is_drawn_for_a_shape_that_the_counts_cannot_tell_from_infinity()
     P = fr.Joint(fr.designs.Gaussian(1), at(NegativeBinomial(200), 0.5, 0.0))
     method = fr.Method(fr.Conditional(fr.Linear(), NegativeBinomial()), fr.MLE())
     assert not fr.studies.learning_curve(method, P, [1000], repeats=2).laws
+
+
+@pytest.mark.parametrize(("true", "own"), [("probit", "probit"), ("cloglog", "logit"), ("logit", "cloglog")])
+@pytest.mark.parametrize("spread", [0.01, 0.3, 0.9, 1.5])
+def test_a_column_that_the_truth_ignores(true, own, spread):
+    """The trapezoidal rule is exact to rounding for an analytic function under a normal density."""
+    x, other = np.meshgrid(*[np.linspace(-12, 12, 301)] * 2)
+    mass = stats.norm.pdf(x) * stats.norm.pdf(other) * 0.08**2
+    errors = CDFS[own].cdf(0.9 * x + spread * other - 0.4) - CDFS[true].cdf(x - 0.5)
+    P = fr.Joint(fr.designs.Gaussian(2), fr.Conditional(fr.Linear(), Bernoulli(true)).at([1.0, 0.0], -0.5))
+    f = fr.Conditional(fr.Linear(), Bernoulli(own)).at([0.9, spread], -0.4)
+    assert fr.excess_risk("squared", f, P).value == approx((mass * errors**2).sum(), rel=1e-9)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from fastrisk._population.pointwise import Pointwise
 from fastrisk._population.quadrature import (
     TOLERANCE,
     Estimate,
+    hermite_means,
     integrate,
     integrate_each,
     normal_density,
@@ -40,6 +41,8 @@ Range = tuple[float, float]
 ANY_VALUE, NOT_NEGATIVE = (-math.inf, math.inf), (0.0, math.inf)
 ACCURACY = 1e-10
 """The documented relative accuracy of a quadrature."""
+HERMITE_AGREEMENT = ACCURACY / 10
+"""The finer of two Gauss-Hermite rules that agree this well is within that accuracy."""
 MOST_AXES = 2048
 """The most columns for which a linear error is integrated exactly, from a matrix of 2d × d inputs."""
 
@@ -236,6 +239,31 @@ def _row_sums(values: Floats) -> Floats:
     return np.asarray(np.ascontiguousarray(values).sum(axis=1))
 
 
+def _spread(term: Term, z: Floats, sd: float, t: Floats, rows: Any, eta: Floats) -> Floats:
+    """The term at z + sd·η, with a row of η for each of these places in z and t."""
+    return term((z[rows] + sd * eta).ravel(), np.repeat(t[rows], eta.shape[1])).reshape(eta.shape)
+
+
+def _by_panels(point: Pointwise, term: Term, z: Floats, sd: float, t: Floats, tolerance: float) -> Floats:
+    """The mean of the term at each z plus normal noise."""
+    # An exponential loss moves the integrand's mass into the tails, so the range grows with the spread.
+    beyond = np.arange(11.0, min(9 + 3 * sd, 37), 3)
+    base = np.concatenate([-beyond[::-1], [-9, -4, 0, 4, 9], beyond])
+    splits = np.array([(kink - z) / sd for kink in point.kinks(t)]).reshape(-1, len(z)).T
+    edges = np.sort(np.hstack([np.tile(base, (len(z), 1)), splits.clip(base[0], base[-1])]))
+    terms = partial(_spread, term, z, sd, t)
+
+    def integrand(rows: Any, eta: Floats) -> Floats:
+        return weighted(normal_density(eta), terms(rows, eta))
+
+    means = np.asarray(integrate_each(integrand, edges, tolerance=tolerance)[0])
+    if len(lost := np.flatnonzero(means == math.inf)):
+        found, errors = past_overflow(lambda rows, eta: terms(lost[rows], eta), edges[lost])
+        # The outer integral cannot carry these errors, so it takes only the means that have none to speak of.
+        means[lost] = np.where(errors <= ACCURACY * found, found, math.inf)
+    return means
+
+
 def _on_plane(point: Pointwise, pair: Floats, term: Term, is_regret: bool) -> Estimate:
     """Over jointly normal scores: ξ moves both, and η only the hypothesis."""
     mean, sd, bias, along, across = map(float, pair)
@@ -251,25 +279,13 @@ def _on_plane(point: Pointwise, pair: Floats, term: Term, is_regret: bool) -> Es
             return term(z, t)
         if is_regret and (smoothed_regret := point.smoothed_regret(z, across, t)) is not None:
             return smoothed_regret
-        # An exponential loss moves the integrand's mass into the tails, so the range grows with the spread.
-        beyond = np.arange(11.0, min(9 + 3 * across, 37), 3)
-        base = np.concatenate([-beyond[::-1], [-9, -4, 0, 4, 9], beyond])
-        splits = np.array([(kink - z) / across for kink in point.kinks(t)]).reshape(-1, len(z)).T
-        edges = np.sort(np.hstack([np.tile(base, (len(z), 1)), splits.clip(base[0], base[-1])]))
-
-        def terms(rows: Any, eta: Floats) -> Floats:
-            return term((z[rows] + across * eta).ravel(), np.repeat(t[rows], eta.shape[1])).reshape(eta.shape)
-
-        def integrand(rows: Any, eta: Floats) -> Floats:
-            return weighted(normal_density(eta), terms(rows, eta))
-
-        # Where the spread is tiny, the rounding of z limits the accuracy, and halving panels cannot improve it.
+        # Where the spread is tiny, the rounding of z limits the accuracy, and more nodes cannot improve it.
         rounding = min(1e-15 * max(abs(z).max(), 1) / across, 1e-7)
-        means = np.asarray(integrate_each(integrand, edges, tolerance=TOLERANCE + rounding)[0])
-        if len(lost := np.flatnonzero(means == math.inf)):
-            found, errors = past_overflow(lambda rows, eta: terms(lost[rows], eta), edges[lost])
-            # The outer integral cannot carry these errors, so it takes only the means that have none to speak of.
-            means[lost] = np.where(errors <= ACCURACY * found, found, math.inf)
+        means = np.full(len(z), math.nan)
+        if point.is_analytic and across <= point.rule.scale:
+            means = hermite_means(partial(_spread, term, z, across, t), len(z), HERMITE_AGREEMENT + rounding)
+        if (left := np.isnan(means)).any():
+            means[left] = _by_panels(point, term, z[left], across, t[left], TOLERANCE + rounding)
         return means
 
     finest = min(point.rule.scale, across or 1, steepest) / steepest

@@ -274,3 +274,8 @@ class Pointwise:
     @property
     def is_smooth(self) -> bool:
         return self.truth.link in (Link.IDENTITY, Link.LOG) and not self.kinks(np.zeros(1))
+
+    @property
+    def is_analytic(self) -> bool:
+        """Whether the regret is an analytic function of the hypothesis's score."""
+        return self.rule.is_analytic and self.transform != "log"

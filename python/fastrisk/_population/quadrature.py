@@ -25,6 +25,8 @@ MOST_KINKS = 16
 """A slope with more rough panels than this is taken to be rough everywhere."""
 MOST_ROOTS = 100
 """Beyond so many kinks, halving finds them as cheaply as a search for roots."""
+HERMITE_NODES = 16, 24
+"""The coarser rule checks the finer. Both are exact to rounding for eˣ."""
 REFERENCE_DEPTH, POLE_DEPTH, POLE_MARGIN = 12, 26, 10
 """Past `POLE_DEPTH` halvings, unsettled mass marks a pole if it has fallen 2**`POLE_MARGIN` times more slowly
 since `REFERENCE_DEPTH` than it would around a jump."""
@@ -53,6 +55,22 @@ def _lobatto() -> tuple[Floats, Floats]:
     nodes = np.concatenate([[-1], legendre.deriv().roots().real, [1]])
     nodes[1:-1] -= legendre.deriv()(nodes[1:-1]) / legendre.deriv(2)(nodes[1:-1])
     return ((nodes + 1) / 2).clip(1e-12, 1 - 1e-12), 1 / (17 * 16 * legendre(nodes) ** 2)
+
+
+@cache
+def _hermite(count: int) -> tuple[Floats, Floats]:
+    nodes, weights = np.polynomial.hermite_e.hermegauss(count)
+    return nodes, weights / math.sqrt(math.tau)
+
+
+def hermite_means(functions: Functions, count: int, tolerance: float) -> Floats:
+    """The Gauss-Hermite means of so many analytic functions of a standard normal variate. NaN where two rules differ."""
+    rows = np.arange(count)[:, None]
+    coarse, fine = (
+        (functions(rows, np.tile(nodes, (count, 1))) * weights).sum(axis=1)
+        for nodes, weights in map(_hermite, HERMITE_NODES)
+    )
+    return np.where(abs(fine - coarse) <= tolerance * np.fmin(abs(fine), abs(coarse)), fine, math.nan)
 
 
 def panels(edges: Floats) -> tuple[Floats, Floats]:

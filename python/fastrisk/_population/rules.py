@@ -30,6 +30,8 @@ class Rule:
     is_costly = False
     """Whether the Bayes score has to be searched for."""
     knows_kinks = True
+    is_analytic = False
+    """Whether the regret is an analytic function of z."""
     scale = 1.0
     """The distance in z over which the regret bends."""
 
@@ -95,6 +97,8 @@ def _log_losses(t: Floats) -> Floats:
 
 class CrossEntropy(Rule):
     """Logistic and softmax loss, whose regret is the Kullback-Leibler divergence."""
+
+    is_analytic = True
 
     def bayes(self, t: Floats) -> Floats:
         if t.ndim == 1:
@@ -207,6 +211,7 @@ class Deviance(Rule):
     """Losses that the mean of y minimises. The regret is the loss against that mean."""
 
     NAMES = ("squared", "poisson", "gamma", "tweedie", "negative_binomial")
+    is_analytic = True
 
     @property
     def _power(self) -> float:
