@@ -14,6 +14,7 @@ mod row;
 mod scattered;
 pub mod single;
 mod sparse;
+mod square;
 mod tile;
 mod triangle;
 mod walk;
@@ -28,6 +29,7 @@ pub use moments::{Moments, add_moments};
 pub use panel::Panels;
 pub use scattered::{add_combination, add_dots};
 pub use sparse::{Indices, Sparse, SparseScratch};
+pub use square::SparseSquare;
 pub use tile::Tile;
 pub use triangle::add_to_triangle;
 

@@ -2,7 +2,7 @@
 
 use faer::{Mat, MatRef};
 
-use crate::kernel::{Block, DenseColumns};
+use crate::kernel::{Block, DenseColumns, SparseSquare};
 
 /// Dense values are multiplied in runs of this many, which is a cache line.
 const RUN: usize = 8;
@@ -21,6 +21,7 @@ pub struct SparseRow {
     /// The other places and values. The places ascend.
     entries: Vec<(usize, f64)>,
     dense_sums: Option<DenseColumns>,
+    square: SparseSquare,
 }
 
 impl SparseRow {
@@ -56,17 +57,14 @@ impl SparseRow {
         }
     }
 
-    /// Adds weight·x·xᵀ to the lower triangle. The dense columns wait for `finish`.
+    /// Adds weight·x·xᵀ to the lower triangle, and may write above it. The dense columns wait for `finish`.
     #[inline]
     pub fn add_square(&mut self, weight: f64, matrix: &mut Mat<f64>) {
         if self.dense_count > 0 {
             let sums = self.dense_sums.get_or_insert_with(|| DenseColumns::new(self.dense_count, matrix.nrows()));
             sums.add(weight, &self.dense, &self.entries);
         }
-        for (at, (place, x)) in self.entries.iter().enumerate() {
-            let (column, scaled) = (matrix.col_as_slice_mut(*place), weight * x);
-            self.entries[at..].iter().for_each(|(other, x)| column[*other] += scaled * x);
-        }
+        self.square.add(weight, &self.entries, matrix);
     }
 
     pub fn finish(self, matrix: &mut Mat<f64>) {

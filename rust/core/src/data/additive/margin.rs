@@ -6,10 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Inputs;
 use crate::kernel::SparseScratch;
-use crate::simd::dispatch;
+use crate::simd::{Simd, V, dispatch, inlined, map};
 
 /// So many rows look for their pieces together.
-const RUN: usize = 64;
+const RUN: usize = 32;
+/// Up to so many breaks, comparing a vector of values with all of them is faster than a binary search for each.
+const FEW_BREAKS: usize = 48;
 /// Mixed features are summed in runs of this many, which fill a vector register.
 const LANES: usize = 4;
 
@@ -77,12 +79,12 @@ impl Margin {
                 }
             }
             Self::Levels(levels) => levels.write(inputs.of(levels.input), first, out),
-            Self::Spline(spline) => dispatch!(|_| match spline.order {
-                2 => spline.write::<2>(inputs.of(spline.input), first, out),
-                3 => spline.write::<3>(inputs.of(spline.input), first, out),
-                4 => spline.write::<4>(inputs.of(spline.input), first, out),
-                5 => spline.write::<5>(inputs.of(spline.input), first, out),
-                _ => spline.write::<6>(inputs.of(spline.input), first, out),
+            Self::Spline(spline) => dispatch!(|simd| match spline.order {
+                2 => spline.write::<2>(simd, inputs.of(spline.input), first, out),
+                3 => spline.write::<3>(simd, inputs.of(spline.input), first, out),
+                4 => spline.write::<4>(simd, inputs.of(spline.input), first, out),
+                5 => spline.write::<5>(simd, inputs.of(spline.input), first, out),
+                _ => spline.write::<6>(simd, inputs.of(spline.input), first, out),
             }),
         }
     }
@@ -188,10 +190,24 @@ impl Spline {
         !self.mixing.is_empty()
     }
 
-    /// The piece of each value. The binary searches go in step, so that none waits for its own last comparison.
+    /// The piece of each value, which is the number of breaks that do not exceed it.
     #[inline(always)]
-    fn locate(&self, inputs: &[f64]) -> [usize; RUN] {
+    fn locate<S: Simd>(&self, simd: S, inputs: &[f64]) -> [usize; RUN] {
         let (mut pieces, mut left) = ([0; RUN], self.breaks.len() + 1);
+        if self.breaks.len() <= FEW_BREAKS {
+            let mut counts = [0.0; RUN];
+            let count = inlined!(|[x]: [V<S>; 1]| {
+                let (mut count, zero, one) = (x.constant(0.0), x.constant(0.0), x.constant(1.0));
+                for edge in &self.breaks {
+                    count = count + x.lt(*edge).select(zero, one);
+                }
+                [count]
+            });
+            map(simd, [inputs], [&mut counts[..inputs.len()]], count);
+            pieces.iter_mut().zip(counts).for_each(|(piece, count)| *piece = count as u8 as usize);
+            return pieces;
+        }
+        // The binary searches go in step, so that none waits for its own last comparison.
         while left > 1 {
             let half = left / 2;
             let breaks = &self.breaks[half - 1..];
@@ -209,27 +225,35 @@ impl Spline {
         let stride = 2 + ORDER * ORDER;
         let (frame, powers) = self.pieces[piece * stride..][..stride].split_at(2);
         let (t, powers) = ((x - frame[0]) * frame[1], powers.as_chunks::<ORDER>().0);
-        let step = |sums: [f64; ORDER], own: &[f64; ORDER]| std::array::from_fn(|k| sums[k] * t + own[k]);
-        powers[..ORDER - 1].iter().rev().fold(powers[ORDER - 1], step)
+        let mut sums = powers[ORDER - 1];
+        for power in (0..ORDER - 1).rev() {
+            (0..ORDER).for_each(|k| sums[k] = sums[k] * t + powers[power][k]);
+        }
+        sums
     }
 
     #[inline(always)]
-    fn write<const ORDER: usize>(&self, inputs: &[f64], first: u32, out: &mut SparseScratch) {
+    fn write<const ORDER: usize>(&self, simd: impl Simd, inputs: &[f64], first: u32, out: &mut SparseScratch) {
         let (indices, values, last_span) = (&mut out.indices[..], &mut out.values[..], self.breaks.len() - 2);
         let (width, skipped) = (self.mixing.len() / self.count(), u32::from(self.baseline));
         for (lines, inputs) in out.lines.chunks_mut(RUN).zip(inputs.chunks(RUN)) {
-            for ((line, x), piece) in lines.iter_mut().zip(inputs).zip(&self.locate(inputs)) {
-                let (start, found) = (piece.saturating_sub(1).min(last_span), self.evaluate::<ORDER>(*piece, *x));
+            let (pieces, mut found) = (self.locate(simd, inputs), [[0.0; ORDER]; RUN]);
+            // In a loop of its own, the compiler keeps the B-splines of a value in one register.
+            for ((found, x), piece) in found.iter_mut().zip(inputs).zip(&pieces) {
+                *found = self.evaluate::<ORDER>(*piece, *x);
+            }
+            for ((line, found), piece) in lines.iter_mut().zip(&found).zip(&pieces) {
+                let start = piece.saturating_sub(1).min(last_span);
                 let (indices, values) = (&mut indices[line.end..], &mut values[line.end..]);
                 line.end += if width > 0 {
                     let weights: [_; ORDER] = std::array::from_fn(|k| &self.mixing[(start + k) * width..][..width]);
-                    mix(found, weights, &mut values[..width]);
+                    mix(*found, weights, &mut values[..width]);
                     number(&mut indices[..width], first)
                 } else if self.baseline && start == 0 {
                     values[..ORDER - 1].copy_from_slice(&found[1..]);
                     number(&mut indices[..ORDER - 1], first)
                 } else {
-                    values[..ORDER].copy_from_slice(&found);
+                    values[..ORDER].copy_from_slice(found);
                     number(&mut indices[..ORDER], first + start as u32 - skipped)
                 };
             }

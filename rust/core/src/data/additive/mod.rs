@@ -16,7 +16,7 @@ use crate::{BadValue, Error, Result};
 
 /// A block has about this many entries, so that it stays in the second cache, and at most this many rows.
 const BLOCK_ENTRIES: usize = 1 << 14;
-const BLOCK_ROWS: usize = 256;
+const BLOCK_ROWS: usize = 128;
 /// A row that takes the average of a factor has an entry for each level. A block of such rows has at most this many.
 const MOST_ENTRIES: usize = 1 << 22;
 
@@ -194,7 +194,8 @@ impl Additive {
                 let column = x.dense.columns + j;
                 if let Some(Some(place)) = readers.get(column) {
                     let (input, out) = (&self.inputs[*place as usize], &mut values[*place as usize * rows + i]);
-                    *out = if input.indicators.is_some() { (column - input.column) as f64 } else { *out + value };
+                    let level = (column - input.column) as u32;
+                    *out = if input.indicators.is_some() { level.into() } else { *out + value };
                 }
             });
         }
