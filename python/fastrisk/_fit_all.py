@@ -14,7 +14,6 @@ from fastrisk._data.adapters import as_dataset
 from fastrisk._data.arrays import Counts
 from fastrisk._data.dataset import Dataset
 from fastrisk._data.partitions import Partitioned
-from fastrisk._fastrisk import Statistics
 from fastrisk._fit import Fit
 from fastrisk._fitting.problem import Problem
 from fastrisk._fitting.solving import first_memory, presented, run
@@ -26,9 +25,6 @@ from fastrisk._solution import Solution
 from fastrisk._specification import Specification
 from fastrisk._strategies import SRM
 from fastrisk.algorithms import GD, SGD, Adam
-
-USUAL_EPOCHS = 40
-"""What a run with no budget is expected to take."""
 
 
 def _cohort(method: Method, rows: Dataset) -> object | None:
@@ -49,10 +45,6 @@ def _side_by_side(methods: list[Method], rows: Dataset, progress: bool | None) -
     posed = Problem.pose(Specification(methods[0].model, methods[0].strategy, SGD(step=1.0)), rows)
     data, n, weight = posed.data, posed.inputs.n, posed.inputs.weight
     problems = [replace(posed, method=method, srm=method.strategy.as_srm(n, weight)) for method in methods]
-    # Each fit reads the rows for its objective, at the start and after every epoch. A fit alone takes no sums.
-    passes = sum(1 + (method._recipe.budget or USUAL_EPOCHS) for method in methods) if len(methods) > 1 else 0
-    if posed.is_least_squares and Statistics.replace(data, passes) and (sums := Statistics.measure(data)):
-        data = sums.beside(data)
     fits = [
         (problem.constraints(data.columns), problem.method._recipe, first_memory(problem) is not None)
         for problem in problems

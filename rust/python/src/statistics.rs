@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fastrisk_core::query::SufficientStatistics;
-use fastrisk_core::select::{statistics_pay, statistics_replace};
+use fastrisk_core::select::statistics_pay;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -19,12 +19,6 @@ impl Statistics {
     #[staticmethod]
     fn pay(data: &Data, folds: usize, lams: usize) -> bool {
         statistics_pay(&data.source.shape(), folds, lams)
-    }
-
-    /// Whether to measure those of these rows, in place of so many passes.
-    #[staticmethod]
-    fn replace(data: &Data, passes: f64) -> bool {
-        statistics_replace(&data.source.shape(), passes)
     }
 
     /// `None` if a sum is not finite.

@@ -35,7 +35,7 @@ pub fn fit_together<'py>(
         }
         posed.push((constraints.penalty(outputs)?, settings));
     }
-    let (intercept, rows) = (fits[0].0.intercept, Data { statistics: None, ..data.clone() });
+    let intercept = fits[0].0.intercept;
     let solutions = attend(py, progress, |watch| {
         data.with_dataset(|dataset| {
             let problem = Problem {
@@ -46,7 +46,7 @@ pub fn fit_together<'py>(
                 penalty: Default::default(),
                 standardize: false,
             };
-            rows.with_dataset(|rows| fitting::fit_together(problem, rows, &posed, watch))
+            fitting::fit_together(problem, &posed, watch)
         })
     })?;
     let described = solutions.into_iter().zip(memories).map(|(solution, memory)| {

@@ -25,7 +25,9 @@ pub use self::origin::Origin;
 pub use self::preconditioner::{Grade, Preconditioner};
 pub use self::rounding::VALUE_ROUNDING;
 pub use self::row_space::RowSpace;
-pub use self::work::{ENTRY_WORK, LOSS_COST, MATRIX_SPEED, QR_COST, hessian_work, pass_work};
+pub use self::work::{
+    ENTRY_WORK, LOSS_COST, MATRIX_SPEED, QR_COST, gram_work, hessian_work, pass_work, statistics_cost_less,
+};
 use crate::data::Shape;
 use crate::linalg::symmetric;
 use crate::loss::{Form, Kind, Loss, Smoothing, by_name};

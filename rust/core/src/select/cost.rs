@@ -1,14 +1,12 @@
 //! Whether a matrix that serves many fits of least squares costs less than their passes. Work is as in `Meter`.
 
 use crate::data::Shape;
-use crate::objective::{MATRIX_SPEED, hessian_work, pass_work};
+use crate::objective::{MATRIX_SPEED, gram_work, pass_work, statistics_cost_less};
 
 /// Without a matrix, a fit takes about this many passes from a cold start, and the second from its neighbour on a path.
 const PASSES: (f64, f64) = (40.0, 10.0);
 /// Reducing a matrix to a band costs about this many times the cube of its side, in the units of a Gram matrix.
 const REDUCTION: f64 = 2.0;
-/// The statistics of all folds may hold this many values, or as many as the rows do.
-const SMALL_MEMORY: f64 = 3e7;
 
 /// The work of `paths` paths of `lams` fits each, by passes alone.
 fn passes_work(shape: &Shape, paths: usize, lams: usize) -> f64 {
@@ -16,32 +14,9 @@ fn passes_work(shape: &Shape, paths: usize, lams: usize) -> f64 {
     passes * pass_work(shape.rows, shape.entries, 1)
 }
 
-/// The work of XᵀX.
-fn gram_work(shape: &Shape) -> f64 {
-    hessian_work(shape.rows, shape.entries, shape.columns, 1)
-}
-
 /// Whether to measure the sufficient statistics of `folds` sets of these rows, for as many paths of `lams` fits.
 pub fn statistics_pay(shape: &Shape, folds: usize, lams: usize) -> bool {
-    cost_less_than(shape, folds, passes_work(shape, folds, lams))
-}
-
-/// Whether to measure the sufficient statistics of these rows, in place of so many passes.
-pub fn statistics_replace(shape: &Shape, passes: f64) -> bool {
-    cost_less_than(shape, 1, passes * pass_work(shape.rows, shape.entries, 1))
-}
-
-/// Whether the statistics of `folds` sets fit in memory, and take no more than this work.
-fn cost_less_than(shape: &Shape, folds: usize, work: f64) -> bool {
-    let (matrix, stored) = (((shape.columns + 1) as f64).powi(2), shape.rows as f64 * (shape.entries + 1) as f64);
-    let values = folds as f64 * matrix;
-    // Each training set adds up the matrices of the other folds.
-    let union_work = folds as f64 * values;
-    shape.columns > 0
-        && matrix <= stored
-        && values <= stored.max(SMALL_MEMORY)
-        && gram_work(shape) + union_work <= work
-        && crate::afford(4 * values as usize).is_ok()
+    statistics_cost_less(shape, folds, passes_work(shape, folds, lams))
 }
 
 /// Whether to reduce XXᵀ if `is_wide`, or else XᵀX, for `paths` paths of `lams` fits under a ridge.

@@ -9,7 +9,7 @@ mod screened;
 mod stored;
 
 pub use self::auc::{Area, Ranked};
-pub use self::cost::{statistics_pay, statistics_replace};
+pub use self::cost::statistics_pay;
 pub use self::path::lam_range;
 pub use self::ridge::{Fold, LeftOut, Validation, WeightedRows, leave_one_out, over_folds};
 pub use self::stored::PathFit;
