@@ -73,6 +73,12 @@ impl Penalty {
         }
     }
 
+    /// The ratio test for groups: how far `params` can move along `direction` before one has turned by a right angle.
+    pub fn first_reversal(&self, params: &[f64], direction: &[f64]) -> f64 {
+        let lengths = self.groups.iter().map(|group| -group.inner(params, params) / group.inner(params, direction));
+        lengths.filter(|length| *length > 0.0).fold(f64::INFINITY, f64::min)
+    }
+
     /// Zeroes each group of `to` that has turned from `from` by more than a right angle.
     pub fn drop_reversed_groups(&self, from: &[f64], to: &mut [f64]) {
         for group in &self.groups {

@@ -265,8 +265,12 @@ impl<'a> Subproblem<'a> {
         }
         let safe = self.best_length(&slopes, &direction, to_first_kink.min(1.0));
         let projected = &PROJECTED_LENGTHS[..if self.penalty.is_separable() { PROJECTED_LENGTHS.len() } else { 1 }];
-        for length in projected.iter().copied().filter(|length| *length > safe).chain([safe]) {
-            if let Some(decrease) = self.try_move(&slopes, &direction, length, length > safe) {
+        // A search along the line would end beside a group's kink, and leave that group to block the next step too.
+        let to_first_group = self.penalty.first_reversal(&self.params, &direction) * (1.0 + OVERSHOOT);
+        let dropping = projected.iter().copied().filter(|length| *length > safe);
+        let dropping = dropping.chain(Some(to_first_group).filter(|length| *length < to_first_kink.min(1.0)));
+        for (length, drops_groups) in dropping.map(|length| (length, true)).chain([(safe, false)]) {
+            if let Some(decrease) = self.try_move(&slopes, &direction, length, drops_groups) {
                 return Ok((decrease, self.penalty.active(&self.params) != active));
             }
         }
