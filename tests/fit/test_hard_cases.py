@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from pytest import approx
 from scipy import sparse
-from scipy.optimize import linprog
+from scipy.optimize import linprog, lsq_linear
 from sklearn.linear_model import QuantileRegressor
 from sklearn.svm import LinearSVC
 from support import fit, params, problem, sparse_problem
@@ -251,3 +251,24 @@ def test_the_median_of_mostly_zeros(n, rng):
     y = np.round(0.2 * X[:, 0] + 0.3 * rng.standard_normal(n))
     found = fit("absolute", X, y)
     assert (found.status, found.objective) == ("converged", approx(np.abs(y).mean(), rel=1e-12))
+
+
+@pytest.mark.parametrize("lam", 10.0 ** np.arange(-15, -8))
+def test_a_faint_group_is_certified_where_bounds_bear_its_slopes(lam):
+    X, y = problem("squared", 100, 6)
+    lower = np.linalg.lstsq(X, y)[0] + [1, 2, -9, 1, -9, 3]
+    penalty = fr.penalties.GroupLasso([[0], [1, 2], [3, 4, 5]])
+    result = fit("squared", X, y, penalty, lam, model=fr.Linear(False, lower=lower))
+    assert result.status == "converged"
+    assert result.coef == approx(lsq_linear(X, y, (lower, np.inf), "bvls").x, abs=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_groups_leave_in_few_steps_among_far_wide_columns(seed):
+    """With one column in each group it is the lasso. A group that only nears zero would block every later step."""
+    rng = np.random.default_rng(seed)
+    X, y = rng.standard_normal((6, 20)) + 10 ** rng.uniform(0, 6, 20), rng.standard_normal(6)
+    groups, slopes = fr.penalties.GroupLasso([[j] for j in range(20)]), fr.Linear(False)
+    result = fit("squared", X, y, groups, 0.01, model=slopes)
+    assert result.status == "converged" and result.passes < 1000
+    assert result.objective == approx(fit("squared", X, y, "l1", 0.01, model=slopes).objective, rel=1e-7)

@@ -18,12 +18,13 @@ impl Penalty {
         self.l2[i] == 0.0 && self.bound_towards(i, -slope).is_infinite()
     }
 
-    /// For each member of a group, the part of its slope that a bound bears at `near`.
-    fn borne_by_bounds(&self, group: &Group, near: &[f64], slopes: &[f64]) -> Vec<f64> {
+    /// For each member of a group, the part of its slope that the norm bears at `near`. A bound bears the rest.
+    /// That may be far larger, so the norm's part is not found by subtracting it.
+    fn borne_by_norm(&self, group: &Group, near: &[f64], slopes: &[f64]) -> Vec<f64> {
         let norm = group.norm(near);
         let borne = |(i, weight): (usize, f64)| {
-            let slope = slopes[i] + if norm > 0.0 { weight * weight * near[i] / norm } else { 0.0 };
-            if self.is_blocked(i, near[i], slope) { slope } else { 0.0 }
+            let of_norm = if norm > 0.0 { weight * weight * near[i] / norm } else { 0.0 };
+            if self.is_blocked(i, near[i], slopes[i] + of_norm) { -of_norm } else { slopes[i] }
         };
         group.entries().map(borne).collect()
     }
@@ -37,8 +38,8 @@ impl Penalty {
             .map(|i| if self.is_open(i, slopes[i]) { slopes[i].abs() / self.l1[i] } else { 0.0 })
             .collect();
         for group in &self.groups {
-            let borne = self.borne_by_bounds(group, near, slopes);
-            let squares = group.entries().zip(borne).map(|((i, weight), borne)| ((slopes[i] - borne) / weight).powi(2));
+            let borne = self.borne_by_norm(group, near, slopes);
+            let squares = group.entries().zip(borne).map(|((_, weight), borne)| (borne / weight).powi(2));
             let dual_norm = squares.sum::<f64>().sqrt();
             group.members().iter().for_each(|i| excess[*i] = dual_norm);
         }
@@ -58,8 +59,12 @@ impl Penalty {
         }
         let mut gaps: Vec<f64> = (0..self.size()).map(|i| self.own_gap(i, params[i], slopes[i], scale)).collect();
         for group in &self.groups {
-            let borne = self.borne_by_bounds(group, near, slopes);
-            let along = group.members().iter().zip(borne).map(|(i, borne)| slopes[*i] * params[*i] - borne * near[*i]);
+            let borne = self.borne_by_norm(group, near, slopes);
+            let along = group
+                .members()
+                .iter()
+                .zip(borne)
+                .map(|(i, borne)| borne * params[*i] + (slopes[*i] - borne) * (params[*i] - near[*i]));
             let gap = group.norm(params) + scale * along.sum::<f64>();
             group.members().iter().for_each(|i| gaps[*i] = gap.max(0.0) / group.members().len() as f64);
         }
