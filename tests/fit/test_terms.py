@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from fastrisk.terms import Bins, Factor, Interaction, Spline
+from pytest import approx
 from scipy import sparse
 from scipy.interpolate import BSpline
 from support import close, fit, targets
@@ -213,3 +214,31 @@ def test_an_array_has_numbered_columns():
     X[7, 1] = np.inf
     with pytest.raises(ValueError, match="infinity at row 7, column 1"):
         additive([Bins(1, [0.5])], X, X[:, 0])
+
+
+@pytest.mark.parametrize("hold", [np.asarray, sparse.csr_array, pd.DataFrame], ids=["array", "sparse", "frame"])
+@pytest.mark.parametrize("term", [Bins(0, [0.1, 0.2, 0.3, 0.7]), Factor(0)], ids=["bins", "factor"])
+def test_float32_values_fall_on_the_edges_and_levels_that_they_were_rounded_from(term, hold):
+    doses = np.tile([0.1, 0.2, 0.3, 0.7, 0.9], 4)[:, None]
+    y = np.tile([5.0, 1, 4, 2, 3], 4)
+    method, single = fr.Method(fr.Additive([term]), fr.ERM("squared")), hold(doses.astype(np.float32))
+    assert method.fit(single, y).predict(single) == approx(y)
+    assert method.fit(hold(doses), y).predict(single) == approx(y)
+
+
+def test_float32_cannot_choose_between_levels_that_round_alike():
+    codes = np.array([[2.0**30], [2.0**30 + 1], [7.0]])
+    fit = fr.Method(fr.Additive([Factor(0)]), fr.ERM("squared")).fit(codes, [1, 2, 3])
+    assert fit.predict(codes) == approx([1, 2, 3])
+    with pytest.raises(ValueError, match="no such value"):
+        fit.predict(codes.astype(np.float32))
+
+
+def test_each_column_of_a_frame_has_its_own_precision(tmp_path):
+    """The edge of the times rounds to 1,700,000,128 in float32."""
+    dose, time = np.meshgrid(np.float32([0.1, 0.2]), [1_700_000_100, 1_700_000_128])
+    X = pd.DataFrame({"dose": dose.ravel(), "time": time.ravel(), "y": [0.0, 1, 2, 3]})
+    X.to_parquet(tmp_path / "rows.parquet")
+    method = fr.Method(fr.Additive([Bins("dose", [0.1]), Bins("time", [1_700_000_100])]), fr.ERM("squared"))
+    for rows in [(X, X.y), (fr.scan_parquet(tmp_path / "rows.parquet", target="y"),)]:
+        assert method.fit(*rows).coef == approx([1, 2])

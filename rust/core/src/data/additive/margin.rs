@@ -62,7 +62,7 @@ impl Margin {
     /// The room that each of these rows needs.
     pub(super) fn entries_for(&self, inputs: &Inputs) -> usize {
         match self {
-            Self::Levels(levels) if levels.averages_any(inputs.of(levels.input)) => self.most_entries(),
+            Self::Levels(levels) if levels.averages_any(inputs) => self.most_entries(),
             _ => self.entries(),
         }
     }
@@ -78,7 +78,7 @@ impl Margin {
                     }
                 }
             }
-            Self::Levels(levels) => levels.write(inputs.of(levels.input), first, out),
+            Self::Levels(levels) => levels.write(inputs, first, out),
             Self::Spline(spline) => dispatch!(|simd| match spline.order {
                 2 => spline.write::<2>(simd, inputs.of(spline.input), first, out),
                 3 => spline.write::<3>(simd, inputs.of(spline.input), first, out),
@@ -121,36 +121,44 @@ impl Levels {
         }
     }
 
+    /// In a column that `is_single`, a level or an edge such as 0.1 stands for its nearest float32.
     #[inline(always)]
-    fn level(&self, value: f64) -> Option<usize> {
+    fn level(&self, value: f64, is_single: bool) -> Option<usize> {
+        let stored = |own: &f64| if is_single { f64::from(*own as f32) } else { *own };
         match &self.coding {
             Coding::Positions(_) => (value >= 0.0).then_some(value as u32 as usize),
             Coding::Values { values, .. } => {
-                Some(values.partition_point(|own| *own < value)).filter(|at| values.get(*at) == Some(&value))
+                let first = values.partition_point(|own| stored(own) < value);
+                let is_equal = |at: usize| values.get(at).map(stored) == Some(value);
+                (is_equal(first) && !is_equal(first + 1)).then_some(first)
             }
-            Coding::Intervals(edges) => Some(edges.partition_point(|edge| *edge < value)),
+            Coding::Intervals(edges) => Some(edges.partition_point(|edge| stored(edge) < value)),
         }
     }
 
+    /// Each row's level, unless that had no training rows.
     #[inline(always)]
-    fn trained_level(&self, value: f64) -> Option<usize> {
-        self.level(value).filter(|level| self.shares.get(*level) != Some(&0.0))
+    fn trained_levels(&self, inputs: &Inputs) -> impl Iterator<Item = Option<usize>> {
+        let is_single = inputs.is_single[self.input];
+        let is_trained = |level: &usize| self.shares.get(*level) != Some(&0.0);
+        inputs.of(self.input).iter().map(move |value| self.level(*value, is_single).filter(is_trained))
     }
 
-    fn averages_any(&self, values: &[f64]) -> bool {
-        !self.shares.is_empty() && values.iter().any(|value| self.trained_level(*value).is_none())
+    fn averages_any(&self, inputs: &Inputs) -> bool {
+        !self.shares.is_empty() && self.trained_levels(inputs).any(|level| level.is_none())
     }
 
     /// The first row of positive weight whose value is not allowed.
-    pub(super) fn first_refused(&self, values: &[f64], weight: &[f64]) -> Option<usize> {
+    pub(super) fn first_refused(&self, inputs: &Inputs, weight: &[f64]) -> Option<usize> {
         let Coding::Values { is_open: false, .. } = self.coding else { return None };
-        (0..values.len()).find(|i| self.level(values[*i]).is_none() && weight.get(*i) != Some(&0.0))
+        let (values, is_single) = (inputs.of(self.input), inputs.is_single[self.input]);
+        (0..values.len()).find(|i| self.level(values[*i], is_single).is_none() && weight.get(*i) != Some(&0.0))
     }
 
-    fn write(&self, inputs: &[f64], first: u32, out: &mut SparseScratch) {
+    fn write(&self, inputs: &Inputs, first: u32, out: &mut SparseScratch) {
         let (indices, values, skipped) = (&mut out.indices[..], &mut out.values[..], usize::from(self.baseline));
-        for (line, input) in out.lines.iter_mut().zip(inputs) {
-            if let Some(level) = self.trained_level(*input) {
+        for (line, level) in out.lines.iter_mut().zip(self.trained_levels(inputs)) {
+            if let Some(level) = level {
                 // Writing always, and keeping it or not, spares a branch that no processor could predict.
                 (indices[line.end], values[line.end]) = (first + level.saturating_sub(skipped) as u32, 1.0);
                 line.end += usize::from(level >= skipped);
