@@ -151,3 +151,14 @@ def test_separation_is_detected(link):
 def test_the_probit_link_is_only_for_its_family():
     with pytest.raises(ValueError, match="link"):
         fr.Method(fr.Linear(), fr.ERM(own(squared.value, squared.derivative, "probit"))).fit([0, 1, 2], [0, 1, 0])
+
+
+@pytest.mark.parametrize("algorithm", [fr.algorithms.Auto(), fr.algorithms.Newton(), fr.algorithms.LBFGS()], ids=repr)
+def test_a_wrong_derivative_gives_no_small_gap(algorithm):
+    """The derivative vanishes at the mean plus 1/2, where the risk is 1/4 above its minimum."""
+    x, y = np.linspace(-1, 1, 50), np.cos(np.arange(50.0))
+    loss = own(squared.value, lambda y, z: 2 * (z - y) - 1)
+    with pytest.warns(fr.ConvergenceWarning):
+        found = fr.Method(fr.Linear(), fr.ERM(loss), algorithm).fit(x, y)
+    least = np.mean((np.polyval(np.polyfit(x, y, 1), x) - y) ** 2)
+    assert found.status == "stopped" and found.gap >= found.objective - least

@@ -112,6 +112,8 @@ pub fn verdict(
             return Ok(Verdict { status, gap: with_rounding(objective, point, gap, tolerance)?, certified });
         }
     }
+    // A solver that could not go lower, and found no evidence, has no reason to believe its own guess.
+    let estimate = if unmet == Status::Stalled { f64::INFINITY } else { estimate };
     Ok(match gap_of(bound.proven).or(by_floor.filter(|_| kind == Kind::Perceptron)) {
         Some(gap) => Verdict {
             status: unmet,
