@@ -48,9 +48,9 @@ def fitter(X, y, offset):
     return partial(METHOD.fit, X, y, offset=offset)
 
 
-@pytest.mark.parametrize("contender", ["fastrisk", "mgcv"])
+@pytest.mark.parametrize("contender", ["fastrisk", "mgcv bam"])
 def test_reml(contender, race, tmp_path):
-    name = "fit: Poisson, four splines by REML, insurance frame"
+    name = "fit: Poisson, four splines by REML, 678k policies"
     if contender == "fastrisk":
         risk = race(name, contender, fitter(*policies()), lambda fit: fit.empirical_risk).empirical_risk
     else:
@@ -82,7 +82,7 @@ def extra_memory_in_percent(copies):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_memory(measure):
-    name = "memory: four splines by REML, as a share of the frame"
+    name = "extra memory: four splines by REML, as a share of the frame"
     assert measure(name, "fastrisk", partial(in_new_process, extra_memory_in_percent, 1), "%") < 100
 
 
@@ -98,5 +98,5 @@ def test_growth(measure):
     """Ten copies at a tenth of the weight have the same likelihood. At full weight their noise would pass for signal,
     and the splines would take nearly twice the degrees of freedom, and more rounds."""
     seconds(1, 1.0)  # warms up
-    name = "growth: four splines by REML at ten times the rows"
-    assert measure(name, "fastrisk", lambda: seconds(10, 0.1) / seconds(1, 1.0), "x") < 13
+    name = "time at ten times the rows: four splines by REML, from 678k policies, at equal total weight"
+    assert measure(name, "fastrisk", lambda: seconds(10, 0.1) / seconds(1, 1.0), "times") < 13
