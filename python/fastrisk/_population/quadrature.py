@@ -64,7 +64,7 @@ def _hermite(count: int) -> tuple[Floats, Floats]:
 
 
 def hermite_means(functions: Functions, count: int, tolerance: float) -> Floats:
-    """The Gauss-Hermite means of so many analytic functions of a standard normal variate. NaN where two rules differ."""
+    """The means of so many analytic functions of a standard normal, by two Gauss-Hermite rules. NaN if they differ."""
     rows = np.arange(count)[:, None]
     coarse, fine = (
         (functions(rows, np.tile(nodes, (count, 1))) * weights).sum(axis=1)

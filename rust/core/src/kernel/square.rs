@@ -15,8 +15,8 @@ pub struct SparseSquare {
 }
 
 #[inline(always)]
-fn add_strip(column: &mut [f64], factor: f64, (place, values): &(usize, [f64; STRIP])) {
-    let sums: &mut [f64; STRIP] = column[*place..].first_chunk_mut().expect("within the matrix");
+fn add_strip(column: &mut [f64], factor: f64, (place, values): (usize, [f64; STRIP])) {
+    let sums: &mut [f64; STRIP] = column[place..].first_chunk_mut().expect("within the matrix");
     *sums = std::array::from_fn(|k| sums[k] + factor * values[k]);
 }
 
@@ -50,7 +50,7 @@ impl SparseSquare {
                     (earlier, later) = (earlier + 1, &later[1..]);
                 }
                 for (place, x) in &self.singles[..earlier] {
-                    add_strip(matrix.col_as_slice_mut(*place), weight * x, strip);
+                    add_strip(matrix.col_as_slice_mut(*place), weight * x, *strip);
                 }
                 let factors: [f64; STRIP] = std::array::from_fn(|k| weight * values[k]);
                 let mut rest = matrix.subcols_mut(*first, STRIP).col_iter_mut();
@@ -58,12 +58,12 @@ impl SparseSquare {
                     let column = rest.next().and_then(|column| column.try_as_col_major_mut());
                     column.expect("a matrix stores its columns whole").as_slice_mut()
                 }));
-                for other in self.strips[at..].iter().copied() {
+                for &other in &self.strips[at..] {
                     for k in 0..STRIP {
-                        add_strip(columns[k], factors[k], &other);
+                        add_strip(columns[k], factors[k], other);
                     }
                 }
-                for (other, x) in later.iter().copied() {
+                for &(other, x) in later {
                     for (column, factor) in columns.iter_mut().zip(factors) {
                         column[other] += factor * x;
                     }
