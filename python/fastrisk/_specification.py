@@ -52,7 +52,7 @@ class Specification(Value):
             return f"{family!r} has no likelihood to fit: it serves only as the family of a truth"
         if family and not isinstance(loss, Log):
             return (
-                "a Conditional is fitted under log loss: use MLE(), MAP(prior) or the loss 'log', "
+                "a Conditional is fitted under log loss: use MLE(), MAP(prior) or SRM('log', ...), "
                 f"or else {loss!r} on {self._scores!r}"
             )
         if reason := self._objection_to_roughness():

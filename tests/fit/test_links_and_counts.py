@@ -227,3 +227,8 @@ def test_bad_families_are_refused():
         mle(NegativeBinomial()).fit([0, 1, 2], [1, -1, 2])
     with pytest.raises(ValueError, match="lacks shape"):
         fr.Method(fr.Conditional(fr.Linear(), NegativeBinomial()), fr.MAP(fr.priors.Gaussian(1)))
+
+
+def test_a_penalised_conditional_model_is_pointed_to_log_loss():
+    with pytest.raises(ValueError, match=r"SRM\('log', \.\.\.\)"):
+        fr.Method(fr.Conditional(fr.Linear(), "gaussian"), fr.SRM("squared", "l2", lam=0.1))
