@@ -92,6 +92,18 @@ def test_maximum_likelihood_follows_its_law(true, fitted, parameters):
     assert study["excess_risk"].mean() == approx(parameters / 2000, rel=0.4)
 
 
+@pytest.mark.parametrize(
+    ("shape", "fitted", "score"),
+    [(2, 2.3, 1), (0.05, 3, -1), (3, 0.01, 4), (50, 5, -5), (2, np.inf, 5), (np.inf, 2, 1)],
+)
+def test_a_wrong_shape_costs_its_divergence(shape, fitted, score):
+    P = fr.Joint(fr.designs.Fixed(np.zeros((1, 1))), at(NegativeBinomial(shape), 0.0, score))
+    laws = (counts(own, np.exp(score)) if own < np.inf else stats.poisson(np.exp(score)) for own in (shape, fitted))
+    true, wrong = (law.logpmf(COUNTS) for law in laws)
+    found = fr.excess_risk("log", at(NegativeBinomial(fitted), 0.0, score), P).value
+    assert found == approx(np.exp(true) @ (true - wrong), rel=1e-10, abs=1e-13)
+
+
 def test_no_law_is_drawn_for_a_shape_that_the_counts_cannot_tell_from_infinity():
     P = fr.Joint(fr.designs.Gaussian(1), at(NegativeBinomial(200), 0.5, 0.0))
     method = fr.Method(fr.Conditional(fr.Linear(), NegativeBinomial()), fr.MLE())

@@ -13,6 +13,7 @@ from fastrisk._data.memory import ArrayData
 from fastrisk._fastrisk import CompiledLoss
 from fastrisk._links import BINARY_LINKS, OTHER_BERNOULLI_LINKS, Link, log_odds
 from fastrisk._pairing import _TRANSFORMS, kernel_for
+from fastrisk._population.negative_binomial import shape_divergence
 from fastrisk._population.noise import (
     TINY,
     AdditiveNoise,
@@ -240,6 +241,8 @@ class Pointwise:
             power = 2 if isinstance(self.truth, families.Gaussian) else 1
             ratio = math.log(astuple(self.truth)[0] / astuple(self.family)[0])
             return np.full(len(t), exp_excess(power * ratio) / power)
+        if is_alike and isinstance(self.truth, families.NegativeBinomial) and self.truth.shape != math.inf:
+            return shape_divergence(astuple(self.truth)[0], astuple(self.family)[0], t)
         return (_cross_entropy(self.family, self.truth, self._seen(t)) - self.bayes(t)).clip(0)
 
     def regret(self, z: Floats, t: Floats) -> Floats:
