@@ -220,6 +220,16 @@ def test_plots_are_labelled(study, repeats, ax, tmp_path):
     assert ax.get_xlabel() and ax.get_ylabel() and ax.get_legend().get_texts()
 
 
+def test_curves_on_narrow_axes_share_a_legend_that_fits(ax):
+    ax.figure.set_size_inches(3.2, 3)
+    for label in ("first", "second"):
+        studies.learning_curve(LOGISTIC, COINS, [400, 1600], 3).plot(ax, label=label)
+    texts = [text.get_text() for text in ax.get_legend().get_texts()]
+    assert texts[:2] == ["first", "second"] and len(set(texts)) == len(texts) == 6
+    ax.figure.draw_without_rendering()
+    assert ax.get_legend().get_window_extent().width < ax.bbox.width
+
+
 def test_the_plot_of_a_fit_falls_to_its_gap(ax):
     fit = fr.Method(fr.Linear(), fr.ERM("logistic"), fr.algorithms.GD(step=1, max_iter=5)).fit(*X_AND_Y)
     assert fit.plot(ax).lines[0].get_ydata() == pytest.approx(fit.history["objective"] - fit.objective + fit.gap)

@@ -1,5 +1,6 @@
 """What the plots of studies share: their view of a study, their words and their axes."""
 
+import textwrap
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,6 +9,13 @@ from numpy.typing import NDArray
 from fastrisk._plots import plain
 from fastrisk._values import Floats
 from fastrisk.studies._table import Table
+
+KEY = "key"
+"""Marks an entry of the legend that explains a style. Studies that share axes share it too."""
+CHARACTER_WIDTH, HANDLE_WIDTH = 0.55, 4
+"""Of a typical character, and of a legend's symbol with its padding, in units of the font's size."""
+SHORTEST_LINE = 20
+"""In characters. Narrower text is harder to read than text that leaves its panel."""
 
 _MEANINGS = {
     "gap": "|empirical risk − expected risk|",
@@ -52,6 +60,26 @@ class Plottable(Protocol):
 
 def words(name: str) -> str:
     return _MEANINGS.get(name, name.replace("_", " "))
+
+
+def wrapped(ax: Any, text: str, size: Any, indent: float = 0) -> str:
+    """In lines that fit the axes in this size of font. The first break comes after a colon, if there is one."""
+    from matplotlib.font_manager import FontProperties
+
+    room = 72 * ax.bbox.width / ax.figure.dpi / FontProperties(size=size).get_size_in_points()
+    width = max(int((room - indent) / CHARACTER_WIDTH), SHORTEST_LINE)
+    if len(text) <= width:
+        return text
+    lines = text.replace(": ", ":\n", 1).split("\n")
+    return "\n".join(textwrap.fill(line, width, break_long_words=False, break_on_hyphens=False) for line in lines)
+
+
+def legend(ax: Any) -> None:
+    """The curves, and then the keys."""
+    if handles := sorted(ax.get_legend_handles_labels()[0], key=lambda artist: artist.get_gid() == KEY):
+        labels = [wrapped(ax, artist.get_label(), "small", HANDLE_WIDTH) for artist in handles]
+        # Otherwise the layout shrinks the axes to make room for a wide legend.
+        ax.legend(handles, labels, fontsize="small").set_in_layout(False)
 
 
 def band(values: Floats) -> tuple[Floats, Floats]:

@@ -7,37 +7,46 @@ import numpy as np
 
 from fastrisk._plots import axes, plain
 from fastrisk.studies import _sweep_figures
-from fastrisk.studies._drawing import Plottable, band, horizontal, vertical, words
+from fastrisk.studies._drawing import KEY, Plottable, band, horizontal, legend, vertical, words, wrapped
 
 TRACE_AXES = ("passes", "seconds")
+TITLE_OVERHANG = 3
+"""A title may be wider than its axes by so many times the size of its font."""
+MEDIAN_STYLE, BAND_STYLE = {"marker": "o", "markersize": 4}, {"alpha": 0.2, "linewidth": 0}
+FAILURE_STYLE = {"marker": "o", "linestyle": "", "markersize": 11, "fillstyle": "none", "color": "crimson"}
 
 
 def draw(study: Plottable, ax: Any, quantity: str | Sequence[str] | None, against: Any, label: str | None) -> Any:
-    kind, prefix = study.settings["study"], "" if label is None else f"{plain(label)}: "
+    kind = study.settings["study"]
     is_shared = ax is not None and any(other.has_data() for other in ax.get_shared_y_axes().get_siblings(ax))
     earlier = ax.get_ylim() if is_shared else None
     known = [] if ax is None else ax.get_legend_handles_labels()[0]
-    panels = _panels(study, ax, quantity, against)
+    panels = _panels(study, ax, quantity, against, label is not None)
     ax = panels[0]
     if earlier and (earlier[0] > 0 or ax.get_yscale() == "linear"):
         ax.set_ylim(min(earlier[0], ax.get_ylim()[0]), max(earlier[1], ax.get_ylim()[1]))
-    for artist in set(ax.get_legend_handles_labels()[0]) - set(known):
-        if artist.get_gid() != _sweep_figures.KEY:
-            artist.set_label(prefix + artist.get_label())
-        else:
-            for repeated in (other for other in known if other.get_label() == artist.get_label()):
+    keys: dict[str, Any] = {}
+    for artist in ax.get_legend_handles_labels()[0]:
+        if artist.get_gid() == KEY:
+            if repeated := keys.get(artist.get_label()):
                 repeated.set_label("")
+            keys[artist.get_label()] = artist
+        elif label is not None and artist not in known:
+            is_on_axis = artist.get_label() == ax.get_ylabel()
+            artist.set_label(plain(label) if is_on_axis else f"{plain(label)}: {artist.get_label()}")
     loss = f", {study.settings['loss']} loss" if "loss" in study.settings else ""
     title = plain(f"{words(kind).capitalize()}{loss}" + " (heavy tails)" * study.heavy_tails)
-    (ax.set_title if len(panels) == 1 else ax.figure.suptitle)(title)
+    if len(panels) == 1:
+        ax.set_title(wrapped(ax, title, ax.title.get_fontsize(), indent=-TITLE_OVERHANG))
+    else:
+        ax.figure.suptitle(title)
     for panel in (panel for panel in panels if panel.lines):
         panel.grid(alpha=0.3)
-    if ax.get_legend_handles_labels()[0]:
-        ax.legend(fontsize="small")
+    legend(ax)
     return ax
 
 
-def _panels(study: Plottable, ax: Any, quantity: str | Sequence[str] | None, against: Any) -> list[Any]:
+def _panels(study: Plottable, ax: Any, quantity: str | Sequence[str] | None, against: Any, is_named: bool) -> list[Any]:
     has_traces = "traces" in study._parts
     if has_traces and against is None:
         quantity, against = (None, quantity) if quantity in TRACE_AXES else (quantity, TRACE_AXES[0])
@@ -47,7 +56,7 @@ def _panels(study: Plottable, ax: Any, quantity: str | Sequence[str] | None, aga
         study._numeric(name) for name in ([quantity] if quantity is None or isinstance(quantity, str) else quantity)
     ]
     if not (study._has_series or has_traces) and against in (None, study.axis):
-        return [_curves(study, ax, names)]
+        return [_curves(study, ax, names, is_named)]
     if len(names) != 1:
         raise ValueError(f"this plot shows one quantity, not {quantity!r}")
     if has_traces and against in TRACE_AXES:
@@ -55,25 +64,30 @@ def _panels(study: Plottable, ax: Any, quantity: str | Sequence[str] | None, aga
     return _sweep_figures.draw(study, ax, names[0], against, TRACE_AXES if has_traces else ())
 
 
-def _curves(study: Plottable, ax: Any, names: list[str]) -> Any:
+def _curves(study: Plottable, ax: Any, names: list[str], is_named: bool) -> Any:
     ax, order = axes(ax), np.argsort(study.grid)
     x, extents = study.grid[order], []
+    is_alone = len(names) == 1 and not (is_named or ax.lines)
     for name in names:
         values, law = study[name][:, order], study._law(name)
         median, (low, high) = np.median(values, axis=0), band(values)
-        prefix = f"{words(name)}: " * (len(names) > 1)
+        (line,) = ax.plot(x, median, **MEDIAN_STYLE, label=words(name) if is_named or len(names) > 1 else "")
+        color = line.get_color()
+        key = {"color": color if is_alone else "grey", "gid": KEY}
         what = f"median of {study.repeats:,} replicates" if study.repeats > 1 else "one replicate"
-        color = ax.plot(x, median, marker="o", markersize=4, label=prefix + what)[0].get_color()
+        ax.plot([], [], **MEDIAN_STYLE, label=what, **key)
         if (infinite := median == np.inf).any():
-            place = {"transform": ax.get_xaxis_transform(), "label": f"{prefix}infinite"}
-            ax.plot(x[infinite], np.full(infinite.sum(), 0.97), "^", color=color, **place)
+            ax.plot(x[infinite], np.full(infinite.sum(), 0.97), "^", color=color, transform=ax.get_xaxis_transform())
+            ax.plot([], [], "^", label="infinite", **key)
         if study.repeats > 1:
-            ax.fill_between(x, low, high, color=color, alpha=0.2, linewidth=0, label=f"{prefix}5% to 95% of replicates")
+            ax.fill_between(x, low, high, color=color, **BAND_STYLE)
+            ax.fill_between([], [], [], **BAND_STYLE, label="5% to 95% of replicates", **key)
         if law and len(names) == 1:
             if law.statistic == "mean" and study.repeats > 1:
-                ax.plot(x, values.mean(axis=0), "x", color=color, label="mean")
+                ax.plot(x, values.mean(axis=0), "x", color=color)
+                ax.plot([], [], "x", label="mean", **key)
             label = plain(f"law for the {law.statistic}: {law.formula}")
-            ax.plot(x, law.values[order], "--", marker="_", color="black", linewidth=1, label=label)
+            ax.plot(x, law.values[order], "--", marker="_", color="black", linewidth=1, label=label, gid=KEY)
             high = np.fmax(high, law.values[order])
         extents.append([median, low, high])
     for status, counts in study._failures().items():
@@ -82,7 +96,7 @@ def _curves(study: Plottable, ax: Any, names: list[str]) -> Any:
         if not (failed := ((counts > 0) & ~is_meant)[order]).any():
             continue
         label = f"fits with status {status} (counted, and kept)"
-        ax.plot(x[failed], extents[0][0][failed], "o", markersize=11, fillstyle="none", color="crimson", label=label)
+        ax.plot(x[failed], extents[0][0][failed], **FAILURE_STYLE, label=label, gid=KEY)
         for place, height, count in zip(x[failed], extents[0][0][failed], counts[order][failed], strict=True):
             offset = {"no_minimizer": (7, 7), "stopped": (7, -13), "diverged": (-14, 7)}[status]
             ax.annotate(count, (place, height), offset, textcoords="offset points", color="crimson", fontsize="small")

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fastrisk._extras import require
 from fastrisk._plots import axes, plain
 from fastrisk._values import Floats
-from fastrisk.studies._drawing import Plottable, band, horizontal, varied_settings, vertical, words
+from fastrisk.studies._drawing import KEY, Plottable, band, horizontal, varied_settings, vertical, words
 
 MOST_ENTRIES = 8
 """A legend of more curves hides them, so a longer sweep gets a colour bar."""
@@ -22,8 +22,6 @@ MOST_NAMES = 20
 BLOWN_UP = 10
 """A risk of this many times the expected risk of the start is no noise floor."""
 LAW_STYLE = {"linestyle": "--", "color": "black", "linewidth": 0.8}
-KEY = "key"
-"""Marks an entry of the legend that explains a style. Studies that share axes share it too."""
 
 
 def draw(study: Plottable, ax: Any, name: str, against: Any, other_axes: tuple[str, ...]) -> list[Any]:
