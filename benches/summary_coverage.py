@@ -1,10 +1,12 @@
 """Prints the coverage of clustered and quantile errors, and the level of a spline's test, as in docs/inference.md."""
 
 from statistics import NormalDist
+from unittest import mock
 
 import fastrisk as fr
 import numpy as np
 import pandas as pd
+from fastrisk.terms import Factor, Spline
 
 SAMPLES = 1000
 
@@ -38,10 +40,47 @@ def quantile(q, n, d, power=0, levels=1):
 def idle_spline(rng):
     X = pd.DataFrame({"wavy": rng.random(300), "idle": rng.random(300)})
     y = np.sin(6 * X.wavy) + 0.5 * rng.standard_normal(300)
-    model = fr.Additive([fr.terms.Spline("wavy"), fr.terms.Spline("idle")])
+    model = fr.Additive([Spline("wavy"), Spline("idle")])
     return fr.Method(model, fr.SRM("squared", "roughness", lam="reml")).fit(X, y).summary(X, y).test("idle")[2] < 0.05
 
 
+def panel(firms, factors=(), loss="squared", varies=False):
+    """Ten years of each firm, whose errors follow a random walk. With `varies`, so does the idle column."""
+    firm = np.arange(firms).repeat(10)
+    model = fr.Additive([Spline("wavy", 5), Spline("idle"), *map(Factor, factors)])
+    method = fr.Method(model, fr.SRM(loss, "roughness", lam="reml"))
+
+    def draw(rng):
+        drift, errors = rng.standard_normal((2, firms, 10)).cumsum(axis=2).reshape(2, -1) / np.sqrt(10)
+        idle = rng.random(firms)[firm] + 0.3 * varies * drift
+        X = pd.DataFrame({"wavy": rng.random(len(firm)), "idle": idle, "firm": firm, "region": firm // 4})
+        score = np.sin(6 * X.wavy) + 0.5 * (rng.standard_normal(firms)[firm] + errors)
+        y = score + 0.3 * rng.standard_normal(len(firm)) if loss == "squared" else rng.poisson(np.exp(score + 1.5))
+        fit = method.fit(X, y)
+        summary = fit.summary(X, y, groups=firm)
+        with mock.patch("fastrisk._inference.summary.CLUSTERS_PER_PARAMETER", 0):
+            is_rejected = summary.test("idle").p < 0.05
+        return sum(fit.edf.values()), is_rejected, is_refused(summary)
+
+    return draw
+
+
+def is_refused(summary):
+    try:
+        summary.test("idle")
+    except ValueError:
+        return True
+    return False
+
+
+PANELS = {
+    "50 firms, and a column that is constant in each": panel(50),
+    "300 firms, likewise": panel(300),
+    "The same, with effects for 75 regions of 4 firms": panel(300, ["region"]),
+    "40 firms with their own effects, and a column that drifts": panel(40, ["firm"], varies=True),
+    "120 firms, likewise": panel(120, ["firm"], varies=True),
+    "The same, with Poisson counts": panel(120, ["firm"], "poisson", varies=True),
+}
 CASES = {
     "50 clusters of 20 rows": clustered(50, True),
     "The same, without `groups`": clustered(50, False),
@@ -57,3 +96,8 @@ if __name__ == "__main__":
     for name, draw in CASES.items():
         rng = np.random.default_rng(0)
         print(f"| {name} | {1 - np.mean([draw(rng) for _ in range(SAMPLES)]):.1%} |")
+    print("\n| Panel | The splines' edf | Rejected, without the rule | Refused by the rule |")
+    for name, draw in PANELS.items():
+        rng = np.random.default_rng(0)
+        edf, rejected, refused = np.mean([draw(rng) for _ in range(SAMPLES)], axis=0)
+        print(f"| {name} | {edf:.0f} | {rejected:.1%} | {refused:.0%} |", flush=True)

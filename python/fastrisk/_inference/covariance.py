@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 from fastrisk import _fastrisk, families, losses
+from fastrisk._additive.smoothness import Smoothness
 from fastrisk._data.groups import Groups, for_gradients
 from fastrisk._fastrisk import CompiledLoss, Data
 from fastrisk._hypotheses import Parametric
@@ -52,6 +53,8 @@ class Outcome(Protocol):
     def rank(self) -> int | None: ...
     @property
     def feature_names(self) -> tuple[str, ...] | None: ...
+    @property
+    def _smoothness(self) -> Smoothness | None: ...
     def _parametric(self) -> Parametric: ...
 
 

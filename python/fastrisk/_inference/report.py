@@ -13,6 +13,7 @@ from fastrisk._data.clusters import clustered
 from fastrisk._hypotheses import Hypothesis
 from fastrisk._inference.covariance import Errors, Inference, NoErrors, Outcome
 from fastrisk._inference.likelihood import has_plain_weights, log_likelihood
+from fastrisk._inference.nesting import nested_factor
 from fastrisk._inference.summary import Summary
 from fastrisk._inference.variances import Flags, Judged
 from fastrisk._models import Finite
@@ -35,6 +36,7 @@ _UNDERSTATED = (
     "These errors are far below those of independent, equally noisy rows: {}. If a coefficient rests on one or two "
     "clusters or rows, as that of a level within a cluster does, its error and p are much too small."
 )
+_NESTED = "Each level of {!r} lies within one cluster, so their errors, and an intercept's, are much too small."
 _CONSTANT = "If X has its own column of ones, as a design matrix does, drop it or fit with intercept=False."
 _OVERDISPERSED = (
     "y varies more than the family allows, so these errors and the p of a test are too small: use cov='HC3', or a "
@@ -87,6 +89,8 @@ def summarize(fit: Outcome, X: Any, y: Any, cov: str, sample_weight: Any, offset
 
     plain_weights = has_plain_weights(rows, data)
     chosen = inference.choose(cov, plain_weights)
+    has_roughness = isinstance(getattr(fit.method.strategy, "penalty", None), Roughness)
+    nested = nested_factor(f, rows) if has_roughness and inference.is_penalised else None
     stderr, flagged, variances = estimate * np.nan, {}, None
     try:
         errors = inference.errors(chosen)
@@ -100,6 +104,8 @@ def summarize(fit: Outcome, X: Any, y: Any, cov: str, sample_weight: Any, offset
             notes.append(_OVERDISPERSED)
         if errors.understated is not None and errors.understated.any():
             notes.append(_UNDERSTATED.format(listed(_named(errors.understated, names))))
+        if nested:
+            notes.append(_NESTED.format(nested.name))
         if errors.cov != chosen:
             notes.append("Leverages are unknown beside several large factors, so these are HC1.")
         # Where columns are aliased, no coefficient may have an error while every fitted mean has one.
@@ -129,6 +135,8 @@ def summarize(fit: Outcome, X: Any, y: Any, cov: str, sample_weight: Any, offset
         dispersion=dispersion,
         _f=f,
         _variances=variances,
-        _has_roughness=isinstance(getattr(fit.method.strategy, "penalty", None), Roughness),
+        _has_roughness=has_roughness,
+        _nested=nested,
+        _edf=fit._smoothness.edf if fit._smoothness else None,
         _excess=errors.excess,
     )

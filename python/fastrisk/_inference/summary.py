@@ -3,28 +3,35 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from fastrisk import _fastrisk
 from fastrisk._data.adapters import as_inputs
+from fastrisk._html import Rows, as_html
 from fastrisk._hypotheses import Parametric
 from fastrisk._inference.bands import bands
+from fastrisk._inference.nesting import Nested
+from fastrisk._inference.smooths import SmoothTerm, smooth_table, smooth_terms
 from fastrisk._inference.variances import Variances
 from fastrisk._inference.wald import Test, features_of, wald
 from fastrisk._links import Link
+from fastrisk._names import listed
 from fastrisk._values import Floats, real
 
 MATRICES = 3
 """Forming the covariance holds so many matrices of its size."""
 CLUSTERS_PER_PARAMETER = 10
-"""A smooth fit follows its clusters' noise, which their sandwich then misses. With so many clusters, simulated tests at
-5% of a spline in a column of the clusters rejected in up to 8% of samples, and with half as many in up to 18%."""
+"""A smooth fit follows its clusters' noise, which their sandwich then misses. So does a factor that groups the
+clusters, but not one nested in them. benches/summary_coverage.py simulates tests on both sides of this rule."""
+MOST_PRINTING_WORK = 1e9
+"""The smooth terms share this. A test costs the size of the covariance's root times the coefficients that it tests."""
 RATIOS: dict[Link | None, str] = {Link.LOG: "rate_ratio", Link.LOGIT: "odds_ratio"}
 """What the exponential of a coefficient is."""
 
@@ -32,6 +39,8 @@ RATIOS: dict[Link | None, str] = {Link.LOG: "rate_ratio", Link.LOGIT: "odds_rati
 @dataclass(frozen=True, eq=False, repr=False)
 class Summary:
     """Estimates with their uncertainty. The intercept comes first, and K classes give K columns.
+
+    Printed, each term with a spline has one row, with its edf and its `test`. The arrays hold every coefficient.
 
     Attributes:
         names: One for each row of `estimate`.
@@ -81,6 +90,9 @@ class Summary:
     _variances: Variances | None
     """None if nothing has an error."""
     _has_roughness: bool
+    _nested: Nested | None
+    _edf: tuple[float, ...] | None
+    """Of each curve of an additive model."""
     _excess: float
     """The forecast for the training rows."""
 
@@ -170,15 +182,22 @@ class Summary:
         if not terms:
             raise ValueError("term is empty: name at least one column or coefficient")
         rows = np.unique(np.array([row for one in terms for row in self._rows_of(one)], np.intp))
+        return self._test(rows)
+
+    def _test(self, rows: NDArray[np.intp]) -> Test:
         if self._variances is None:
             return Test(math.nan, 0, math.nan)
         if self._has_roughness and self.penalised and self.clusters:
-            self._require_many_clusters()
+            self._require_many_clusters(rows - self._variances.has_intercept)
         found = wald(self._variances, rows, self.df, self._has_roughness)
         return found._replace(p=math.nan) if self.penalised and not self._has_roughness else found
 
-    def _require_many_clusters(self) -> None:
-        needed = math.ceil(CLUSTERS_PER_PARAMETER * self.parameters)
+    def _require_many_clusters(self, features: NDArray[np.intp]) -> None:
+        counted, nested = self.parameters, self._nested
+        # The clusters say nothing of the error of a nested level, or of the intercept, which is the first level's.
+        if nested and not np.isin(features, [-1, *nested.features]).any():
+            counted -= nested.parameters
+        needed = math.ceil(CLUSTERS_PER_PARAMETER * counted)
         if min(self.clusters) < needed:
             raise ValueError(
                 f"under a roughness penalty, a clustered test needs {CLUSTERS_PER_PARAMETER} clusters for each "
@@ -261,24 +280,53 @@ class Summary:
                 columns |= {ratio: np.exp(self.estimate), "ratio_low": np.exp(low), "ratio_high": np.exp(high)}
         return {"term": terms, **{name: values.ravel() for name, values in columns.items()}}
 
-    def _table_lines(self) -> list[str]:
+    def _coefficient_table(self, rows: NDArray[np.intp]) -> Rows:
         table = self.table()
         terms = table.pop("term")
         hidden = {"ratio_low", "ratio_high", *(("z", "p") if self.penalised else ())}
         names = [name for name in table if name not in hidden] if self._variances else ["estimate"]
-        rows = np.flatnonzero(self._variances.level_places < 0) if self._variances else range(len(terms))
-        labels = {i: terms[i] if terms[i].isprintable() else repr(terms[i]) for i in rows}
         titles = {"z": "z" if math.isinf(self.df) else "t", "low": "2.5%", "high": "97.5%"}
-        width = max(map(len, labels.values()), default=0)
-        lines = [" " * width + "".join(f"{titles.get(name, name.replace('_', ' ')):>12}" for name in names)]
-        for i, label in labels.items():
-            cells = (f"{table[name][i]:12.{3 if name in ('z', 'p') else 5}g}" for name in names)
-            lines.append(label.ljust(width) + "".join(cells))
-        if left_out := len(terms) - len(labels):
-            lines.append(f"and {left_out:,} levels of large factors, which table() lists")
-        return lines
+        cells = [["", *(titles.get(name, name.replace("_", " ")) for name in names)]]
+        for i in rows:
+            cells.append([terms[i], *(f"{table[name][i]:.{3 if name in ('z', 'p') else 5}g}" for name in names)])
+        return cells
 
-    def __repr__(self) -> str:
+    def _smooth_table(self, terms: list[SmoothTerm]) -> tuple[Rows, list[str]]:
+        statistic = "chi-squared" if math.isinf(self.df) else "F"
+        if self._variances is None:
+            return smooth_table(terms, statistic, {}), []
+        tests, refused = {}, defaultdict(list)
+        for term in terms:
+            if self.penalised and not self._has_roughness:
+                refused["a penalty other than roughness biases the estimates"].append(term.name)
+            elif self._variances.errors.left.size * term.coefficients * len(terms) > MOST_PRINTING_WORK:
+                refused["it is too much work for printing, so call test(term)"].append(term.name)
+            else:
+                try:
+                    tests[term] = self._test(np.array(term.features) + self._variances.has_intercept)
+                except ValueError as refusal:
+                    refused[str(refusal)].append(term.name)
+        notes = [f"No test of {listed(names)}: {reason}." for reason, names in refused.items()]
+        return smooth_table(terms, statistic, tests), notes
+
+    @cached_property
+    def _shown(self) -> tuple[list[Rows], list[str]]:
+        """The tables that are printed, and the lines below them."""
+        smooths, first = smooth_terms(self._f, self._edf), len(self.names) - self._f._layout.size
+        is_parametric = np.ones(self.estimate.shape, bool)
+        for term in smooths:
+            is_parametric[np.array(term.features) + first] = False
+        rows, notes = np.flatnonzero(is_parametric), []
+        if self._variances and (is_level := self._variances.level_places[rows] >= 0).any():
+            rows = rows[~is_level]
+            notes.append(f"Not shown: {is_level.sum():,} levels of large factors, which table() lists.")
+        tables = [self._coefficient_table(rows)] if len(rows) else []
+        if smooths:
+            table, refusals = self._smooth_table(smooths)
+            tables, notes = [*tables, table], notes + refusals
+        return tables, notes + self._facts()
+
+    def _facts(self) -> list[str]:
         facts, measures = [f"n={self.n:,}"], []
         if self.positive_class is not None:
             facts.append(f"positive class {self.positive_class!r}")
@@ -292,4 +340,19 @@ class Summary:
             facts.append(f"deviance={self.deviance:.8g}, dispersion={self.dispersion:.5g}")
         if not math.isnan(self.log_likelihood):
             measures.append(f"log-likelihood={self.log_likelihood:.8g}, AIC={self.aic:.8g}, BIC={self.bic:.8g}")
-        return "\n".join([*self._table_lines(), ", ".join(facts), *measures, *([self.note] if self.note else [])])
+        return [", ".join(facts), *measures, *(self.note.split("\n") if self.note else [])]
+
+    def __repr__(self) -> str:
+        tables, notes = self._shown
+        return "\n".join(["\n\n".join(map(_as_text, tables)), *notes])
+
+    def _repr_html_(self) -> str:
+        tables, notes = self._shown
+        return as_html([("", rows) for rows in tables], notes)
+
+
+def _as_text(rows: Rows) -> str:
+    labels = [label if label.isprintable() else repr(label) for label, *_ in rows]
+    width = max(map(len, labels))
+    cells = ("".join(f"{cell:>12}" for cell in row[1:]) for row in rows)
+    return "\n".join((label.ljust(width) + own).rstrip() for label, own in zip(labels, cells, strict=True))

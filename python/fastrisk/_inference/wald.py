@@ -104,6 +104,8 @@ def _has_no_rows(variances: Variances) -> NDArray[np.bool_]:
 
 def _flat(variances: Variances, directions: Floats, inverse: Form, chosen: NDArray[np.intp]) -> Floats:
     """How far the estimates move along flat directions, with zeros where that is only rounding."""
+    if not directions.size:
+        return np.empty((len(chosen), 0))
     flat, squares = variances.of_terms(directions)[chosen], inverse.at(variances.of_terms, len(directions))
     return np.where(flat**2 > np.broadcast_to(squares, variances.terms.variance.shape)[chosen, None], flat, 0)
 
@@ -168,7 +170,7 @@ def _by_whitening(
         scale, df = _satterthwaite(variances, q @ vectors, np.diag(np.maximum(values, 0)))
         return float(whitened @ whitened) / scale, df
     if values[0] <= LEAST_VARIANCE * values[-1]:
-        raise ValueError(f"these {len(values):,} coefficients have no joint test: {_SINGULAR}")
+        raise ValueError(f"these coefficients have no joint test: {_SINGULAR}")
     return float((whitened**2 / values).sum()), len(values)
 
 

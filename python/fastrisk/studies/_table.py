@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import html
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from fastrisk._html import as_html
 
 
 def _cell(value: Any) -> str:
@@ -60,11 +61,4 @@ class Table(dict[str, NDArray[Any]]):
         return "\n".join([self.title, *lines, *self.notes]).strip("\n")
 
     def _repr_html_(self) -> str:
-        def tagged(tag: str, texts: Sequence[str]) -> str:
-            return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
-
-        head, *body = self._rows()
-        rows = "".join(f"<tr>{tagged('td', row)}</tr>" for row in body)
-        table = f"{tagged('caption', [self.title])}<thead><tr>{tagged('th', head)}</tr></thead><tbody>{rows}</tbody>"
-        # The classes keep a notebook from typesetting text between dollar signs.
-        return f'<div class="tex2jax_ignore mathjax_ignore"><table>{table}</table>{tagged("p", self.notes)}</div>'
+        return as_html([(self.title, self._rows())], self.notes)
