@@ -140,6 +140,7 @@ RACES = {
     "many columns: ridge, 800 x 15k": lambda: ridge(800, 15_000),
     "many columns: softmax of 10 classes, 30k x 200": lambda: classifier("softmax", 30_000, 200, 0.5),
     "many columns: hinge, 5k x 800": lambda: dense_machine(5000, 800),
+    "many columns: hinge, 40k x 300": lambda: dense_machine(40_000, 300),
     "many columns: hinge, sparse, 20k x 50k": lambda: machine(*documents(20_000, 50_000)),
     "paths: lasso, 50 lams, 500 x 10k": lambda: sparse_path("squared", 500, 10_000),
     "paths: logistic lasso, 50 lams, 500 x 10k": lambda: sparse_path("logistic", 500, 10_000),

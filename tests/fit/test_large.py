@@ -83,6 +83,34 @@ def test_tall_quantile_regression_on_sorted_rows_and_a_rare_level(rng):
     assert f.objective - f.gap - 1e-13 <= minimum <= f.objective + 1e-13 <= minimum * (1 + 2e-7)
 
 
+def least_piecewise_risk(A, targets, slopes, weight, l1):
+    """The least of mean(weight·max(low·r, high·r)) + l1·|θ| over r = targets − Aθ, by HiGHS on its dual."""
+    bounds = np.outer(weight / weight.sum(), slopes)
+    balance = {"A_ub": np.vstack([A.T, -A.T]), "b_ub": np.tile(l1, 2) * len(A)}
+    return -optimize.linprog(-targets, bounds=bounds * len(A), **balance).fun / len(A)
+
+
+@pytest.mark.parametrize("kind", ["plain", "weights", "rare levels", "dependent", "lasso", "rare class"])
+def test_a_kink_on_many_rows_is_finished_on_those_near_it(kind, rng):
+    n, loss, lam = 4000, fr.losses.Quantile(0.8), 1e-3 * (kind == "lasso")
+    X, weight = rng.standard_normal((n, 45)), rng.uniform(0.5 if kind == "weights" else 1, 1, n)
+    if kind == "rare levels":
+        X[:, 25:] = np.arange(n)[:, None] // 2 == np.arange(20)
+    if kind == "dependent":
+        X[:, -1] = X[:, 0]
+    y = X[:, :9].sum(axis=1) / 3 + rng.logistic(size=n)
+    A, goals, slopes = np.c_[X, np.ones(n)], y, (-0.2, 0.8)
+    if kind == "rare class":
+        loss, y = "hinge", 3 * X[:, 0] + rng.logistic(size=n) > 5
+        A, goals, slopes = A * np.where(y, 1, -1)[:, None], np.ones(n), (0, 1)
+    f = fit(loss, X, y, "l1" if lam else None, lam, sample_weight=weight)
+    minimum = least_piecewise_risk(A, goals, slopes, weight, np.append(np.full(45, lam), 0))
+    assert (f.status, f.certified, f.solver[-1]) == ("converged", True, "near_kink") and f.passes < 120
+    assert f.objective - f.gap - 1e-10 <= minimum and f.objective == pytest.approx(minimum, rel=2e-7)
+    if kind == "dependent":
+        assert f.rank == 44 and f.coef[-1] == pytest.approx(f.coef[0])
+
+
 def test_tall_hinge_against_liblinear():
     from sklearn.svm import LinearSVC
 

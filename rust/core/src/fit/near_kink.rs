@@ -1,9 +1,11 @@
-//! A loss with kinks on partitions in two reads, by the preprocessing of Portnoy and Koenker (1997).
+//! A loss with kinks on many rows, by the preprocessing of Portnoy and Koenker (1997).
 //!
-//! A fit to a sample tells on which side of its kink most rows will end. Those on each side are replaced by their
+//! A rough fit tells on which side of its kink most rows will end. Those on each side are replaced by their
 //! mean, and the rest are held in memory. By Jensen's inequality the reduced objective is nowhere above the true one,
 //! so a bound on its minimum holds for the true minimum too. A second read checks that no replaced row has changed
 //! sides. Any that has is held too, and the reduced problem is solved again.
+//!
+//! On partitions the rough fit is to a sample, so that two reads suffice. In memory it is to a wide smoothing.
 
 use std::cell::Cell;
 
@@ -18,8 +20,10 @@ use crate::query::{Aggregate, HeldSample, Local, NearKink, Request, Selected, Se
 use crate::simd::dot;
 use crate::solver::{Goal, Monitor, Outcome, first_width};
 
-/// The most values in the rows that are held. They take 128 MB.
+/// The most values in the rows that are held from partitions. They take 128 MB.
 const MOST_VALUES: usize = 1 << 24;
+/// In memory, at most this many times the rows that were meant to be are held.
+const MOST_EXCESS: f64 = 3.0;
 /// A row is held if it lies within the first many standard errors of its kink, or the second if memory allows no more.
 const STANDARD_ERRORS: (f64, f64) = (6.0, 3.0);
 /// The standard error of a row's score is estimated from this many random directions.
@@ -36,21 +40,32 @@ const MOST_TRIALS: usize = 5;
 /// Solves an objective from a start, given a goal and a monitor.
 pub type Solve<'a> = &'a mut dyn FnMut(&Objective, Vec<f64>, Goal, &mut Monitor) -> Result<Outcome>;
 
-/// `centre` is a fit to the data set's held sample. The outcome is `Outgrown` if too many rows would have to be held,
-/// and `None` if that was plain before any read.
-pub fn minimise(
-    objective: &Objective,
-    centre: &[f64],
-    solve: Solve,
-    goal: Goal,
-    monitor: &mut Monitor,
-) -> Result<Option<Outcome>> {
+/// The rows to hold, given a fit to the data set's held sample. `None` if they are plainly too many.
+pub fn about_a_sample(objective: &Objective, centre: &[f64]) -> Result<Option<NearKink>> {
     // The null model has none of the data's columns.
     let has_columns = objective.layout.columns == objective.dataset.shape().columns;
     let Some(sample) = objective.dataset.held_sample().filter(|_| has_columns) else { return Ok(None) };
     let most_rows = MOST_VALUES / Extract::row_size(&objective.shape(), 1);
-    let Some(band) = band(objective, sample, centre, most_rows)? else { return Ok(None) };
-    let mut query = NearKink { centre: centre.to_vec(), band, trials: Vec::new(), most_rows };
+    let band = band(objective, sample, centre, most_rows)?;
+    Ok(band.map(|band| NearKink { centre: centre.to_vec(), band, trials: Vec::new(), most_rows }))
+}
+
+/// About this share of the rows, given the minimiser of a smoothing. Its curvature is their density at the kink.
+pub fn about_a_smoothing(objective: &Objective, point: &Point, share: f64) -> Option<NearKink> {
+    let mut band = vec![0.0; point.params.len()];
+    band[objective.layout.intercepts()].fill(0.5 * share / point.curvature);
+    let most_rows = (MOST_EXCESS * share * objective.shape().rows as f64) as usize;
+    (point.curvature > 0.0).then(|| NearKink { centre: point.params.clone(), band, trials: Vec::new(), most_rows })
+}
+
+/// The outcome is `Outgrown` if too many rows would have to be held.
+pub fn minimise(
+    objective: &Objective,
+    mut query: NearKink,
+    solve: Solve,
+    goal: Goal,
+    monitor: &mut Monitor,
+) -> Result<Outcome> {
     let (point, mut selected) = read(objective, &query)?;
     let point = monitor.start(objective, point)?;
     let mut best = Outcome { point, bound: Bound::default(), estimate: f64::INFINITY, ending: Ending::Outgrown };
@@ -63,12 +78,13 @@ pub fn minimise(
     while selected.count <= query.most_rows && query.trials.len() < MOST_TRIALS && monitor.ending().is_none() {
         query.most_rows -= selected.count;
         held.append(selected.rows);
-        let source = hold(with_means(held.clone(), &selected.aggregates, objective, centre), objective.dataset);
+        let source = hold(with_means(held.clone(), &selected.aggregates, objective, &query.centre), objective.dataset);
         let (dataset, meter) = (&Local(&source), &Meter::default());
         let reduced = Objective { dataset, statistics: &statistics, meter, ..*objective };
         let (start, tolerance) = (best.point.params.clone(), goal_tolerance(goal, &scale, &start_value));
         let own_goal = tolerance.as_ref().map_or(goal, Goal::Certified);
         let outcome = monitor.hidden(|monitor| solve(&reduced, start, own_goal, monitor))?;
+        objective.meter.charge(0.0, meter.work())?;
 
         query.trials.push(outcome.point.params.clone());
         let tried;
@@ -81,12 +97,12 @@ pub fn minimise(
             let is_short =
                 matches!(goal, Goal::Certified(tolerance) if !tolerance.accepts(objective, &point, &best.bound)?);
             let ending = if is_short { Ending::Outgrown } else { outcome.ending };
-            return Ok(Some(Outcome {
+            return Ok(Outcome {
                 point,
                 ending: monitor.ending().unwrap_or(ending),
                 estimate: outcome.estimate,
                 ..best
-            }));
+            });
         }
         if tried.value < best.point.value {
             monitor.record(objective, &tried)?;
@@ -96,7 +112,7 @@ pub fn minimise(
     if let Some(ending) = monitor.ending() {
         (best.point, best.ending) = (objective.evaluate(best.point.params)?, ending);
     }
-    Ok(Some(best))
+    Ok(best)
 }
 
 fn goal_tolerance<'a>(goal: Goal, scale: &'a dyn Fn() -> Result<f64>, start: &'a Cell<f64>) -> Option<Tolerance<'a>> {

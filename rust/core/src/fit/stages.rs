@@ -2,16 +2,18 @@
 
 use std::rc::Rc;
 
-use super::plan::{Plan, SAMPLE_GROWTH, Stage, Start, Summary, plan};
+use super::plan::{Plan, SAMPLE_GROWTH, Stage, Start, Summary, plan, prefers_interior_point};
 use super::{least_norm, near_kink};
 use crate::Result;
 use crate::certify::{self, Bound, Ending, Rank};
 use crate::linalg::Precision;
 use crate::loss::{Kind, by_name};
 use crate::objective::{Objective, Origin, RowSpace, difference};
+use crate::query::NearKink;
 use crate::solver::{
     DualCoordinateAscent, EliminatingNewton, Goal, Hessians, KernelNewton, Lbfgs, Monitor, Newton, NewtonCg, Outcome,
     PreconditionedLbfgs, Projector, Relaxation, Solver, WorkingSet, first_width, follow, interior_point, minimise,
+    narrow,
 };
 
 /// One row in this many is enough to tell a start that has gone wrong from the first guess.
@@ -73,8 +75,8 @@ pub fn solve(
     }
     for (index, stage) in stages.iter().copied().enumerate() {
         let mut solved = match stage {
-            Stage::NearKink => match near_a_kink(objective, (&params, width), goal, monitor)? {
-                Some(solved) => solved,
+            Stage::NearKink => match near_kink::about_a_sample(objective, &params)? {
+                Some(rows) => near_a_kink(objective, (rows, width), goal, monitor)?,
                 None => continue,
             },
             _ => run_solver(stage, objective, (params.clone(), &mut width), newton, goal, monitor)?,
@@ -222,11 +224,18 @@ fn run_solver(
         Stage::Newton { capacity } => {
             newton.capacity = capacity;
             let outcome = minimise(newton, objective, (params, width), goal, monitor)?;
-            let is_certified = outcome.ending != Ending::Outgrown && matches!(goal, Goal::Certified(_));
-            let rank = if is_certified { newton.rank(objective, &outcome.point)? } else { None };
-            let outputs = objective.layout.outputs;
-            let project = |rank: Rank| Rc::new(move |params: &mut Vec<f64>| rank.project(params, outputs)) as Projector;
-            return Ok(Solved { outcome, rank, projector: newton.take_dependences().map(project), stages: Vec::new() });
+            return by_newton(newton, objective, outcome, goal);
+        }
+        Stage::NewtonThenNearKink { near, held } => {
+            newton.capacity = usize::MAX;
+            let rough = narrow(newton, objective, (params, width), near, goal, monitor)?;
+            let rows = near_kink::about_a_smoothing(objective, &rough.point, held);
+            let Some(rows) = rows.filter(|_| rough.ending == Ending::Outgrown) else {
+                return by_newton(newton, objective, rough, goal);
+            };
+            // The held rows may have a lower rank than all.
+            let outcome = near_a_kink(objective, (rows, *width), goal, monitor)?.outcome;
+            return Ok(Solved { stages: vec![Stage::NearKink.name()], ..by_newton(newton, objective, outcome, goal)? });
         }
         Stage::WorkingSet => (&mut WorkingSet::new(objective), Origin::Shift, usize::MAX),
         Stage::Lbfgs { iterations } => (&mut Lbfgs::default(), Origin::Mean, iterations),
@@ -286,19 +295,33 @@ fn with_kernel<T: Precision>(
 
 fn near_a_kink(
     objective: &Objective,
-    (params, width): (&[f64], f64),
+    (rows, width): (NearKink, f64),
     goal: Goal,
     monitor: &mut Monitor,
-) -> Result<Option<Solved>> {
-    let (stage, mut rank, mut projector) = (Stage::Newton { capacity: usize::MAX }, None, None);
+) -> Result<Solved> {
+    let (mut rank, mut projector) = (None, None);
     let mut solve = |reduced: &Objective, start: Vec<f64>, goal: Goal, monitor: &mut Monitor| {
         let newton = &mut Newton::new(Hessians::Subsampled);
-        let solved = run_solver(stage, reduced, (start, &mut { width }), newton, goal, monitor)?;
+        let is_interior = prefers_interior_point(&Summary::of(reduced, false, newton.policy()));
+        let mut run = |stage| run_solver(stage, reduced, (start.clone(), &mut { width }), newton, goal, monitor);
+        let solved = match is_interior.then(|| run(Stage::InteriorPoint)).transpose()? {
+            Some(solved) if solved.outcome.ending == Ending::Reached => solved,
+            _ => run(Stage::Newton { capacity: usize::MAX })?,
+        };
         (rank, projector) = (solved.rank, solved.projector);
         Ok(solved.outcome)
     };
-    let outcome = near_kink::minimise(objective, params, &mut solve, goal, monitor)?;
-    Ok(outcome.map(|outcome| Solved { outcome, rank, projector, stages: Vec::new() }))
+    let outcome = near_kink::minimise(objective, rows, &mut solve, goal, monitor)?;
+    Ok(Solved { outcome, rank, projector, stages: Vec::new() })
+}
+
+/// The outcome of Newton's method, with what that has learnt of the columns.
+fn by_newton(newton: &mut Newton, objective: &Objective, outcome: Outcome, goal: Goal) -> Result<Solved> {
+    let is_certified = outcome.ending != Ending::Outgrown && matches!(goal, Goal::Certified(_));
+    let rank = if is_certified { newton.rank(objective, &outcome.point)? } else { None };
+    let outputs = objective.layout.outputs;
+    let project = |rank: Rank| Rc::new(move |params: &mut Vec<f64>| rank.project(params, outputs)) as Projector;
+    Ok(Solved { outcome, rank, projector: newton.take_dependences().map(project), stages: Vec::new() })
 }
 
 /// Runs a solver about the origin that suits it, and returns its outcome about the objective's.

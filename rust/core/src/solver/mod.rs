@@ -39,7 +39,7 @@ pub use self::newton_cg::NewtonCg;
 pub use self::observer::{Findings, Observer, Projector};
 pub use self::preconditioned::PreconditionedLbfgs;
 pub use self::run::{Goal, Outcome};
-pub use self::smoothing::{first_width, minimise};
+pub use self::smoothing::{first_width, minimise, narrow};
 pub use self::working_set::{Backing, WorkingSet};
 use crate::Result;
 use crate::certify::Evidence;

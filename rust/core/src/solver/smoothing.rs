@@ -15,6 +15,8 @@ const NARROWING: (f64, f64) = (0.1, 0.5);
 /// The next width aims at a slack of this share of the target, and one of at most the second share is narrow enough.
 const SLACK_AIMED: f64 = 0.3;
 const SLACK_ALLOWED: f64 = 0.8;
+/// Nor does it aim below this share of the rows at which the run ends, since the last few take the most steps.
+const NEAR_AIMED: f64 = 0.6;
 /// A stage is solved to this share of the slack that it will have.
 const STAGE_ACCURACY: f64 = 0.1;
 /// A solver without a Hessian underestimates its gap, so its stages are solved this much further.
@@ -49,7 +51,7 @@ pub fn minimise(
 ) -> Result<Outcome> {
     match objective.kind() {
         Kind::Kinked if solver.traits().needs_smoothing => {
-            return narrow(solver, objective, params, width, goal, monitor);
+            return narrow(solver, objective, (params, width), 0.0, goal, monitor);
         }
         Kind::PiecewiseQuadratic if solver.traits().is_exacting && *width == 0.0 => {
             *width = first_width(&objective.evaluate_lightly(params.clone())?);
@@ -111,11 +113,13 @@ pub(super) fn score_spread(objective: &Objective, point: &Point) -> f64 {
     objective.layout.coefficients().map(|i| point.params[i].powi(2) * variance(i)).sum::<f64>().sqrt()
 }
 
-fn narrow(
+/// As `minimise` for a loss with kinks. It ends as `Outgrown` once less than the share `least_near` of the rows
+/// lie near their kink, and its point then has the curvature of the smoothing.
+pub fn narrow(
     solver: &mut dyn Solver,
     objective: &Objective,
-    start: Vec<f64>,
-    width: &mut f64,
+    (start, width): (Vec<f64>, &mut f64),
+    least_near: f64,
     goal: Goal,
     monitor: &mut Monitor,
 ) -> Result<Outcome> {
@@ -176,7 +180,7 @@ fn narrow(
         let is_lost = failures > MOST_FAILURES || *width < VALUE_ROUNDING.powi(2) * first_width(&point);
         let ending = (is_reached.then_some(Ending::Reached))
             .or(monitor.ending())
-            .or((outcome.ending == Ending::Outgrown).then_some(Ending::Outgrown))
+            .or((outcome.ending == Ending::Outgrown || near < least_near).then_some(Ending::Outgrown))
             .or(is_lost.then_some(Ending::Stuck));
         if let Some(ending) = ending {
             if is_reached && was_certified && objective.is_small() {
@@ -184,6 +188,9 @@ fn narrow(
             }
             // The smoothed slopes are the subgradient that shows the point to be optimal.
             point.gradient = outcome.point.gradient;
+            if ending == Ending::Outgrown {
+                point.curvature = outcome.point.curvature;
+            }
             return Ok(Outcome { point, bound, estimate, ending });
         }
         params = point.params;
@@ -192,7 +199,8 @@ fn narrow(
             continue;
         }
         // With many rows near the kink the slack falls as the square of the width.
-        let factor = (SLACK_AIMED * target / slack.max(f64::MIN_POSITIVE)).sqrt().clamp(NARROWING.0, NARROWING.1);
+        let for_slack = (SLACK_AIMED * target / slack.max(f64::MIN_POSITIVE)).sqrt();
+        let factor = for_slack.max(NEAR_AIMED * least_near / near).clamp(NARROWING.0, NARROWING.1);
         params = predict(solver, objective, params, *width, factor * *width)?;
         *width *= factor;
         stage_goal = Goal::Rough(accuracy(*width) * (factor * factor * slack).max(0.1 * target));

@@ -18,6 +18,8 @@ const UNPENALISED_PASSES: f64 = 16.0;
 /// Some forty sweeps, each of which takes the rows one at a time and so costs three gradients.
 const DUAL_PASSES: f64 = 120.0;
 const NEWTON_CG_PASSES: f64 = 3000.0;
+/// What narrowing a smoothing to its end typically takes on all rows, with a hundred parameters or more.
+const KINK_PASSES: f64 = 300.0;
 /// With classes L-BFGS needs this many times as many, since its preconditioners leave out how they couple.
 const CLASSES_FACTOR: f64 = 4.0;
 /// What L-BFGS typically needs for the squared hinge on text, or with fewer than so many rows for each column.
@@ -33,6 +35,8 @@ const NEWTON_CG_ITERATIONS: usize = 100;
 /// On sparse rows Newton's method is tried first with this share of its capacity, if there are at most so many rows for
 /// each parameter of that capacity. More rows seldom leave so few columns in use.
 const SMALL_SUPPORT: (usize, usize) = (3, 8);
+/// A smoothing has settled the other rows once those near their kink are this share of the rows to be held.
+const NEAR_SHARE: f64 = 0.5;
 
 /// The starts all run, in order. A stage runs only if those before it have handed over.
 pub struct Plan {
@@ -62,6 +66,12 @@ pub enum Stage {
     /// Newton's method, with at most this many parameters in its working set.
     Newton {
         capacity: usize,
+    },
+    /// For a loss with kinks on many rows: Newton's method until the share `near` of them lie near their kink, and then
+    /// as `NearKink` with the share `held`. It would take hundreds of passes to find the last few among all rows.
+    NewtonThenNearKink {
+        near: f64,
+        held: f64,
     },
     /// For the squared hinge: Newton's method, which begins again from a path of penalties if it is slow. On separable
     /// data under a weak penalty, each row's margin is a wall, and its steps find those one at a time.
@@ -112,7 +122,7 @@ impl Stage {
     pub fn name(self) -> &'static str {
         match self {
             Self::NearKink => "near_kink",
-            Self::Newton { .. } | Self::NewtonOrPenaltyPath { .. } => "newton",
+            Self::Newton { .. } | Self::NewtonThenNearKink { .. } | Self::NewtonOrPenaltyPath { .. } => "newton",
             Self::InteriorPoint => "interior_point",
             Self::RowSpace => "row_space",
             Self::WorkingSet => "working_set",
@@ -135,6 +145,13 @@ pub fn plan(problem: &Summary) -> Plan {
     if problem.is_cold && is_near_kink {
         stages.insert(0, Stage::NearKink);
     }
+    let has_all_parameters =
+        |stage: &Stage| matches!(*stage, Stage::Newton { capacity } if capacity >= problem.parameters());
+    if let Some(held) = problem.share_near_kink()
+        && let Some(newton) = stages.iter().position(has_all_parameters)
+    {
+        stages.insert(newton, Stage::NewtonThenNearKink { near: NEAR_SHARE * held, held });
+    }
     if let Some(last) = stages.last_mut().filter(|_| is_auto && is_squared_hinge(problem))
         && let Stage::Newton { capacity } = *last
     {
@@ -148,6 +165,11 @@ pub fn plan(problem: &Summary) -> Plan {
     ];
     let starts = starts.into_iter().filter_map(|(start, applies)| (problem.is_cold && applies).then_some(start));
     Plan { starts: starts.collect(), stages }
+}
+
+/// Whether an interior-point method should come before Newton's.
+pub fn prefers_interior_point(problem: &Summary) -> bool {
+    is_worth(problem, problem.interior_price() / problem.pass(), problem.newton_price())
 }
 
 fn is_squared_hinge(problem: &Summary) -> bool {
@@ -170,14 +192,15 @@ fn under_a_smooth_penalty(problem: &Summary) -> Vec<Stage> {
     // Newton's method on more columns than rows would also have to analyse their dependences.
     let (row_space, interior) = (problem.row_space_price(), problem.interior_price());
     let needs_no_basis = row_space.is_infinite() || problem.ridge == Coverage::All && interior < row_space;
-    let (surest, price) = if needs_no_basis && is_worth(problem, interior / problem.pass(), problem.newton_price()) {
+    let (surest, price) = if needs_no_basis && prefers_interior_point(problem) {
         (Stage::InteriorPoint, interior)
     } else if row_space.is_finite() {
         (Stage::RowSpace, row_space)
     } else {
         (Stage::Newton { capacity: usize::MAX }, problem.newton_price())
     };
-    let eliminates = problem.hessians == Hessians::Subsampled && problem.suits_elimination;
+    let spares_passes = problem.share_near_kink().is_some() && price < KINK_PASSES * problem.pass();
+    let eliminates = problem.hessians == Hessians::Subsampled && problem.suits_elimination && !spares_passes;
     let has_kernel = is_worth(problem, problem.kernel_price() / problem.pass(), price);
     let mut stages = without_a_matrix(problem, if has_kernel { problem.kernel_price() } else { price });
     if eliminates {

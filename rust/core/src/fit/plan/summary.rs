@@ -25,6 +25,13 @@ const FACTORISING: (f64, f64) = (30.0, 1.2e8);
 const SVD_COST: f64 = 40.0;
 /// A QR factorisation with its basis, on one thread, costs about this many kernel matrices.
 const BASIS_COST: f64 = 20.0;
+/// So many rows near a kink are held for each parameter. Their band is then several standard errors of a score wide.
+const HELD_A_PARAMETER: f64 = 12.0;
+/// Fewer rows than this are solved in no time, and more than this share of all would save too little.
+const LEAST_HELD: f64 = 1024.0;
+const LARGEST_HELD: f64 = 1.0 / 3.0;
+/// Those rows and their own matrices take about this many times the memory of Newton's method.
+const HELD_MEMORY: f64 = 6.0;
 
 /// Which coefficients have a term of the penalty.
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -97,7 +104,7 @@ impl Summary {
             is_cold,
             hessians,
             suits_elimination: Elimination::pays(objective),
-            memory: crate::affordable(Newton::values(layout.size())),
+            memory: crate::affordable(HELD_MEMORY * Newton::values(layout.size())),
         }
     }
 
@@ -131,10 +138,21 @@ impl Summary {
         match self.kind {
             Kind::Quadratic => self.matrices(1.0, if self.selects { 20.0 } else { 3.0 }),
             // Only the rows near a kink enter its Hessian, and at the end they are about as many as the parameters.
-            Kind::Kinked if self.is_penalty_smooth => self.matrices(25.0 + (1600.0 * of_rows).min(500.0), 300.0),
+            Kind::Kinked if self.is_penalty_smooth => match self.share_near_kink() {
+                Some(held) => self.matrices(8.0 + 40.0 * held, 100.0),
+                None => self.matrices(25.0 + (1600.0 * of_rows).min(500.0), 300.0),
+            },
             Kind::Kinked => self.matrices(10.0, 80.0),
             _ => self.matrices(8.0 * share, 12.0),
         }
+    }
+
+    /// The share of the rows in memory that a loss with kinks should be finished on, if any.
+    pub fn share_near_kink(&self) -> Option<f64> {
+        let share = (HELD_A_PARAMETER * self.parameters() as f64).max(LEAST_HELD) / self.rows as f64;
+        let is_auto = self.hessians == Hessians::Subsampled && self.is_local && self.can_sample;
+        let has_room = HELD_MEMORY * Newton::values(self.parameters()) <= self.memory;
+        (self.kind == Kind::Kinked && is_auto && has_room && self.columns > 0 && share <= LARGEST_HELD).then_some(share)
     }
 
     /// The work of an interior-point method and of Newton's after it. Infinite where that does not apply.

@@ -64,8 +64,9 @@ fn each_shape_gets_its_stages() {
         (ridge(Kind::Quadratic, 20, 50), "row_space"),
         (ridge(Kind::Quadratic, 1000, 20_000), "lbfgs kernel_newton kernel_newton row_space"),
         (unpenalised(ridge(Kind::Quadratic, 1000, 20_000)), "kernel_newton kernel_newton row_space"),
-        (ridge(Kind::Kinked, 200_000, 20), "subsample newton"),
-        (ridge(Kind::Kinked, 200_000, 100), "subsample newton"),
+        (ridge(Kind::Kinked, 200_000, 100), "subsample newton newton"),
+        (ridge(Kind::Kinked, 50_000, 400), "dual_coordinate_ascent newton newton"),
+        (Summary { hessians: Hessians::Exact, ..ridge(Kind::Kinked, 200_000, 100) }, "newton"),
         (ridge(Kind::Kinked, 4000, 800), "dual_coordinate_ascent interior_point newton"),
         (unpenalised(ridge(Kind::Kinked, 500, 450)), "interior_point newton"),
         (ridge(Kind::Kinked, 200, 8), "newton"),
@@ -88,8 +89,7 @@ fn each_shape_gets_its_stages() {
 #[test]
 fn a_method_that_has_become_too_dear_stays_so_with_more_columns() {
     for kind in [Kind::Quadratic, LOGISTIC, Kind::Kinked] {
-        let begins_with_newton =
-            |columns: usize| matches!(plan(&ridge(kind, 20_000, columns)).stages[0], Stage::Newton { .. });
+        let begins_with_newton = |columns: usize| plan(&ridge(kind, 20_000, columns)).stages[0].name() == "newton";
         let sweep: Vec<bool> = (10..10_000).step_by(10).map(begins_with_newton).collect();
         assert!(sweep[0] && !sweep[sweep.len() - 1] && sweep.is_sorted_by(|a, b| a >= b), "{kind:?}");
     }
