@@ -120,3 +120,13 @@ def test_a_column_that_the_truth_ignores(true, own, spread):
     P = fr.Joint(fr.designs.Gaussian(2), fr.Conditional(fr.Linear(), Bernoulli(true)).at([1.0, 0.0], -0.5))
     f = fr.Conditional(fr.Linear(), Bernoulli(own)).at([0.9, spread], -0.4)
     assert fr.excess_risk("squared", f, P).value == approx((mass * errors**2).sum(), rel=1e-9)
+
+
+@pytest.mark.parametrize("slope", [20, 26, 30, 40, 100])
+def test_a_steep_complementary_log_log_has_its_lognormal_mean(slope):
+    """A failure costs exp(z), and half of the rows fail. The rest is lost in the rounding."""
+    P = fr.Joint(fr.designs.Gaussian(2), fr.Conditional(fr.Linear(), Bernoulli()).at([0.0, 0.0]))
+    f = fr.Conditional(fr.Linear(), Bernoulli("cloglog")).at([slope, 0.0])
+    expected = np.exp(slope**2 / 2) / 2 if slope < 38 else np.inf
+    assert fr.expected_risk("log", f, P).value == approx(expected, rel=1e-9)
+    assert fr.expected_risk("zero_one", f, P).value == approx(0.5)

@@ -259,7 +259,7 @@ def _by_panels(point: Pointwise, term: Term, z: Floats, sd: float, t: Floats, to
     means = np.asarray(integrate_each(integrand, edges, tolerance=tolerance)[0])
     if len(lost := np.flatnonzero(means == math.inf)):
         found, errors = past_overflow(lambda rows, eta: terms(lost[rows], eta), edges[lost])
-        # The outer integral cannot carry these errors, so it takes only the means that have none to speak of.
+        # The outer integral cannot carry these errors, so it takes only the means that are accurate.
         means[lost] = np.where(errors <= ACCURACY * found, found, math.inf)
     return means
 

@@ -27,7 +27,7 @@ from fastrisk._population.noise import (
 )
 from fastrisk._population.quadrature import gauss
 from fastrisk._population.residual import Residual
-from fastrisk._population.rules import ClassErrors, CrossEntropy, Deviance, Margin, Noiseless, Rule
+from fastrisk._population.rules import HUGE_LOSS, ClassErrors, CrossEntropy, Deviance, Margin, Noiseless, Rule
 from fastrisk._population.searched import GammaMoments, Searched
 from fastrisk._values import Floats
 from fastrisk.families import Family
@@ -186,6 +186,14 @@ class Pointwise:
         """The hypothesis's scores as the rule takes them."""
         return np.asarray(_MAPS[self.transform][0](log_odds(self.link, z)))
 
+    def _by_rule(self, term: Callable[[Floats, Floats], Floats], z: Floats, t: Floats) -> Floats:
+        """Log-odds that overflow stop at the largest float. A term that grows with them is then infinite."""
+        scores = self._scored(z)
+        values = term(scores, self._seen(t))
+        if self.link is None:
+            return values
+        return np.where((abs(scores) == np.finfo(float).max) & (values > HUGE_LOSS), math.inf, values)
+
     @property
     def is_squared_error(self) -> bool:
         """Whether the regret is `factor` times (z − t)²."""
@@ -246,14 +254,14 @@ class Pointwise:
         return (_cross_entropy(self.family, self.truth, self._seen(t)) - self.bayes(t)).clip(0)
 
     def regret(self, z: Floats, t: Floats) -> Floats:
-        return self.factor * self.rule.regret(self._scored(z), self._seen(t))
+        return self.factor * self._by_rule(self.rule.regret, z, t)
 
     def excess(self, z: Floats, t: Floats) -> Floats:
         return self.regret(z, t) + self.misfit(t)
 
     def risk(self, z: Floats, t: Floats) -> Floats:
         if self.family is None:
-            return self.rule.risk(self._scored(z), self._seen(t))
+            return self._by_rule(self.rule.risk, z, t)
         return self.bayes(t) + self.excess(z, t)
 
     def kinks(self, t: Floats) -> list[Any]:

@@ -33,7 +33,9 @@ since `REFERENCE_DEPTH` than it would around a jump."""
 NEAR_OVERFLOW = 1e200
 """A function that is larger a unit before it becomes infinite has overflowed, and has not met a pole or a barrier."""
 EXTRAPOLATION_ERROR = 1e-2
-"""If two extrapolations of an overflowing tail differ by more than this share of the mean, it is no normal curve."""
+"""If two extrapolations of an overflowing tail differ by more than this share of the mean, the mean is infinite."""
+TAIL_SPACING = 2.0
+"""Between the heights that a tail is extrapolated from. Closer ones would magnify their rounding."""
 
 
 class Estimate(NamedTuple):
@@ -222,7 +224,7 @@ def past_overflow(functions: Functions, edges: Floats, most: int | None = None) 
     An exponential times the density is again a normal curve, so that tail has a formula. The mean is infinite unless
     the curves from two sets of points agree.
     """
-    rows, spacing = np.arange(len(edges))[:, None], 2.0
+    rows, spacing = np.arange(len(edges))[:, None], TAIL_SPACING
     marks, ends = np.arange(math.floor(edges.max()) + 1.0), []
     tails, errors = np.zeros((2, len(edges)))
     for side in (-1, 1):
