@@ -216,29 +216,26 @@ def test_an_array_has_numbered_columns():
         additive([Bins(1, [0.5])], X, X[:, 0])
 
 
-@pytest.mark.parametrize("hold", [np.asarray, sparse.csr_array, pd.DataFrame], ids=["array", "sparse", "frame"])
+@pytest.mark.parametrize("hold", [np.asarray, np.float64, sparse.coo_array, pd.DataFrame])
 @pytest.mark.parametrize("term", [Bins(0, [0.1, 0.2, 0.3, 0.7]), Factor(0)], ids=["bins", "factor"])
 def test_float32_values_fall_on_the_edges_and_levels_that_they_were_rounded_from(term, hold):
     doses = np.tile([0.1, 0.2, 0.3, 0.7, 0.9], 4)[:, None]
     y = np.tile([5.0, 1, 4, 2, 3], 4)
-    method, single = fr.Method(fr.Additive([term]), fr.ERM("squared")), hold(doses.astype(np.float32))
-    assert method.fit(single, y).predict(single) == approx(y)
-    assert method.fit(hold(doses), y).predict(single) == approx(y)
+    method = fr.Method(fr.Additive([term], unseen="average"), fr.ERM("squared"))
+    both = [hold(doses), hold(doses.astype(np.float32))]
+    mixed = hold(np.vstack([doses[:10], doses[10:].astype(np.float32)]))
+    fits = [method.fit(X, y) for X in [*both, mixed]]
+    assert len({f.feature_names for f in fits}) == 1
+    assert all(f.predict(X) == approx(y) for f in fits for X in both)
 
 
-def test_float32_cannot_choose_between_levels_that_round_alike():
-    codes = np.array([[2.0**30], [2.0**30 + 1], [7.0]])
-    fit = fr.Method(fr.Additive([Factor(0)]), fr.ERM("squared")).fit(codes, [1, 2, 3])
-    assert fit.predict(codes) == approx([1, 2, 3])
+def test_other_numbers_that_round_alike_stay_apart():
+    """In float32 the edges would be 0.5, 1,234,567.125 and 1,700,000,128."""
+    edges = [0.5 - 1e-9, 1_234_567.1, 1_700_000_100]
+    x, y = np.array([0.25, 0.5, 1_234_567.12, 1_700_000_128]), [0, 1, 2, 3]
+    assert fr.Method(fr.Additive([Bins(0, edges)]), fr.ERM("squared")).fit(x, y).predict(x) == approx(y)
+    codes = np.array([1 / 3, 0.5, 0.5 + 1e-9, 2.0**30 + 1])
+    f = fr.Method(fr.Additive([Factor(0)]), fr.ERM("squared")).fit(codes, y)
+    assert f.predict(codes) == approx(y)
     with pytest.raises(ValueError, match="no such value"):
-        fit.predict(codes.astype(np.float32))
-
-
-def test_each_column_of_a_frame_has_its_own_precision(tmp_path):
-    """The edge of the times rounds to 1,700,000,128 in float32."""
-    dose, time = np.meshgrid(np.float32([0.1, 0.2]), [1_700_000_100, 1_700_000_128])
-    X = pd.DataFrame({"dose": dose.ravel(), "time": time.ravel(), "y": [0.0, 1, 2, 3]})
-    X.to_parquet(tmp_path / "rows.parquet")
-    method = fr.Method(fr.Additive([Bins("dose", [0.1]), Bins("time", [1_700_000_100])]), fr.ERM("squared"))
-    for rows in [(X, X.y), (fr.scan_parquet(tmp_path / "rows.parquet", target="y"),)]:
-        assert method.fit(*rows).coef == approx([1, 2])
+        f.predict([2.0**30])

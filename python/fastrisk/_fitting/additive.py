@@ -92,6 +92,14 @@ def _breaks(term: Spline, values: Floats) -> tuple[float, ...] | None:
     return values[0].item(), *inner, values[-1].item()
 
 
+def _as_printed(values: Floats) -> Floats:
+    """The distinct values, with each float32 fraction as the decimal that it prints as. The engine matches both."""
+    singles, decimals = values.astype(np.float32), values.copy()
+    is_single = (singles == values) & (values % 1 != 0)
+    decimals[is_single] = singles[is_single].astype(str).astype(float)
+    return np.unique(decimals)
+
+
 def _margin(term: Simple, column: Column, position: int, values: Floats, is_open: bool) -> Margin:
     """With all its features."""
     if column.levels is not None and not isinstance(term, Spline | Bins):
@@ -113,7 +121,7 @@ def _margin(term: Simple, column: Column, position: int, values: Floats, is_open
             raise ValueError(
                 f"the term {term!r} has values too large to tell apart: give the column a categorical type"
             )
-        return Levels(column.name, position, values=tuple(values.tolist()), open=is_open)
+        return Levels(column.name, position, values=tuple(_as_printed(values).tolist()), open=is_open)
     if (breaks := _breaks(term, values)) is None:
         spare = len(values) - term.degree - 1
         remedy = (

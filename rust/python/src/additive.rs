@@ -47,7 +47,7 @@ fn margin(given: GivenMargin) -> PyResult<Margin> {
                 GivenCoding::Values(values, is_open) => Coding::Values { values, is_open },
                 GivenCoding::Intervals(edges) => Coding::Intervals(edges),
             };
-            Margin::Levels(Levels { input, coding, baseline, shares })
+            Margin::Levels(Levels::new(input, coding, baseline, shares))
         }
         GivenMargin::Spline(input, order, breaks, pieces, baseline, mixing) => {
             let (pieces, mixing) = (values(Some(&pieces))?, values(mixing.as_ref())?);

@@ -168,8 +168,7 @@ impl Source for Mapped {
     fn batch<'s>(&'s self, rows: &Rows, scratch: &'s mut Scratch) -> Result<Batch<'s>> {
         let batch = self.source.batch(rows, scratch.inner.get_or_insert_default())?;
         if let FeatureMap::Additive(model) = &*self.map {
-            let x = model.block((&*self.source, &batch, rows), &mut scratch.x, &mut scratch.terms)?;
-            return Ok(Batch { x, ..batch });
+            return Ok(Batch { x: model.block((&batch, rows), &mut scratch.x, &mut scratch.terms)?, ..batch });
         }
         let (count, features) = (rows.count(), self.map.features());
         let out = room(&mut scratch.x.values, count * features);

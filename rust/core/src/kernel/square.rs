@@ -7,7 +7,7 @@ use crate::simd::{dispatch, inlined};
 /// So many entries with consecutive places are a strip, which fills a vector register. A cubic spline has one a row.
 const STRIP: usize = 4;
 
-/// A row's entries, sorted into strips and the rest.
+/// A row's entries, split into strips and the rest.
 #[derive(Default)]
 pub struct SparseSquare {
     strips: Vec<(usize, [f64; STRIP])>,
@@ -22,7 +22,7 @@ fn add_strip(column: &mut [f64], factor: f64, (place, values): (usize, [f64; STR
 
 impl SparseSquare {
     #[inline(always)]
-    fn sort(&mut self, mut entries: &[(usize, f64)]) {
+    fn split(&mut self, mut entries: &[(usize, f64)]) {
         self.strips.clear();
         self.singles.clear();
         while let Some(first) = entries.first() {
@@ -43,13 +43,12 @@ impl SparseSquare {
     #[inline]
     pub fn add(&mut self, weight: f64, entries: &[(usize, f64)], matrix: &mut Mat<f64>) {
         dispatch!(|_| {
-            self.sort(entries);
-            let (mut earlier, mut later) = (0, &self.singles[..]);
+            self.split(entries);
+            let mut before = 0;
             for (at, strip @ (first, values)) in self.strips.iter().enumerate() {
-                while later.first().is_some_and(|(place, _)| place < first) {
-                    (earlier, later) = (earlier + 1, &later[1..]);
-                }
-                for (place, x) in &self.singles[..earlier] {
+                before += self.singles[before..].iter().take_while(|(place, _)| place < first).count();
+                let (earlier, later) = self.singles.split_at(before);
+                for (place, x) in earlier {
                     add_strip(matrix.col_as_slice_mut(*place), weight * x, *strip);
                 }
                 let factors: [f64; STRIP] = std::array::from_fn(|k| weight * values[k]);

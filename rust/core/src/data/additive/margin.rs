@@ -11,7 +11,7 @@ use crate::simd::{Simd, V, dispatch, inlined, map};
 /// So many rows look for their pieces together.
 const RUN: usize = 32;
 /// Up to so many breaks, comparing a vector of values with all of them is faster than a binary search for each.
-const FEW_BREAKS: usize = 48;
+const FEW_BREAKS: u8 = 48;
 /// Mixed features are summed in runs of this many, which fill a vector register.
 const LANES: usize = 4;
 
@@ -62,7 +62,7 @@ impl Margin {
     /// The room that each of these rows needs.
     pub(super) fn entries_for(&self, inputs: &Inputs) -> usize {
         match self {
-            Self::Levels(levels) if levels.averages_any(inputs) => self.most_entries(),
+            Self::Levels(levels) if levels.averages_any(inputs.of(levels.input)) => self.most_entries(),
             _ => self.entries(),
         }
     }
@@ -78,7 +78,7 @@ impl Margin {
                     }
                 }
             }
-            Self::Levels(levels) => levels.write(inputs, first, out),
+            Self::Levels(levels) => levels.write(inputs.of(levels.input), first, out),
             Self::Spline(spline) => dispatch!(|simd| match spline.order {
                 2 => spline.write::<2>(simd, inputs.of(spline.input), first, out),
                 3 => spline.write::<3>(simd, inputs.of(spline.input), first, out),
@@ -110,9 +110,29 @@ pub struct Levels {
     /// Each level's share of the training rows. A level that had none gets these in place of its indicator.
     /// If they are empty, a value that is no level sets no indicator.
     pub shares: Vec<f64>,
+    /// For each of the coding's values or edges, `as_float32`.
+    rounded: Vec<f64>,
+}
+
+/// What a short decimal fraction such as 0.1 becomes in float32, which prints as the same number. Otherwise NaN.
+/// Data is often stored that way, and no other number is likely to have just those bits. A whole number might.
+fn as_float32(number: f64) -> f64 {
+    let single = number as f32;
+    let stands_for_it = single.fract() != 0.0 && single.to_string().parse() == Ok(number);
+    if stands_for_it { single.into() } else { f64::NAN }
 }
 
 impl Levels {
+    pub fn new(input: usize, coding: Coding, baseline: bool, shares: Vec<f64>) -> Self {
+        let rounded = match &coding {
+            Coding::Positions(_) => Vec::new(),
+            Coding::Values { values, .. } | Coding::Intervals(values) => {
+                values.iter().copied().map(as_float32).collect()
+            }
+        };
+        Self { input, coding, baseline, shares, rounded }
+    }
+
     fn count(&self) -> usize {
         match &self.coding {
             Coding::Positions(count) => *count,
@@ -121,44 +141,41 @@ impl Levels {
         }
     }
 
-    /// In a column that `is_single`, a level or an edge such as 0.1 stands for its nearest float32.
     #[inline(always)]
-    fn level(&self, value: f64, is_single: bool) -> Option<usize> {
-        let stored = |own: &f64| if is_single { f64::from(*own as f32) } else { *own };
+    fn level(&self, value: f64) -> Option<usize> {
+        let is_rounded = |at: usize| self.rounded.get(at) == Some(&value);
+        let place_among = |numbers: &[f64]| {
+            let at = numbers.partition_point(|own| *own < value);
+            if at > 0 && is_rounded(at - 1) && numbers.get(at) != Some(&value) { at - 1 } else { at }
+        };
         match &self.coding {
             Coding::Positions(_) => (value >= 0.0).then_some(value as u32 as usize),
             Coding::Values { values, .. } => {
-                let first = values.partition_point(|own| stored(own) < value);
-                let is_equal = |at: usize| values.get(at).map(stored) == Some(value);
-                (is_equal(first) && !is_equal(first + 1)).then_some(first)
+                Some(place_among(values)).filter(|at| values.get(*at) == Some(&value) || is_rounded(*at))
             }
-            Coding::Intervals(edges) => Some(edges.partition_point(|edge| stored(edge) < value)),
+            Coding::Intervals(edges) => Some(place_among(edges)),
         }
     }
 
-    /// Each row's level, unless that had no training rows.
     #[inline(always)]
-    fn trained_levels(&self, inputs: &Inputs) -> impl Iterator<Item = Option<usize>> {
-        let is_single = inputs.is_single[self.input];
-        let is_trained = |level: &usize| self.shares.get(*level) != Some(&0.0);
-        inputs.of(self.input).iter().map(move |value| self.level(*value, is_single).filter(is_trained))
+    fn trained_level(&self, value: f64) -> Option<usize> {
+        self.level(value).filter(|level| self.shares.get(*level) != Some(&0.0))
     }
 
-    fn averages_any(&self, inputs: &Inputs) -> bool {
-        !self.shares.is_empty() && self.trained_levels(inputs).any(|level| level.is_none())
+    fn averages_any(&self, values: &[f64]) -> bool {
+        !self.shares.is_empty() && values.iter().any(|value| self.trained_level(*value).is_none())
     }
 
     /// The first row of positive weight whose value is not allowed.
-    pub(super) fn first_refused(&self, inputs: &Inputs, weight: &[f64]) -> Option<usize> {
+    pub(super) fn first_refused(&self, values: &[f64], weight: &[f64]) -> Option<usize> {
         let Coding::Values { is_open: false, .. } = self.coding else { return None };
-        let (values, is_single) = (inputs.of(self.input), inputs.is_single[self.input]);
-        (0..values.len()).find(|i| self.level(values[*i], is_single).is_none() && weight.get(*i) != Some(&0.0))
+        (0..values.len()).find(|i| self.level(values[*i]).is_none() && weight.get(*i) != Some(&0.0))
     }
 
-    fn write(&self, inputs: &Inputs, first: u32, out: &mut SparseScratch) {
+    fn write(&self, inputs: &[f64], first: u32, out: &mut SparseScratch) {
         let (indices, values, skipped) = (&mut out.indices[..], &mut out.values[..], usize::from(self.baseline));
-        for (line, level) in out.lines.iter_mut().zip(self.trained_levels(inputs)) {
-            if let Some(level) = level {
+        for (line, input) in out.lines.iter_mut().zip(inputs) {
+            if let Some(level) = self.trained_level(*input) {
                 // Writing always, and keeping it or not, spares a branch that no processor could predict.
                 (indices[line.end], values[line.end]) = (first + level.saturating_sub(skipped) as u32, 1.0);
                 line.end += usize::from(level >= skipped);
@@ -202,7 +219,7 @@ impl Spline {
     #[inline(always)]
     fn locate<S: Simd>(&self, simd: S, inputs: &[f64]) -> [usize; RUN] {
         let (mut pieces, mut left) = ([0; RUN], self.breaks.len() + 1);
-        if self.breaks.len() <= FEW_BREAKS {
+        if self.breaks.len() <= FEW_BREAKS.into() {
             let mut counts = [0.0; RUN];
             let count = inlined!(|[x]: [V<S>; 1]| {
                 let (mut count, zero, one) = (x.constant(0.0), x.constant(0.0), x.constant(1.0));

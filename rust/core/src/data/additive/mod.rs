@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::margin::{Coding, Levels, Margin, Spline};
 pub use self::mixing::Unmixed;
-use super::{Batch, DesignScratch, Factors, Rows, Shape, Source, room};
+use super::{Batch, DesignScratch, Factors, Rows, Shape, room};
 use crate::kernel::{Block, Dense, NARROW, SparseScratch};
 use crate::simd::sum;
 use crate::{BadValue, Error, Result};
@@ -99,8 +99,6 @@ fn clear(lines: &mut SparseScratch, rows: usize, entries: usize) {
 struct Inputs<'a> {
     values: &'a [f64],
     rows: usize,
-    /// For each input, whether its column is stored as float32.
-    is_single: Vec<bool>,
 }
 
 impl Inputs<'_> {
@@ -181,7 +179,7 @@ impl Additive {
         })
     }
 
-    fn read<'s>(&self, source: &dyn Source, x: &Block, buffer: &'s mut Vec<f64>) -> Inputs<'s> {
+    fn read<'s>(&self, x: &Block, buffer: &'s mut Vec<f64>) -> Inputs<'s> {
         let (rows, readers) = (x.rows(), self.readers());
         let values = room(buffer, rows * self.inputs.len());
         for (input, run) in self.inputs.iter().zip(values.chunks_exact_mut(rows.max(1))) {
@@ -201,8 +199,7 @@ impl Additive {
                 }
             });
         }
-        let is_single = self.inputs.iter().map(|input| source.epsilon(input.column) > f64::EPSILON).collect();
-        Inputs { values, rows, is_single }
+        Inputs { values, rows }
     }
 
     /// Fails with a value that is not finite, or with a new level in a row that has weight.
@@ -221,7 +218,7 @@ impl Additive {
         }
         for margin in self.terms.iter().flat_map(|term| &term.margins) {
             if let Margin::Levels(levels) = margin
-                && let Some(i) = levels.first_refused(inputs, weight)
+                && let Some(i) = levels.first_refused(inputs.of(levels.input), weight)
             {
                 let rule = "its Factor had no such value in the fit. To score a new value as the column's average, \
                             set unseen='average' in the Additive model";
@@ -231,14 +228,14 @@ impl Additive {
         Ok(())
     }
 
-    /// The features of a batch of the source.
+    /// The features of a batch.
     pub(super) fn block<'s>(
         &self,
-        (source, batch, rows): (&dyn Source, &Batch, &Rows),
+        (batch, rows): (&Batch, &Rows),
         out: &'s mut DesignScratch,
         scratch: &'s mut TermScratch,
     ) -> Result<Block<'s>> {
-        let (inputs, dense_columns) = (self.read(source, &batch.x, &mut scratch.inputs), self.starts[self.leading]);
+        let (inputs, dense_columns) = (self.read(&batch.x, &mut scratch.inputs), self.starts[self.leading]);
         self.check(&inputs, batch.weight, rows)?;
         let (count, (leading, later)) = (inputs.rows, self.terms.split_at(self.leading));
         let most_margins = self.terms.iter().map(|term| term.margins.len()).max().unwrap_or(0);
