@@ -12,7 +12,7 @@ use super::cone;
 use crate::Result;
 use crate::kernel::add_to_triangle;
 use crate::loss::{Domain, Form, Kind};
-use crate::objective::{Accuracy, Elimination, Objective, Point, cg};
+use crate::objective::{Accuracy, Elimination, Grade, Objective, Point, Preconditioner, cg};
 use crate::penalty::Penalty;
 use crate::query::{Request, Weighting};
 
@@ -28,6 +28,8 @@ const DAMPING: f64 = 1e-24;
 /// That of a projection by a Gram matrix, which has squared the rounding.
 const GRAM_DAMPING: f64 = 1e-12;
 const PROJECTION: cg::Effort = cg::Effort { reduction: 1e-7, iterations: 1000 };
+/// A projection by conjugate gradients seldom takes fewer passes than this with a diagonal preconditioner.
+const GRAM_PASSES: f64 = 20.0;
 /// A slope below this share of its own rounding comes from rows on a flat tail alone.
 const FAINT: f64 = 1e-6;
 /// A column is named if it can move a score by this share of the largest move.
@@ -150,7 +152,11 @@ fn project(held_rows: &Objective, direction: &mut [f64], moving: &[bool]) -> Res
         let inverse = |(square, moving): (&f64, &bool)| if *moving && *square > 0.0 { 1.0 / square } else { 0.0 };
         let inverses: Vec<f64> = squares.iter().zip(moving).map(inverse).collect();
         let gradient = held_rows.hessian_product(at, direction)?;
-        let solved = cg::solve(&gradient, &inverses, PROJECTION, |v| held_rows.hessian_product(at, v))?;
+        let product = |vector: &[f64]| held_rows.hessian_product(at, vector);
+        let solved = match rough_gram(held_rows, moving)? {
+            Some(gram) => cg::solve_preconditioned(&gradient, |r| gram.apply(held_rows, r), PROJECTION, product)?,
+            None => cg::solve(&gradient, &inverses, PROJECTION, product)?,
+        };
         direction.iter_mut().zip(solved.step).for_each(|(entry, step)| *entry += step);
         squares
     };
@@ -160,6 +166,18 @@ fn project(held_rows: &Objective, direction: &mut [f64], moving: &[bool]) -> Res
         }
     }
     Ok(())
+}
+
+/// The curvature of the null model, if it is cheap and definite and all parameters move. On correlated columns it
+/// spares most iterations of a projection.
+fn rough_gram(held_rows: &Objective, moving: &[bool]) -> Result<Option<Preconditioner>> {
+    let (all_rows, grade) = (&held_rows.in_form(Form::default()), Grade { growth: 1.0, is_shared: true });
+    let is_cheap = Preconditioner::price(all_rows, grade) < GRAM_PASSES * all_rows.pass_work();
+    if !is_cheap || all_rows.movable_parameters().into_iter().any(|i| !moving[i]) {
+        return Ok(None);
+    }
+    let null = all_rows.evaluate_lightly(all_rows.first_guess())?;
+    Ok(Preconditioner::measure(all_rows, &null, grade)?.filter(|gram| gram.least_curvature(all_rows, &null).is_some()))
 }
 
 /// Inverse iteration as in `project`, with residuals from the rows. Returns the mean squares of the held rows.
