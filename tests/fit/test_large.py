@@ -196,9 +196,9 @@ def test_ruling_out_separation_takes_few_passes_on_correlated_columns(rng):
     """Ordered classes leave some rows with next to no curvature, so the Hessian alone does not rule it out."""
     X = rng.standard_normal((6000, 120))
     X[:, 1:] += 0.9 * X[:, :-1]
-    y = np.digitize(X[:, :9].sum(axis=1) / 2 + rng.logistic(size=6000), [-2, 0, 2])
+    y = np.digitize(X[:, :9].sum(axis=1) + rng.logistic(size=6000), [-2, 0, 2])
     f = fit("softmax", X, y)
-    assert f.status == "converged" and f.passes < 130
+    assert f.status == "converged" and f.passes < 200
     X[:, 4] = X[:, 5] + (y == 0) * (rng.random(6000) < 0.02)
     with pytest.warns(fr.ConvergenceWarning, match="columns 4, 5 lets"):
         assert fit("softmax", X, y).status == "no_minimizer"

@@ -64,6 +64,10 @@ impl Search<'_, '_> {
 
     /// The single parameters and the groups to sweep over, and how often at most. `None` if Newton's method is better.
     fn plan_sweeps<'g>(&self, groups: &'g [Group], slopes: &[f64]) -> Option<(Vec<usize>, Vec<&'g Group>, usize)> {
+        // With classes, a step in a group reads each column several times a class, on one thread.
+        if self.objective.layout.outputs > 1 && !groups.is_empty() {
+            return None;
+        }
         let (ridge, mut weights) = (self.penalty.ridge(), self.penalty.kink_weights());
         groups.iter().flat_map(Group::members).for_each(|place| weights[*place] = f64::INFINITY);
         let is_near = |place: usize| weights[place] > 0.0 && self.gradient[place].abs() > NEAR * weights[place];
