@@ -39,6 +39,12 @@ impl SparseSquare {
         }
     }
 
+    /// The share of these entries that would cost as much without strips. Two strips take four steps, as two pairs do.
+    pub fn cost_share(&mut self, entries: &[(usize, f64)]) -> f64 {
+        self.split(entries);
+        1.0 - (self.strips.len() * (STRIP - 2)) as f64 / entries.len().max(1) as f64
+    }
+
     /// Adds weight·x·xᵀ to the lower triangle, and may write above it. The places of the entries ascend.
     #[inline]
     pub fn add(&mut self, weight: f64, entries: &[(usize, f64)], matrix: &mut Mat<f64>) {

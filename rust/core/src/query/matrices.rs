@@ -71,8 +71,12 @@ impl<'a> Accumulator<'a> {
     pub fn add(&mut self, block: &Block, shift: &[f64], weights: &[f64], p: &[f64]) {
         let rows = block.rows();
         if let Some(sparse) = block.sparse.filter(|_| self.basis.is_none() && self.outputs == 1 && !self.is_triangle) {
-            let entries = block.dense.columns + sparse.lines.iter().map(|line| line.len()).sum::<usize>() / rows;
-            if SparseRow::pays(entries, block.dense.columns, block.columns()) {
+            let mut scattered = (sparse.lines.iter().map(|line| line.len()).sum::<usize>() / rows) as f64;
+            if sparse.first_row.is_none() {
+                self.row.read(block, 0, shift, self.columns);
+                scattered *= self.row.cost_share();
+            }
+            if SparseRow::pays(block.dense.columns + scattered as usize, block.dense.columns, block.columns()) {
                 return self.add_sparse(block, shift, weights);
             }
         }

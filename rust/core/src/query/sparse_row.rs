@@ -57,6 +57,11 @@ impl SparseRow {
         }
     }
 
+    /// See `SparseSquare::cost_share`.
+    pub fn cost_share(&mut self) -> f64 {
+        self.square.cost_share(&self.entries)
+    }
+
     /// Adds weight·x·xᵀ to the lower triangle, and may write above it. The dense columns wait for `finish`.
     #[inline]
     pub fn add_square(&mut self, weight: f64, matrix: &mut Mat<f64>) {
