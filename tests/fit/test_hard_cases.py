@@ -272,3 +272,15 @@ def test_groups_leave_in_few_steps_among_far_wide_columns(seed):
     result = fit("squared", X, y, groups, 0.01, model=slopes)
     assert result.status == "converged" and result.passes < 1000
     assert result.objective == approx(fit("squared", X, y, "l1", 0.01, model=slopes).objective, rel=1e-7)
+
+
+@pytest.mark.parametrize("n", [200, 5000])
+@pytest.mark.parametrize("fill", [1e20, -1e30, 9.97e36])
+@pytest.mark.parametrize("loss", ["absolute", fr.losses.Quantile(0.8), fr.losses.EpsilonInsensitive(0.3)], ids=str)
+def test_a_fill_value_moves_a_robust_fit_no_more_than_any_outlier(loss, fill, n):
+    X, y = problem("absolute", n, 5)
+    y[:3] = np.copysign(1000, fill)
+    expected = fit(loss, X, y)
+    y[:3] = fill
+    found = fit(loss, X, y)
+    assert found.status == "converged" and found.coef == approx(expected.coef, abs=2e-3)

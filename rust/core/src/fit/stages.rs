@@ -229,9 +229,12 @@ fn run_solver(
         Stage::NewtonThenNearKink { near, held } => {
             newton.capacity = usize::MAX;
             let rough = narrow(newton, objective, (params, width), near, goal, monitor)?;
-            let rows = near_kink::about_a_smoothing(objective, &rough.point, held);
-            let Some(rows) = rows.filter(|_| rough.ending == Ending::Outgrown) else {
+            // With no limit on its capacity, Newton's method is outgrown only by having few rows near a kink.
+            if rough.ending != Ending::Outgrown {
                 return by_newton(newton, objective, rough, goal);
+            }
+            let Some(rows) = near_kink::about_a_smoothing(objective, &rough.point, held) else {
+                return Ok(Solved::of(rough, None));
             };
             // The held rows may have a lower rank than all.
             let outcome = near_a_kink(objective, (rows, *width), goal, monitor)?.outcome;

@@ -15,7 +15,7 @@ const NARROWING: (f64, f64) = (0.1, 0.5);
 /// The next width aims at a slack of this share of the target, and one of at most the second share is narrow enough.
 const SLACK_AIMED: f64 = 0.3;
 const SLACK_ALLOWED: f64 = 0.8;
-/// Nor does it aim below this share of the rows at which the run ends, since the last few take the most steps.
+/// A run that ends at a share of rows near the kink aims no lower than this part of it. The last take the most steps.
 const NEAR_AIMED: f64 = 0.6;
 /// A stage is solved to this share of the slack that it will have.
 const STAGE_ACCURACY: f64 = 0.1;
@@ -24,7 +24,7 @@ const STAGE_ACCURACY: f64 = 0.1;
 const FIRST_ORDER_ACCURACY: f64 = 1e-3;
 /// So many stages may end stuck before the width counts as lost in rounding.
 const MOST_FAILURES: usize = 3;
-/// If most rows are still at their kink at this share of the objective, they are tied there and not dwarfed by outliers.
+/// Rows that are tied at zero have no scale of their own, and take this share of the objective.
 const TIED: f64 = 1e-11;
 /// Huber's loss is first widened if its curved part is narrower than a typical residual by more than this.
 const NARROW_HUBER: f64 = 10.0;
@@ -113,6 +113,18 @@ pub(super) fn score_spread(objective: &Objective, point: &Point) -> f64 {
     objective.layout.coefficients().map(|i| point.params[i].powi(2) * variance(i)).sum::<f64>().sqrt()
 }
 
+/// Stands for the spread of the residuals while most rows are near their kink. It falls with the width for as long as
+/// outliers dwarf those rows, however large they are. It would fall for ever if the rows were tied at a score of zero.
+fn unresolved_spread(objective: &Objective, point: &Point, width: f64) -> Result<f64> {
+    let spread = width.max(score_spread(objective, point));
+    if spread >= TIED * point.value {
+        return Ok(spread);
+    }
+    let narrowest = f64::MIN_POSITIVE.sqrt();
+    let at_zero = objective.smoothed(narrowest).evaluate_lightly(vec![0.0; point.params.len()])?;
+    Ok(if at_zero.curvature * narrowest >= 0.5 { TIED * point.value } else { spread })
+}
+
 /// As `minimise` for a loss with kinks. It ends as `Outgrown` once less than the share `least_near` of the rows
 /// lie near their kink, and its point then has the curvature of the smoothing.
 pub fn narrow(
@@ -161,6 +173,7 @@ pub fn narrow(
         // One over the density of the rows at the kink.
         spread = spread.or((0.0 < near && near < 0.5).then(|| *width / near));
 
+        let mut unit = first_width(&point);
         // `due` is the slack from which a stage is worth certifying.
         let (target, due, is_reached) = match goal {
             Goal::Rough(gap) => (gap, 0.0, estimate <= gap),
@@ -169,7 +182,8 @@ pub fn narrow(
                 let plain = tolerance.target(objective, &point, slack, is_exacting)?;
                 let mut target = plain;
                 if is_exacting && failures == 0 && 0.0 < near && near < 1.0 - f64::EPSILON.sqrt() {
-                    let spread = spread.unwrap_or(width.max(score_spread(objective, &point)).max(TIED * point.value));
+                    let spread = spread.map_or_else(|| unresolved_spread(objective, &point, *width), Ok)?;
+                    unit = unit.min(spread);
                     target = robust_target(objective, &point, plain, spread, tolerance);
                 }
                 // A bound is taken as soon as it can meet the tolerance, since a narrower width may be lost in rounding.
@@ -177,7 +191,7 @@ pub fn narrow(
                 (target, if is_met { target } else { plain }, is_met && (slack <= target || failures > 0))
             }
         };
-        let is_lost = failures > MOST_FAILURES || *width < VALUE_ROUNDING.powi(2) * first_width(&point);
+        let is_lost = failures > MOST_FAILURES || *width < VALUE_ROUNDING.powi(2) * unit;
         let ending = (is_reached.then_some(Ending::Reached))
             .or(monitor.ending())
             .or((outcome.ending == Ending::Outgrown || near < least_near).then_some(Ending::Outgrown))
@@ -200,7 +214,8 @@ pub fn narrow(
         }
         // With many rows near the kink the slack falls as the square of the width.
         let for_slack = (SLACK_AIMED * target / slack.max(f64::MIN_POSITIVE)).sqrt();
-        let factor = for_slack.max(NEAR_AIMED * least_near / near).clamp(NARROWING.0, NARROWING.1);
+        let for_near = NEAR_AIMED * least_near / near.max(f64::MIN_POSITIVE);
+        let factor = for_slack.max(for_near).clamp(NARROWING.0, NARROWING.1);
         params = predict(solver, objective, params, *width, factor * *width)?;
         *width *= factor;
         stage_goal = Goal::Rough(accuracy(*width) * (factor * factor * slack).max(0.1 * target));

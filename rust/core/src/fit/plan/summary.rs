@@ -104,6 +104,7 @@ impl Summary {
             is_cold,
             hessians,
             suits_elimination: Elimination::pays(objective),
+            // The most that any stage asks for.
             memory: crate::affordable(HELD_MEMORY * Newton::values(layout.size())),
         }
     }
