@@ -101,3 +101,21 @@ def test_a_level_in_two_clusters_is_not_nested_unless_that_row_has_no_weight(pan
         method.fit(X, y).summary(X, y, groups=groups).test("x")
     f = method.fit(X, y, sample_weight=weights, offset=X.z)
     assert f.summary(X, y, groups=groups, sample_weight=weights, offset=X.z).test("x").p < 1e-6
+
+
+@pytest.mark.filterwarnings("ignore::fastrisk.ConvergenceWarning")
+@pytest.mark.parametrize(("loss", "rows"), [("squared", 1), ("poisson", 3)])
+def test_clusters_that_their_own_effect_fits_exactly_do_not_count(loss, rows, rng):
+    firm = np.r_[np.repeat(np.arange(4), 40), np.repeat(4 + np.arange(200), rows)]
+    X, y = pd.DataFrame({"firm": firm, "x": rng.random(len(firm))}), rng.poisson(5, len(firm)) * (firm < 4)
+    method = fr.Method(fr.Additive([Factor("firm"), Spline("x", 5)]), fr.SRM(loss, "roughness", lam=1e-3))
+    with pytest.raises(ValueError, match="there are 4 that count"):
+        method.fit(X, y).summary(X, y, groups=firm).test("x")
+
+
+@pytest.mark.filterwarnings("ignore::fastrisk.ConvergenceWarning")
+def test_a_spline_that_separates_the_classes_has_no_test(rng):
+    x = rng.random(3000)
+    fit = fr.Method(fr.Additive([Spline(0, 5)]), fr.SRM("logistic", "roughness", lam=1e-3)).fit(x, x > 0.5)
+    with pytest.raises(ValueError, match="only the penalty informs"):
+        fit.summary(x, x > 0.5).test(0)

@@ -22,14 +22,17 @@ class Nested(NamedTuple):
     features: range
     parameters: int
     """Those of its levels that have rows, the intercept included."""
+    clusters: int
+    """Those that keep a residual, since one of their levels has several rows."""
 
 
 def _pairs(numbering: Parametric, part: ArrayData) -> NDArray[np.int64]:
-    """Each pair of a level and a cluster that has rows, as level × clusters + cluster."""
+    """Each pair of a level and a cluster, as level × clusters + cluster: once for one row, and twice for more."""
     (clusters,) = part.groupings
     live = slice(None) if part.sample_weight is None else weights(part.sample_weight) != 0
     levels = numbering._score(part.inputs_only()).values()[live].astype(np.int64)
-    return np.unique(levels * len(clusters.labels) + clusters.codes[live])
+    pairs, rows = np.unique(levels * len(clusters.labels) + clusters.codes[live], return_counts=True)
+    return np.repeat(pairs, rows.clip(max=2))
 
 
 def nested_factor(f: Parametric, rows: Dataset) -> Nested | None:
@@ -45,7 +48,8 @@ def nested_factor(f: Parametric, rows: Dataset) -> Nested | None:
         numbers = np.zeros((len(f.params), 1))
         numbers[span, 0] = np.arange(1, len(span) + 1)
         found = rows.map(partial(_pairs, replace(f, params=numbers, shift=None)))
-        pairs = np.unique(np.concatenate(list(found)))
+        pairs, counts = np.unique(np.concatenate(list(found)), return_counts=True)
         if len(np.unique(pairs // clusters)) == len(pairs):
-            return Nested(factor.name, span, len(pairs) * max(f.outputs - 1, 1))
+            with_residuals = len(np.unique(pairs[counts > 1] % clusters))
+            return Nested(factor.name, span, len(pairs) * max(f.outputs - 1, 1), with_residuals)
     return None

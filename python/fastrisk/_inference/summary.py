@@ -188,20 +188,23 @@ class Summary:
         if self._variances is None:
             return Test(math.nan, 0, math.nan)
         if self._has_roughness and self.penalised and self.clusters:
-            self._require_many_clusters(rows - self._variances.has_intercept)
+            self._require_many_clusters(self._variances, rows - self._variances.has_intercept)
         found = wald(self._variances, rows, self.df, self._has_roughness)
         return found._replace(p=math.nan) if self.penalised and not self._has_roughness else found
 
-    def _require_many_clusters(self, features: NDArray[np.intp]) -> None:
-        counted, nested = self.parameters, self._nested
+    def _require_many_clusters(self, variances: Variances, features: NDArray[np.intp]) -> None:
+        counted, clusters, nested = self.parameters, min(self.clusters), self._nested
         # The clusters say nothing of the error of a nested level, or of the intercept, which is the first level's.
         if nested and not np.isin(features, [-1, *nested.features]).any():
             counted -= nested.parameters
+            # A separated level leaves no residual either.
+            separated = variances.terms.separated.reshape(len(self.names), -1)[variances.has_intercept :]
+            clusters = max(nested.clusters - int(separated[nested.features].any(axis=1).sum()), 0)
         needed = math.ceil(CLUSTERS_PER_PARAMETER * counted)
-        if min(self.clusters) < needed:
+        if clusters < needed:
             raise ValueError(
                 f"under a roughness penalty, a clustered test needs {CLUSTERS_PER_PARAMETER} clusters for each "
-                f"effective parameter, or p is too small. That is {needed:,}, and there are {min(self.clusters):,}: "
+                f"effective parameter, or p is too small. That is {needed:,}, and there are {clusters:,} that count: "
                 "use splines of fewer knots, with no penalty, or compare fits by cross_validate(groups=...)"
             )
 

@@ -20,6 +20,8 @@ MOST_DENSE = 2000
 """The test of more levels than this forms no matrix of them all."""
 LEAST_SINGULAR_VALUE = 1e-6
 """Among directions of unit length, a smaller one is the rounding of a dependence."""
+LEAST_EDF = 1e-3
+"""With fewer effective degrees of freedom, a test's reference distribution is lost in rounding."""
 LEAST_VARIANCE = 1e-10
 """Where the inverse Hessian is the identity, a smaller share of the largest variance is a rounded zero."""
 EXACTLY_FLAT = 1e100
@@ -139,6 +141,8 @@ def _satterthwaite(variances: Variances, directions: Floats, errors: Floats) -> 
     ridge = np.append(variances.ridge, 0).repeat(variances.f.outputs)
     moves = basis @ directions[: basis.shape[1]]
     penalty, identity = (moves.T * ridge) @ moves, np.eye(len(errors))
+    if np.trace(identity - penalty) < LEAST_EDF:
+        raise ValueError("these coefficients have no joint test: only the penalty informs them, as under separation")
     # For a given lam, the variance over repeated samples is the sandwich, or under the model F = I − P, where P is the
     # penalty's share of the precision. As in Wood (2013), the factor 2 − F allows for the choice of lam.
     is_sandwich = variances.errors is not variances.inverse
