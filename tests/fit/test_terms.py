@@ -239,3 +239,17 @@ def test_other_numbers_that_round_alike_stay_apart():
     assert f.predict(codes) == approx(y)
     with pytest.raises(ValueError, match="no such value"):
         f.predict([2.0**30])
+
+
+@pytest.mark.parametrize("dtype", [float, np.float32])
+def test_a_factor_keeps_all_its_own_values(dtype, rng):
+    x = np.unique(np.r_[np.arange(1, 1024) / 1024, rng.random(500), 1_234_567.1, 1_234_567.125].astype(dtype))
+    y = np.arange(len(x))
+    assert fr.Method(fr.Additive([Factor(0)]), fr.ERM("squared")).fit(x, y).predict(x) == approx(y, abs=1e-6)
+
+
+@pytest.mark.parametrize("edges", [np.linspace(0, 1, 11)[1:-2], np.float32(np.arange(1, 9) / 10)])
+def test_computed_edges_cut_tenths_alike_in_both_precisions(edges):
+    x = np.arange(1, 10) / 10
+    f = fr.Method(fr.Additive([Bins(0, edges)]), fr.ERM("squared")).fit(x, 10 * x)
+    assert f.predict(x) == approx(10 * x) and f.predict(np.float32(x)) == approx(10 * x)

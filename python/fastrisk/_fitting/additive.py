@@ -92,12 +92,9 @@ def _breaks(term: Spline, values: Floats) -> tuple[float, ...] | None:
     return values[0].item(), *inner, values[-1].item()
 
 
-def _as_printed(values: Floats) -> Floats:
-    """The distinct values, with each float32 fraction as the decimal that it prints as. The engine matches both."""
-    singles, decimals = values.astype(np.float32), values.copy()
-    is_single = (singles == values) & (values % 1 != 0)
-    decimals[is_single] = singles[is_single].astype(str).astype(float)
-    return np.unique(decimals)
+def _as_decimals(numbers: Any) -> tuple[float, ...]:
+    """Levels or edges as the engine reads its rows, where the float32 of 0.1 is 0.1."""
+    return tuple(np.unique(_fastrisk.as_decimals(np.asarray(numbers, float))).tolist())
 
 
 def _margin(term: Simple, column: Column, position: int, values: Floats, is_open: bool) -> Margin:
@@ -113,7 +110,7 @@ def _margin(term: Simple, column: Column, position: int, values: Floats, is_open
             f"convert the column, or use the bare name {column.name!r} as the term"
         )
     if isinstance(term, Bins):
-        return Levels(column.name, position, edges=term.edges)
+        return Levels(column.name, position, edges=_as_decimals(term.edges))
     if isinstance(term, Factor):
         if len(values) > MOST_LEVELS:
             raise ValueError(f"the term {term!r} has over {MOST_LEVELS:,} levels, the limit: use Bins or a Spline")
@@ -121,7 +118,7 @@ def _margin(term: Simple, column: Column, position: int, values: Floats, is_open
             raise ValueError(
                 f"the term {term!r} has values too large to tell apart: give the column a categorical type"
             )
-        return Levels(column.name, position, values=tuple(_as_printed(values).tolist()), open=is_open)
+        return Levels(column.name, position, values=_as_decimals(values), open=is_open)
     if (breaks := _breaks(term, values)) is None:
         spare = len(values) - term.degree - 1
         remedy = (

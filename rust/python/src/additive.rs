@@ -1,6 +1,6 @@
 //! Additive models. The arguments are the named tuples of `fastrisk._additive` and `fastrisk._fitting.smoothness`.
 
-use fastrisk_core::data::additive::{Additive, Coding, Input, Levels, Margin, Spline, Term};
+use fastrisk_core::data::additive::{Additive, Coding, Input, Levels, Margin, Spline, Term, as_decimal};
 use fastrisk_core::fit::Problem;
 use fastrisk_core::fit::smoothness::{Dispersion, Likelihood, Smooth, Smoothness};
 use fastrisk_core::loss::by_name;
@@ -70,6 +70,12 @@ pub fn distinct_values<'py>(py: Python<'py>, data: &Data, most: Vec<usize>) -> P
     let (loss, params) = (by_name("squared", &[]).map_err(to_python)?, vec![0.0; most.len() + 1]);
     let found = run(py, &*loss, data, Request::Select(&Selection::Distinct(most)), &params, &[])?.distinct;
     Ok(found.into_iter().map(|own| own.values().into_pyarray(py)).collect())
+}
+
+/// Each number `as_decimal`.
+#[pyfunction]
+pub fn as_decimals<'py>(numbers: Array<'py>) -> PyResult<Floats<'py>> {
+    Ok(PyArray1::from_iter(numbers.py(), values(Some(&numbers))?.into_iter().map(as_decimal)))
 }
 
 #[derive(FromPyObject)]

@@ -27,7 +27,7 @@ mod _fastrisk {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::additive::{distinct_values, smoothness};
+    use crate::additive::{as_decimals, distinct_values, smoothness};
     #[pymodule_export]
     use crate::attend::afford;
     #[pymodule_export]

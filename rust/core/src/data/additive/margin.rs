@@ -110,27 +110,46 @@ pub struct Levels {
     /// Each level's share of the training rows. A level that had none gets these in place of its indicator.
     /// If they are empty, a value that is no level sets no indicator.
     pub shares: Vec<f64>,
-    /// For each of the coding's values or edges, `as_float32`.
-    rounded: Vec<f64>,
+    /// For each of the coding's values or edges, its nearest float32 and the decimal that this stands for, if any.
+    aliases: Vec<Option<[f64; 2]>>,
 }
 
-/// What a short decimal fraction such as 0.1 becomes in float32, which prints as the same number. Otherwise NaN.
-/// Data is often stored that way, and no other number is likely to have just those bits. A whole number might.
-fn as_float32(number: f64) -> f64 {
-    let single = number as f32;
-    let stands_for_it = single.fract() != 0.0 && single.to_string().parse() == Ok(number);
-    if stands_for_it { single.into() } else { f64::NAN }
+/// The decimal fraction of at most six digits of which a number is the float32, or else the number itself.
+/// Float32 tells all such decimals apart, and other numbers seldom have just those bits. Whole numbers often do.
+pub fn as_decimal(number: f64) -> f64 {
+    let is_float32_of = |other: f64| f64::from(other as f32) == number;
+    if number.fract() == 0.0 || !is_float32_of(number) {
+        return number;
+    }
+    format!("{number:.5e}").parse().ok().filter(|decimal| is_float32_of(*decimal)).unwrap_or(number)
 }
 
 impl Levels {
+    /// Rows are read `as_decimal`, and the coding must be so already.
     pub fn new(input: usize, coding: Coding, baseline: bool, shares: Vec<f64>) -> Self {
-        let rounded = match &coding {
-            Coding::Positions(_) => Vec::new(),
-            Coding::Values { values, .. } | Coding::Intervals(values) => {
-                values.iter().copied().map(as_float32).collect()
-            }
+        let alias = |number: &f64| {
+            let single = f64::from(*number as f32);
+            Some([single, as_decimal(single)]).filter(|[single, decimal]| single != decimal)
         };
-        Self { input, coding, baseline, shares, rounded }
+        let aliases = match &coding {
+            Coding::Positions(_) => Vec::new(),
+            Coding::Values { values, .. } | Coding::Intervals(values) => values.iter().map(alias).collect(),
+        };
+        Self { input, coding, baseline, shares, aliases }
+    }
+
+    /// How many of the coding's numbers lie below a value, and whether the next one equals it. Reading the value
+    /// as a decimal matters only if it is the float32 of a neighbour.
+    #[inline(always)]
+    fn search(&self, numbers: &[f64], value: f64) -> (usize, bool) {
+        let below = |value: f64| numbers.partition_point(|own| *own < value);
+        let at = below(value);
+        let mut neighbours = self.aliases[at.saturating_sub(1)..numbers.len().min(at + 1)].iter().flatten();
+        let (at, value) = match neighbours.find(|[single, _]| *single == value) {
+            Some([_, decimal]) => (below(*decimal), *decimal),
+            None => (at, value),
+        };
+        (at, numbers.get(at) == Some(&value))
     }
 
     fn count(&self) -> usize {
@@ -143,17 +162,13 @@ impl Levels {
 
     #[inline(always)]
     fn level(&self, value: f64) -> Option<usize> {
-        let is_rounded = |at: usize| self.rounded.get(at) == Some(&value);
-        let place_among = |numbers: &[f64]| {
-            let at = numbers.partition_point(|own| *own < value);
-            if at > 0 && is_rounded(at - 1) && numbers.get(at) != Some(&value) { at - 1 } else { at }
-        };
         match &self.coding {
             Coding::Positions(_) => (value >= 0.0).then_some(value as u32 as usize),
             Coding::Values { values, .. } => {
-                Some(place_among(values)).filter(|at| values.get(*at) == Some(&value) || is_rounded(*at))
+                let (at, is_level) = self.search(values, value);
+                is_level.then_some(at)
             }
-            Coding::Intervals(edges) => Some(place_among(edges)),
+            Coding::Intervals(edges) => Some(self.search(edges, value).0),
         }
     }
 

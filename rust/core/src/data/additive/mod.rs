@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::margin::{Coding, Levels, Margin, Spline};
+pub use self::margin::{Coding, Levels, Margin, Spline, as_decimal};
 pub use self::mixing::Unmixed;
 use super::{Batch, DesignScratch, Factors, Rows, Shape, room};
 use crate::kernel::{Block, Dense, NARROW, SparseScratch};
