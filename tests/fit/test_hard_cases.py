@@ -284,3 +284,13 @@ def test_a_fill_value_moves_a_robust_fit_no_more_than_any_outlier(loss, fill, n)
     y[:3] = fill
     found = fit(loss, X, y)
     assert found.status == "converged" and found.coef == approx(expected.coef, abs=2e-3)
+
+
+@pytest.mark.parametrize("spread", [1, 8, 14])
+def test_a_ridge_shares_out_twin_columns_however_high_the_start(spread):
+    """Under factors of 1 and 4, a column and its double get equal parts of the score."""
+    X, y = problem("gamma", 80, 4)
+    X = np.c_[X, 2 * X[:, 0]].astype(np.float32)
+    penalty = fr.penalties.L2([1, 1, 1, 1, 4])
+    result = fit("gamma", X, y, penalty, 1e-4, offset=spread * X[:, 1].astype(float))
+    assert result.status == "converged" and result.coef[0] == approx(2 * result.coef[4], rel=1e-3)

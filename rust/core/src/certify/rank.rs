@@ -45,6 +45,8 @@ pub struct Rank {
     /// Whether the singular values run down into the noise with no gap (Golub, Klema and Stewart 1976).
     /// What looks like a dependence may then be a direction that rounding has hidden.
     pub is_ambiguous: bool,
+    /// Below this curvature of the loss, a ridge that was taken to be lost in rounding decides among the aliased columns.
+    pub least_curvature: f64,
     columns: Vec<usize>,
     /// A column for each dependence, and the factorisation of its rows less the intercept's.
     null_space: Option<(Mat<f64>, ColPivQr<f64>)>,
@@ -59,6 +61,7 @@ impl Rank {
             rank: size.saturating_sub(intercepts),
             aliased: Vec::new(),
             is_ambiguous: false,
+            least_curvature: 0.0,
             columns: columns.to_vec(),
             null_space: None,
         };
@@ -79,6 +82,8 @@ impl Rank {
         found.aliased = dependences.pivots.iter().map(|c| columns[*c]).collect();
         found.is_ambiguous = dependences.is_ambiguous;
         if !found.aliased.is_empty() {
+            let balance = |c: &usize| penalty.ridge()[layout.parameters_of(columns[*c]).start] / noise[*c].powi(2);
+            found.least_curvature = free.iter().map(balance).fold(0.0, f64::max);
             let factors = dependences.vectors.subrows(0, size - intercepts).col_piv_qr();
             found.null_space = Some((dependences.vectors, factors));
         }

@@ -195,7 +195,9 @@ impl Solver for Newton {
                 point.hessian = None;
             }
         }
-        if !std::mem::replace(&mut self.is_rank_checked, true) {
+        // From a far start, the curvature of an exponential loss falls by many powers of ten.
+        let outdated = self.model.rank.take_if(|rank| point.typical_curvature() < rank.least_curvature);
+        if !std::mem::replace(&mut self.is_rank_checked, true) || outdated.is_some() {
             self.check_rank(objective, point)?;
         }
         let mut proposal = self.propose(objective, point)?;
