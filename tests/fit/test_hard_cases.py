@@ -186,7 +186,10 @@ def test_no_certificate_hides_a_distant_minimum(name):
         stored[f"{name}_{part}"] for part in ["X", "y", "weight", "offset", "lam", "reached"]
     )
     result = fit(loss, X, y, penalty, float(lam), model=model, sample_weight=weight, offset=offset)
-    assert result.objective - result.gap <= reached + 1e-12 or (result.status, result.certified) == ("stopped", False)
+    # Each term of a score is rounded at the size of the target, which is 1e4 in some of the problems.
+    rounding = max(1e-12, X.shape[1] * np.finfo(float).eps * np.average(abs(y), weights=weight))
+    is_bounded = result.objective - result.gap <= reached + rounding
+    assert is_bounded or (result.status, result.certified) == ("stopped", False)
 
 
 def test_a_huge_column_does_not_hide_the_others_of_a_wide_ridge():
