@@ -176,6 +176,8 @@ def shifted(by):
         ({"measure": {"m": lambda f, _: f.coef[0]}}, {"measure": {"m": lambda f, _: f.coef[1]}}),
         ({"measure": {"m": within(5)}}, {"measure": {"m": within(6)}}),
         ({"method": lambda X, y: OLS.fit(X[:10], y[:10])}, {"method": lambda X, y: OLS.fit(X[:15], y[:15])}),
+        ({"measure": {"m": lambda f, _: f.n in {8, 20}}}, {"measure": {"m": lambda f, _: f.n in {8, 21}}}),
+        ({"measure": {"m": lambda f, _: max(f.n < 9, True)}}, {"measure": {"m": lambda f, _: max(f.n < 9, False)}}),
         ({"test": shifted(0)}, {"test": shifted(1)}),
         ({"shortcut": True}, {}),
     ],

@@ -25,6 +25,9 @@ from fastrisk._population.noise import evaluate
 from fastrisk._values import Floats, real, whole
 from fastrisk.losses import Loss, _BuiltIn
 
+LITERAL_OPCODES = ("LOAD_CONST", "LOAD_COMMON_CONSTANT", "LOAD_SMALL_INT", "RETURN_CONST")
+"""The instructions that hold a literal, in any of Python 3.11 to 3.15."""
+
 
 def as_size(name: str, size: Any) -> int:
     """Rounded, as sizes from `np.geomspace` need."""
@@ -94,6 +97,10 @@ def _constants(value: Any, seen: set[int]) -> Iterator[str]:
     elif isinstance(value, tuple):
         for each in value:
             yield from _constants(each, seen)
+    elif isinstance(value, frozenset):
+        yield from sorted(_constants(tuple(value), seen))
+    elif isinstance(value, slice):
+        yield from _constants((value.start, value.stop, value.step), seen)
     elif isinstance(value, partial):
         yield from _constants((value.func, value.args, *value.keywords.items()), seen)
     elif isinstance(value, FunctionType) and id(value) not in seen:
@@ -106,7 +113,7 @@ def _constants(value: Any, seen: set[int]) -> Iterator[str]:
         counters = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
         used = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
         for step in steps:
-            if step.opname in ("LOAD_CONST", "LOAD_SMALL_INT", "RETURN_CONST"):
+            if step.opname in LITERAL_OPCODES:
                 used.append(step.argval)
             elif step.opname in ("LOAD_GLOBAL", "LOAD_DEREF") and step.argval not in counters:
                 used.append(scope.get(step.argval))
