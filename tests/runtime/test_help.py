@@ -3,6 +3,7 @@
 import inspect
 import pkgutil
 import re
+from functools import cached_property
 from importlib import import_module
 
 import fastrisk as fr
@@ -38,7 +39,7 @@ def faults(value):
     text = (value.__doc__ if inspect.isclass(value) else inspect.getdoc(value)) or ""
     if not text:
         yield "no docstring"
-    if isinstance(value, property):
+    if isinstance(value, property | cached_property):
         return
     if ">>>" not in text:
         yield "no example"
